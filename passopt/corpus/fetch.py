@@ -1,0 +1,135 @@
+"""Where the corpus's files come from: PyPI, the ziglang wheel, Debian and Csmith. None is kept in the repository.
+
+A source distribution is pinned by its hash and only unpacked: none of its code runs.
+"""
+
+import base64
+import hashlib
+import html
+import http.client
+import importlib.util
+import io
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+import tempfile
+import urllib.parse
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from passopt.errors import ToolchainError
+from passopt.storage import write_atomically
+
+_DEFAULT_INDEX = "https://pypi.org/simple"
+_TIMEOUT_SECONDS = 120
+# Small programs, without the checksum of every global that would make each `main` alike.
+_CSMITH_OPTIONS = ("--max-funcs", "8", "--max-block-depth", "3", "--max-expr-complexity", "4", "--nomain")
+
+
+@dataclass(frozen=True)
+class Sdist:
+    package: str  # normalised, as the simple index spells it
+    version: str
+    sha256: str
+
+
+def sources_folder() -> Path:
+    return platformdirs.user_cache_path("passopt") / "sources"
+
+
+def fetch(sdist: Sdist) -> Path:
+    """The top folder of the unpacked distribution. Only the first call uses the network."""
+    folder = sources_folder() / f"{sdist.package}-{sdist.version}-{sdist.sha256[:8]}"
+    if folder.is_dir():
+        return folder
+    try:
+        archive = _download(_archive_url(sdist))
+        if hashlib.sha256(archive).hexdigest() != sdist.sha256:
+            raise ValueError("its sha256 is not the pinned one")
+        _unpack(archive, folder)
+    except (OSError, ValueError, tarfile.TarError, http.client.HTTPException) as error:
+        raise ToolchainError(f"cannot fetch the source of {sdist.package} {sdist.version}: {error}") from error
+    return folder
+
+
+def zig_library() -> Path:
+    """The folder of the ziglang wheel that holds musl and libc++."""
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise ToolchainError("the ziglang package is missing: pip install ziglang")
+    return Path(spec.origin).parent / "lib"
+
+
+def debian_path(path: Path, package: str) -> Path:
+    if not path.exists():
+        raise ToolchainError(f"{path} is missing: apt install {package}")
+    return path
+
+
+def csmith_programs(count: int) -> Path:
+    """A folder with one program for each seed from 1 to `count`."""
+    folder = sources_folder() / f"csmith-{count}-{hashlib.sha256(repr(_CSMITH_OPTIONS).encode()).hexdigest()[:8]}"
+    for seed in range(1, count + 1):
+        program = folder / f"seed{seed:03}.c"
+        if not program.exists():
+            write_atomically(program, _run_csmith(seed, folder))
+    return folder
+
+
+def _run_csmith(seed: int, folder: Path) -> bytes:
+    if shutil.which("csmith") is None:
+        raise ToolchainError("csmith is missing: apt install csmith")
+    command = ["csmith", "--seed", str(seed), *_CSMITH_OPTIONS]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:  # Csmith leaves a platform.info where it runs
+            return subprocess.run(
+                command, cwd=scratch, capture_output=True, check=True, timeout=_TIMEOUT_SECONDS
+            ).stdout
+    except (OSError, subprocess.SubprocessError) as error:
+        raise ToolchainError(f"csmith gave no program for seed {seed}: {error}") from error
+
+
+def _archive_url(sdist: Sdist) -> str:
+    index = os.environ.get("PIP_INDEX_URL") or _DEFAULT_INDEX
+    page = f"{index.rstrip('/')}/{sdist.package}/"
+    listing = _download(page + "index.html" if page.startswith("file:") else page).decode()
+    for link in re.findall(r"""href=["']([^"']+)""", listing):
+        url = urllib.parse.urldefrag(urllib.parse.urljoin(page, html.unescape(link))).url
+        if urllib.parse.urlsplit(url).path.endswith(f"-{sdist.version}.tar.gz"):
+            return url
+    raise ValueError("the package index does not list it")
+
+
+def _download(url: str) -> bytes:
+    # Private indexes carry a login in the URL. urllib cannot use it there, and would print it in its errors.
+    parts = urllib.parse.urlsplit(url)
+    if parts.username is not None:
+        url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    request = urllib.request.Request(url, headers={"Accept": "text/html, */*;q=0.1"})
+    if parts.username is not None:
+        login = urllib.parse.unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(login).decode()}")
+    with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+        return bytes(response.read())
+
+
+def _unpack(archive: bytes, folder: Path) -> None:
+    """Unpack beside `folder` and rename, so that a folder that exists is whole."""
+    if not hasattr(tarfile, "data_filter"):
+        raise ValueError("unpacking it safely needs Python 3.11.4 or later")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial") as partial:
+        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+            tar.extractall(partial, filter="data")
+        (top,) = Path(partial).iterdir()
+        try:
+            top.rename(folder)
+        except OSError:
+            if not folder.is_dir():  # otherwise another process got there first
+                raise

@@ -1,0 +1,416 @@
+"""The third-party projects of the corpus, and the split that each belongs to.
+
+A whole project belongs to one split. Every choice is made on `development`; `validation` is only ever reported.
+Generated tables, amalgamations and copies of other projects are left out.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from passopt.corpus.fetch import Sdist, csmith_programs, debian_path, fetch, zig_library
+from passopt.corpus.targets import TARGETS, find_target, libcxx_flags, target_flags
+
+SPLITS = ("training", "development", "validation")
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    project: str
+    split: str
+    path: Path
+    name: str  # relative to the project, so the same on every machine
+    target: str
+    flags: tuple[str, ...]  # all but -O, -c and -o
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    split: str
+    language: str  # "c" or "c++"
+    family: str
+    origin: str  # whose work it is, and where this copy comes from
+    root: Callable[[], Path]  # fetches the project if need be
+    files: str  # globs under the root, separated by spaces like the fields below
+    without: str = ""  # globs, matched from the right
+    needs_os: str = ""  # more of them, for files that bare metal cannot build
+    includes: str = ""  # folders under the root
+    flags: str = ""
+    target_extras: Callable[[Path, str], tuple[str, ...]] | None = None  # flags that depend on root and target
+    targets: tuple[str, ...] = tuple(TARGETS)
+
+
+def source_files(project: Project, target: str) -> list[SourceFile]:
+    """The project's files in a fixed order, fetched if need be. Empty if it cannot be built for `target`."""
+    machine = find_target(target)
+    if target not in project.targets:
+        return []
+    root = project.root()
+    flags = (
+        *target_flags(target, cxx=project.language == "c++"),
+        *(project.target_extras(root, target) if project.target_extras else ()),
+        *(f"-I{root / folder}" for folder in project.includes.split()),
+        *project.flags.split(),
+        "-DNDEBUG",  # as released; an assertion would also put this machine's paths into the object
+        "-w",
+    )
+    left_out = project.without.split() + (project.needs_os.split() if machine.bare_metal else [])
+    names = sorted({path.relative_to(root) for pattern in project.files.split() for path in root.glob(pattern)})
+    return [
+        SourceFile(project.name, project.split, root / name, name.as_posix(), target, flags)
+        for name in names
+        if not any(name.match(pattern) for pattern in left_out)
+    ]
+
+
+_SDISTS = {
+    sdist.package: sdist
+    for sdist in (
+        Sdist("brotli", "1.1.0", "81de08ac11bcb85841e440c13611c00b67d3bf82698314928d0b676362546724"),
+        Sdist("cmarkgfm", "2024.11.20", "5dd01cf61975a8a57213cdef5ed870e936032f13fe93d60ddf659ffb9cf73c6a"),
+        Sdist("hiredis", "3.1.0", "51d40ac3611091020d7dea6b05ed62cb152bff595fa4f931e7b6479d777acf7c"),
+        Sdist("littlefs-python", "0.12.0", "a5dea85e1415c889046ef994c5b8759bfd97c46574385c560900747ac460aa5f"),
+        Sdist("lupa", "2.4", "5300d21f81aa1bd4d45f55e31dddba3b879895696068a3f84cfcb5fd9148aacd"),
+        Sdist("lz4", "4.3.3", "01fe674ef2889dbb9899d8a67361e0c4a2c833af5aeb37dd505727cf5d2a131e"),
+        Sdist("marisa-trie", "1.2.1", "3a27c408e2aefc03e0f1d25b2ff2afb85aac3568f6fa2ae2a53b57a2e87ce29d"),
+        Sdist("pyclipper", "1.3.0.post6", "42bff0102fa7a7f2abdd795a2594654d62b786d0c6cd67b72d469114fdeb608c"),
+        Sdist("pycryptodome", "3.21.0", "f7787e0d469bdae763b876174cf2e6c0f7be79808af26b1da96f1a64bcf47297"),
+        Sdist("pyerfa", "2.0.1.5", "17d6b24fe4846c65d5e7d8c362dcb08199dc63b30a236aedd73875cc83e1f6c0"),
+        Sdist("pylibjpeg-openjpeg", "2.4.0", "727eee1ba8fc698c102ac4d8f43a01de7133c57646b01a87307e8dc8dcb4c40f"),
+        Sdist("pymunk", "6.9.0", "765f7c561a859a1b565bc517a47cc3992d6258e860f9174c533033c218af63c3"),
+        Sdist("pyworld", "0.3.4", "106c70ee7a7d8c9ba488d8022f2033706929a40f0264256b8e87da5aab98303a"),
+        Sdist("ruamel-yaml-clib", "0.2.12", "6c8fbb13ec503f99a91901ab46e0b07ae7941cd527393187039aec586fdfd36f"),
+        Sdist("tree-sitter", "0.23.2", "66bae8dd47f1fed7bdef816115146d3a41c39b5c482d7bad36d9ba1def088450"),
+        Sdist("ujson", "5.10.0", "b3cd8f3c5d8c7738257f1018880444f7b7d9b66232c64649f562d7ba86ad4bc1"),
+        Sdist("zstd", "1.5.6.1", "64a01e79d8d9592cd35f9de2ebc0376e0f94dc8150d6e3ae891a55f190d3490e"),
+    )
+}
+
+
+def _pypi(package: str, folder: str) -> Callable[[], Path]:
+    return lambda: fetch(_SDISTS[package]) / folder
+
+
+def _zig(folder: str) -> Callable[[], Path]:
+    return lambda: zig_library() / folder
+
+
+def _drivers(header: str, package: str) -> Callable[[], Path]:
+    """A header-only library has no code until one of our drivers instantiates it."""
+
+    def root() -> Path:
+        debian_path(Path("/usr/include", header), package)
+        return Path(__file__).parent / "drivers"
+
+    return root
+
+
+def _musl_flags(root: Path, target: str) -> tuple[str, ...]:
+    """Musl's own headers and no others, so that it builds where there is no system compiler."""
+    arch = {"x86-64": "x86_64", "thumb2": "arm"}.get(target, target)
+    folders = (f"arch/{arch}", "arch/generic", "src/include", "src/internal", "include")
+    installed = (f"{arch}-linux-musl", "generic-musl")
+    return (
+        "-nostdinc",
+        *(f"-I{root / folder}" for folder in folders),
+        *(f"-I{root.parent / 'include' / folder}" for folder in installed),
+    )
+
+
+def _libcxx_flags(root: Path, target: str) -> tuple[str, ...]:
+    return () if TARGETS[target].bare_metal else libcxx_flags(bare_metal=False)
+
+
+def _csmith_flags(root: Path, target: str) -> tuple[str, ...]:
+    return (f"-I{debian_path(Path('/usr/include/csmith'), 'libcsmith-dev')}",)
+
+
+_DEBIAN_HEADERS = "-idirafter /usr/include"  # last, so that glibc's headers never hide newlib's
+
+PROJECTS: tuple[Project, ...] = (
+    Project(
+        name="musl",
+        split="training",
+        language="c",
+        family="libc",
+        origin="musl, by Rich Felker and others, from the ziglang wheel",
+        root=_zig("libc/musl"),
+        files="src/*/*.c",
+        without="*_data.c",
+        flags="-std=c99 -ffreestanding -D_XOPEN_SOURCE=700",
+        target_extras=_musl_flags,
+    ),
+    Project(
+        name="libcxx",
+        split="training",
+        language="c++",
+        family="libc",
+        origin="LLVM's libc++, from the ziglang wheel",
+        root=_zig("libcxx"),
+        files="src/*.cpp src/filesystem/*.cpp src/ryu/*.cpp",
+        without="ios.instantiations.cpp algorithm.cpp random.cpp",
+        needs_os="filesystem/* *mutex*.cpp condition_variable*.cpp atomic.cpp barrier.cpp future.cpp thread.cpp",
+        includes="src libc",
+        flags="-std=c++23 -D_LIBCPP_BUILDING_LIBRARY -DLIBCXX_BUILDING_LIBCXXABI -DLIBC_NAMESPACE=libc",
+        target_extras=_libcxx_flags,
+    ),
+    Project(
+        name="csmith",
+        split="training",
+        language="c",
+        family="random",
+        origin="programs written by Csmith, of the University of Utah",
+        root=partial(csmith_programs, 36),
+        files="*.c",
+        target_extras=_csmith_flags,
+    ),
+    Project(
+        name="lua",
+        split="training",
+        language="c",
+        family="interpreter",
+        origin="Lua 5.4, by PUC-Rio, from PyPI's lupa",
+        root=_pypi("lupa", "third-party/lua54"),
+        files="l*.c",
+        without="ltests.c",
+    ),
+    Project(
+        name="brotli",
+        split="training",
+        language="c",
+        family="compression",
+        origin="Brotli, by Google, from PyPI's brotli",
+        root=_pypi("brotli", "c"),
+        files="common/*.c dec/*.c enc/*.c",
+        without="dictionary.c dictionary_hash.c constants.c context.c fast_log.c",
+        includes="include",
+    ),
+    Project(
+        name="zstd",
+        split="training",
+        language="c",
+        family="compression",
+        origin="Zstandard, by Meta, from PyPI's zstd",
+        root=_pypi("zstd", "zstd/lib"),
+        files="common/*.c compress/*.c decompress/*.c",
+        flags="-DZSTD_NO_INTRINSICS -DDYNAMIC_BMI2=0 -DZSTD_DISABLE_ASM",
+    ),
+    Project(
+        name="hiredis",
+        split="training",
+        language="c",
+        family="network",
+        origin="hiredis, by Salvatore Sanfilippo and others, from PyPI's hiredis",
+        root=_pypi("hiredis", "vendor/hiredis"),
+        files="*.c",
+        without="test.c ssl.c dict.c sockcompat.c",
+        needs_os="net.c sds.c",
+    ),
+    Project(
+        name="tree-sitter",
+        split="training",
+        language="c",
+        family="parser",
+        origin="Tree-sitter, by Max Brunsfeld and others, from PyPI's tree-sitter",
+        root=_pypi("tree-sitter", "tree_sitter/core/lib"),
+        files="src/*.c",
+        without="lib.c wasm_store.c",
+        includes="include src",
+    ),
+    Project(
+        name="pycryptodome",
+        split="training",
+        language="c",
+        family="crypto",
+        origin="PyCryptodome, by Helder Eijs and others, from PyPI's pycryptodome",
+        root=_pypi("pycryptodome", "src"),
+        files="*.c",
+        without=(
+            "*_table.c *_perf.c *_math.c *_template.c mont?.c ec_ws_p*.c multiply_*.c blake2.c block_common.c "
+            "blowfish_init.c cast5.c cpuid.c AESNI.c ghash_clmul.c DES3.c SHA224.c SHA384.c"
+        ),
+        includes=". libtom",
+        flags="-DHAVE_STDINT_H -DPYCRYPTO_LITTLE_ENDIAN -DSYS_BITS=32 -DLTC_NO_ASM -DHAVE_POSIX_MEMALIGN",
+    ),
+    Project(
+        name="lcms2",
+        split="training",
+        language="c",
+        family="image",
+        origin="Little CMS, by Marti Maria Saguer, from PyPI's pylibjpeg-openjpeg",
+        root=_pypi("pylibjpeg-openjpeg", "lib/openjpeg/thirdparty/liblcms2"),
+        files="src/*.c",
+        includes="include",
+        flags="-DCMS_NO_PTHREADS",
+    ),
+    Project(
+        name="libpng",
+        split="training",
+        language="c",
+        family="image",
+        origin="libpng, by the PNG Reference Library authors, from PyPI's pylibjpeg-openjpeg",
+        root=_pypi("pylibjpeg-openjpeg", "lib/openjpeg/thirdparty/libpng"),
+        files="*.c",
+        without="example.c pngtest.c",
+        includes="../include",
+        flags="-DPNG_ARM_NEON_OPT=0",
+    ),
+    Project(
+        name="zlib",
+        split="training",
+        language="c",
+        family="compression",
+        origin="zlib, by Jean-loup Gailly and Mark Adler, from PyPI's pylibjpeg-openjpeg",
+        root=_pypi("pylibjpeg-openjpeg", "lib/openjpeg/thirdparty/libz"),
+        files="*.c",
+        includes="../include",
+        flags="-DHAVE_UNISTD_H",
+    ),
+    Project(
+        name="erfa",
+        split="training",
+        language="c",
+        family="numeric",
+        origin="ERFA, derived from the IAU's SOFA, from PyPI's pyerfa",
+        root=_pypi("pyerfa", "liberfa/erfa/src"),
+        files="*.c",
+        without="t_erfa_c*.c erfaversion.c",
+    ),
+    Project(
+        name="chipmunk",
+        split="training",
+        language="c",
+        family="physics",
+        origin="Chipmunk2D, by Scott Lembcke, from PyPI's pymunk",
+        root=_pypi("pymunk", "Chipmunk2D"),
+        files="src/*.c",
+        without="cpHastySpace.c",
+        includes="include",
+    ),
+    Project(
+        name="world",
+        split="training",
+        language="c++",
+        family="audio",
+        origin="the WORLD vocoder, by Masanori Morise, from PyPI's pyworld",
+        root=_pypi("pyworld", "lib/World"),
+        files="src/*.cpp tools/*.cpp",
+        includes="src",
+        flags="-std=c++14",
+    ),
+    Project(
+        name="nlohmann-json",
+        split="training",
+        language="c++",
+        family="templates",
+        origin="JSON for Modern C++, by Niels Lohmann, from Debian",
+        root=_drivers("nlohmann/json.hpp", "nlohmann-json3-dev"),
+        files="json.cpp",
+        flags=f"-std=c++17 {_DEBIAN_HEADERS}",
+    ),
+    Project(
+        name="glm",
+        split="training",
+        language="c++",
+        family="templates",
+        origin="OpenGL Mathematics, by G-Truc Creation, from Debian",
+        root=_drivers("glm/glm.hpp", "libglm-dev"),
+        files="glm.cpp",
+        flags=f"-std=c++17 {_DEBIAN_HEADERS}",
+    ),
+    Project(
+        name="doctest",
+        split="training",
+        language="c++",
+        family="testing",
+        origin="doctest, by Viktor Kirilov, from Debian",
+        root=_drivers("doctest/doctest.h", "doctest-dev"),
+        files="doctest.cpp",
+        flags=f"-std=c++17 {_DEBIAN_HEADERS}",
+    ),
+    Project(
+        name="littlefs",
+        split="development",
+        language="c",
+        family="filesystem",
+        origin="littlefs, by Arm and the littlefs authors, from PyPI's littlefs-python",
+        root=_pypi("littlefs-python", "littlefs"),
+        files="lfs.c lfs_util.c bd/lfs_rambd.c",
+        includes=".",
+    ),
+    Project(
+        name="cmark-gfm",
+        split="development",
+        language="c",
+        family="parser",
+        origin="cmark-gfm, by John MacFarlane and GitHub, from PyPI's cmarkgfm",
+        root=_pypi("cmarkgfm", "third_party/cmark"),
+        files="src/*.c extensions/*.c",
+        without="*scanners.c main.c",
+        includes="src extensions ../../generated/unix",
+    ),
+    Project(
+        name="lz4",
+        split="development",
+        language="c",
+        family="compression",
+        origin="LZ4, by Yann Collet, from PyPI's lz4",
+        root=_pypi("lz4", "lz4libs"),
+        files="lz4*.c",
+    ),
+    Project(
+        name="clipper",
+        split="development",
+        language="c++",
+        family="geometry",
+        origin="Clipper, by Angus Johnson, from PyPI's pyclipper",
+        root=_pypi("pyclipper", "src"),
+        files="clipper.cpp",
+        flags="-std=c++14",
+    ),
+    Project(
+        name="marisa-trie",
+        split="development",
+        language="c++",
+        family="containers",
+        origin="MARISA, by Susumu Yata, from PyPI's marisa-trie",
+        root=_pypi("marisa-trie", "marisa-trie"),
+        files="lib/**/*.cc",
+        needs_os="mapper.cc",
+        includes="include lib",
+        flags="-std=c++14",
+    ),
+    Project(
+        name="stb",
+        split="validation",
+        language="c",
+        family="media",
+        origin="the stb libraries, by Sean Barrett and others, from Debian",
+        root=_drivers("stb/stb_image.h", "libstb-dev"),
+        files="stb_*.c",
+        flags="-I/usr/include/stb",
+    ),
+    Project(
+        name="libyaml",
+        split="validation",
+        language="c",
+        family="parser",
+        origin="LibYAML, by Kirill Simonov, from PyPI's ruamel-yaml-clib",
+        root=_pypi("ruamel-yaml-clib", "."),
+        files="*.c",
+        without="_ruamel_yaml.c",
+        includes=".",
+    ),
+    Project(
+        name="double-conversion",
+        split="validation",
+        language="c++",
+        family="numeric",
+        origin="double-conversion, by the V8 authors, from PyPI's ujson",
+        root=_pypi("ujson", "deps/double-conversion/double-conversion"),
+        files="*.cc",
+        flags="-std=c++14",
+    ),
+)

@@ -1,0 +1,76 @@
+"""The machines that the corpus is compiled for, and the headers that each one uses."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from passopt.corpus.fetch import debian_path, zig_library
+from passopt.errors import InputError
+
+_NEWLIB = Path("/usr/include/newlib")
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+
+    @property
+    def bare_metal(self) -> bool:
+        return "linux" not in self.triple
+
+
+TARGETS: dict[str, Target] = {
+    target.name: target
+    for target in (
+        Target("x86-64", "x86_64-pc-linux-gnu"),
+        Target("aarch64", "aarch64-none-elf"),
+        Target("thumb2", "thumbv7em-none-eabi"),
+        Target("riscv32", "riscv32-unknown-elf"),
+    )
+}
+
+_PROCESSOR_FLAGS = {"thumb2": ("-mcpu=cortex-m4", "-mthumb"), "riscv32": ("-march=rv32imac",)}
+
+
+def find_target(name: str) -> Target:
+    if name not in TARGETS:
+        raise InputError(f"unknown target {name!r}: choose from {', '.join(TARGETS)}")
+    return TARGETS[name]
+
+
+def target_flags(target: str, cxx: bool) -> tuple[str, ...]:
+    """Clang's flags for `target`. Linux uses the system's headers; bare metal uses newlib's and libc++'s."""
+    machine = find_target(target)
+    flags = (f"--target={machine.triple}", *_PROCESSOR_FLAGS.get(target, ()))
+    if not machine.bare_metal:
+        return flags
+    # libc++ wraps C's headers, so it comes first. Clang's own come before newlib's, as they do in a sysroot.
+    library = libcxx_flags(bare_metal=True) if cxx else ()
+    return (*flags, "-nostdlibinc", *library, "-idirafter", str(debian_path(_NEWLIB, "libnewlib-dev")))
+
+
+def libcxx_flags(bare_metal: bool) -> tuple[str, ...]:
+    """Use the ziglang wheel's libc++. It has no `__config_site`, so its settings are given as macros."""
+    hosted = int(not bare_metal)
+    settings = {
+        "ABI_VERSION": 1,
+        "ABI_NAMESPACE": "__1",
+        "HARDENING_MODE": "_LIBCPP_HARDENING_MODE_NONE",
+        "ASSERTION_SEMANTIC_DEFAULT": "_LIBCPP_ASSERTION_SEMANTIC_IGNORE",
+        "PSTL_BACKEND_SERIAL": 1,
+        "LIBC_NEWLIB": int(bare_metal),
+        "HAS_THREADS": hosted,
+        "HAS_MONOTONIC_CLOCK": hosted,
+        "HAS_TERMINAL": hosted,
+        "HAS_FILESYSTEM": 1,
+        "HAS_LOCALIZATION": 1,
+        "HAS_UNICODE": 1,
+        "HAS_WIDE_CHARACTERS": 1,
+    }
+    return (
+        "-nostdinc++",
+        "-D_GNU_SOURCE",  # newlib hides the locale functions that libc++ calls without it
+        *(f"-D_LIBCPP_{name}={value}" for name, value in settings.items()),
+        *("-isystem", str(zig_library() / "libcxx/include")),
+        *("-isystem", str(zig_library() / "libcxxabi/include")),
+    )
