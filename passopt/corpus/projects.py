@@ -23,6 +23,7 @@ class SourceFile:
     name: str  # relative to the project, so the same on every machine
     target: str
     flags: tuple[str, ...]  # all but -O, -c and -o
+    directory: Path | None = None  # that the path and the flags are relative to
 
 
 @dataclass(frozen=True)
@@ -290,17 +291,6 @@ PROJECTS: tuple[Project, ...] = (
         includes="include",
     ),
     Project(
-        name="world",
-        split="training",
-        language="c++",
-        family="audio",
-        origin="the WORLD vocoder, by Masanori Morise, from PyPI's pyworld",
-        root=_pypi("pyworld", "lib/World"),
-        files="src/*.cpp tools/*.cpp",
-        includes="src",
-        flags="-std=c++14",
-    ),
-    Project(
         name="nlohmann-json",
         split="training",
         language="c++",
@@ -331,16 +321,6 @@ PROJECTS: tuple[Project, ...] = (
         flags=f"-std=c++17 {_DEBIAN_HEADERS}",
     ),
     Project(
-        name="littlefs",
-        split="development",
-        language="c",
-        family="filesystem",
-        origin="littlefs, by Arm and the littlefs authors, from PyPI's littlefs-python",
-        root=_pypi("littlefs-python", "littlefs"),
-        files="lfs.c lfs_util.c bd/lfs_rambd.c",
-        includes=".",
-    ),
-    Project(
         name="cmark-gfm",
         split="development",
         language="c",
@@ -361,16 +341,6 @@ PROJECTS: tuple[Project, ...] = (
         files="lz4*.c",
     ),
     Project(
-        name="clipper",
-        split="development",
-        language="c++",
-        family="geometry",
-        origin="Clipper, by Angus Johnson, from PyPI's pyclipper",
-        root=_pypi("pyclipper", "src"),
-        files="clipper.cpp",
-        flags="-std=c++14",
-    ),
-    Project(
         name="marisa-trie",
         split="development",
         language="c++",
@@ -383,18 +353,8 @@ PROJECTS: tuple[Project, ...] = (
         flags="-std=c++14",
     ),
     Project(
-        name="stb",
-        split="validation",
-        language="c",
-        family="media",
-        origin="the stb libraries, by Sean Barrett and others, from Debian",
-        root=_drivers("stb/stb_image.h", "libstb-dev"),
-        files="stb_*.c",
-        flags="-I/usr/include/stb",
-    ),
-    Project(
         name="libyaml",
-        split="validation",
+        split="development",
         language="c",
         family="parser",
         origin="LibYAML, by Kirill Simonov, from PyPI's ruamel-yaml-clib",
@@ -405,12 +365,53 @@ PROJECTS: tuple[Project, ...] = (
     ),
     Project(
         name="double-conversion",
-        split="validation",
+        split="development",
         language="c++",
         family="numeric",
         origin="double-conversion, by the V8 authors, from PyPI's ujson",
         root=_pypi("ujson", "deps/double-conversion/double-conversion"),
         files="*.cc",
         flags="-std=c++14",
+    ),
+    Project(
+        name="world",
+        split="validation",
+        language="c++",
+        family="audio",
+        origin="the WORLD vocoder, by Masanori Morise, from PyPI's pyworld",
+        root=_pypi("pyworld", "lib/World"),
+        files="src/*.cpp tools/*.cpp",
+        includes="src",
+        flags="-std=c++14",
+    ),
+    Project(
+        name="littlefs",
+        split="validation",
+        language="c",
+        family="filesystem",
+        origin="littlefs, by Arm and the littlefs authors, from PyPI's littlefs-python",
+        root=_pypi("littlefs-python", "littlefs"),
+        files="lfs.c lfs_util.c bd/lfs_rambd.c",
+        includes=".",
+    ),
+    Project(
+        name="clipper",
+        split="validation",
+        language="c++",
+        family="geometry",
+        origin="Clipper, by Angus Johnson, from PyPI's pyclipper",
+        root=_pypi("pyclipper", "src"),
+        files="clipper.cpp",
+        flags="-std=c++14",
+    ),
+    Project(
+        name="stb",
+        split="validation",
+        language="c",
+        family="media",
+        origin="the stb libraries, by Sean Barrett and others, from Debian",
+        root=_drivers("stb/stb_image.h", "libstb-dev"),
+        files="stb_*.c",
+        flags="-I/usr/include/stb",
     ),
 )

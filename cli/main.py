@@ -1,0 +1,65 @@
+"""The `passopt` command: find the subcommand, run it, and turn errors into exit codes."""
+
+import sys
+
+# Each is a module with `add_arguments(parser)` and `run(arguments) -> int`, imported only when it is asked for.
+COMMANDS = {
+    "cc": "run in front of the compiler in a build",
+    "infer": "make one file, or a whole project, smaller",
+    "stats": "bytes saved, cache hits and fallbacks of cc",
+    "bisect": "find the function and pass that make a test fail",
+    "doctor": "the compilers and engines found, and what to install",
+    "train": "train or evaluate a policy",
+    "serve": "run the gRPC services",
+    "corpus": "build, split and describe a corpus",
+    "mine": "search a corpus for actions and for examples to clone",
+    "bench": "measure gains and costs beside their controls",
+    "difftest": "check that optimised programs print what the baseline prints",
+}
+_TAKE_COMPILER_FLAGS = ("infer", "corpus")
+
+
+def _run(words: list[str]) -> int:
+    import argparse
+    import importlib
+    import warnings
+
+    from passopt import __version__
+
+    warnings.formatwarning = lambda message, *_, **__: f"passopt: warning: {message}\n"
+    parser = argparse.ArgumentParser(prog="passopt", description="Smaller objects than clang -Oz, never larger ones.")
+    parser.add_argument("--version", action="version", version=f"passopt {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    flags: list[str] = []
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run, usage_error=command.error)
+            if name in _TAKE_COMPILER_FLAGS and "--" in words:
+                words, flags = words[: words.index("--")], words[words.index("--") + 1 :]
+    arguments = parser.parse_args(words, argparse.Namespace(flags=flags))
+    return int(arguments.run(arguments))
+
+
+def main(words: list[str] | None = None) -> int:
+    from passopt.errors import PassoptError
+
+    words = sys.argv[1:] if words is None else words
+    try:
+        # The compiler's words are not ours to parse, and a build pays for every import.
+        if words[:1] == ["cc"] and words[1:] and not words[1].startswith("-"):
+            from cli.cc import launch
+
+            return launch(words[1:])
+        return _run(words)
+    except PassoptError as error:
+        print(f"passopt: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

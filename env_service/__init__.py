@@ -1,0 +1,1 @@
+"""The gRPC services, their client, and the Gymnasium environment."""

@@ -1,0 +1,177 @@
+"""The allow-list of LLVM passes. Measuring checks size, not meaning, so nothing outside it runs unasked."""
+
+from collections.abc import Collection
+
+from passopt.errors import InputError, LimitError
+
+Passes = tuple[str, ...]
+
+MAX_PIPELINE_CHARACTERS = 20_000
+
+INSTCOMBINE = "instcombine<no-verify-fixpoint>"  # without the parameter it aborts when it finds no fixpoint
+LICM = "loop-mssa(licm<allowspeculation>)"
+CFG = "simplifycfg<switch-range-to-icmp>"
+CFG_COMMON = "simplifycfg<switch-range-to-icmp;switch-to-arithmetic;hoist-common-insts;sink-common-insts>"
+CFG_LATE = (
+    "simplifycfg<forward-switch-cond;switch-range-to-icmp;switch-to-arithmetic;switch-to-lookup;no-keep-loops;"
+    "hoist-common-insts;sink-common-insts>"
+)
+ROTATE = "loop(loop-rotate<no-header-duplication>)"
+
+FUNCTION_PASSES: Passes = (
+    # control flow
+    "simplifycfg",
+    CFG,
+    CFG_COMMON,
+    CFG_LATE,
+    "simplifycfg<hoist-common-insts>",
+    "simplifycfg<sink-common-insts>",
+    "simplifycfg<no-speculate-blocks;no-simplify-cond-branch>",
+    "simplifycfg<no-speculate-blocks;no-keep-loops;hoist-common-insts;sink-common-insts>",
+    "simplifycfg<bonus-inst-threshold=4;no-keep-loops>",
+    "simplifycfg<switch-to-lookup;no-keep-loops>",
+    "jump-threading",
+    "correlated-propagation",
+    "callsite-splitting",
+    "flatten-cfg",
+    "lower-switch",
+    "mergereturn",
+    "break-crit-edges",
+    "tailcallelim",
+    # values
+    INSTCOMBINE,
+    "instsimplify",
+    "aggressive-instcombine",
+    "reassociate",
+    "nary-reassociate",
+    "slsr",
+    "separate-const-offset-from-gep",
+    "constraint-elimination",
+    "sccp",
+    "bdce",
+    "adce",
+    "float2int",
+    "div-rem-pairs",
+    "consthoist",
+    # redundancy and placement
+    "early-cse",
+    "early-cse<memssa>",
+    "gvn",
+    "gvn<no-pre>",
+    "gvn<no-pre;no-load-pre>",
+    "gvn-hoist",
+    "mldst-motion",
+    "mldst-motion<split-footer-bb>",
+    "sink",
+    "speculative-execution",
+    # memory
+    "sroa<modify-cfg>",
+    "sroa<preserve-cfg>",
+    "mem2reg",
+    "reg2mem",
+    "memcpyopt",
+    "dse",
+    "mergeicmps",
+    "infer-alignment",
+    "slp-vectorizer",
+    "vector-combine",
+    # loops
+    "loop-simplify",
+    LICM,
+    "loop-mssa(licm<no-allowspeculation>)",
+    ROTATE,
+    "loop(loop-rotate<header-duplication>)",
+    "loop-mssa(loop-instsimplify,loop-simplifycfg)",
+    "loop-mssa(simple-loop-unswitch<no-nontrivial;trivial>)",
+    "loop(indvars)",
+    "loop(loop-idiom)",
+    "loop(loop-deletion)",
+    "loop(loop-unroll-full)",
+    "loop(loop-reduce)",
+)
+
+# Passes that are kept out, and why. A policy or plan that has one loses those actions, with a warning.
+WITHDRAWN = {
+    "newgvn": "it has open miscompiles, after dse for one",
+    "gvn-sink": "it has given different results on equal input",
+}
+
+# The function passes of -Oz in order, less those that do nothing at that level.
+STOCK_PIECES: dict[str, Passes] = {
+    "early": (
+        *("sroa<modify-cfg>", "early-cse<memssa>", "jump-threading", "correlated-propagation", CFG, INSTCOMBINE),
+        *("aggressive-instcombine", "tailcallelim", CFG, "reassociate", "constraint-elimination"),
+    ),
+    "loops": (
+        *("loop-mssa(loop-instsimplify,loop-simplifycfg)", "loop-mssa(licm<no-allowspeculation>)", ROTATE, LICM),
+        *("loop-mssa(simple-loop-unswitch<no-nontrivial;trivial>)", CFG, INSTCOMBINE),
+        *("loop(loop-idiom)", "loop(indvars)", "loop(loop-deletion)", "loop(loop-unroll-full)"),
+    ),
+    "redundancy": ("sroa<modify-cfg>", "vector-combine", "mldst-motion", "gvn", "sccp", "bdce", INSTCOMBINE),
+    "clean-up": (
+        *("jump-threading", "correlated-propagation", "adce", "memcpyopt", "dse", LICM, CFG_COMMON, INSTCOMBINE),
+    ),
+    "late": (
+        *("float2int", "infer-alignment", CFG_LATE, "slp-vectorizer", "vector-combine", INSTCOMBINE, LICM),
+        *("instsimplify", "div-rem-pairs", "tailcallelim", CFG),
+    ),
+}
+STOCK: Passes = tuple(name for piece in STOCK_PIECES.values() for name in piece)
+
+# Lowering that a correct object needs. No plan may drop it.
+REQUIRED_PASSES = ("coro-early", "always-inline", "coro-split", "coro-cleanup", "lower-constant-intrinsics")
+MODULE_PASSES = frozenset(
+    {
+        *REQUIRED_PASSES,
+        *("forceattrs", "inferattrs", "lower-expect", "ipsccp", "called-value-propagation", "globalopt"),
+        *("require<globals-aa>", "invalidate<aa>", "inline", "function-attrs", "argpromotion", "coro-elide"),
+        *("deadargelim", "globaldce", "elim-avail-extern", "rpo-function-attrs", "constmerge"),
+        *("rel-lookup-table-converter", "mergefunc", "iroutliner"),
+    }
+)
+_ADAPTORS = ("function(", "cgscc(", "devirt<4>(")
+
+# Older LLVMs lack this parameter, and do what it asks for anyway.
+NEWER_PARAMETER = ";switch-to-arithmetic"
+_ALLOWED = frozenset(name.replace(NEWER_PARAMETER, "") for name in FUNCTION_PASSES)
+
+
+def split_pipeline(pipeline: str) -> Passes:
+    """The top-level elements of text in LLVM's pipeline syntax."""
+    if len(pipeline) > MAX_PIPELINE_CHARACTERS:
+        raise LimitError(f"a pipeline of {len(pipeline)} characters is past the limit of {MAX_PIPELINE_CHARACTERS}")
+    elements, pending = [], ""
+    for part in pipeline.split(",") if pipeline else ():
+        pending = f"{pending},{part}" if pending else part
+        if pending.count("(") == pending.count(")"):
+            elements.append(pending)
+            pending = ""
+    if pending:
+        raise InputError(f"unbalanced brackets in the pipeline {pending[:80]!r}")
+    return tuple(elements)
+
+
+def is_listed(name: str) -> bool:
+    return name.replace(NEWER_PARAMETER, "") in _ALLOWED
+
+
+def check_passes(passes: Passes, also: Collection[str] = WITHDRAWN) -> None:
+    """Refuse any pass that the catalogue has never had."""
+    for name in passes:
+        if not (is_listed(name) or name in also):
+            raise InputError(f"the pass {name[:80]!r} is not in the catalogue")
+
+
+def check_module_passes(passes: Passes) -> None:
+    check_passes(passes, also=MODULE_PASSES)
+
+
+def module_leaves(pipeline: str, depth: int = len(_ADAPTORS)) -> Passes:
+    """The passes of a module pipeline, taken out of their adaptors."""
+    leaves: list[str] = []
+    for element in split_pipeline(pipeline):
+        if depth and element.startswith(_ADAPTORS) and element.endswith(")"):
+            leaves += module_leaves(element[element.index("(") + 1 : -1], depth - 1)
+        else:
+            leaves.append(element)
+    return tuple(leaves)

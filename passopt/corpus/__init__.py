@@ -1,0 +1,1 @@
+"""Programs to train and measure on."""

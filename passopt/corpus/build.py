@@ -1,0 +1,124 @@
+"""Compiling source files into a corpus, with duplicate functions dropped."""
+
+import hashlib
+import zlib
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import msgspec
+from tqdm import tqdm
+
+from passopt.cache import cache_key
+from passopt.corpus.projects import PROJECTS, SPLITS, SourceFile, source_files
+from passopt.corpus.store import Corpus, Entry, Manifest, store_blob
+from passopt.corpus.targets import TARGETS
+from passopt.engines.pool import EnginePool
+from passopt.errors import CompileFailure, InputError
+from passopt.staging import Staging
+from passopt.storage import read_bytes, write_atomically
+from passopt.toolchain import Compiler
+from passopt.unit import load_unit, reason_to_decline
+
+_SECOND_TARGETS = ("thumb2", "aarch64", "thumb2", "riscv32")
+_PREPROCESSOR_WITH_VALUE = ("-I", "-isystem", "-idirafter", "-iquote", "-include", "-D", "-U")
+
+
+def standard_sources(splits: Sequence[str] = SPLITS) -> list[SourceFile]:
+    """Held-out files for every target; each training file for x86-64 and one other, which halves the time."""
+    sources = []
+    for project in PROJECTS:
+        for target in TARGETS if project.split in splits else ():
+            for source in source_files(project, target):
+                second = _SECOND_TARGETS[zlib.crc32(source.name.encode()) % len(_SECOND_TARGETS)]
+                if project.split != "training" or target in ("x86-64", second):
+                    sources.append(source)
+    return sources
+
+
+def _code_generation_flags(flags: Iterable[str]) -> tuple[str, ...]:
+    """IR needs no include paths, and a manifest should not have this machine's."""
+    kept, words = [], iter(flags)
+    for word in words:
+        if word in _PREPROCESSOR_WITH_VALUE:
+            next(words, None)
+        elif not word.startswith(("-I", "-D", "-U")):
+            kept.append(word)
+    return tuple(kept)
+
+
+def _compile(source: SourceFile, folder: Path, compiler: Compiler, pool: EnginePool) -> Entry:
+    if reason := reason_to_decline(source.flags):
+        raise InputError(reason)
+    unit = load_unit(source.path, source.flags, compiler, pool, directory=source.directory)
+    staging = Staging(unit, pool)
+    functions = staging.stage(staging.first_stage).functions.values() if unit.baseline.functions else ()
+    return Entry(
+        project=source.project,
+        split=source.split,
+        name=source.name,
+        target=source.target,
+        flags=_code_generation_flags(unit.flags),
+        bitcode=store_blob(folder, unit.bitcode),
+        baseline=store_blob(folder, unit.baseline.content),
+        baseline_bytes=unit.baseline.size,
+        frames=dict(unit.baseline.frames),
+        functions={f.name: f.digest.hex() for f in functions if "optnone" not in f.attributes},
+    )
+
+
+def _without_duplicates(entries: Sequence[Entry]) -> list[Entry]:
+    """Held-out splits come first, so nothing in them is also trained on, for any target."""
+    owners: dict[str, str] = {}  # the split that has a body, or an inline function by that name
+    seen: set[tuple[str, str]] = set()
+    kept = []
+    for entry in sorted(entries, key=lambda entry: -SPLITS.index(entry.split)):
+        functions = {}
+        for name, digest in entry.functions.items():
+            marks = (digest, name) if name.startswith(("_ZNSt", "_ZNKSt", "_ZSt")) else (digest,)
+            if (entry.target, digest) not in seen and all(
+                owners.setdefault(m, entry.split) == entry.split for m in marks
+            ):
+                seen.add((entry.target, digest))
+                functions[name] = digest
+        kept.append(msgspec.structs.replace(entry, functions=functions))
+    return kept
+
+
+def build_corpus(
+    sources: Sequence[SourceFile], folder: Path, compiler: Compiler, pool: EnginePool
+) -> tuple[Corpus, dict[str, str]]:
+    """Build or rebuild the corpus in `folder`. Also returns why each file that was left out failed."""
+    notes = folder / "partial"  # so that an interrupted build goes on where it was
+    try:
+        (folder / "blobs").mkdir(parents=True, exist_ok=True)
+        notes.mkdir(exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {folder}: {error.strerror}") from error
+    failures: dict[str, str] = {}
+
+    def entry_for(source: SourceFile) -> Entry | None:
+        try:
+            content = hashlib.sha256(read_bytes((source.directory or Path()) / source.path)).digest()
+            note = notes / cache_key(repr(source), content, compiler.identity, pool.info.name).hex()
+            if not note.exists():
+                write_atomically(note, msgspec.json.encode(_compile(source, folder, compiler, pool)))
+            return msgspec.json.decode(read_bytes(note), type=Entry)
+        except (InputError, CompileFailure) as error:
+            failures[f"{source.project}/{source.name} ({source.target})"] = str(error)
+            return None
+
+    threads = ThreadPoolExecutor(pool.jobs)
+    try:
+        built = list(tqdm(threads.map(entry_for, sources), "compiling", len(sources), unit="file", disable=None))
+    finally:
+        threads.shutdown(cancel_futures=True)
+    entries = _without_duplicates([entry for entry in built if entry and entry.functions])
+    if not entries:
+        raise InputError(f"no function to train on: {next(iter(failures.values()), 'the sources define none')}")
+    corpus = Corpus(folder, Manifest(compiler=compiler.version, entries=tuple(entries)))
+    corpus.save()
+    for note in notes.iterdir():
+        note.unlink()
+    notes.rmdir()
+    return corpus, failures

@@ -1,0 +1,86 @@
+"""A corpus on disk: a manifest, and each unit's IR and baseline under its hash."""
+
+import hashlib
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from passopt.errors import InputError
+from passopt.objects import read_object
+from passopt.storage import read_bytes, read_versioned, write_atomically, write_json
+from passopt.toolchain import Compiler
+from passopt.unit import Unit
+
+CORPUS_VERSION = 1
+MANIFEST_FILE = "corpus.json"
+
+
+class Entry(Struct, frozen=True):
+    """One file, compiled for one target."""
+
+    project: str
+    split: str
+    name: str
+    target: str
+    flags: tuple[str, ...]
+    bitcode: str  # SHA-256
+    baseline: str  # SHA-256
+    baseline_bytes: int
+    frames: dict[str, int]
+    functions: dict[str, str]  # name to digest, of those that no earlier entry has
+
+    @property
+    def label(self) -> str:
+        return f"{self.project}/{self.name}"
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    version: int = CORPUS_VERSION
+    compiler: str  # its version
+    entries: tuple[Entry, ...]
+
+
+def store_blob(folder: Path, content: bytes) -> str:
+    digest = hashlib.sha256(content).hexdigest()
+    write_atomically(folder / "blobs" / digest, zlib.compress(content, 1))
+    return digest
+
+
+@dataclass(frozen=True)
+class Corpus:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path) -> "Corpus":
+        return cls(folder, read_versioned(folder / MANIFEST_FILE, Manifest, "corpus", CORPUS_VERSION))
+
+    def save(self) -> None:
+        write_json(self.folder / MANIFEST_FILE, msgspec.to_builtins(self.manifest))
+
+    def entries(self, split: str, target: str | None = None) -> list[Entry]:
+        return [entry for entry in self.manifest.entries if entry.split == split and target in (None, entry.target)]
+
+    def _blob(self, digest: str) -> bytes:
+        if not re.fullmatch(r"[0-9a-f]{64}", digest):
+            raise InputError(f"{self.folder / MANIFEST_FILE} is corrupt: {digest[:80]!r} is not a hash")
+        path = self.folder / "blobs" / digest
+        try:
+            content = zlib.decompress(read_bytes(path))
+        except zlib.error as error:
+            raise InputError(f"{path} is corrupt: build the corpus again") from error
+        if hashlib.sha256(content).hexdigest() != digest:
+            raise InputError(f"{path} does not match its hash: build the corpus again")
+        return content
+
+    def unit(self, entry: Entry, compiler: Compiler) -> Unit:
+        if compiler.major < int(self.manifest.compiler.partition(".")[0]):
+            raise InputError(
+                f"{self.folder} has bitcode from LLVM {self.manifest.compiler}, which LLVM {compiler.version} cannot read"
+            )
+        baseline = read_object(self._blob(entry.baseline), entry.frames)
+        return Unit(entry.label, compiler, entry.flags, self._blob(entry.bitcode), baseline)

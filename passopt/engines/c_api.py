@@ -1,0 +1,113 @@
+"""The part of LLVM's C API that passopt calls, typed for ctypes."""
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+
+Ref = c_void_p
+Out = POINTER(c_void_p)
+DiagnosticHandler = ctypes.CFUNCTYPE(None, Ref, Ref)
+
+FUNCTION_INDEX = 0xFFFFFFFF
+RETURN_STATUS = 2
+OBJECT_FILE = 1
+CODEGEN_DEFAULT = 2
+RELOCATION_STATIC, RELOCATION_PIC = 1, 2
+SEVERITY_ERROR = 0
+EXTERNAL, AVAILABLE_EXTERNALLY, LINK_ONCE_ANY, LINK_ONCE_ODR = 0, 1, 2, 3
+WEAK_ANY, WEAK_ODR, APPENDING, INTERNAL, PRIVATE = 5, 6, 7, 8, 9
+
+# Result type, then argument types.
+_SIGNATURES = {
+    "GetVersion": (None, POINTER(c_uint), POINTER(c_uint), POINTER(c_uint)),
+    "ContextCreate": (Ref,),
+    "ContextDispose": (None, Ref),
+    "ContextSetDiagnosticHandler": (None, Ref, DiagnosticHandler, Ref),
+    "ContextSetDiscardValueNames": (None, Ref, c_int),
+    "GetDiagInfoDescription": (Ref, Ref),
+    "GetDiagInfoSeverity": (c_int, Ref),
+    "DisposeMessage": (None, Ref),
+    "GetErrorMessage": (Ref, Ref),
+    "DisposeErrorMessage": (None, Ref),
+    "CreateMemoryBufferWithMemoryRangeCopy": (Ref, c_char_p, c_size_t, c_char_p),
+    "GetBufferStart": (Ref, Ref),
+    "GetBufferSize": (c_size_t, Ref),
+    "DisposeMemoryBuffer": (None, Ref),
+    "ParseIRInContext": (c_int, Ref, Ref, Out, Out),
+    "VerifyModule": (c_int, Ref, c_int, Out),
+    "WriteBitcodeToMemoryBuffer": (Ref, Ref),
+    "PrintModuleToString": (Ref, Ref),
+    "PrintValueToString": (Ref, Ref),
+    "CloneModule": (Ref, Ref),
+    "GetModuleContext": (Ref, Ref),
+    "DisposeModule": (None, Ref),
+    "StripModuleDebugInfo": (c_int, Ref),
+    "GetTarget": (c_char_p, Ref),
+    "GetModuleFlag": (Ref, Ref, c_char_p, c_size_t),
+    "SetModuleInlineAsm2": (None, Ref, c_char_p, c_size_t),
+    "SetSourceFileName": (None, Ref, c_char_p, c_size_t),
+    "GetFirstFunction": (Ref, Ref),
+    "GetNextFunction": (Ref, Ref),
+    "GetFirstGlobal": (Ref, Ref),
+    "GetNextGlobal": (Ref, Ref),
+    "GetFirstGlobalAlias": (Ref, Ref),
+    "GetNextGlobalAlias": (Ref, Ref),
+    "GetFirstGlobalIFunc": (Ref, Ref),
+    "GetNextGlobalIFunc": (Ref, Ref),
+    "AliasGetAliasee": (Ref, Ref),
+    "GetGlobalIFuncResolver": (Ref, Ref),
+    "GetModuleDataLayout": (Ref, Ref),
+    "GlobalGetValueType": (Ref, Ref),
+    "ABISizeOfType": (c_uint64, Ref, Ref),
+    "SetValueName2": (None, Ref, c_char_p, c_size_t),
+    "DeleteGlobal": (None, Ref),
+    "ReplaceAllUsesWith": (None, Ref, Ref),
+    "GetValueName2": (c_char_p, Ref, POINTER(c_size_t)),
+    "IsDeclaration": (c_int, Ref),
+    "IsGlobalConstant": (c_int, Ref),
+    "GetLinkage": (c_int, Ref),
+    "SetLinkage": (None, Ref, c_int),
+    "SetComdat": (None, Ref, Ref),
+    "GetEnumAttributeKindForName": (c_uint, c_char_p, c_size_t),
+    "CreateEnumAttribute": (Ref, Ref, c_uint, c_uint64),
+    "CreateStringAttribute": (Ref, Ref, c_char_p, c_uint, c_char_p, c_uint),
+    "AddAttributeAtIndex": (None, Ref, c_uint, Ref),
+    "GetEnumAttributeAtIndex": (Ref, Ref, c_uint, c_uint),
+    "GetStringAttributeAtIndex": (Ref, Ref, c_uint, c_char_p, c_uint),
+    "RemoveEnumAttributeAtIndex": (None, Ref, c_uint, c_uint),
+    "RemoveStringAttributeAtIndex": (None, Ref, c_uint, c_char_p, c_uint),
+    "GetTargetFromTriple": (c_int, c_char_p, Out, Out),
+    "CreateTargetMachine": (Ref, Ref, c_char_p, c_char_p, c_char_p, c_int, c_int, c_int),
+    "TargetMachineEmitToMemoryBuffer": (c_int, Ref, Ref, c_int, Out, Out),
+    "CreatePassBuilderOptions": (Ref,),
+    "RunPasses": (Ref, Ref, c_char_p, Ref, Ref),
+    "RunPassesOnFunction": (Ref, Ref, c_char_p, Ref, Ref),
+    "CreateBinary": (Ref, Ref, Ref, Out),
+    "DisposeBinary": (None, Ref),
+    "ObjectFileCopySectionIterator": (Ref, Ref),
+    "ObjectFileIsSectionIteratorAtEnd": (c_int, Ref, Ref),
+    "MoveToNextSection": (None, Ref),
+    "DisposeSectionIterator": (None, Ref),
+    "GetSectionName": (c_char_p, Ref),
+    "GetSectionSize": (c_uint64, Ref),
+    "ObjectFileCopySymbolIterator": (Ref, Ref),
+    "ObjectFileIsSymbolIteratorAtEnd": (c_int, Ref, Ref),
+    "MoveToNextSymbol": (None, Ref),
+    "DisposeSymbolIterator": (None, Ref),
+    "GetSymbolName": (c_char_p, Ref),
+}
+_TARGETS = (
+    "X86 AArch64 ARM RISCV AVR BPF Hexagon LoongArch M68k Mips MSP430 PowerPC Sparc SystemZ VE XCore Xtensa".split()
+)
+
+
+def load(path: str) -> ctypes.CDLL:
+    """Open libLLVM with the signatures above, and every back end that it was built with."""
+    library = ctypes.CDLL(path)
+    for name, (result, *arguments) in _SIGNATURES.items():
+        if function := getattr(library, f"LLVM{name}", None):
+            function.restype, function.argtypes = result, arguments
+    for target in _TARGETS:
+        for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"):
+            if initialise := getattr(library, f"LLVMInitialize{target}{part}", None):
+                initialise()
+    return library

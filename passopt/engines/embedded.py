@@ -1,0 +1,138 @@
+"""The engine on llvmlite, which needs no system compiler. It adds function passes to already optimised IR."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import llvmlite.binding as llvm
+
+from passopt.catalogue import INSTCOMBINE, split_pipeline
+from passopt.engines.interface import (
+    BITCODE_MAGIC,
+    IN_LLVM,
+    EngineInfo,
+    LlvmError,
+    Measurement,
+    ModuleHeader,
+    Slice,
+    Transform,
+    ir_digest,
+    module_header,
+    slice_sizes,
+)
+from passopt.engines.text_slices import text_slices, without_debug_info
+from passopt.features import extract_features
+from passopt.survey import FunctionSummary, survey_module
+
+_ADDERS = {
+    "simplifycfg": "simplify_cfg",
+    "jump-threading": "jump_threading",
+    "lower-switch": "lower_switch",
+    "mergereturn": "unify_function_exit_nodes",
+    "break-crit-edges": "break_critical_edges",
+    "tailcallelim": "tail_call_elimination",
+    INSTCOMBINE: "instruction_combine",
+    "aggressive-instcombine": "aggressive_instcombine",
+    "reassociate": "reassociate",
+    "sccp": "sccp",
+    "adce": "aggressive_dce",
+    "sink": "sinking",
+    "sroa<preserve-cfg>": "sroa",
+    "reg2mem": "register_to_memory",
+    "memcpyopt": "mem_copy_opt",
+    "dse": "dead_store_elimination",
+    "loop-simplify": "loop_simplify",
+    "loop(loop-rotate<header-duplication>)": "loop_rotate",
+    "loop(loop-deletion)": "loop_deletion",
+    "loop(loop-reduce)": "loop_strength_reduce",
+}
+
+
+class EmbeddedEngine:
+    def __init__(self) -> None:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        llvm.initialize_native_asmparser()
+        self._machines: dict[tuple[str, bool], llvm.TargetMachine] = {}
+
+    def info(self) -> EngineInfo:
+        version = ".".join(map(str, llvm.llvm_version_info))
+        return EngineInfo("llvmlite", version, frozenset(_ADDERS), has_newer_parameter=True, runs_modules=False)
+
+    @contextmanager
+    def _parse(self, ir: bytes) -> Iterator[llvm.ModuleRef]:
+        # A context only grows, so each job has its own.
+        with llvm.create_context() as context:
+            try:
+                with IN_LLVM:
+                    if ir.startswith(BITCODE_MAGIC):
+                        module = llvm.parse_bitcode(ir, context)
+                    else:
+                        module = llvm.parse_assembly(ir.decode(errors="replace"), context)
+                with module:
+                    yield module
+            except RuntimeError as error:
+                raise LlvmError(re.sub(r"^LLVM [\w ]+ error\n(<string>:?)?", "", str(error))) from error
+
+    def _text(self, ir: bytes) -> bytes:
+        with self._parse(ir) as module, IN_LLVM:
+            module.verify()
+            return without_debug_info(str(module).encode())
+
+    def _machine(self, module: llvm.ModuleRef, ir: bytes) -> llvm.TargetMachine:
+        key = (module.triple, b"PIC Level" in ir)
+        if key not in self._machines:
+            # llvmlite's own default code model is meant for a JIT.
+            self._machines[key] = llvm.Target.from_triple(module.triple).create_target_machine(
+                reloc="pic" if key[1] else "static", codemodel="default"
+            )
+        return self._machines[key]
+
+    def _run(self, function: llvm.ValueRef, passes: str, machine: llvm.TargetMachine) -> None:
+        if not passes:
+            return
+        with llvm.create_new_function_pass_manager() as manager, llvm.create_pipeline_tuning_options() as tuning:
+            for name in split_pipeline(passes):
+                if name not in _ADDERS:
+                    raise LlvmError(f"llvmlite has no pass {name!r}")
+                getattr(manager, f"add_{_ADDERS[name]}_pass")()
+            with llvm.create_pass_builder(machine, tuning) as builder, IN_LLVM:  # a builder serves one run
+                manager.run(function, builder)
+
+    def read(self, ir: bytes) -> ModuleHeader:
+        return module_header(self._text(ir))
+
+    def survey(self, bitcode: bytes) -> list[FunctionSummary]:
+        return survey_module(self._text(bitcode))
+
+    def transform(self, bitcode: bytes, transform: Transform) -> bytes:
+        if transform.pipeline:
+            raise LlvmError("llvmlite cannot run a module pipeline")
+        with self._parse(bitcode) as module:
+            machine = self._machine(module, str(module).encode())
+            for function in list(module.functions):
+                if not function.is_declaration and function.name not in transform.frozen:
+                    self._run(function, transform.functions.get(function.name, transform.default), machine)
+            module.verify()
+            return bytes(module.as_bitcode())
+
+    def slices(self, bitcode: bytes, names: list[str]) -> list[Slice]:
+        found = text_slices(self._text(bitcode), names)
+        return [Slice(name, module, extract_features(function)) for name, function, module in found]
+
+    def attempt(self, bitcode: bytes, name: str, passes: str, known: list[bytes]) -> Measurement:
+        with self._parse(bitcode) as module:
+            function = next(function for function in module.functions if not function.is_declaration)
+            machine = self._machine(module, bitcode)
+            self._run(function, passes, machine)
+            with IN_LLVM:
+                text = str(function).encode()
+            digest = ir_digest(text)
+            if digest in known:
+                return Measurement(digest)
+            with IN_LLVM:
+                module.verify()
+                compiled = machine.emit_object(module)
+        with llvm.ObjectFileRef.from_data(compiled) as reader:
+            size, code = slice_sizes((section.name() or b"", section.size()) for section in reader.sections())
+        return Measurement(digest, size, code, features=extract_features(text))

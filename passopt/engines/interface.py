@@ -1,0 +1,121 @@
+"""What an engine does, and the data that goes to and from it."""
+
+import hashlib
+import re
+import time
+from collections.abc import Iterable
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from passopt.survey import FunctionSummary
+
+Decision = Literal["always", "never"]
+
+BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+
+
+class EngineInfo(Struct, frozen=True):
+    name: str
+    llvm_version: str
+    passes: frozenset[str]  # those of the catalogue that it can run
+    has_newer_parameter: bool
+    runs_modules: bool  # false: it can only add function passes to the compiler's optimised IR
+
+
+class ModuleHeader(Struct, frozen=True):
+    triple: str
+    abi: str
+    shared_library: bool
+
+
+class Transform(Struct, frozen=True):
+    """Each function's passes, then a module pipeline."""
+
+    functions: dict[str, str] = {}
+    default: str = ""  # for the functions not named
+    pipeline: str = ""
+    inlining: dict[str, Decision] = {}
+    keep: frozenset[str] = frozenset()  # inline functions and variables that may not be dropped
+    frozen: frozenset[str] = frozenset()  # functions that no pass may touch
+
+
+class Slice(Struct, frozen=True, array_like=True):
+    """A module that defines one function and declares what it uses."""
+
+    name: str
+    bitcode: bytes
+    features: tuple[int, ...]
+
+
+class Measurement(Struct, frozen=True, array_like=True):
+    digest: bytes  # of the IR that was compiled
+    size: int = 0  # code, the tables that it made, and unwind data
+    code: int = 0
+    frame: int = 0  # bytes of stack; 0 where the engine cannot tell
+    features: tuple[int, ...] = ()
+    symbols: tuple[str, ...] = ()  # that the passes or the code generator brought in, such as memcpy
+
+
+class Engine(Protocol):
+    def info(self) -> EngineInfo: ...
+
+    def read(self, ir: bytes) -> ModuleHeader:
+        """Parse and verify text or bitcode."""
+
+    def survey(self, bitcode: bytes) -> list[FunctionSummary]: ...
+
+    def transform(self, bitcode: bytes, transform: Transform) -> bytes: ...
+
+    def slices(self, bitcode: bytes, names: list[str]) -> list[Slice]: ...
+
+    def attempt(self, bitcode: bytes, name: str, passes: str, known: list[bytes]) -> Measurement:
+        """Run `passes` on a slice and compile it. If the result's digest is `known`, return that alone."""
+
+
+class LlvmError(Exception):
+    """LLVM reported an error, and can go on."""
+
+
+class Stopwatch:
+    """Adds up the CPU time of `with` blocks."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def __enter__(self) -> None:
+        self.seconds -= time.thread_time()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += time.thread_time()
+
+
+IN_LLVM = Stopwatch()
+
+_UNLOADED = (b".rel", b".crel", b".symtab", b".strtab", b".note", b".comment", b".llvm", b".group", b".debug")
+_NOT_IN_FILE = (b".bss", b".sbss", b".tbss")
+_UNWIND_HEADER_BYTES = 24  # every slice has its own, but an object needs one
+
+
+def slice_sizes(sections: Iterable[tuple[bytes, int]]) -> tuple[int, int]:
+    """Size and code bytes, from a compiled slice's section names and sizes."""
+    size = code = 0
+    for name, length in sections:
+        if name and not name.startswith(_UNLOADED + _NOT_IN_FILE) and not name.endswith(b".attributes"):
+            size += max(0, length - _UNWIND_HEADER_BYTES) if name == b".eh_frame" else length
+            code += length if name.startswith(b".text") else 0
+    return size, code
+
+
+def ir_digest(function: bytes) -> bytes:
+    return hashlib.blake2b(function, digest_size=8).digest()
+
+
+def module_header(text: bytes) -> ModuleHeader:
+    triple = re.search(rb'^target triple = "([\w.-]+)"', text, re.MULTILINE)
+    abi = re.search(rb'!"target-abi", !"([\w-]+)"', text)
+    return ModuleHeader(
+        triple=triple[1].decode() if triple else "",
+        abi=abi[1].decode() if abi else "",
+        shared_library=b'!"PIC Level"' in text and b'!"PIE Level"' not in text,
+    )

@@ -1,0 +1,192 @@
+"""The engine on the shared library of the user's own LLVM: every pass, every target."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from ctypes import byref, c_uint
+
+from passopt import catalogue
+from passopt.engines import c_api
+from passopt.engines.interface import (
+    EngineInfo,
+    LlvmError,
+    Measurement,
+    ModuleHeader,
+    Slice,
+    Transform,
+    ir_digest,
+    module_header,
+)
+from passopt.engines.llvm_module import Llvm, Module
+from passopt.features import extract_features
+from passopt.survey import FunctionSummary, survey_module
+
+_UNDISCARDABLE = {c_api.LINK_ONCE_ODR: c_api.WEAK_ODR, c_api.LINK_ONCE_ANY: c_api.WEAK_ANY}
+_SHARED_AT_LINK = {*_UNDISCARDABLE, *_UNDISCARDABLE.values()}
+_LOCAL = (c_api.INTERNAL, c_api.PRIVATE)
+_LARGEST_FOLDABLE_CONSTANT = 2048  # bytes; a larger table would be parsed again by every try
+_NOT_A_LIBRARY_CALL = re.compile(r"$|[.$]|GCC_except_table|OUTLINED_FUNCTION|DW\.ref\.")
+
+
+class LibLlvmEngine:
+    def __init__(self, library: str) -> None:
+        self._llvm = Llvm(library)
+        self._api = self._llvm.api
+
+    def info(self) -> EngineInfo:
+        version = c_uint(), c_uint(), c_uint()
+        self._api.LLVMGetVersion(*map(byref, version))
+        newer = self._accepts(catalogue.CFG_COMMON)
+        return EngineInfo(
+            name="libllvm",
+            llvm_version=".".join(str(part.value) for part in version),
+            passes=frozenset(
+                name for name in catalogue.FUNCTION_PASSES if self._accepts(name.replace(catalogue.NEWER_PARAMETER, ""))
+            ),
+            has_newer_parameter=newer,
+            runs_modules=True,
+        )
+
+    def _accepts(self, passes: str) -> bool:
+        with self._llvm.parse(b"") as empty:
+            error = self._api.LLVMRunPasses(empty.handle, f"function({passes})".encode(), None, self._llvm.pass_options)
+        if error:
+            self._api.LLVMDisposeErrorMessage(self._api.LLVMGetErrorMessage(error))
+        return not error
+
+    def read(self, ir: bytes) -> ModuleHeader:
+        with self._llvm.parse(ir) as module:
+            module.verify()
+            self._api.LLVMStripModuleDebugInfo(module.handle)
+            return module_header(module.text())
+
+    def survey(self, bitcode: bytes) -> list[FunctionSummary]:
+        with self._llvm.parse(bitcode) as module:
+            self._api.LLVMStripModuleDebugInfo(module.handle)
+            return survey_module(module.text())
+
+    def transform(self, bitcode: bytes, transform: Transform) -> bytes:
+        with self._llvm.parse(bitcode) as module:
+            by_passes = defaultdict(list)
+            for function in module.definitions():
+                name = module.name(function)
+                if name not in transform.frozen:
+                    by_passes[transform.functions.get(name, transform.default)].append(function)
+            self._run_on_functions(module, by_passes)
+            if transform.pipeline:
+                with self._constrained(module, transform):
+                    module.run(transform.pipeline)
+            module.verify()
+            return module.bitcode()
+
+    def _run_on_functions(self, module: Module, by_passes: dict[str, list[int]]) -> None:
+        for passes, functions in by_passes.items():
+            if hasattr(self._api, "LLVMRunPassesOnFunction"):
+                for function in functions:
+                    module.run(passes, function)
+            elif passes:  # LLVM 19 runs whole modules only, but skips what is marked optnone
+                with ExitStack() as marks:
+                    for other in set(module.definitions()).difference(functions):
+                        marks.enter_context(module.attribute(other, b"optnone"))
+                    module.run(f"function({passes})")
+
+    @contextmanager
+    def _constrained(self, module: Module, transform: Transform) -> Iterator[None]:
+        """Mark what a module pipeline must and must not do. Passes replace functions, so marks come off by name."""
+        api = self._api
+        marks: dict[str, list[bytes]] = {}
+        linkages: dict[str, int] = {}
+        for function in module.definitions():
+            name, wanted = module.name(function), {}
+            if decision := transform.inlining.get(name):
+                wanted[b"alwaysinline" if decision == "always" else b"noinline"] = b""
+            # Code moved out of an inline function would stay behind when the linker drops its spare copies.
+            if name in transform.frozen or api.LLVMGetLinkage(function) in _SHARED_AT_LINK:
+                wanted |= {b"nooutline": b"", b"passopt-distinct": name.encode()}  # unequal attributes never merge
+            if name in transform.frozen:
+                wanted |= {b"optnone": b"", b"noinline": b""}
+            marks[name] = [key for key, value in wanted.items() if module.add_attribute(function, key, value)]
+        for member in module.definitions() + module.definitions("Global"):
+            if (linkage := api.LLVMGetLinkage(member)) in _UNDISCARDABLE and module.name(member) in transform.keep:
+                linkages[module.name(member)] = linkage
+                api.LLVMSetLinkage(member, _UNDISCARDABLE[linkage])
+        yield
+        for function in module.members("Function"):
+            for key in marks.get(module.name(function), ()):
+                module.remove_attribute(function, key)
+        for member in module.definitions() + module.definitions("Global"):
+            if module.name(member) in linkages:
+                api.LLVMSetLinkage(member, linkages[module.name(member)])
+
+    def slices(self, bitcode: bytes, names: list[str]) -> list[Slice]:
+        with self._llvm.parse(bitcode) as module:
+            linkages = self._loosen(module)
+            return list(self._bisect(module, [name for name in names if name in linkages], linkages))
+
+    def _loosen(self, module: Module) -> dict[str, int]:
+        """Cut every tie that would keep one function alive for another. Returns the functions' old linkages."""
+        api = self._api
+        api.LLVMStripModuleDebugInfo(module.handle)
+        api.LLVMSetModuleInlineAsm2(module.handle, b"", 0)
+        api.LLVMSetSourceFileName(module.handle, b"", 0)
+        for kind, target in (("GlobalAlias", api.LLVMAliasGetAliasee), ("GlobalIFunc", api.LLVMGetGlobalIFuncResolver)):
+            for member in module.members(kind):
+                api.LLVMReplaceAllUsesWith(member, target(member))
+                api.LLVMSetLinkage(member, c_api.PRIVATE)
+        layout = api.LLVMGetModuleDataLayout(module.handle)
+        for variable in module.definitions("Global"):
+            linkage = api.LLVMGetLinkage(variable)
+            api.LLVMSetComdat(variable, None)
+            if linkage == c_api.APPENDING:
+                api.LLVMDeleteGlobal(variable)
+            elif (
+                not api.LLVMIsGlobalConstant(variable)
+                or api.LLVMABISizeOfType(layout, api.LLVMGlobalGetValueType(variable)) > _LARGEST_FOLDABLE_CONSTANT
+            ):
+                api.LLVMSetLinkage(variable, c_api.AVAILABLE_EXTERNALLY)
+            elif linkage not in _LOCAL:
+                api.LLVMSetLinkage(variable, c_api.LINK_ONCE_ODR)
+        linkages = {}
+        for function in module.definitions():
+            linkage = linkages[module.name(function)] = api.LLVMGetLinkage(function)
+            api.LLVMSetComdat(function, None)
+            api.LLVMSetLinkage(function, c_api.EXTERNAL if linkage in _LOCAL else _UNDISCARDABLE.get(linkage, linkage))
+        return linkages
+
+    def _bisect(self, module: Module, names: list[str], linkages: dict[str, int]) -> Iterator[Slice]:
+        """Halving copies each function log n times, where a copy of the module for each would take n."""
+        api, wanted = self._api, set(names)
+        for function in module.definitions():
+            if module.name(function) not in wanted:
+                api.LLVMSetLinkage(function, c_api.AVAILABLE_EXTERNALLY)
+        module.run("elim-avail-extern,globaldce")
+        if len(names) > 1:
+            with module.clone() as half:
+                yield from self._bisect(half, names[: len(names) // 2], linkages)
+            yield from self._bisect(module, names[len(names) // 2 :], linkages)
+            return
+        for function in module.definitions():
+            api.LLVMSetLinkage(function, linkages[names[0]])
+            for index, constant in enumerate(module.definitions("Global")):
+                if api.LLVMGetLinkage(constant) == c_api.PRIVATE:  # numbered anew, so edits elsewhere don't show
+                    label = b".constant%d" % index
+                    api.LLVMSetValueName2(constant, label, len(label))
+                api.LLVMSetLinkage(constant, c_api.AVAILABLE_EXTERNALLY)  # still folds, but takes no room
+            yield Slice(names[0], module.bitcode(), extract_features(module.text(function)))
+
+    def attempt(self, bitcode: bytes, name: str, passes: str, known: list[bytes]) -> Measurement:
+        with self._llvm.parse(bitcode) as module:
+            functions = module.definitions()
+            if len(functions) != 1:
+                raise LlvmError(f"the slice of {name} does not define one function")
+            declared = {module.name(member) for member in module.members("Function") + module.members("Global")}
+            self._run_on_functions(module, {passes: functions})
+            text = module.text(functions[0])
+            digest = ir_digest(text)
+            if digest in known:
+                return Measurement(digest)
+            module.verify()
+            size, code, frame, symbols = module.compile(functions[0])
+        brought_in = sorted(symbol for symbol in symbols - declared if not _NOT_A_LIBRARY_CALL.match(symbol))
+        return Measurement(digest, size, code, frame, extract_features(text), tuple(brought_in))

@@ -1,0 +1,65 @@
+"""A compile worker: one engine in a process that may crash, hang or run out of memory at the cost of one job."""
+
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+import typing
+from functools import cache
+from multiprocessing.connection import Connection
+from typing import Any
+
+from msgspec import Raw, msgpack
+
+from passopt.engines.interface import IN_LLVM, Engine, LlvmError
+
+
+@cache
+def _argument_decoder(method: str) -> "msgpack.Decoder[Any]":
+    hints = typing.get_type_hints(getattr(Engine, method))
+    return msgpack.Decoder(tuple[*(hint for name, hint in hints.items() if name != "return")])  # type: ignore[misc]
+
+
+def _load(library: str) -> Engine:
+    if library == "llvmlite":
+        from passopt.engines.embedded import EmbeddedEngine
+
+        return EmbeddedEngine()
+    from passopt.engines.libllvm import LibLlvmEngine
+
+    return LibLlvmEngine(library)
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)  # returns when the parent's end closes, however the parent ended
+    os._exit(0)
+
+
+def main(library: str, descriptor: int, memory_bytes: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
+    if ceiling == resource.RLIM_INFINITY or ceiling > memory_bytes:
+        resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, ceiling))
+    engine, connection = _load(library), Connection(descriptor)
+    while True:
+        try:
+            method, cpu_seconds, arguments = msgpack.decode(connection.recv_bytes(), type=tuple[str, float, Raw])
+        except (EOFError, OSError):
+            return
+        result, error = None, None
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)  # its signal ends the process, even inside LLVM
+        try:
+            result = getattr(engine, method)(*_argument_decoder(method).decode(arguments))
+        except LlvmError as failure:
+            error = str(failure)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        connection.send_bytes(msgpack.encode((error, time.process_time(), IN_LLVM.seconds, peak_bytes, result)))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,204 @@
+"""One function's search, as the policy sees it. Training and inference both use this, so they cannot differ."""
+
+import copy
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from passopt.actions import MAX_PASSES, STOP, ActionSet
+from passopt.catalogue import STOCK, Passes
+from passopt.engines.interface import Measurement, Slice
+from passopt.features import FEATURE_NAMES
+
+ARCHITECTURES = ("EM_X86_64", "EM_AARCH64", "EM_ARM", "EM_RISCV")
+UNBOUNDED = 1 << 30
+_HORIZON = 16  # more steps left than this all look alike
+_LONGEST_COUNT = 64
+_PROGRESS_NAMES = (
+    *("optimised", "measured", "size", "in_baseline", "code_over_baseline", "gain_since_first", "steps"),
+    *("steps_since_gain", "steps_left", "repeat_share", "passes"),
+)
+
+
+@dataclass(frozen=True)
+class FunctionTask:
+    slice: Slice
+    architecture: str
+    optimised: bool  # the slice has been through the compiler's own pipeline
+    baseline_code: int  # 0 if the baseline inlined it away
+    frame_limit: int
+    symbols: frozenset[str]  # that its code may refer to
+
+    @property
+    def name(self) -> str:
+        return self.slice.name
+
+    @property
+    def instructions(self) -> int:
+        return self.slice.features[0]
+
+    @property
+    def stock(self) -> Passes:
+        """What the compiler would run from here. Its cost is the function's baseline."""
+        return () if self.optimised else STOCK
+
+    @cached_property
+    def log_features(self) -> NDArray[np.float32]:
+        return np.log1p(np.array(self.slice.features, np.float32))
+
+    def admits(self, measurement: Measurement) -> bool:
+        return measurement.frame <= self.frame_limit and self.symbols.issuperset(measurement.symbols)
+
+
+def observation_names(actions: ActionSet) -> tuple[str, ...]:
+    starts = range(len(actions.starts))
+    return (
+        *FEATURE_NAMES,
+        *(f"change_in_{name}" for name in FEATURE_NAMES),
+        *ARCHITECTURES,
+        *_PROGRESS_NAMES,
+        *(f"runs_{name}" for name in actions.drops),
+        *(f"tried_start_{index}" for index in starts),
+        *(f"excess_of_start_{index}" for index in starts),
+    )
+
+
+class Episode:
+    """A list of passes for one function, edited an action at a time. Each step is one try.
+
+    With `keep_best`, a step that makes the function larger is undone, so the episode is the search itself and its
+    return is the gain of the best try. The first measured step always stands, since nothing is known before it.
+    """
+
+    def __init__(
+        self,
+        task: FunctionTask,
+        actions: ActionSet,
+        available: NDArray[np.bool_],
+        length: int = UNBOUNDED,
+        keep_best: bool = True,
+    ) -> None:
+        self.task, self.actions, self.length, self.keep_best = task, actions, length, keep_best
+        self.passes: Passes = task.stock
+        self.current: Measurement | None = None
+        self.last: Measurement | None = None  # of the latest step; None if it failed or was not admitted
+        self.steps = self.steps_since_gain = 0
+        self.stopped = False
+        self._available = available
+        self._tried = np.zeros(len(actions), bool)  # from the current IR; starts, from any
+        self._start_sizes = np.zeros(len(actions), np.float32)
+        self._seen: dict[bytes, Measurement] = {}
+        self._first_size = self._repeats = 0
+
+    @property
+    def known(self) -> list[bytes]:
+        """Digests of IR that needs no second compile."""
+        return list(self._seen)
+
+    @property
+    def truncated(self) -> bool:
+        return self.steps >= self.length and not self.stopped
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin._tried, twin._start_sizes, twin._seen = self._tried.copy(), self._start_sizes.copy(), dict(self._seen)
+        return twin
+
+    def candidate(self, action: int) -> Passes:
+        return self.actions[action].apply(self.passes)
+
+    def mask(self) -> NDArray[np.bool_]:
+        legal = self._available & ~self._tried & (self.actions.added_passes <= max(0, MAX_PASSES - len(self.passes)))
+        legal[self.actions.drop_indices] &= self._runs() > 0
+        legal[STOP] = True
+        return legal
+
+    def adopt(self, passes: Passes, measurement: Measurement) -> None:
+        """Stand at a list whose measurement is at hand, without taking a step."""
+        self._seen[measurement.digest] = measurement
+        self._note_start(passes, measurement)
+        self._move(passes, measurement)
+
+    def record(self, passes: Passes, measurement: Measurement | None, action: int | None = None) -> bool:
+        """Take in one try, or None for a failed one. Returns whether the function's IR changed."""
+        self.steps += 1
+        self.steps_since_gain += 1
+        repeat = False
+        if measurement:
+            repeat = measurement.digest in self._seen
+            self._repeats += repeat
+            measurement = self._seen.setdefault(measurement.digest, measurement)
+        self.last = measurement if measurement and self.task.admits(measurement) else None
+        if action is not None:
+            self._tried[action] = True
+            if self.actions[action].kind == "start":
+                self._start_sizes[action] = self.last.size if self.last else np.inf
+        if not self.last:
+            return False
+        if self.current and self.last.digest == self.current.digest:
+            return False
+        # New IR of equal size is taken: it opens other edits.
+        if self.keep_best and self.current and (self.last.size + repeat > self.current.size):
+            return False
+        self._move(passes, self.last)
+        return True
+
+    def _note_start(self, passes: Passes, measurement: Measurement) -> None:
+        for index in self.actions.starts:
+            if self.actions[index].passes == passes:
+                self._tried[index], self._start_sizes[index] = True, measurement.size
+
+    def _move(self, passes: Passes, measurement: Measurement) -> None:
+        if not self.current or measurement.size < self.current.size or not self.keep_best:
+            self.steps_since_gain = 0
+            self._tried[:] = self._start_sizes > 0 if self.keep_best else False
+        self.passes, self.current = passes, measurement
+        self._first_size = self._first_size or measurement.size
+
+    def reopen(self) -> None:
+        """Allow every edit again. For when all have been tried, though from other lists of the same size."""
+        self._tried[:] = self._start_sizes > 0
+
+    def _runs(self) -> NDArray[np.float32]:
+        counts = np.zeros(len(self.actions) + 1, np.float32)
+        for name in self.passes:
+            counts[self.actions.drops.get(name, -1)] += 1
+        return counts[self.actions.drop_indices]
+
+    def observation(self) -> NDArray[np.float32]:
+        task, current = self.task, self.current
+        size = max(1, current.size) if current else 1
+        change = (
+            np.log1p(np.array(current.features, np.float32)) - task.log_features if current else 0 * task.log_features
+        )
+        over_baseline = current.code / task.baseline_code - 1 if current and task.baseline_code else 0.0
+        progress = (
+            task.optimised,
+            current is not None,
+            math.log(size),
+            task.baseline_code > 0,
+            min(0.3, max(-0.3, over_baseline)),
+            min(0.3, max(-0.3, 1 - size / self._first_size)) if self._first_size else 0.0,
+            math.log1p(min(self.steps, _LONGEST_COUNT)),
+            math.log1p(min(self.steps_since_gain, _LONGEST_COUNT)),
+            min(self.length - self.steps, _HORIZON) / _HORIZON,
+            self._repeats / (self.steps + 1),
+            math.log1p(len(self.passes)),
+        )
+        start_sizes = self._start_sizes[self.actions.starts]
+        return np.concatenate(
+            (
+                task.log_features,
+                change,
+                [task.architecture == name for name in ARCHITECTURES],
+                progress,
+                np.minimum(self._runs(), 3),
+                start_sizes > 0,
+                np.sqrt(np.clip(start_sizes / size - 1, 0, 0.25)),
+            ),
+            dtype=np.float32,
+        )

@@ -1,0 +1,29 @@
+"""Errors that a user can mend. Each message is one line that names the cause."""
+
+
+class PassoptError(Exception):
+    """The job could not be done."""
+
+
+class InputError(PassoptError):
+    """A source, IR, plan, policy, corpus or config file is missing or not usable."""
+
+
+class LimitError(InputError):
+    """The input is past a stated limit."""
+
+
+class ToolchainError(PassoptError):
+    """A compiler, library or package that the job needs is missing or does not work."""
+
+
+class ServerError(PassoptError):
+    """An environment server is not there, or refused the request."""
+
+
+class CompileFailure(PassoptError):
+    """LLVM gave no result for one job. `reason` is `crash`, `timeout`, `memory` or `error`."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason

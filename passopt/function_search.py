@@ -1,0 +1,86 @@
+"""Sharing tries among a module's functions: each goes where it should save the most bytes for its cost."""
+
+import heapq
+import zlib
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+import numpy as np
+
+from passopt.budget import Budget
+from passopt.engines.interface import Measurement
+from passopt.engines.pool import EnginePool
+from passopt.episode import Episode, FunctionTask
+from passopt.errors import CompileFailure
+from passopt.proposers import Proposal, Proposer
+
+_FIXED_WORK = 40  # a try's overhead, in instructions compiled
+_WORK_ALLOWANCE = 1.5  # tries lean to large functions; this bounds their CPU time against an even share
+_MOST_IN_FLIGHT = 32
+_TIMEOUTS_BEFORE_GIVING_UP = 2
+
+
+def _work(task: FunctionTask) -> int:
+    return task.instructions + _FIXED_WORK
+
+
+def search_functions(
+    episodes: Sequence[Episode],
+    proposer: Proposer,
+    pool: EnginePool,
+    budget: Budget,
+    tries: int,
+    seed: int,
+    on_try: Callable[[], None] = lambda: None,
+) -> None:
+    """Step `episodes` for at most `tries` in all.
+
+    Results are taken in the order asked for, and the number in flight depends on the module alone, so the outcome
+    is the same for any number of workers.
+    """
+    if not episodes:
+        return
+    mean_work = sum(_work(episode.task) for episode in episodes) / len(episodes)
+    work_left = _WORK_ALLOWANCE * tries * mean_work
+    window = min(_MOST_IN_FLIGHT, max(2, len(episodes) // 8))
+    sources = [
+        proposer.proposals(episode, np.random.default_rng([seed, zlib.crc32(episode.task.name.encode())]))
+        for episode in episodes
+    ]
+    timeouts = [0] * len(episodes)
+    waiting: list[tuple[float, int, Proposal]] = []
+    in_flight: deque[tuple[int, Proposal, Future[Measurement]]] = deque()
+
+    def ask(index: int) -> None:
+        task = episodes[index].task
+        if timeouts[index] < _TIMEOUTS_BEFORE_GIVING_UP and (proposal := next(sources[index], None)):
+            worth = proposal.promise * task.instructions / (mean_work + 0.25 * _work(task))
+            heapq.heappush(waiting, (-worth, index, proposal))
+
+    for index in range(len(episodes)):
+        ask(index)
+    try:
+        while True:
+            while waiting and len(in_flight) < window and tries > 0:
+                _, index, proposal = heapq.heappop(waiting)
+                episode = episodes[index]
+                if _work(episode.task) <= work_left and budget.take(1):
+                    tries, work_left = tries - 1, work_left - _work(episode.task)
+                    job = pool.threads.submit(pool.attempt, episode.task.slice, proposal.passes, episode.known)
+                    in_flight.append((index, proposal, job))
+            if not in_flight:
+                return
+            index, proposal, job = in_flight.popleft()
+            try:
+                measurement = job.result()
+            except CompileFailure as failure:
+                measurement = None
+                budget.note(failure)
+                timeouts[index] += failure.reason == "timeout"
+            episodes[index].record(proposal.passes, measurement, proposal.action)
+            ask(index)
+            on_try()
+    finally:
+        for *_, job in in_flight:
+            job.cancel()

@@ -1,0 +1,78 @@
+"""A plan: all that the search decided for one file. It replays to the same bytes without a policy."""
+
+import warnings
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from passopt import catalogue
+from passopt.engines.interface import Decision
+from passopt.errors import InputError
+from passopt.storage import read_versioned, write_json
+
+PLAN_VERSION = 1
+
+
+class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
+    """`prepare`, the inlining decisions, then `pipeline`. Without `prepare`, it starts from the compiler's optimised IR."""
+
+    prepare: str = ""
+    inlining: dict[str, Decision] = {}
+    pipeline: str = ""
+
+    @property
+    def optimised(self) -> bool:
+        return not self.prepare
+
+
+class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    version: int = PLAN_VERSION
+    objective: str = "size"
+    engine: str = ""
+    llvm: str = ""
+    fingerprint: str = ""  # of the code that it was made for
+    stage: ModuleStage | None = None  # None: keep the baseline
+    default: str = ""  # the passes of each function not named below
+    functions: dict[str, str] = {}
+    frozen: tuple[str, ...] = ()  # functions that stay as the compiler made them
+    ending: str = ""
+
+    def passes_of(self, name: str) -> str:
+        return "" if self.stage is None or name in self.frozen else self.functions.get(name, self.default)
+
+    def without_withdrawn(self) -> "Plan":
+        """This plan less the passes that have left the catalogue since it was made."""
+
+        def cleaned(passes: str) -> str:
+            listed = catalogue.split_pipeline(passes)
+            for name in catalogue.WITHDRAWN.keys() & set(listed):
+                warnings.warn(f"the plan's {name} is left out: {catalogue.WITHDRAWN[name]}", stacklevel=1)
+            return ",".join(name for name in listed if name not in catalogue.WITHDRAWN)
+
+        functions = {name: cleaned(passes) for name, passes in self.functions.items()}
+        return msgspec.structs.replace(self, default=cleaned(self.default), functions=functions)
+
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1).decode()
+
+    def save(self, path: Path) -> None:
+        write_json(path, msgspec.to_builtins(self))
+
+
+def check_plan(plan: Plan, unchecked: bool = False) -> None:
+    """Refuse a plan that drops needed lowering or, unless `unchecked`, has a pass from outside the catalogue."""
+    if plan.stage is None:
+        return
+    stage = catalogue.module_leaves(plan.stage.prepare) + catalogue.module_leaves(plan.stage.pipeline)
+    if not plan.stage.optimised and (missing := [name for name in catalogue.REQUIRED_PASSES if name not in stage]):
+        raise InputError(f"the plan leaves out {missing[0]}, which a correct object needs")
+    if not unchecked:
+        catalogue.check_module_passes(stage + catalogue.module_leaves(plan.ending))
+        for passes in {plan.default, *plan.functions.values()}:
+            catalogue.check_passes(catalogue.split_pipeline(passes))
+
+
+def load_plan(path: Path) -> Plan:
+    """The passes are checked when it is replayed."""
+    return read_versioned(path, Plan, "plan", PLAN_VERSION)

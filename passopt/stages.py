@@ -1,0 +1,49 @@
+"""The module-wide pipelines that run before and after each function's own passes."""
+
+from passopt.catalogue import CFG, CFG_COMMON, INSTCOMBINE, STOCK_PIECES, Passes
+
+# What -Oz runs ahead of its inliner. Inlining tries all start from its result.
+PREPARE = (
+    "forceattrs,inferattrs,coro-early,function(lower-expect,simplifycfg,sroa<modify-cfg>,early-cse),ipsccp,"
+    f"called-value-propagation,globalopt,function(mem2reg,{INSTCOMBINE},{CFG}),always-inline"
+)
+
+_LIGHT = ("sroa<modify-cfg>", "early-cse<memssa>", CFG, INSTCOMBINE, "adce")
+_MEDIUM = (
+    *("sroa<modify-cfg>", "early-cse<memssa>", "correlated-propagation", CFG, INSTCOMBINE),
+    *("gvn<no-pre;no-load-pre>", "memcpyopt", "dse", "adce", CFG_COMMON, INSTCOMBINE),
+)
+_STOCK = tuple(name for piece in ("early", "loops", "redundancy", "clean-up") for name in STOCK_PIECES[piece])
+
+
+def _stage(clean_up: Passes, promote: bool = True) -> str:
+    promotion = "argpromotion," if promote else ""
+    return (
+        "require<globals-aa>,function(invalidate<aa>),"
+        f"cgscc(devirt<4>(inline,function-attrs,{promotion}function({','.join(clean_up)},coro-elide),"
+        "function-attrs,coro-split)),deadargelim,coro-cleanup,function(lower-constant-intrinsics),ipsccp,globalopt,"
+        "globaldce,elim-avail-extern,rpo-function-attrs"
+    )
+
+
+# They differ in the clean-up after each inlining. The less it does, the more is left to each function's own passes.
+STAGES = {
+    "light": _stage(_LIGHT),
+    "medium": _stage(_MEDIUM),
+    "stock": _stage(_STOCK, promote=False),
+    "unpromoted": _stage(_LIGHT, promote=False),
+}
+DEFAULT_STAGE = "light"
+
+# Added to a stage, it outlines before the functions' own passes make similar code differ.
+OUTLINING = "iroutliner"
+
+_TIDY = "globalopt,globaldce,constmerge,rel-lookup-table-converter"
+ENDINGS = {
+    "merge": f"mergefunc,{_TIDY}",
+    "outline": f"mergefunc,{OUTLINING},{_TIDY}",
+    "propagate": f"cgscc(function-attrs),ipsccp,deadargelim,mergefunc,{_TIDY}",
+    "inline": f"cgscc(inline,function-attrs),deadargelim,function(early-cse,instsimplify),mergefunc,{_TIDY}",
+    "plain": _TIDY,
+}
+DEFAULT_ENDING = "merge"

@@ -1,0 +1,149 @@
+"""Taking a unit through a plan. Search, training and replay all come this way, so they get the same bytes."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from passopt import stages
+from passopt.engines.interface import Transform
+from passopt.engines.pool import EnginePool
+from passopt.episode import FunctionTask
+from passopt.errors import LimitError
+from passopt.inlining import CallGraph
+from passopt.objects import DEFAULT_FRAME_GROWTH, ObjectFile
+from passopt.plan import ModuleStage, Plan
+from passopt.survey import FunctionSummary
+from passopt.unit import Unit
+
+MAX_FUNCTIONS = 200_000
+
+
+@dataclass(frozen=True)
+class StagedModule:
+    stage: ModuleStage
+    bitcode: bytes
+    pool: EnginePool
+
+    @cached_property
+    def functions(self) -> dict[str, FunctionSummary]:
+        found = self.pool.survey(self.bitcode)
+        return {function.name: function for function in found if function.linkage != "available_externally"}
+
+
+class Staging:
+    def __init__(
+        self,
+        unit: Unit,
+        pool: EnginePool,
+        excluded: Callable[[str], bool] | None = None,
+        frame_growth: int = DEFAULT_FRAME_GROWTH,
+    ) -> None:
+        self.unit, self.pool, self.frame_growth = unit, pool, frame_growth
+        self._excluded = excluded
+        # Other files may count on an inline function that the baseline has, and dropping it saves no linked byte.
+        self._keep = frozenset(name for name, symbol in unit.baseline.defined.items() if symbol.binding == "STB_WEAK")
+        self._prepared: dict[str, bytes] = {}
+        self._graphs: dict[str, CallGraph] = {}
+
+    def prepared(self, pipeline: str) -> bytes:
+        if pipeline not in self._prepared:
+            transform = Transform(pipeline=self.pool.spell(pipeline), keep=self._keep)
+            bitcode = self.pool.transform(self.unit.bitcode, transform) if pipeline else self.unit.optimised_bitcode
+            self._prepared[pipeline] = bitcode
+        return self._prepared[pipeline]
+
+    def graph(self, prepare: str = stages.PREPARE) -> CallGraph:
+        if prepare not in self._graphs:
+            self._graphs[prepare] = CallGraph(self.pool.survey(self.prepared(prepare)))
+        return self._graphs[prepare]
+
+    @cached_property
+    def source(self) -> CallGraph:
+        """The functions before any is inlined by choice."""
+        if self.pool.info.runs_modules and not self._excluded:
+            graph = self.graph()
+        else:
+            graph = CallGraph(self.pool.survey(self.unit.bitcode))
+        if len(graph.functions) > MAX_FUNCTIONS:
+            raise LimitError(f"{self.unit.name} has more functions than the limit of {MAX_FUNCTIONS}")
+        return graph
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the code, but not with paths, comments or debug information."""
+        graph = self.graph() if self.pool.info.runs_modules else self.source
+        parts = sorted(name.encode() + function.digest for name, function in graph.functions.items())
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
+
+    @cached_property
+    def frozen(self) -> frozenset[str]:
+        """Functions that the programmer placed or the user excluded, with those that hold inlined copies of the latter."""
+        functions = self.source.functions
+        placed = {name for name, function in functions.items() if function.placed}
+        excluded = set(filter(self._excluded, functions)) if self._excluded else set()
+        if excluded:
+            # What an excluded function calls is part of its timing too.
+            excluded |= self.source.reachable_from(excluded)
+            excluded |= self.source.holders(excluded, self.graph("").functions)
+        return frozenset(placed | excluded)
+
+    @property
+    def first_stage(self) -> ModuleStage:
+        """A frozen function needs the compiler's own inlining, or code would move into or out of it."""
+        if not self.pool.info.runs_modules or self.frozen:
+            return ModuleStage()
+        return ModuleStage(stages.PREPARE, {}, self.pool.spell(stages.STAGES[stages.DEFAULT_STAGE]))
+
+    def stage(self, stage: ModuleStage, frozen: Iterable[str] = ()) -> StagedModule:
+        bitcode = self.prepared(stage.prepare)
+        if stage.pipeline:
+            # A plan is users' text: its decisions hold only where they are legal now.
+            inlining = {n: way for n, way in stage.inlining.items() if self.graph(stage.prepare).allows(n, way)}
+            transform = Transform(
+                pipeline=self.pool.spell(stage.pipeline),
+                inlining=inlining,
+                keep=self._keep,
+                frozen=self.frozen.union(frozen),
+            )
+            bitcode = self.pool.transform(bitcode, transform)
+        return StagedModule(stage, bitcode, self.pool)
+
+    def finish(self, staged: StagedModule, plan: Plan) -> bytes:
+        """The module after each function's passes and the ending."""
+        spell = self.pool.spell
+        transform = Transform(
+            functions={name: spell(passes) for name, passes in plan.functions.items()},
+            default=spell(plan.default),
+            pipeline=spell(plan.ending),
+            keep=self._keep,
+            frozen=self.frozen.union(plan.frozen),
+        )
+        return self.pool.transform(staged.bitcode, transform)
+
+    def build(self, plan: Plan) -> ObjectFile:
+        if plan.stage is None:
+            return self.unit.baseline
+        return self.unit.emit(self.finish(self.stage(plan.stage, plan.frozen), plan))
+
+    def tasks(self, staged: StagedModule, names: Iterable[str] | None = None) -> list[FunctionTask]:
+        """One for each of `names`, or of all functions, that passes may change."""
+        open_names = [
+            name
+            for name in (staged.functions if names is None else names)
+            if name in staged.functions
+            and name not in self.frozen
+            and "optnone" not in staged.functions[name].attributes
+        ]
+        baseline = self.unit.baseline
+        return [
+            FunctionTask(
+                slice=piece,
+                architecture=baseline.architecture,
+                optimised=staged.stage.optimised,
+                baseline_code=baseline.functions.get(piece.name, 0),
+                frame_limit=baseline.frame_limit(piece.name, self.frame_growth),
+                symbols=baseline.symbols,
+            )
+            for piece in self.pool.slices(staged.bitcode, open_names)
+        ]

@@ -1,0 +1,80 @@
+"""Reading and writing users' files: whole or not at all, with errors that name the file."""
+
+import json
+import os
+import tomllib
+import uuid
+from pathlib import Path
+from typing import Any, TypeVar
+
+from passopt.errors import InputError, LimitError, PassoptError
+
+MAX_FILE_BYTES = 1 << 30
+
+Document = TypeVar("Document")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace `path` with `content`, or leave it as it was."""
+    if path.is_char_device() or path.is_fifo():  # /dev/null must stay a device
+        path.write_bytes(content)
+        return
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        os.replace(partial, path)
+    except OSError as error:
+        raise PassoptError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    try:
+        if path.stat().st_size > limit:
+            raise LimitError(f"{path} is larger than the limit of {limit >> 20} MiB")
+        if path.is_char_device():
+            raise InputError(f"cannot read {path}: it is a device, not a file")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_bytes(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_bytes(path).decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+
+
+def write_json(path: Path, document: object) -> None:
+    write_atomically(path, json.dumps(document, indent=1).encode() + b"\n")
+
+
+def read_versioned(path: Path, shape: type[Document], kind: str, newest: int) -> Document:
+    """A JSON document of one of passopt's own formats."""
+    return parse_versioned(read_json(path), shape, kind, newest, str(path))
+
+
+def parse_versioned(document: Any, shape: type[Document], kind: str, newest: int, name: str) -> Document:
+    import msgspec  # not at the top: a launcher that passes a call through reads its config and no more
+
+    version = document.get("version") if isinstance(document, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{name} is not a {kind}: it has no version")
+    if version > newest:
+        raise InputError(f"{name} is a {kind} of version {version}, and this passopt reads up to {newest}: upgrade it")
+    try:
+        return msgspec.convert(document, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"{name} is not a valid {kind}: {error}") from error

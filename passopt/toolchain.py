@@ -1,0 +1,123 @@
+"""Finding the user's clang, or the embedded one, and the LLVM library that goes with it."""
+
+import importlib.util
+import os
+import platform
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from passopt.errors import ToolchainError
+
+ENGINES = ("auto", "libllvm", "llvmlite")
+EMBEDDED_LIBRARY = "llvmlite"
+EMBEDDED_MAJOR = 22  # of both llvmlite and ziglang, as pyproject.toml pins them
+OLDEST_MAJOR = 19
+_NEWEST_MAJOR_SOUGHT = 30
+_SYSTEM_LIBRARY_FOLDERS = (f"/usr/lib/{platform.machine()}-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib")
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]  # the program, and any words that always follow it
+    version: str
+    identity: str  # all that --version prints
+    last_flags: tuple[str, ...] = ()  # they go after the user's own
+
+    @property
+    def major(self) -> int:
+        return int(self.version.partition(".")[0])
+
+    @property
+    def name(self) -> str:
+        return " ".join((Path(self.command[0]).name, *(word for word in self.command[1:2] if word[0] != "-")))
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    compiler: Compiler
+    library: str  # the path of a libLLVM, or EMBEDDED_LIBRARY
+
+    @property
+    def engine(self) -> str:
+        return "llvmlite" if self.library == EMBEDDED_LIBRARY else "libllvm"
+
+
+@cache
+def identify(*command: str) -> Compiler:
+    """The clang that `command` runs."""
+    try:
+        answer = subprocess.run([*command, "--version"], capture_output=True, text=True, errors="replace", timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ToolchainError(f"cannot run the compiler {command[0]}: {getattr(error, 'strerror', error)}") from error
+    if not (found := re.search(r"clang version (\d+\.\d+\.\d+)", answer.stdout)):
+        raise ToolchainError(f"{command[0]} is not clang, and passopt needs LLVM's IR")
+    return Compiler(command, found[1], answer.stdout)
+
+
+def zig_folder() -> Path:
+    spec = importlib.util.find_spec("ziglang")
+    if not (spec and spec.origin):
+        raise ToolchainError("the embedded compiler is missing: pip install ziglang")
+    return Path(spec.origin).parent
+
+
+def embedded_compiler() -> Compiler:
+    """`zig clang` is plain clang. `zig cc` is not: it turns -Oz into -Os, among other things."""
+    zig, machine = zig_folder(), platform.machine()
+    plain = identify(str(zig / "zig"), "clang")
+    return Compiler(
+        (*plain.command, f"--target={machine}-linux-gnu"),
+        plain.version,
+        plain.identity,
+        last_flags=("-isystem", str(zig / "lib/include")),
+    )
+
+
+def system_compilers() -> list[Compiler]:
+    """The usable clangs on the PATH: plain `clang` first, then the newest."""
+    names = ("clang", *(f"clang-{major}" for major in range(_NEWEST_MAJOR_SOUGHT, OLDEST_MAJOR - 1, -1)))
+    found = (identify(path) for path in map(shutil.which, names) if path)
+    return [compiler for compiler in found if compiler.major >= OLDEST_MAJOR]
+
+
+def find_library(compiler: Compiler) -> str | None:
+    """The compiler's own libLLVM, else any of the same major version."""
+    if chosen := os.environ.get("PASSOPT_LIBLLVM"):
+        return chosen
+    installed = re.findall(r"^InstalledDir: (.+)$", compiler.identity, re.MULTILINE)
+    for folder in (*(Path(folder).parent / "lib" for folder in installed), *map(Path, _SYSTEM_LIBRARY_FOLDERS)):
+        for pattern in (f"libLLVM.so.{compiler.major}.*", f"libLLVM-{compiler.major}.so*"):
+            for path in sorted(folder.glob(pattern)):
+                return str(path)
+    return None
+
+
+def toolchain_for(compiler: Compiler, engine: str = "auto", library: str | None = None) -> Toolchain:
+    major = compiler.major
+    if major < OLDEST_MAJOR:
+        raise ToolchainError(f"{compiler.name} is version {major}, and passopt needs clang {OLDEST_MAJOR} or newer")
+    if engine != "llvmlite" and (library := library or find_library(compiler)):
+        return Toolchain(compiler, library)
+    if engine != "libllvm" and major == EMBEDDED_MAJOR:
+        return Toolchain(compiler, EMBEDDED_LIBRARY)
+    if engine == "llvmlite":
+        raise ToolchainError(f"llvmlite is LLVM {EMBEDDED_MAJOR}, but {compiler.name} is LLVM {major}")
+    raise ToolchainError(f"no libLLVM {major} for {compiler.name}: install libllvm{major}, or set PASSOPT_LIBLLVM")
+
+
+def find_toolchain(cc: str | None = None, engine: str = "auto") -> Toolchain:
+    if engine not in ENGINES:
+        raise ToolchainError(f"unknown engine {engine!r}: choose from {', '.join(ENGINES)}")
+    if cc:
+        return toolchain_for(identify(cc), engine)
+    if engine != "llvmlite":
+        for compiler in system_compilers():
+            if library := find_library(compiler):
+                return Toolchain(compiler, library)
+    if engine == "libllvm":
+        raise ToolchainError(f"no clang {OLDEST_MAJOR} or newer with a shared libLLVM is on the PATH: install clang-22")
+    return Toolchain(embedded_compiler(), EMBEDDED_LIBRARY)

@@ -1,0 +1,199 @@
+"""A translation unit: its IR, its baseline, and the user's compiler to write objects from IR."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from passopt.engines.interface import BITCODE_MAGIC
+from passopt.engines.pool import EnginePool
+from passopt.errors import CompileFailure, InputError, LimitError
+from passopt.objects import ObjectFile, read_object
+from passopt.storage import read_bytes
+from passopt.toolchain import Compiler
+
+LANGUAGES = {
+    **dict.fromkeys((".c",), "c"),
+    **dict.fromkeys((".cc", ".cp", ".cpp", ".cxx", ".c++"), "c++"),
+    ".i": "cpp-output",
+    ".ii": "c++-cpp-output",
+    **dict.fromkeys((".ll", ".bc"), "ir"),
+}
+MAX_INPUT_BYTES = 256 << 20
+_COMPILER_SECONDS = 1800
+
+_NO_PASSES = ("-Xclang", "-disable-llvm-passes")
+_LEVEL = re.compile(r"-O(\d*|[szg]|fast)")
+# These add passes of their own to the compiler's pipeline, or write files that name the object.
+_UNSUPPORTED = re.compile(
+    r"-f(sanitize(=|-coverage)|profile-(arcs|(instr-)?(generate|use)|sample)|cs-profile|auto-profile|test-coverage"
+    r"|coverage-mapping|instrument-function|xray-instrument|pass-plugin|plugin|embed-bitcode|fat-lto|enable-matrix"
+    r"|memory-profile|pseudo-probe|record-(gcc-switches|command-line)|alloc-token)"
+    r"|--?coverage|-pg$|-gsplit-dwarf(=split)?$|-grecord-(gcc-switches|command-line)"
+)
+_NOT_AN_OBJECT = re.compile(r"-(E|S|M|MM|emit-llvm|fsyntax-only|flto(=.*)?|o)")
+# Flags that read or write files beside the source. They mean nothing for IR, and must not take effect twice.
+_SOURCE_ONLY_WITH_VALUE = frozenset({"-x", "-MF", "-MT", "-MQ", "-MJ", "-include-pch", "--serialize-diagnostics"})
+_SOURCE_ONLY = re.compile(r"-(x.+|MM?D|MP|M[FTQJ].+|Wp,.*|save-temps.*|fstack-usage|ftime-trace.*|c)")
+
+
+def level_of(flags: Sequence[str]) -> str | None:
+    """The last -O flag, which is the one that counts."""
+    return next((flag for flag in reversed(flags) if _LEVEL.fullmatch(flag)), None)
+
+
+def reason_to_decline(flags: Sequence[str]) -> str | None:
+    """Why passopt leaves a compilation with these flags alone. None if it can work with them."""
+    if level_of(flags) == "-O0":
+        return "-O0 turns every pass off: compile with -Os or -Oz"
+    if flag := next(filter(_UNSUPPORTED.match, flags), None):
+        return f"{flag} needs the compiler's own pipeline"
+    return None
+
+
+def without_side_effects(flags: Sequence[str]) -> tuple[str, ...]:
+    kept, words = [], iter(flags)
+    for word in words:
+        if word in ("-Xclang", "-mllvm"):
+            kept += [word, next(words, "")]
+        elif word in _SOURCE_ONLY_WITH_VALUE:
+            next(words, None)
+        elif not _SOURCE_ONLY.fullmatch(word):
+            kept.append(word)
+    return tuple(kept)
+
+
+def frame_report_flags(report: Path) -> tuple[str, ...]:
+    """Flags that make clang write each function's stack use to `report`. They leave the object as it is."""
+    return ("-Xclang", "-stack-usage-file", "-Xclang", str(report))
+
+
+def read_frames(report: Path) -> dict[str, int]:
+    lines = report.read_text(errors="replace").splitlines() if report.exists() else []
+    return {place.rpartition(":")[2]: int(size) for place, size, _ in (line.rsplit("\t", 2) for line in lines)}
+
+
+def run_compiler(
+    compiler: Compiler, flags: Sequence[str], source: Path | bytes, language: str, directory: Path | None = None
+) -> tuple[bytes, dict[str, int]]:
+    """What `compiler -c` writes, and the stack frames in it. Its first error becomes a CompileFailure."""
+    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+        output, report = Path(scratch, "out.o"), Path(scratch, "out.su")
+        if isinstance(source, bytes):
+            content, source = source, Path(scratch, "in.bc" if language == "ir" else "in")
+            source.write_bytes(content)
+        named = f"./{source}" if str(source).startswith(("-", "@")) else str(source)
+        command = [*compiler.command, *flags, *compiler.last_flags, "-Qunused-arguments", "-fno-color-diagnostics"]
+        command += ["-fno-crash-diagnostics", *frame_report_flags(report), "-c", "-x", language, named]
+        try:
+            done = subprocess.run(
+                [*command, "-o", str(output)],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                cwd=directory,
+                timeout=_COMPILER_SECONDS,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise CompileFailure("timeout", f"{compiler.name} ran past {_COMPILER_SECONDS} s") from error
+        except OSError as error:
+            raise CompileFailure("error", f"cannot run {compiler.name}: {error}") from error
+        if done.returncode or not output.exists():
+            lines = done.stderr.decode(errors="replace").replace(f"{scratch}/", "").strip().splitlines()
+            first = next((line for line in lines if "error" in line), f"{compiler.name} wrote no object")
+            raise CompileFailure("error" if done.returncode in (0, 1) else "crash", first[:500])
+        return output.read_bytes(), read_frames(report)
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    compiler: Compiler
+    flags: tuple[str, ...]
+    bitcode: bytes  # as the front end made it, before any pass
+    baseline: ObjectFile
+    directory: Path | None = None  # where the compiler runs
+
+    def _from_ir(self, bitcode: bytes, *more: str) -> tuple[bytes, dict[str, int]]:
+        flags = (*without_side_effects(self.flags), "-w", *more)
+        return run_compiler(self.compiler, flags, bitcode, "ir", self.directory)
+
+    @cached_property
+    def optimised_bitcode(self) -> bytes:
+        """After the compiler's own pipeline."""
+        return self._from_ir(self.bitcode, "-emit-llvm")[0]
+
+    def emit(self, bitcode: bytes) -> ObjectFile:
+        """The user's compiler writes the object, since LLVM's C API lacks most of its code generation options."""
+        return read_object(*self._from_ir(bitcode, *_NO_PASSES))
+
+
+def front_end_bitcode(
+    compiler: Compiler, flags: Sequence[str], source: Path | bytes, language: str, directory: Path | None = None
+) -> bytes:
+    # Bitcode forgets the order of each value's uses unless asked, and the order steers later passes.
+    more = ("-w", "-emit-llvm", *_NO_PASSES, "-Xclang", "-emit-llvm-uselists")
+    return run_compiler(compiler, (*without_side_effects(flags), *more), source, language, directory)[0]
+
+
+def language_of(path: Path, flags: Sequence[str] = ()) -> str:
+    named = [
+        word[2:] or following for word, following in zip(flags, (*flags[1:], ""), strict=False) if word[:2] == "-x"
+    ]
+    language = named[-1] if named else "c++" if path.suffix == ".C" else LANGUAGES.get(path.suffix.lower())
+    if language not in LANGUAGES.values():
+        raise InputError(f"{path} is not C, C++, .ll or .bc (name its language with -- -x c or -- -x c++)")
+    return str(language)
+
+
+def _flags_for_ir(name: str, ir: bytes, flags: Sequence[str], pool: EnginePool) -> tuple[str, ...]:
+    """Clang would compile any IR for its own default target, so the module's settings go ahead of the user's."""
+    try:
+        header = pool.read(ir)
+    except CompileFailure as failure:
+        cause = str(failure).removeprefix("input:").removeprefix(" error: ")
+        raise InputError(f"{name} is not valid IR for LLVM {pool.info.llvm_version}: {cause}") from failure
+    return (
+        *([f"--target={header.triple}"] if header.triple else []),
+        *([f"-mabi={header.abi}"] if header.abi else []),
+        *(["-fPIC"] if header.shared_library else []),
+        *flags,
+    )
+
+
+def load_unit(
+    source: Path | bytes,
+    flags: Sequence[str],
+    compiler: Compiler,
+    pool: EnginePool,
+    language: str | None = None,
+    directory: Path | None = None,
+) -> Unit:
+    """Compile a file, or content in a given language, to IR and to its baseline. The level is -Oz unless flags name one."""
+    name = str(source) if isinstance(source, Path) else "the input"
+    if flag := next(filter(_NOT_AN_OBJECT.fullmatch, flags), None):
+        raise InputError(f"the compiler flag {flag} does not go with writing a machine-code object")
+    if isinstance(source, Path):
+        path = (directory or Path()) / source
+        language = language or language_of(source, flags)
+        content = read_bytes(path, MAX_INPUT_BYTES)
+    elif len(content := source) > MAX_INPUT_BYTES:
+        raise LimitError(f"the input is larger than the limit of {MAX_INPUT_BYTES >> 20} MiB")
+    assert language, "content without a file name needs a language"
+    flags = tuple(flags) if level_of(flags) else (*flags, "-Oz")
+    if language == "ir":
+        source = content if content.startswith(BITCODE_MAGIC) else content.removeprefix(b"\xef\xbb\xbf")
+        flags = _flags_for_ir(name, source, flags, pool)
+    elif language == "c" and "++" in compiler.name and not any(flag.startswith("-x") for flag in flags):
+        language = "c++"  # as clang++ itself treats a .c file
+    try:
+        baseline = pool.threads.submit(run_compiler, compiler, flags, source, language, directory)
+        try:
+            bitcode = front_end_bitcode(compiler, flags, source, language, directory)
+        finally:
+            compiled = baseline.result()
+    except CompileFailure as failure:
+        raise InputError(str(failure) if name in str(failure) else f"{name}: {failure}") from failure
+    return Unit(name, compiler, tuple(flags), bitcode, read_object(*compiled), directory)
