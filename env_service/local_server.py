@@ -1,0 +1,60 @@
+"""`passopt serve` as a child process, which ends when this one does, however this one ends."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from passopt.errors import ServerError
+
+READY = "listening on "
+_EXIT_SECONDS = 10
+
+
+@contextmanager
+def local_server(
+    corpus: Sequence[Path | str] = (),
+    policy: Path | str | None = None,
+    target: str | None = None,
+    pipelines: Sequence[str] = (),
+    *,
+    unchecked_passes: bool = False,
+    engine: str | None = None,
+    cc: str | None = None,
+    jobs: int | None = None,
+) -> Iterator[str]:
+    """Gives the server's HOST:PORT once it is ready. Its progress goes to this process's standard error.
+
+    Whoever names `pipelines` vouches for them, so they imply `unchecked_passes`.
+    """
+    single = {"policy": policy, "target": target, "engine": engine, "cc": cc, "jobs": jobs}
+    words = [
+        *(f"--corpus={path}" for path in corpus),
+        *(f"--pipeline={pipeline}" for pipeline in pipelines),
+        *(f"--{name}={value}" for name, value in single.items() if value is not None),
+        *(["--unchecked-passes"] if unchecked_passes or pipelines else []),
+    ]
+    search_path = os.pathsep.join(filter(None, (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH"))))
+    with subprocess.Popen(
+        # -P: a user's own cli.py in the working folder must not shadow ours.
+        [sys.executable, "-P", "-m", "cli.main", "serve", "--listen=127.0.0.1:0", "--child", *words],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        errors="replace",
+        env=os.environ | {"PYTHONPATH": search_path},
+        start_new_session=True,  # Ctrl-C is for the parent, which may still need the server while it saves
+    ) as child:
+        assert child.stdin and child.stdout
+        try:
+            line = child.stdout.readline().strip()
+            if not line.startswith(READY):
+                raise ServerError(line or f"the server ended with status {child.wait()} before it was ready")
+            yield line.removeprefix(READY)
+        finally:
+            child.terminate()
+            try:
+                child.wait(_EXIT_SECONDS)
+            except subprocess.TimeoutExpired:
+                child.kill()

@@ -1,0 +1,1 @@
+"""Stubs that scripts/generate-stubs writes from proto/passopt/v1."""
