@@ -1,0 +1,106 @@
+"""Reading a compilation database, compile_commands.json."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os.path import normpath
+from pathlib import Path
+
+import msgspec
+
+from passopt.errors import InputError, LimitError
+from passopt.storage import read_bytes, read_json
+
+DATABASE_FILE = "compile_commands.json"
+_LAUNCHERS = frozenset({"ccache", "sccache", "distcc", "icecc", "buildcache", "env"})
+_MAX_RESPONSE_FILES = 64  # for one command; they may name each other
+_MAX_RESPONSE_BYTES = 16 << 20
+# The word after one of these is its value, even where it looks like -c, -o or the source.
+_WITH_VALUE = frozenset(
+    {"-Xclang", "-mllvm", "-Xpreprocessor", "-Xassembler", "-Xlinker", "-include", "-imacros", "-MF", "-MT", "-MQ"}
+)
+
+
+@dataclass(frozen=True)
+class CompileCommand:
+    source: Path  # absolute
+    directory: Path  # absolute; paths in the flags are relative to it
+    compiler: tuple[str, ...]  # such as ("clang",) or ("zig", "cc"), without launchers
+    flags: tuple[str, ...]  # all but -c, -o and the source, with response files read in
+    output: Path | None  # absolute
+    spelling: str = ""  # the source as the command names it, which is what __FILE__ gives
+
+
+class _Record(msgspec.Struct):
+    directory: str
+    file: str
+    arguments: list[str] = []
+    command: str = ""
+    output: str = ""
+
+
+def _with_response_files(words: Sequence[str], directory: Path) -> list[str]:
+    expanded, pending, files = [], list(reversed(words)), 0
+    while pending:
+        word = pending.pop()
+        if not word.startswith("@"):
+            expanded.append(word)
+        elif (files := files + 1) > _MAX_RESPONSE_FILES:
+            raise LimitError(f"it reads more than {_MAX_RESPONSE_FILES} response files")
+        else:
+            text = read_bytes(directory / word[1:], _MAX_RESPONSE_BYTES).decode("utf-8-sig", "surrogateescape")
+            pending += reversed(shlex.split(text))
+    return expanded
+
+
+def _without_launchers(words: list[str]) -> list[str]:
+    while words:
+        program = Path(words[0]).name
+        if program == "passopt" and words[1:2] == ["cc"]:
+            words = words[2:]
+        elif program in _LAUNCHERS or (words[0].partition("=")[0].isidentifier() and "=" in words[0]):
+            words = words[1:]
+        else:
+            return words
+    raise InputError("it names no compiler")
+
+
+def _command(record: _Record, folder: Path) -> CompileCommand:
+    directory = folder / record.directory
+
+    def located(name: str) -> Path:
+        return Path(normpath(directory / name))
+
+    words = _without_launchers(record.arguments or shlex.split(record.command))
+    if any("\0" in word for word in (*words, record.directory, record.file)):
+        raise InputError("it has a null character")
+    length = 2 if Path(words[0]).name in ("zig", "python-zig") else 1
+    source, spelling, output, flags = located(record.file), record.file, record.output, []
+    rest: Iterator[str] = iter(_with_response_files(words[length:], directory))
+    for word in rest:
+        if word in _WITH_VALUE:
+            flags += [word, next(rest, "")]
+        elif word.startswith("-o") and not word.startswith(("-obj", "-opt")):
+            output = word[2:] or next(rest, "")
+        elif not word.startswith("-") and (located(word) == source or (directory / word).resolve() == source.resolve()):
+            spelling = word
+        elif word not in ("-c", "--"):
+            flags.append(word)
+    return CompileCommand(
+        source, located("."), tuple(words[:length]), tuple(flags), located(output) if output else None, spelling
+    )
+
+
+def read_compile_commands(path: Path) -> list[CompileCommand]:
+    """Every distinct command, in order. A file that is compiled in several ways has one for each."""
+    try:
+        records = msgspec.convert(read_json(path), list[_Record])
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"{path} is not a compilation database: {error}") from error
+    commands = []
+    for number, record in enumerate(records, 1):
+        try:
+            commands.append(_command(record, path.absolute().parent))
+        except (InputError, ValueError) as error:
+            raise InputError(f"{path}, entry {number} ({record.file[:200]}): {error}") from error
+    return list(dict.fromkeys(commands))
