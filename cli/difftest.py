@@ -1,0 +1,119 @@
+"""passopt difftest: check that optimised programs print what their baselines print."""
+
+import argparse
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from tabulate import tabulate
+from tqdm import tqdm
+
+from cli.counts import counted
+from cli.output import print_json
+from passopt import __version__, catalogue
+from passopt.bench.journal import Journal
+from passopt.budget import EFFORTS, MAX_BUDGET
+from passopt.cache import cache_key
+from passopt.corpus.targets import TARGETS
+from passopt.difftest.campaign import Case, cases, run_cases
+from passopt.difftest.programs import REAL_PROGRAMS
+from passopt.difftest.tally import Tally
+from passopt.difftest.trial import TrialOptions
+from passopt.engines.pool import available_cores
+from passopt.errors import PassoptError
+from passopt.policy import SPEC_FILE, find_policy, load_policy
+from passopt.proposers import PolicyProposer
+from passopt.storage import read_bytes
+from passopt.toolchain import ENGINES, find_toolchain
+
+
+@dataclass(frozen=True)
+class _Finished:
+    settings: str
+    case: Case
+    tally: Tally
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--programs", type=counted(0, 1_000_000), default=100, metavar="N", help="Csmith programs (default 100)")
+    add("--real", nargs="*", choices=REAL_PROGRAMS, help="real programs too: those named, or all")
+    add("--seed", type=counted(0, 1 << 31), default=0, metavar="N", help="of the first program (default 0)")
+    add("--target", nargs="+", choices=TARGETS, default=list(TARGETS), help="Csmith programs take them in turn")
+    add("--budget", type=counted(0, MAX_BUDGET), default=EFFORTS["fast"], metavar="N", help="of the search; 0 for none")
+    add("--random-builds", type=counted(0, 1000), default=1, metavar="N", help="of each program (default 1)")
+    add("--policy", type=Path, metavar="DIR", help="in place of the shipped one")
+    add(
+        "--unchecked-pass",
+        action="append",
+        default=[],
+        metavar="PASS",
+        help="also draw this, from outside the catalogue",
+    )
+    add("--engine", choices=ENGINES, default="auto")
+    add("--cc", metavar="PATH", help="the compiler")
+    add("--jobs", type=counted(1, 1024), default=available_cores(), metavar="N", help="programs at a time")
+    add("-o", "--output", type=Path, default=Path("difftest-results"), metavar="DIR", help="for sources and plans")
+    add("--resume", action="store_true", help="note each result in DIR, and count those already there as done")
+    add("--json", action="store_true")
+
+
+def _describe(tally: Tally) -> str:
+    rows = [
+        *((f"programs for {target}", count) for target, count in sorted(tally.programs.items())),
+        *((f"builds with {origin} plans", count) for origin, count in sorted(tally.builds.items())),
+        *((f"skipped, {reason}", count) for reason, count in tally.skipped.most_common()),
+        *((f"LLVM failed, {cause}", count) for cause, count in tally.failures.most_common()),
+        ("different passes run", len(tally.passes)),
+        *((f"runs of the rarest, {name}", count) for name, count in tally.passes.most_common()[-1:]),
+        ("mismatches", len(tally.mismatches)),
+    ]
+    found = [
+        f"{kind}: {finding.problem}; with {','.join(finding.passes) or 'the module stage alone'}; see {finding.folder}"
+        for kind, findings in (("no object", tally.failed_plans), ("MISMATCH", tally.mismatches))
+        for finding in findings
+    ]
+    return "\n".join([tabulate(rows, tablefmt="plain"), *found])
+
+
+def run(arguments: argparse.Namespace) -> int:
+    real = [] if arguments.real is None else list(dict.fromkeys(arguments.real or REAL_PROGRAMS))
+    wanted = cases(arguments.programs, real, list(dict.fromkeys(arguments.target)), arguments.seed)
+    if not wanted or not (arguments.budget or arguments.random_builds):
+        arguments.usage_error("these options leave nothing to test")
+    toolchain = find_toolchain(arguments.cc, arguments.engine)
+    if arguments.unchecked_pass and toolchain.engine == "llvmlite":
+        raise PassoptError("--unchecked-pass needs the libllvm engine")
+    proposer = PolicyProposer(load_policy(arguments.policy))
+    choices = (arguments.budget, arguments.random_builds, tuple(arguments.unchecked_pass))
+    policy = read_bytes(find_policy(arguments.policy) / SPEC_FILE) if arguments.budget else b""
+    tools = (__version__, toolchain.compiler.identity, toolchain.engine, catalogue.FUNCTION_PASSES)
+    settings = cache_key(tools, policy, choices).hex()
+    journal = Journal(arguments.output / "results.jsonl", _Finished)
+    done = {old.case: old.tally for old in (journal.read() if arguments.resume else []) if old.settings == settings}
+    total, interrupted = Tally(), False
+    for case in wanted:
+        total.add(done.get(case, Tally()))
+    left = [case for case in wanted if case not in done]
+    results = run_cases(left, toolchain, TrialOptions(proposer, arguments.output, *choices), arguments.jobs)
+    try:
+        for case, tally in tqdm(results, "testing", len(left), unit="program", disable=None):
+            total.add(tally)
+            if arguments.resume:
+                journal.append(_Finished(settings, case, tally))
+            for finding in tally.mismatches:
+                tqdm.write(f"mismatch: see {finding.folder}", sys.stderr)
+    except KeyboardInterrupt:
+        interrupted = True
+    if arguments.json:
+        print_json({"engine": toolchain.engine, **msgspec.to_builtins(total)})
+    else:
+        print(_describe(total))
+    if interrupted:
+        return 130
+    if total.mismatches:
+        raise PassoptError(f"{len(total.mismatches)} builds differ from their baselines: see {arguments.output}")
+    if not total.builds:
+        raise PassoptError("no build could be compared with its baseline")
+    return 0

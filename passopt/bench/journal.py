@@ -1,0 +1,51 @@
+"""A file of finished measurements, one to a line, so that a run goes on where another stopped."""
+
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+from filelock import FileLock
+
+from passopt.errors import InputError, PassoptError
+from passopt.storage import read_bytes
+
+JOURNAL_VERSION = 1
+
+Record = TypeVar("Record")
+
+
+class _Line(msgspec.Struct):
+    version: int
+    record: msgspec.Raw
+
+
+class Journal(Generic[Record]):
+    def __init__(self, path: Path, shape: type[Record]) -> None:
+        self.path = path
+        self._decoder = msgspec.json.Decoder(shape, dec_hook=lambda kind, value: kind(value))  # for Counter
+
+    def read(self) -> list[Record]:
+        """A last line without its end is what a killed run left, and is passed over."""
+        records = []
+        for number, text in enumerate(read_bytes(self.path).split(b"\n")[:-1] if self.path.exists() else [], 1):
+            try:
+                line = msgspec.json.decode(text, type=_Line)
+                if line.version > JOURNAL_VERSION:
+                    raise InputError(f"{self.path} has results of version {line.version}: upgrade passopt")
+                records.append(self._decoder.decode(line.record))
+            except (msgspec.DecodeError, UnicodeError) as error:
+                raise InputError(f"line {number} of {self.path} is not a result: {error}") from error
+        return records
+
+    def append(self, record: Record) -> None:
+        line = msgspec.json.encode({"version": JOURNAL_VERSION, "record": record}) + b"\n"
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.path.with_name(f".{self.path.name}.lock")), self.path.open("a+b") as file:
+                file.seek(max(0, file.tell() - 1))
+                if file.read(1) not in (b"", b"\n"):
+                    file.seek(0)
+                    file.truncate(file.read().rfind(b"\n") + 1)
+                file.write(line)
+        except OSError as error:
+            raise PassoptError(f"cannot write {self.path}: {error.strerror}") from error

@@ -1,0 +1,1 @@
+"""Differential testing: an optimised program must print what its baseline prints."""

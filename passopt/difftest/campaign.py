@@ -1,0 +1,64 @@
+"""Testing many programs, several at a time."""
+
+import queue
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from passopt.difftest.execution import can_run
+from passopt.difftest.programs import REAL_PROGRAMS, csmith_program, real_program
+from passopt.difftest.tally import Tally
+from passopt.difftest.trial import Trial, TrialOptions, WatchedPool
+from passopt.toolchain import Toolchain
+
+CSMITH = "csmith"
+
+
+@dataclass(frozen=True)
+class Case:
+    program: str  # CSMITH, or the name of a real one
+    target: str
+    seed: int
+
+
+def cases(programs: int, real: Sequence[str], targets: Sequence[str], seed: int) -> list[Case]:
+    """Csmith's programs take the targets in turn. A real one takes each that it can run on."""
+    return [
+        *(
+            Case(name, target, seed)
+            for name in real
+            for target in targets
+            if can_run(REAL_PROGRAMS[name].hosted, target)
+        ),
+        *(Case(CSMITH, targets[number % len(targets)], number) for number in range(seed, seed + programs)),
+    ]
+
+
+def run_cases(
+    wanted: Sequence[Case], toolchain: Toolchain, options: TrialOptions, jobs: int
+) -> Iterator[tuple[Case, Tally]]:
+    """In the order that they finish."""
+    idle: queue.SimpleQueue[WatchedPool] = queue.SimpleQueue()
+
+    def test(case: Case) -> tuple[Case, Tally]:
+        pool = idle.get()
+        try:
+            with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+                if case.program == CSMITH:
+                    program = csmith_program(case.seed, case.target, Path(scratch))
+                else:
+                    program = real_program(case.program, case.target)
+                return case, Trial(program, toolchain.compiler, pool, options).run(case.seed)
+        finally:
+            idle.put(pool)
+
+    with ExitStack() as stack:
+        for _ in range(jobs):
+            idle.put(stack.enter_context(WatchedPool(toolchain.library)))
+        threads = ThreadPoolExecutor(jobs)
+        stack.callback(threads.shutdown, wait=False, cancel_futures=True)
+        for finished in as_completed([threads.submit(test, case) for case in wanted]):
+            yield finished.result()

@@ -1,0 +1,102 @@
+"""The programs under test: Csmith's, and real ones of several files with a driver of ours."""
+
+import random
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from passopt.corpus.fetch import debian_path
+from passopt.corpus.projects import PROJECTS, source_files
+from passopt.corpus.targets import target_flags
+from passopt.errors import ToolchainError
+
+SOURCES = Path(__file__).parent / "sources"
+
+_CSMITH_SECONDS = 120
+_CSMITH_BYTES = range(4_000, 22_000)  # smaller ones fold to a constant; larger ones cost more than they find
+_CSMITH_FEATURES = ("pointers", "arrays", "structs", "bitfields", "jumps", "volatiles", "math64", "inline-function")
+# Unions and packed structs give programs with undefined behaviour now and then.
+_CSMITH_FIXED = "--concise --no-unions --no-packed-struct --max-array-dim 2 --max-array-len-per-dim 5"
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    target: str
+    sources: tuple[Path, ...]
+    flags: tuple[str, ...]
+    hosted: bool = False  # it needs the system's libraries, not only runtime.c
+    arguments: tuple[str, ...] = ()
+    generated: bool = False  # so it may never end
+
+
+@dataclass(frozen=True)
+class RealProgram:
+    project: str  # of the corpus
+    driver: str = ""  # in SOURCES, like the script
+    script: str = ""
+    without: tuple[str, ...] = ()
+    hosted: bool = False
+
+
+REAL_PROGRAMS = {
+    "zlib": RealProgram("zlib", "zlib_round_trips.c", without=("gz*", "infback.c", "compress.c", "uncompr.c")),
+    "lz4": RealProgram("lz4", "lz4_round_trips.c"),
+    "lua": RealProgram("lua", script="exercise.lua", hosted=True),
+    "marisa": RealProgram("marisa-trie", "marisa_queries.cpp", hosted=True),
+}
+
+
+def real_program(name: str, target: str) -> Program:
+    real = REAL_PROGRAMS[name]
+    project = next(project for project in PROJECTS if project.name == real.project)
+    files = source_files(project, target)
+    paths = [file.path for file in files if not any(map(file.path.match, real.without))]
+    if name == "lz4":
+        paths.append(project.root() / "xxhash.c")  # the corpus leaves it out, as a copy of another project
+    return Program(
+        name=name,
+        target=target,
+        sources=(*paths, *([SOURCES / real.driver] if real.driver else [])),
+        flags=(*files[0].flags, f"-I{project.root()}", f"-I{SOURCES}"),
+        hosted=real.hosted,
+        arguments=(str(SOURCES / real.script),) if real.script else (),
+    )
+
+
+def _csmith_options(rng: random.Random) -> list[str]:
+    """Programs that each lack some features find more faults than programs that all have every one."""
+    return [
+        *f"--seed {rng.getrandbits(31)} {_CSMITH_FIXED} --max-funcs {rng.randint(3, 7)}".split(),
+        *f"--max-block-depth {rng.randint(2, 3)} --max-block-size {rng.randint(2, 4)}".split(),
+        *f"--max-expr-complexity {rng.randint(2, 5)}".split(),
+        *(f"--{feature}" if rng.random() < 0.65 else f"--no-{feature}" for feature in _CSMITH_FEATURES),
+    ]
+
+
+def _with_some_exported(text: bytes, rng: random.Random) -> bytes:
+    """Of what is exported less is folded away; with what is static the module passes have more to do."""
+    for kind in (rb"\bg_\d+", rb"\bfunc_\d+\("):
+        if rng.random() < 0.6:
+            text = re.sub(rb"(?m)^static (?![^=(\n]*inline)(?=[^=(\n]*" + kind + rb")", b"", text)
+    return text
+
+
+def csmith_program(seed: int, target: str, folder: Path) -> Program:
+    """Writes the program for `seed` into `folder`."""
+    rng, text = random.Random(seed), b""
+    headers = debian_path(Path("/usr/include/csmith"), "libcsmith-dev")
+    while len(text) not in _CSMITH_BYTES:
+        try:
+            text = subprocess.run(
+                ["csmith", *_csmith_options(rng)], cwd=folder, capture_output=True, check=True, timeout=_CSMITH_SECONDS
+            ).stdout
+        except (OSError, subprocess.SubprocessError) as error:
+            raise ToolchainError(f"csmith gave no program (apt install csmith): {error}") from error
+    source = folder / f"csmith-{seed}.c"
+    source.write_bytes(_with_some_exported(text, rng))
+    # A loop that never ends must stay one: otherwise it is undefined, and two right builds may differ.
+    flags = (*target_flags(target, cxx=False), f"-I{SOURCES}", f"-I{headers}", "-w", "-fno-finite-loops")
+    lenient = ("-Wno-error=incompatible-pointer-types", "-Wno-error=int-conversion")
+    return Program(source.stem, target, (source,), (*flags, *lenient), generated=True)

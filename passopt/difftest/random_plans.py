@@ -1,0 +1,51 @@
+"""Plans that no search would choose, so that every pass meets IR that it does not expect."""
+
+import random
+from collections.abc import Sequence
+
+from passopt import catalogue, stages
+from passopt.plan import ModuleStage, Plan
+from passopt.staging import StagedModule, Staging
+
+_LONGEST_LIST = 30
+_MOST_STOCK_EDITS = 12
+
+
+def _random_stage(staging: Staging, rng: random.Random) -> ModuleStage:
+    if staging.first_stage.optimised:
+        return staging.first_stage
+    outlining = [stages.OUTLINING] if rng.random() < 0.3 else []
+    if rng.random() < 0.1:
+        return ModuleStage(pipeline=",".join(outlining))
+    graph, share = staging.graph(), rng.choice((0.0, 0.2, 0.6))
+    flips = graph.flips(staging.stage(staging.first_stage).functions, {}) if share else []
+    pipeline = ",".join([rng.choice(list(stages.STAGES.values())), *outlining])
+    inlining = {flip.callee: flip.decision for flip in flips if rng.random() < share}
+    return ModuleStage(stages.PREPARE, inlining, staging.pool.spell(pipeline))
+
+
+def _random_passes(choices: Sequence[str], rng: random.Random) -> str:
+    """Either any list at all, or the stock one with edits, which is more like what a search keeps."""
+    if rng.random() < 0.6:
+        return ",".join(rng.choices(choices, k=rng.randint(1, _LONGEST_LIST)))
+    passes = [name for name in catalogue.STOCK if name in choices and rng.random() < 0.7]
+    for name in rng.choices(choices, k=rng.randint(1, _MOST_STOCK_EDITS)):
+        passes.insert(rng.randint(0, len(passes)), name)
+    return ",".join(passes)
+
+
+def random_plan(staging: Staging, rng: random.Random, extra_passes: Sequence[str] = ()) -> tuple[Plan, StagedModule]:
+    """`extra_passes` are drawn along with the catalogue's."""
+    pool, staged = staging.pool, staging.stage(_random_stage(staging, rng))
+    choices = [*(name for name in catalogue.FUNCTION_PASSES if name in pool.info.passes), *extra_passes]
+    plan = Plan(
+        engine=pool.info.name,
+        llvm=pool.info.llvm_version,
+        stage=staged.stage,
+        functions={
+            name: pool.spell(_random_passes(choices, rng)) for name in staged.functions if name not in staging.frozen
+        },
+        frozen=tuple(sorted(staging.frozen)),
+        ending=rng.choice(list(stages.ENDINGS.values())) if pool.info.runs_modules else "",
+    )
+    return plan, staged

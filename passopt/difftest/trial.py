@@ -1,0 +1,194 @@
+"""One program's test: build it with the policy's plans and with random ones, and compare it with its baseline."""
+
+import random
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from passopt import catalogue, stages
+from passopt.difftest.execution import NOT_LINKED, PATIENT_MILLISECONDS, Behaviour, execute
+from passopt.difftest.programs import Program
+from passopt.difftest.random_plans import random_plan
+from passopt.difftest.reduction import fewest, reduce_plan
+from passopt.difftest.tally import Finding, Tally
+from passopt.engines.interface import Measurement, Slice
+from passopt.engines.pool import EnginePool
+from passopt.errors import CompileFailure, PassoptError, ToolchainError
+from passopt.objects import ObjectFile
+from passopt.plan import Plan
+from passopt.proposers import Proposer
+from passopt.search import SearchOptions, search
+from passopt.staging import Staging
+from passopt.storage import read_bytes, write_atomically
+from passopt.toolchain import Compiler
+from passopt.unit import language_of, load_unit, run_compiler
+
+_HASTY_MILLISECONDS = 60  # a generated program ends at once, or never
+
+
+@dataclass(frozen=True)
+class TrialOptions:
+    proposer: Proposer
+    folder: Path  # for what is found
+    budget: int = 2  # of the policy's search; 0 leaves it out
+    random_builds: int = 1
+    extra_passes: tuple[str, ...] = ()  # from outside the catalogue, to vet them
+
+
+@dataclass(frozen=True)
+class Build:
+    plan: Plan
+    functions: tuple[str, ...]  # that its stage leaves
+    built: ObjectFile
+
+
+def cause_of(failure: CompileFailure) -> str:
+    """Without the names and numbers that would make each one differ."""
+    detail = re.sub(r"[%@][\w.]+|(?<!status -)\b\d[\w.]*", "_", str(failure))
+    return f"{failure.reason}: {detail[:160]}"
+
+
+class WatchedPool(EnginePool):
+    """Counts the failed tries that a search passes over. For one trial at a time."""
+
+    def __init__(self, library: str) -> None:
+        super().__init__(library, jobs=1)
+        self.failures: Counter[str] = Counter()
+        self.reduced_causes: set[str] = set()
+
+    def attempt(self, piece: Slice, passes: Sequence[str], known: Sequence[bytes] = ()) -> Measurement:
+        try:
+            return super().attempt(piece, passes, known)
+        except CompileFailure as failure:
+            self.failures[cause_of(failure)] += 1
+            raise
+
+
+def _passes(plan: Plan, functions: Sequence[str]) -> list[str]:
+    outlining = [stages.OUTLINING] if plan.stage and plan.stage.pipeline.endswith(stages.OUTLINING) else []
+    flips = [f"inlining: {decision}" for decision in plan.stage.inlining.values()] if plan.stage else []
+    own = [name for function in functions for name in catalogue.split_pipeline(plan.passes_of(function))]
+    return [*flips, *outlining, *own, *catalogue.module_leaves(plan.ending)]
+
+
+class Trial:
+    def __init__(self, program: Program, compiler: Compiler, pool: WatchedPool, options: TrialOptions) -> None:
+        self._program, self._compiler, self._pool, self._options = program, compiler, pool, options
+        self._tally = Tally()
+        self._files = [Staging(load_unit(path, program.flags, compiler, pool), pool) for path in program.sources]
+        self._expected = self._execute({}, _HASTY_MILLISECONDS if program.generated else PATIENT_MILLISECONDS)
+
+    def run(self, seed: int) -> Tally:
+        self._pool.failures = self._tally.failures
+        if not self._expected.succeeded:
+            if not self._program.generated or self._expected.ending == NOT_LINKED:
+                raise ToolchainError(f"the baseline of {self._program.name} fails: {str(self._expected)[:400]}")
+            return Tally(skipped=Counter([f"the baseline: {self._expected.ending}"]))
+        self._tally.programs[self._program.target] += 1
+        if self._options.budget:
+            self._compare("policy", 0, [self._searched(file, seed) for file in self._files])
+        for number in range(self._options.random_builds):
+            rng = random.Random(f"{self._program.name} {self._program.target} {seed} {number}")
+            self._compare("random", number, [self._random(index, rng) for index in range(len(self._files))])
+        return self._tally
+
+    def _execute(self, changed: Mapping[int, ObjectFile], milliseconds: int = PATIENT_MILLISECONDS) -> Behaviour:
+        objects = [changed.get(index, file.unit.baseline).content for index, file in enumerate(self._files)]
+        return execute(self._program, objects, self._compiler, milliseconds)
+
+    def _searched(self, file: Staging, seed: int) -> Build | None:
+        found = search(file.unit, self._pool, self._options.proposer, SearchOptions(self._options.budget, seed))
+        if found.fallback and re.search("did not compile|stage failed", found.fallback):
+            self._tally.failures[cause_of(CompileFailure("search", found.fallback))] += 1
+        names = tuple(found.result.functions.keys() | found.plan.functions.keys())
+        return None if found.fallback else Build(found.plan, names, found.result)
+
+    def _random(self, index: int, rng: random.Random) -> Build | None:
+        file, plan = self._files[index], None
+        try:
+            plan, staged = random_plan(file, rng, self._options.extra_passes)
+            return Build(plan, tuple(staged.functions), file.unit.emit(file.finish(staged, plan)))
+        except CompileFailure as failure:
+            self._tally.failures[cause := cause_of(failure)] += 1
+            if plan and failure.reason != "timeout" and cause not in self._pool.reduced_causes:
+                self._pool.reduced_causes.add(cause)
+                plan = reduce_plan(plan, plan.functions, lambda trial: self._cause(file, trial) == cause)
+                self._tally.failed_plans.append(self._save("random", "failure", cause, {index: plan}))
+            return None
+
+    @staticmethod
+    def _cause(file: Staging, plan: Plan) -> str | None:
+        try:
+            file.build(plan)
+        except CompileFailure as failure:
+            return cause_of(failure)
+        return None
+
+    def _compare(self, origin: str, number: int, found: Sequence[Build | None]) -> None:
+        if not (builds := {index: build for index, build in enumerate(found) if build}):
+            return
+        objects = {index: build.built for index, build in builds.items()}
+        behaviour = self._execute(objects)
+        needs_more = any(built.undefined - self._files[at].unit.baseline.undefined for at, built in objects.items())
+        if behaviour.ending == NOT_LINKED and needs_more and origin == "random":
+            self._tally.skipped["a random build needs a symbol that the baseline does not"] += 1  # a search refuses it
+            return
+        self._tally.builds[origin] += 1
+        for build in builds.values():
+            self._tally.passes.update(_passes(build.plan, build.functions))
+        if behaviour == self._expected:
+            return
+        if self._program.generated and self._unoptimised() != self._expected:
+            self._tally.skipped["the baseline differs from -O0"] += 1
+            return
+        problem = "it prints something else" if behaviour.succeeded else behaviour.ending
+        finding = self._save(origin, f"{origin}{number}", problem, self._reduced(builds, behaviour))
+        for name, seen in (("expected.txt", self._expected), ("found.txt", behaviour)):
+            write_atomically(Path(finding.folder, name), str(seen).encode())
+        self._tally.mismatches.append(finding)
+
+    def _unoptimised(self) -> Behaviour:
+        flags, sources = (*self._program.flags, "-O0"), self._program.sources
+        objects = [run_compiler(self._compiler, flags, path, language_of(path))[0] for path in sources]
+        return execute(self._program, objects, self._compiler)
+
+    def _reduced(self, builds: Mapping[int, Build], seen: Behaviour) -> dict[int, Plan]:
+        limit = 5 * _HASTY_MILLISECONDS if self._program.generated else PATIENT_MILLISECONDS
+
+        def differs(objects: Mapping[int, ObjectFile]) -> bool:
+            behaviour = self._execute(objects, limit)
+            return behaviour != self._expected and behaviour.ending in (seen.ending, self._expected.ending)
+
+        def faulty_in(index: int) -> Callable[[Plan], bool]:
+            def faulty(plan: Plan) -> bool:
+                with suppress(CompileFailure):
+                    return differs(objects | {index: self._files[index].build(plan)})
+                return False
+
+            return faulty
+
+        objects = dict(fewest([(index, b.built) for index, b in builds.items()], lambda kept: differs(dict(kept))))
+        plans = {}
+        for index in objects:
+            plans[index] = reduce_plan(builds[index].plan, sorted(builds[index].functions), faulty_in(index))
+            objects[index] = self._files[index].build(plans[index])
+        return plans
+
+    def _save(self, origin: str, label: str, problem: str, plans: Mapping[int, Plan]) -> Finding:
+        program = self._program
+        folder = self._options.folder / f"{program.name}-{program.target}-{label}"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
+        write_atomically(folder / "flags.txt", f"{shlex.join(program.flags)} -Oz\n".encode())
+        for index, plan in plans.items():
+            source = program.sources[index]
+            write_atomically(folder / source.name, read_bytes(source))
+            plan.save(folder / f"{source.stem}.plan.json")
+        passes = [name for plan in plans.values() for name in _passes(plan, list(plan.functions))]
+        return Finding(program.name, program.target, origin, problem, passes, str(folder))
