@@ -1,0 +1,121 @@
+"""The hyperparameters. Each is declared here once: flags, TOML keys and the manual's table follow from this."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from passopt.errors import InputError
+from passopt.storage import read_bytes, read_toml
+
+MAX_CONFIG_BYTES = 1 << 20
+
+
+def _about(description: str, **limits: Any) -> Meta:
+    return Meta(description=description, **limits)
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    steps: Annotated[int, _about("environment steps in all, resumed ones included", ge=1, le=10**12)] = 40_000
+    workers: Annotated[int, _about("rollout threads; 0 is two for each core", ge=0, le=512)] = 0
+    seed: Annotated[int, _about("of the first weights, the functions drawn and the actions", ge=0, le=2**32 - 1)] = 0
+    episode_length: Annotated[int, _about("tries for each function", ge=1, le=256)] = 8
+    first_layer: Annotated[int, _about("units in each network's first hidden layer", ge=1, le=4096)] = 256
+    second_layer: Annotated[int, _about("units in the second hidden layer; 0 leaves it out", ge=0, le=4096)] = 128
+    actor_learning_rate: Annotated[float, _about("the actor's rate before decay", gt=0, le=1)] = 4e-4
+    critic_learning_rate: Annotated[float, _about("the critic's rate before decay", gt=0, le=1)] = 5e-4
+    decay_factor: Annotated[float, _about("multiplies both rates once in each decay period", gt=0, le=1)] = 0.8
+    decay_period: Annotated[int, _about("updates between decays", ge=1, le=10**9)] = 50
+    critic_warmup: Annotated[int, _about("first updates, in which only the critic learns", ge=0, le=10**9)] = 0
+    gamma: Annotated[float, _about("discount for each step", ge=0, le=1)] = 0.9
+    gae_lambda: Annotated[float, _about("weight of longer returns in the advantage", ge=0, le=1)] = 0.95
+    gain_limit: Annotated[float, _about("an episode's gain or loss past this earns no more reward", gt=0, le=1)] = 0.1
+    clip: Annotated[float, _about("how far PPO's ratio may move from 1 and still pay", gt=0, le=1)] = 0.2
+    entropy_weight: Annotated[float, _about("bonus for keeping many actions likely", ge=0, le=10)] = 0.01
+    kl_limit: Annotated[float, _about("an update ends after an epoch whose mean KL is past this", gt=0, le=100)] = 0.05
+    gradient_limit: Annotated[float, _about("largest norm of each network's gradient", gt=0, le=1000)] = 0.5
+    epochs: Annotated[int, _about("passes over the batch in each update", ge=1, le=100)] = 3
+    batch_size: Annotated[int, _about("steps in each update, rounded up to whole episodes", ge=1, le=65536)] = 128
+    minibatch_size: Annotated[int, _about("most steps in one gradient", ge=1, le=65536)] = 64
+    drop_share: Annotated[float, _about("share of a batch left out: the advantages nearest 0", ge=0, lt=1)] = 0.0
+    checkpoint_period: Annotated[int, _about("updates between checkpoints", ge=1, le=10**9)] = 50
+    evaluation_functions: Annotated[int, _about("development functions in an evaluation", ge=1, le=100_000)] = 128
+    pipelines: Annotated[
+        tuple[str, ...], _about("your own pass pipelines, as extra actions; needs --unchecked-passes", max_length=100)
+    ] = ()
+
+    @property
+    def hidden_layers(self) -> tuple[int, ...]:
+        return tuple(size for size in (self.first_layer, self.second_layer) if size)
+
+
+# A trained actor has much to lose, and its critic has not seen this corpus.
+FINE_TUNING = Config(actor_learning_rate=5e-5, critic_warmup=5)
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    kind: Any
+    limits: Meta
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def default(self) -> str:
+        usual, tuning = getattr(Config(), self.name), getattr(FINE_TUNING, self.name)
+        return "none" if usual == () else str(usual) if usual == tuning else f"{usual}, or {tuning} from a policy"
+
+    @property
+    def range(self) -> str:
+        limits = self.limits
+        if limits.max_length:
+            return f"a list of up to {limits.max_length} strings"
+        low = f"from {limits.ge}" if limits.gt is None else f"above {limits.gt}"
+        high = f"up to {limits.le}" if limits.lt is None else f"to below {limits.lt}"
+        return f"{'a whole number' if self.kind is int else 'a number'} {low} {high}"
+
+    def check(self, value: object) -> Any:
+        """`value` as this setting's type. Raises ValueError with what it should have been."""
+        try:
+            return msgspec.convert(value, Annotated[self.kind, self.limits], strict=False)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"must be {self.range}, not {value!r:.60}") from error
+
+
+SETTINGS = {field.name: Setting(field.name, *get_args(field.type)) for field in msgspec.structs.fields(Config)}
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The checked settings of a TOML file. A key may be spelt as its flag is."""
+    read_bytes(path, MAX_CONFIG_BYTES)
+    settings: dict[str, Any] = {}
+    for key, value in read_toml(path).items():
+        name = key.lower().replace("-", "_")
+        if name not in SETTINGS:
+            nearest = difflib.get_close_matches(name, SETTINGS, 1)
+            hint = f"did you mean {nearest[0]}?" if nearest else "`passopt train --help` lists them"
+            raise InputError(f"{path}: {key!r:.60} is not a setting: {hint}")
+        if name in settings:
+            raise InputError(f"{path} sets {name} twice")
+        try:
+            settings[name] = SETTINGS[name].check(value)
+        except ValueError as error:
+            raise InputError(f"{path}: {key} {error}") from error
+    return settings
+
+
+def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
+    return msgspec.structs.replace(config, **settings)
+
+
+def settings_table() -> str:
+    """The table in docs/training.md."""
+    rows = (f"| `{s.name}` | {s.default} | {s.limits.description} | {s.range} |" for s in SETTINGS.values())
+    return "\n".join(("| setting | default | meaning | allowed |", "|---|---|---|---|", *rows))

@@ -1,0 +1,73 @@
+"""The policy that a run starts with: fresh weights, or a trained policy grown for more actions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from passopt.actions import ActionSet
+from passopt.episode import observation_names
+from passopt.policy import Floats, Layers, Policy
+
+# Many features are rarely non-zero. Their measured deviation would turn the rare case into a shout.
+DEVIATION_FLOOR = 0.2
+
+
+def _orthogonal(inputs: int, outputs: int, rng: np.random.Generator) -> Floats:
+    basis, triangle = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+    basis *= np.sign(np.diag(triangle))
+    return np.ascontiguousarray(basis if inputs >= outputs else basis.T, np.float32)
+
+
+def fresh_layers(sizes: Sequence[int], rng: np.random.Generator) -> Layers:
+    """Orthogonal hidden layers under a last layer of zeros, so the output is 0 whatever the input."""
+    kernels = [np.float32(2**0.5) * _orthogonal(inputs, outputs, rng) for inputs, outputs in pairwise(sizes[:-1])]
+    kernels.append(np.zeros(sizes[-2:], np.float32))
+    return [(kernel, np.zeros(kernel.shape[1], np.float32)) for kernel in kernels]
+
+
+def fresh_policy(actions: ActionSet, hidden_layers: Sequence[int], seed: int) -> Policy:
+    """It acts uniformly, so what it gathers before its normalisation is set is still its own data afterwards."""
+    features, rng = observation_names(actions), np.random.default_rng(seed)
+    return Policy(
+        features=features,
+        action_names=actions.names,
+        mean=np.zeros(len(features), np.float32),
+        deviation=np.ones(len(features), np.float32),
+        actor=fresh_layers((len(features), *hidden_layers, len(actions)), rng),
+        critic=fresh_layers((len(features), *hidden_layers, 1), rng),
+        unchecked=actions.unchecked,
+    )
+
+
+def normalised_for(policy: Policy, observations: Floats) -> Policy:
+    deviation = np.maximum(observations.std(axis=0), np.float32(DEVIATION_FLOOR))
+    return replace(policy, mean=observations.mean(axis=0), deviation=deviation)
+
+
+def _by_name(rows: Floats, old: Sequence[str], new: Sequence[str], filler: Floats | float) -> Floats:
+    known = dict(zip(old, rows, strict=True))
+    return np.array([known.get(name, np.broadcast_to(filler, rows.shape[1:])) for name in new], np.float32)
+
+
+def grown(policy: Policy, actions: ActionSet) -> Policy:
+    """`policy` over more actions. New features are ignored at first, and a new action is scored as the average one."""
+    features = observation_names(actions)
+
+    def widened(layers: Layers) -> Layers:
+        (kernel, bias), *rest = layers
+        return [(_by_name(kernel, policy.features, features, 0), bias), *rest]
+
+    *hidden, (kernel, bias) = widened(policy.actor)
+    kernel = _by_name(kernel.T, policy.action_names, actions.names, kernel.mean(axis=1)).T
+    return replace(
+        policy,
+        features=features,
+        action_names=actions.names,
+        mean=_by_name(policy.mean, policy.features, features, 0),
+        deviation=_by_name(policy.deviation, policy.features, features, 1),
+        actor=[*hidden, (kernel, _by_name(bias, policy.action_names, actions.names, float(bias.mean())))],
+        critic=widened(policy.critic),
+        unchecked=actions.unchecked,
+    )

@@ -1,0 +1,151 @@
+"""The training loop: drain the queue, update, publish, log, checkpoint."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+from tqdm import tqdm
+
+from env_service.client import Client
+from passopt.errors import PassoptError
+from passopt.policy import Policy
+from ppo.checkpoint import Checkpoint, Progress
+from ppo.config import Config
+from ppo.console import GOOD, NEWS, TROUBLE, say
+from ppo.evaluation import Evaluation
+from ppo.first_policy import normalised_for
+from ppo.logdir import Logdir, exported
+from ppo.rollouts import Rollouts
+from ppo.summaries import Summaries
+from ppo.trajectory import FailedEpisode, Trajectory
+from ppo.updater import PpoUpdater
+
+_AVERAGED_EPISODES = 200
+_FAILURES_IN_A_ROW = 200
+# Fresh weights take their normalisation from the first batch, so that one is larger.
+_NORMALISATION_SHARE, _MOST_NORMALISATION_STEPS = 0.04, 4096
+
+
+def counted(progress: Progress, episode: Trajectory | FailedEpisode) -> Progress:
+    steps = progress.steps + episode.steps
+    if isinstance(episode, FailedEpisode):
+        return structs.replace(
+            progress, steps=steps, failures=dict(Counter([episode.reason]) + Counter(progress.failures))
+        )
+    weight = 1 / min(progress.episodes + 1, _AVERAGED_EPISODES)
+    return structs.replace(
+        progress,
+        steps=steps,
+        episodes=progress.episodes + 1,
+        average_reward=progress.average_reward + weight * (episode.gain - progress.average_reward),
+        baseline_bytes=progress.baseline_bytes + episode.baseline_bytes,
+        saved_bytes=progress.saved_bytes + episode.gain * episode.baseline_bytes,
+    )
+
+
+def after_update(progress: Progress, config: Config) -> Progress:
+    updates = progress.updates + 1
+    factor = 1 if updates % config.decay_period else config.decay_factor
+    return structs.replace(progress, updates=updates, decay=progress.decay * factor)
+
+
+def _dropped(progress: Progress) -> str:
+    return ", ".join(f"{count} by {reason}" for reason, count in sorted(progress.failures.items()))
+
+
+class Trainer:
+    """`state` is replaced whole after each update, so whatever ends the run, there is a sound one to save."""
+
+    def __init__(self, state: Checkpoint, logdir: Logdir, evaluation: Evaluation) -> None:
+        self.state, self._logdir, self._evaluation = state, logdir, evaluation
+        self._updater: PpoUpdater | None = None
+        # Measured again on each start: the corpus may be another than last time.
+        self._best: Policy | None = logdir.best() or (state.policy if state.origin else None)
+        self.best_gain = evaluation.gain(self._best) if self._best else -1.0
+
+    def run(self, clients: Sequence[Client], workers: int) -> None:
+        config, first = self.state.config, self.state.progress.steps
+        with (
+            closing(Summaries(self._logdir.path, first)) as summaries,
+            tqdm(desc="training", total=config.steps, initial=first, unit="step", disable=None, smoothing=0.05) as bar,
+            Rollouts(clients, self.state.policy, config, workers, first) as rollouts,
+        ):
+            try:
+                while self.state.progress.steps < config.steps:
+                    self._learn(rollouts, summaries, bar)
+                    progress = self.state.progress
+                    if progress.steps >= config.steps or progress.updates % config.checkpoint_period == 0:
+                        summaries.scalars(progress.steps, {"gain/development": self._checkpoint()})
+                if first >= config.steps:
+                    self._checkpoint()
+            except BaseException:
+                self._save()
+                say(f"saved at step {self.state.progress.steps}: the same command resumes", TROUBLE)
+                raise
+
+    def _gather(self, rollouts: Rollouts, size: int, bar: "tqdm[None]") -> tuple[list[Trajectory], Progress]:
+        progress, batch, failures = self.state.progress, [], 0
+        while size > 0 and progress.steps < self.state.config.steps and failures < _FAILURES_IN_A_ROW:
+            episode = rollouts.take()
+            progress = counted(progress, episode)
+            bar.update(episode.steps)
+            failures += 1
+            if isinstance(episode, Trajectory):
+                batch.append(episode)
+                size, failures = size - episode.steps, 0
+        if failures == _FAILURES_IN_A_ROW or not progress.episodes:
+            raise PassoptError(f"the last {failures} episodes all failed to compile (dropped: {_dropped(progress)})")
+        return batch, progress
+
+    def _learn(self, rollouts: Rollouts, summaries: Summaries, bar: "tqdm[None]") -> None:
+        state, config, started = self.state, self.state.config, time.monotonic()
+        is_fresh = not (state.progress.updates or state.origin)
+        least = min(_MOST_NORMALISATION_STEPS, int(_NORMALISATION_SHARE * config.steps)) if is_fresh else 0
+        batch, progress = self._gather(rollouts, max(config.batch_size, least), bar)
+        if not batch:
+            self.state = replace(state, progress=progress)
+            return
+        if not self._updater:
+            policy = state.policy
+            if is_fresh:
+                policy = normalised_for(policy, np.concatenate([episode.observations for episode in batch]))
+            self._updater = PpoUpdater(policy, config, state.learner)
+        update = self._updater.update(batch, progress.updates, progress.decay)
+        rollouts.policy, progress = update.policy, after_update(progress, config)
+        self.state = replace(state, policy=update.policy, progress=progress, learner=self._updater.state())
+
+        scalars = {
+            "episode/reward": float(np.mean([episode.gain for episode in batch])),
+            "episode/reward_moving_average": progress.average_reward,
+            "gain/overall": progress.saved_bytes / max(1, progress.baseline_bytes),
+            "speed/steps_per_second": (progress.steps - state.progress.steps) / (time.monotonic() - started),
+            **{f"failures/{reason}": count for reason, count in progress.failures.items()},
+        }
+        summaries.scalars(progress.steps, {**scalars, **update.scalars})
+        summaries.histogram(progress.steps, "actions", np.concatenate([episode.actions for episode in batch]))
+        bar.set_postfix_str(f"update {progress.updates}, reward {progress.average_reward:.2%}", refresh=False)
+
+    def _save(self) -> None:
+        self._logdir.save(self.state)
+        if self._best:
+            self._logdir.save_best(self._best)
+
+    def _checkpoint(self) -> float:
+        """Save, and keep the policy as the best if it is. Returns its gain."""
+        self._save()
+        gain, progress = self._evaluation.gain(self.state.policy), self.state.progress
+        is_best = gain > self.best_gain
+        if is_best:
+            self._best, self.best_gain = exported(self.state), gain
+            self._logdir.save_best(self._best)
+        say(
+            f"checkpoint at update {progress.updates}, step {progress.steps}: "
+            f"development gain {gain:.2%} (best {self.best_gain:.2%}), learning rate {self.state.learning_rate:.3g}"
+            + (f"; episodes dropped: {_dropped(progress)}" if progress.failures else ""),
+            GOOD if is_best else NEWS,
+        )
+        return gain

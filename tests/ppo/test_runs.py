@@ -1,0 +1,182 @@
+import json
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+from env_service.local_server import local_server
+from passopt.actions import ActionSet
+from passopt.errors import PassoptError, ServerError
+from passopt.policy import load_policy
+from ppo.checkpoint import Progress
+from ppo.first_policy import fresh_policy
+from ppo.logdir import Logdir
+from ppo.runs import train
+from ppo.servers import Servers
+from ppo.summaries import Summaries
+from ppo.training import counted
+from ppo.trajectory import FailedEpisode, Trajectory
+
+SMALL = {"first_layer": 8, "second_layer": 0, "episode_length": 2, "batch_size": 4, "evaluation_functions": 3}
+
+
+def curves(folder):
+    """Each tag's steps and values, in the order written and with nothing purged."""
+    found = {}
+    for path in sorted(folder.glob("events.*")):
+        for event in LegacyEventFileLoader(str(path)).Load():
+            for value in event.summary.value:
+                found.setdefault(value.tag, []).append((event.step, value.simple_value))
+    return found
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_very_short_run_updates_logs_and_leaves_a_policy(training_server, tmp_path):
+    report = train(Logdir(tmp_path), Servers([training_server] * 2), {"steps": 50, "evaluation_functions": 2})
+    assert (report.steps, report.updates) == (50, 1)
+    policy = load_policy(tmp_path)
+    assert policy.training["steps"] == 50 and policy.mean.any() and policy.actor[-1][0].any()
+    assert curves(tmp_path).keys() >= {
+        *("episode/reward", "episode/reward_moving_average", "gain/overall", "gain/development", "actions"),
+        *("loss/actor", "loss/critic", "learning_rate/actor", "learning_rate/critic", "speed/steps_per_second"),
+        *("ppo/ratio", "ppo/kl", "ppo/clip_fraction", "ppo/entropy", "ppo/explained_variance"),
+        *(f"gradient_norm/{network}_{layer}" for network in ("actor", "critic") for layer in range(3)),
+    }
+
+    assert train(Logdir(tmp_path), Servers([training_server]), {"steps": 70}).steps == 70
+    assert np.array_equal(load_policy(tmp_path / "policy").mean, policy.mean)
+
+
+def test_the_starting_policy_stays_the_best_until_one_beats_it(training_server, few_actions, tmp_path):
+    fresh_policy(few_actions, (8,), 0).save(tmp_path / "first")
+    settings = SMALL | {"steps": 8}  # all within the critic's warm-up, so the actor is no better
+    train(Logdir(tmp_path / "run"), Servers([training_server]), settings, str(tmp_path / "first"))
+    assert not load_policy(tmp_path / "run/best").critic[-1][0].any()
+    assert load_policy(tmp_path / "run/policy").critic[-1][0].any()
+
+
+def test_a_failed_build_drops_its_episode_and_training_goes_on(tiny_corpus, tmp_path):
+    actions = ActionSet(["stop", "start:", "append:adce", "append:no-such-pass"], unchecked=True)
+    fresh_policy(actions, (8,), 0).save(tmp_path / "first")
+    with local_server([tiny_corpus], tmp_path / "first", unchecked_passes=True, jobs=1) as address:
+        servers, settings = Servers([address]), SMALL | {"steps": 40, "episode_length": 1}
+        report = train(Logdir(tmp_path / "run", unchecked=True), servers, settings)
+        assert report.failures["error"] > 0 and report.updates > 1
+        assert report.episodes + report.failures["error"] == report.steps == 40
+        with pytest.raises(PassoptError, match="all failed"):  # long episodes all come to the broken action
+            train(Logdir(tmp_path / "doomed", unchecked=True), servers, settings | {"episode_length": 40, "workers": 1})
+
+
+def test_a_server_with_other_actions_is_refused(training_server, tmp_path):
+    with pytest.raises(ServerError, match="other actions"):
+        train(Logdir(tmp_path), Servers([training_server]), {}, "shipped")
+
+
+def test_overall_gain_is_by_bytes_and_failures_are_counted_by_reason():
+    def episode(gain, size):
+        return Trajectory(None, None, np.zeros(2), None, np.array([0, gain]), False, size)
+
+    progress = Progress()
+    for each in (episode(0.5, 100), FailedEpisode("crash", 1), episode(0, 300), FailedEpisode("crash", 3)):
+        progress = counted(progress, each)
+    assert progress == Progress(8, 0, 2, 1.0, 0.25, 400, 50, {"crash": 2})
+
+
+def test_curves_go_on_from_the_checkpoint_even_if_the_last_record_was_torn(tmp_path):
+    killed = Summaries(tmp_path, 0)
+    for step in (10, 20, 30, 40):
+        killed.scalars(step, {"loss": 1})
+    killed.close()
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:-5])
+    for checkpoint_step, step in ((40, 50), (20, 25)):
+        resumed = Summaries(tmp_path, checkpoint_step)
+        resumed.scalars(step, {"loss": 2})
+        resumed.close()
+    assert curves(tmp_path) == {"loss": [(10, 1), (20, 1), (25, 2)]}
+
+
+def wait_for_step(process, folder, step):
+    deadline = time.monotonic() + 600
+    while not ((state := Logdir(folder).checkpoint()) and state.progress.steps >= step):
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+def test_the_command_survives_kill_9_saves_on_sigterm_and_evaluates_without_a_change(
+    passopt_command, run_passopt, tiny_corpus, training_server, few_actions, tmp_path
+):
+    folder, config = tmp_path / "my run", tmp_path / "config.toml"
+    settings = SMALL | {"decay_period": 2, "decay_factor": 0.99, "checkpoint_period": 7, "actor_learning_rate": 0.01}
+    config.write_text("".join(f"{name} = {value}\n" for name, value in settings.items()))
+    command = [passopt_command, "train", "-t", "y", "-l", folder]
+
+    with subprocess.Popen([*command, "--env", training_server, "--config", config, "--steps", "100000"]) as process:
+        try:
+            wait_for_step(process, folder, 1)
+        finally:
+            process.kill()
+    killed = Logdir(folder).checkpoint().progress
+    assert killed.updates % 7 == 0
+
+    with subprocess.Popen([*command, "--corpus", tiny_corpus], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for_step(process, folder, killed.steps + 1)
+            loaded = Path(f"/proc/{process.pid}/maps").read_text()
+        finally:
+            process.send_signal(signal.SIGTERM)
+        errors = process.stderr.read()
+    assert process.returncode == 130
+    assert "tensorflow" in loaded and "llvmlite" not in loaded and "libLLVM" not in loaded
+    saved = Logdir(folder).checkpoint().progress
+    assert f"resuming at step {killed.steps}," in errors and f"saved at step {saved.steps}:" in errors
+    assert "Traceback" not in errors and "WARNING" not in errors and "\x1b" not in errors
+
+    steps, rates = zip(*curves(folder)["learning_rate/actor"], strict=True)
+    assert list(steps) == sorted(set(steps)) and len(steps) > killed.updates
+    assert rates == pytest.approx([0.01 * 0.99 ** (update // 2) for update in range(len(steps))])
+
+    before = contents(folder)
+    words = ("train", "-t", "N", "-l", folder, "--env", training_server, "--json")
+    result = run_passopt(*words, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    report = json.loads(result.stdout)
+    assert (report["steps"], report["updates"], report["episodes"]) == (saved.steps, saved.updates, saved.episodes)
+    assert report["learning_rate"] == pytest.approx(0.01 * 0.99 ** (saved.updates // 2))
+    assert 0 <= report["gain"] < 1 and 0 <= report["random_gain"] < 1
+    assert contents(folder) == before and "tensorflow" not in result.stderr
+
+
+@pytest.fixture
+def no_server():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("-t N", "there is no policy in runs/default"),
+        ("-t Y --env {}", "no server answers"),
+        ("-t Y --corpus missing.c", "missing.c"),
+        ("-t Y --objective speed", "speed"),
+        ("-t Y --algorithm sarsa", "sarsa"),
+    ],
+)
+def test_what_cannot_be_done_gets_one_line_and_leaves_no_file(run_passopt, no_server, tmp_path, words, cause):
+    result = run_passopt("train", *words.format(no_server).split(), cwd=tmp_path)
+    assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (1, "", 1)
+    assert cause in result.stderr and not contents(tmp_path)
+
+
+def test_a_flag_out_of_range_is_wrong_usage(run_passopt, tmp_path):
+    result = run_passopt("train", "-t", "Y", "--steps", "0", cwd=tmp_path)
+    assert result.returncode == 2 and "--steps: must be a whole number from 1" in result.stderr
