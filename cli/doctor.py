@@ -1,0 +1,107 @@
+"""`passopt doctor`: the compilers and engines found, and what to install for more."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict, dataclass
+
+from colorama import Fore
+
+from cli.output import paint, print_json, printable
+from passopt import __version__
+from passopt.engines.pool import EnginePool
+from passopt.errors import PassoptError
+from passopt.toolchain import (
+    EMBEDDED_LIBRARY,
+    EMBEDDED_MAJOR,
+    OLDEST_MAJOR,
+    Compiler,
+    embedded_compiler,
+    find_library,
+    find_toolchain,
+    identify,
+    system_compilers,
+    toolchain_for,
+)
+from passopt.unit import load_unit
+
+_PROBE = b"int twice(int x) { return 2 * x; }\n"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One compiler, and the engine that goes with it."""
+
+    compiler: str
+    version: str | None = None
+    engine: str | None = None
+    library: str | None = None
+    llvm: str | None = None
+    passes: int = 0  # of the catalogue, that it can run
+    problem: str | None = None
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--cc", metavar="PATH", help="check this clang, and not those on the PATH")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def _examine(compiler: Compiler, engine: str = "auto") -> Finding:
+    """Really compile with it and load its library: finding the files proves little."""
+    try:
+        toolchain = toolchain_for(compiler, engine)
+        with EnginePool(toolchain.library, jobs=1) as pool:
+            info = pool.info
+            pool.survey(load_unit(_PROBE, (), compiler, pool, "c").bitcode)
+    except PassoptError as error:
+        return Finding(compiler.command[0], compiler.version, problem=str(error))
+    return Finding(
+        compiler.command[0], compiler.version, info.name, toolchain.library, info.llvm_version, len(info.passes)
+    )
+
+
+def _examine_embedded() -> Finding:
+    try:
+        return _examine(embedded_compiler(), "llvmlite")
+    except PassoptError as error:
+        return Finding("ziglang", problem=str(error))
+
+
+def _advice(compilers: list[Compiler], findings: list[Finding]) -> list[str]:
+    lacking = sorted({each.major for each in compilers if each.major >= OLDEST_MAJOR and not find_library(each)})
+    advice = [
+        f"for every pass with clang {major}: apt install libllvm{major}, or set PASSOPT_LIBLLVM" for major in lacking
+    ]
+    if not lacking and not any(finding.engine == "libllvm" for finding in findings):
+        advice.append(
+            f"for every pass, and larger gains: apt install clang-{EMBEDDED_MAJOR}, "
+            f"or from conda-forge clang={EMBEDDED_MAJOR} and clangxx={EMBEDDED_MAJOR}"
+        )
+    return advice
+
+
+def run(arguments: Namespace) -> int:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from passopt.policy import SHIPPED_POLICY, load_policy
+
+    compilers = [identify(arguments.cc)] if arguments.cc else system_compilers()
+    findings = [*map(_examine, compilers), _examine_embedded()]
+    advice, actions = _advice(compilers, findings), len(load_policy().actions)
+    try:
+        default = find_toolchain(arguments.cc).compiler.command[0]
+    except PassoptError:
+        default = None
+    if arguments.json:
+        found = {"default": default, "compilers": [asdict(finding) for finding in findings], "advice": advice}
+        print_json({"version": __version__, **found, "policy": {"folder": str(SHIPPED_POLICY), "actions": actions}})
+        return 0
+    print(f"passopt {__version__}, with a policy of {actions} actions")
+    for finding in findings:
+        mark = paint("fails", Fore.RED) if finding.problem else paint("works", Fore.GREEN)
+        role = ", the default" if finding.compiler == default else ""
+        print(f"{mark}  {printable(finding.compiler)} (clang {finding.version or 'not found'}{role})")
+        where = "embedded" if finding.library == EMBEDDED_LIBRARY else finding.library
+        engine = f"{finding.engine} engine, LLVM {finding.llvm}, {finding.passes} passes: {where}"
+        print(f"       {printable(finding.problem or engine)}")
+    for line in advice:
+        print(paint(line, Fore.YELLOW))
+    return 0

@@ -1,0 +1,59 @@
+"""`passopt infer`: make one file, or a whole project, smaller."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+from pathlib import Path
+
+from passopt.budget import EFFORTS
+from passopt.errors import InputError, PassoptError
+from passopt.objects import DEFAULT_FRAME_GROWTH
+from passopt.toolchain import ENGINES
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "passopt infer INPUT [options] [-- COMPILER FLAGS]"
+    parser.epilog = "Words after -- go to the compiler. The baseline is -Oz, unless they name a level."
+    add = parser.add_argument
+    add("input", type=Path, metavar="INPUT", help="C, C++, .ll or .bc; or a compile_commands.json")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("-o", "--output", type=Path, metavar="OUT.o", help="the object (default: NAME.o); for a project, a folder")
+    where("--in-place", action="store_true", help="for a project: replace the build's own objects")
+    amount = parser.add_mutually_exclusive_group().add_argument
+    efforts = ", ".join(f"{name} {tries}" for name, tries in EFFORTS.items())
+    amount("--effort", choices=tuple(EFFORTS), help=f"tries for each function: {efforts}")
+    amount("--budget", type=int, metavar="N", help="tries for each function, on average")
+    add("--policy", metavar="DIR|random", help="a policy or a training run (default: the shipped policy)")
+    add("--seed", type=int, metavar="N", help="of the search (default: 0)")
+    add("--objective", choices=("size", "speed"), default="size", help="only size is available")
+    add("--plan", type=Path, metavar="FILE", help="replay this plan, with no search; for a project, a folder")
+    add("--plan-out", type=Path, metavar="FILE", help="save the plan; for a project, a folder")
+    add("--engine", choices=ENGINES, help="the compiler's own libLLVM, or the embedded llvmlite (default: auto)")
+    add("--cc", metavar="PATH", help="the clang to use")
+    add("--jobs", type=int, metavar="N", help="compile workers (default: one for each core)")
+    add("--frame-growth", type=int, metavar="BYTES", help=f"allowed in a stack frame (default: {DEFAULT_FRAME_GROWTH})")
+    add("--exclude", action="append", metavar="PATTERN", help="leave these functions as the compiler made them")
+    add("--unchecked-passes", action="store_true", help="let a plan or policy run passes from outside the catalogue")
+    add("--report", type=Path, metavar="FILE.html", help="write a self-contained HTML page")
+    add("--json", action="store_true", help="print one JSON document")
+
+
+def run(arguments: Namespace) -> int:
+    # The policy's matrices are tiny, and OpenBLAS's idle threads spin on the cores that the workers need.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from cli.infer_runs import run_file, run_project
+    from passopt.optimiser import Optimiser, Options
+
+    given = {option.name: getattr(arguments, option.name) for option in fields(Options)}
+    try:
+        options = Options(**{name: value for name, value in given.items() if value is not None})
+    except InputError as error:
+        arguments.usage_error(str(error))
+    is_project = arguments.input.suffix.lower() == ".json"
+    if arguments.in_place and not is_project:
+        arguments.usage_error("--in-place is for a compile_commands.json")
+    if arguments.objective != "size":
+        raise PassoptError("this release optimises for size only: leave out --objective speed")
+    with Optimiser(options) as optimiser:
+        (run_project if is_project else run_file)(arguments, optimiser)
+    return 0

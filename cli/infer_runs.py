@@ -1,0 +1,118 @@
+"""What `passopt infer` writes and prints, for a file and for a project."""
+
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from colorama import Fore
+
+from cli.output import paint, print_json, print_table, printable, progress_bar
+from passopt.demangle import demangle
+from passopt.destinations import check_destinations, write_together
+from passopt.errors import PassoptError
+from passopt.optimiser import Optimiser
+from passopt.plan import load_plan
+from passopt.project import Layout, optimise_project, project_jobs
+from passopt.result import FileResult, ProjectResult, Result, gain_of
+
+_TABLE_ROWS = 12
+_NAME_WIDTH = 36
+_PASSES_WIDTH = 56
+
+
+def run_file(arguments: Namespace, optimiser: Optimiser) -> None:
+    source = arguments.input
+    output = arguments.output or Path(f"{source.stem}.o")
+    outputs = filter(None, (output, arguments.plan_out, arguments.report))
+    check_destinations(outputs, filter(None, (source, arguments.plan)))
+    plan = load_plan(arguments.plan) if arguments.plan else None
+    with progress_bar("tries") as bar:
+
+        def advance(spent: int, allowed: int) -> None:
+            bar.total = allowed
+            bar.update(spent - bar.n)
+
+        result = optimiser.optimise(source, arguments.flags, plan=plan, progress=advance)
+    contents = {arguments.plan_out: result.plan.encode()} if arguments.plan_out else {}
+    if arguments.report:
+        whole = ProjectResult((FileResult(str(source), str(output), result),), result.seconds)
+        contents[arguments.report] = _page(source, whole)
+    write_together({**contents, output: result.object_code})
+    if arguments.json:
+        print_json({"output": str(output), **result.to_dict()})
+        return
+    if not result.fallback:
+        _print_functions(result)
+    _print_total(output, result)
+    if result.fallback:
+        print(paint(f"kept the baseline: {printable(result.fallback)}", Fore.YELLOW))
+
+
+def run_project(arguments: Namespace, optimiser: Optimiser) -> None:
+    started = time.monotonic()
+    folder = None if arguments.in_place else arguments.output or Path("passopt-out")
+    jobs = project_jobs(arguments.input, arguments.flags, Layout(folder, arguments.plan, arguments.plan_out))
+    if arguments.report:
+        used = [path for job in jobs for path in (job.command.source, job.command.output, job.output) if path]
+        check_destinations([arguments.report], [arguments.input, *used], folders_to_come=True)
+    with progress_bar("files", len(jobs)) as bar:
+
+        def advance(file: FileResult) -> None:
+            if file.error:
+                bar.write(f"passopt: warning: left out {printable(file.name)}: {printable(file.error)}", sys.stderr)
+            bar.update()
+
+        project = ProjectResult(optimise_project(jobs, optimiser, advance), time.monotonic() - started)
+    if not project.done:
+        raise PassoptError(f"no file of {arguments.input} could be done: {project.files[0].error}")
+    if arguments.report:
+        write_together({arguments.report: _page(arguments.input, project)})
+    if arguments.json:
+        print_json(project.to_dict())
+        return
+    _print_files(project)
+    _print_total(folder or "in place", project)
+
+
+def _page(source: Path, project: ProjectResult) -> bytes:
+    from passopt.report import render_report  # jinja2 loads only when it is asked for
+
+    return render_report(str(source), project)
+
+
+def _print_functions(result: Result) -> None:
+    shown = [each for each in result.functions if each.saved > 0 and each.bytes][:_TABLE_ROWS]
+    rows: list[tuple[str, int, int, int, str]] = [
+        (
+            printable(demangle(each.name), _NAME_WIDTH),
+            *(each.baseline_bytes, each.bytes, each.saved),
+            printable(each.summary, _PASSES_WIDTH),
+        )
+        for each in shown
+    ]
+    # Inlining moves bytes between functions, so the rows must add up to the object or they would flatter it.
+    before = result.baseline_bytes - sum(each.baseline_bytes for each in shown)
+    after = result.bytes - sum(each.bytes for each in shown)
+    rows.append(("(other functions, and data)", before, after, before - after, ""))
+    print_table(("function", "baseline", "bytes", "saved", "passes"), rows, ("left", "right", "right", "right", "left"))
+    print()
+
+
+def _print_files(project: ProjectResult) -> None:
+    rows = [
+        (printable(name), each.baseline_bytes, each.bytes, each.saved, f"{each.gain:.1%}")
+        for name, each in project.done[:_TABLE_ROWS]
+    ]
+    print_table(("file", "baseline", "bytes", "saved", "gain"), rows, ("left", "right", "right", "right", "right"))
+    kept = sum(bool(each.fallback) for _, each in project.done)
+    print(f"\n{len(project.done) - kept} smaller, {kept} kept as the baseline, {len(project.failed)} left out")
+
+
+def _print_total(output: object, result: Result | ProjectResult) -> None:
+    gain = gain_of(result.baseline_bytes, result.bytes)
+    change = paint(f"{gain:.1%} smaller", Fore.GREEN) if gain else "the same"
+    print(
+        f"{printable(output)}: {result.bytes:,} bytes against the baseline's {result.baseline_bytes:,}, {change}"
+        f" ({result.tries:,} tries, {result.seconds:.1f} s)"
+    )

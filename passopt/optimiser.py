@@ -1,0 +1,136 @@
+"""From a user's options to a result: the policy is loaded once, and files share the compile workers."""
+
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from passopt.actions import default_actions
+from passopt.budget import EFFORTS, MAX_BUDGET
+from passopt.demangle import demangle
+from passopt.engines.pool import EnginePool
+from passopt.errors import InputError
+from passopt.objects import DEFAULT_FRAME_GROWTH
+from passopt.plan import Plan
+from passopt.policy import load_policy
+from passopt.proposers import PolicyProposer, Proposer, RandomProposer
+from passopt.result import Result
+from passopt.search import SearchOptions, replay, search
+from passopt.toolchain import ENGINES, Toolchain, find_toolchain
+from passopt.unit import load_unit
+
+MAX_JOBS = 1024
+_RANGES = {"budget": (1, MAX_BUDGET), "seed": (0, 2**64 - 1), "jobs": (1, MAX_JOBS), "frame_growth": (0, 2**32)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Each is the `passopt infer` flag of the same name."""
+
+    effort: str = "default"
+    budget: int | None = None  # tries for each function, in place of the effort's
+    policy: str | os.PathLike[str] | None = None  # a folder, or "random"
+    seed: int = 0
+    engine: str = "auto"
+    cc: str | None = None
+    jobs: int | None = None
+    frame_growth: int = DEFAULT_FRAME_GROWTH
+    exclude: Sequence[str] = ()
+    unchecked_passes: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in (("effort", tuple(EFFORTS)), ("engine", ENGINES)):
+            if getattr(self, name) not in choices:
+                raise InputError(f"unknown {name} {getattr(self, name)!r}: choose from {', '.join(choices)}")
+        for name, (least, most) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int) and least <= value <= most):
+                raise InputError(f"{name.replace('_', ' ')} must be a whole number from {least} to {most}")
+        if isinstance(self.exclude, str):
+            raise InputError("exclude takes a list of patterns, not one string")
+
+
+class Optimiser:
+    """Safe to call from many threads."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._pools: dict[str, EnginePool] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._closed = True
+        for pool in self._pools.values():
+            pool.close()
+
+    @cached_property
+    def proposer(self) -> Proposer:
+        folder = self.options.policy
+        if folder == "random":
+            return RandomProposer(default_actions())
+        policy = load_policy(None if folder is None else Path(folder), self.options.unchecked_passes)
+        if policy.objective != "size":
+            raise InputError(f"the policy in {folder} is for {policy.objective[:40]!r}, not for size")
+        return PolicyProposer(policy)
+
+    def toolchain(self, plan: Plan | None = None) -> Toolchain:
+        """Left to choose, a replay takes the engine that made the plan, since the same bytes need it."""
+        embedded = self.options.engine == "auto" and not self.options.cc and plan and plan.engine == "llvmlite"
+        return find_toolchain(self.options.cc, "llvmlite" if embedded else self.options.engine)
+
+    def _pool(self, library: str) -> EnginePool:
+        with self._lock:
+            if self._closed:
+                raise KeyboardInterrupt
+            if library not in self._pools:
+                self._pools[library] = EnginePool(library, self.options.jobs)
+            return self._pools[library]
+
+    def _is_excluded(self, symbol: str) -> bool:
+        readable = demangle(symbol)
+        names = (symbol, readable, readable.rpartition("(")[0] or readable)
+        return any(fnmatchcase(name, pattern) for name in names for pattern in self.options.exclude)
+
+    def optimise(
+        self,
+        source: Path | bytes,
+        flags: Sequence[str],
+        *,
+        plan: Plan | None = None,
+        language: str | None = None,
+        directory: Path | None = None,
+        toolchain: Toolchain | None = None,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Result:
+        """Search, or with `plan` replay it."""
+        started, options = time.monotonic(), self.options
+        searching = SearchOptions(
+            budget=options.budget or EFFORTS[options.effort],
+            seed=options.seed,
+            frame_growth=options.frame_growth,
+            excluded=self._is_excluded if options.exclude else None,
+            progress=progress,
+        )
+        chooser = plan or self.proposer  # a bad policy is noticed before anything is compiled
+        toolchain = toolchain or self.toolchain(plan)
+        pool = self._pool(toolchain.library)
+        unit = load_unit(source, flags, toolchain.compiler, pool, language, directory)
+        if not isinstance(chooser, Plan):
+            return Result.of(search(unit, pool, chooser, searching), time.monotonic() - started)
+        if chooser.objective != "size":
+            raise InputError(f"the plan is for {chooser.objective[:40]!r}, not for size")
+        outcome = replay(unit, pool, chooser, searching, options.unchecked_passes)
+        if outcome.stale:
+            warnings.warn(f"the plan is stale: it was not made for {unit.name} as it is now", stacklevel=2)
+        return Result.of(outcome, time.monotonic() - started)

@@ -1,0 +1,152 @@
+"""An outcome as users see it, in Python, in JSON and in words."""
+
+import builtins
+import re
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Self
+
+from passopt.catalogue import STOCK, split_pipeline
+from passopt.outcome import FunctionOutcome, Outcome
+
+
+@dataclass(frozen=True)
+class FunctionResult:
+    name: str  # the symbol
+    baseline_bytes: int  # of code; 0 if the baseline has no such function
+    bytes: int  # 0 if the result has none
+    passes: str  # as `opt -passes=` takes them
+    summary: str  # the passes, for people to read
+    baseline_frame: int  # bytes of stack
+    frame: int
+
+    @property
+    def saved(self) -> int:
+        return self.baseline_bytes - self.bytes
+
+
+def gain_of(baseline_bytes: int, size: int) -> float:
+    return 1 - size / baseline_bytes if baseline_bytes else 0.0
+
+
+@dataclass(frozen=True)
+class Result:
+    object_code: builtins.bytes = field(repr=False)
+    plan: str = field(repr=False)  # JSON
+    baseline_bytes: int
+    bytes: int
+    tries: int
+    timeouts: int
+    seconds: float
+    engine: str
+    fallback: str | None  # why the baseline was kept
+    stale: bool  # the replayed plan was made for other code
+    functions: tuple[FunctionResult, ...] = field(repr=False)  # most bytes saved first
+
+    @property
+    def gain(self) -> float:
+        return gain_of(self.baseline_bytes, self.bytes)
+
+    @property
+    def saved(self) -> int:
+        return self.baseline_bytes - self.bytes
+
+    @classmethod
+    def of(cls, outcome: Outcome, seconds: float) -> Self:
+        functions = (FunctionResult(**asdict(each), summary=_summary(each, outcome)) for each in outcome.functions)
+        return cls(
+            object_code=outcome.result.content,
+            plan=outcome.plan.to_json() + "\n",
+            baseline_bytes=outcome.baseline.size,
+            bytes=outcome.result.size,
+            tries=outcome.tries,
+            timeouts=outcome.timeouts,
+            seconds=seconds,
+            engine=outcome.engine,
+            fallback=outcome.fallback,
+            stale=outcome.stale,
+            functions=tuple(sorted(functions, key=lambda function: (-function.saved, function.name))),
+        )
+
+    def to_dict(self) -> dict[str, object]:
+        """What `passopt infer --json` prints."""
+        fields = {name: value for name, value in asdict(self).items() if name not in ("object_code", "plan")}
+        return {"gain": self.gain, **fields}
+
+
+@dataclass(frozen=True)
+class FileResult:
+    name: str
+    output: str | None = None
+    result: Result | None = None
+    error: str | None = None  # why there is no result
+
+
+@dataclass(frozen=True)
+class ProjectResult:
+    files: tuple[FileResult, ...]
+    seconds: float
+
+    @cached_property
+    def done(self) -> list[tuple[str, Result]]:
+        """Most bytes saved first."""
+        return sorted(((file.name, file.result) for file in self.files if file.result), key=lambda pair: -pair[1].saved)
+
+    @property
+    def failed(self) -> list[FileResult]:
+        return [file for file in self.files if not file.result]
+
+    @property
+    def baseline_bytes(self) -> int:
+        return sum(result.baseline_bytes for _, result in self.done)
+
+    @property
+    def bytes(self) -> int:
+        return sum(result.bytes for _, result in self.done)
+
+    @property
+    def tries(self) -> int:
+        return sum(result.tries for _, result in self.done)
+
+    @property
+    def gain(self) -> float:
+        return gain_of(self.baseline_bytes, self.bytes)
+
+    def to_dict(self) -> dict[str, object]:
+        return {
+            **{name: getattr(self, name) for name in ("gain", "baseline_bytes", "bytes", "tries", "seconds")},
+            "timeouts": sum(result.timeouts for _, result in self.done),
+            "files": [{"file": f.name, "output": f.output, **f.result.to_dict()} for f in self.files if f.result],
+            "left_out": [{"file": file.name, "reason": file.error} for file in self.failed],
+        }
+
+
+def _summary(function: FunctionOutcome, outcome: Outcome) -> str:
+    if outcome.plan.stage is None:
+        return "the compiler's own"
+    if function.name not in outcome.result.functions:
+        return "inlined, merged or dropped"
+    return summarise_passes(function.passes, outcome.plan.stage.optimised)
+
+
+def _short_names(pipeline: str) -> list[str]:
+    return re.findall(r"[\w-]+", re.sub(r"<[^>]*>|[\w-]+\(", "", pipeline))
+
+
+def summarise_passes(pipeline: str, after_stock: bool) -> str:
+    """Passes without their parameters, or how they differ from the stock passes where that is shorter."""
+    names = _short_names(pipeline)
+    if after_stock:
+        return f"stock, then {', '.join(names)}" if names else "stock"
+    listed, stock = Counter(names), Counter(_short_names(",".join(STOCK)))
+    edits = [
+        f"{sign}{name}{f'*{count}' if count > 1 else ''}"
+        for sign, difference in (("-", stock - listed), ("+", listed - stock))
+        for name, count in difference.items()
+    ]
+    if len(edits) >= len(split_pipeline(pipeline)):
+        return ", ".join(names) or "the module stage alone"
+    if edits:
+        return " ".join(("stock", *edits))
+    return "stock" if names == _short_names(",".join(STOCK)) else "stock, reordered"
