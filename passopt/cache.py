@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import platformdirs
 from msgspec import msgpack
 
 from passopt.errors import PassoptError
@@ -20,7 +19,11 @@ _KEEP_SHARE = 0.8  # of the bound, after an eviction
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("PASSOPT_CACHE_DIR") or platformdirs.user_cache_path("passopt"))
+    if chosen := os.environ.get("PASSOPT_CACHE_DIR"):
+        return Path(chosen)
+    import platformdirs  # slow to load, for a launcher
+
+    return platformdirs.user_cache_path("passopt")
 
 
 def cache_key(*parts: object) -> bytes:

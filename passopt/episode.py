@@ -2,17 +2,16 @@
 
 import copy
 import math
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from passopt.actions import MAX_PASSES, STOP, ActionSet
-from passopt.catalogue import STOCK, Passes
-from passopt.engines.interface import Measurement, Slice
+from passopt.catalogue import Passes
+from passopt.engines.interface import Measurement
 from passopt.features import FEATURE_NAMES
+from passopt.task import FunctionTask
 
 ARCHITECTURES = ("EM_X86_64", "EM_AARCH64", "EM_ARM", "EM_RISCV")
 UNBOUNDED = 1 << 30
@@ -22,36 +21,6 @@ _PROGRESS_NAMES = (
     *("optimised", "measured", "size", "in_baseline", "code_over_baseline", "gain_since_first", "steps"),
     *("steps_since_gain", "steps_left", "repeat_share", "passes"),
 )
-
-
-@dataclass(frozen=True)
-class FunctionTask:
-    slice: Slice
-    architecture: str
-    optimised: bool  # the slice has been through the compiler's own pipeline
-    baseline_code: int  # 0 if the baseline inlined it away
-    frame_limit: int
-    symbols: frozenset[str]  # that its code may refer to
-
-    @property
-    def name(self) -> str:
-        return self.slice.name
-
-    @property
-    def instructions(self) -> int:
-        return self.slice.features[0]
-
-    @property
-    def stock(self) -> Passes:
-        """What the compiler would run from here. Its cost is the function's baseline."""
-        return () if self.optimised else STOCK
-
-    @cached_property
-    def log_features(self) -> NDArray[np.float32]:
-        return np.log1p(np.array(self.slice.features, np.float32))
-
-    def admits(self, measurement: Measurement) -> bool:
-        return measurement.frame <= self.frame_limit and self.symbols.issuperset(measurement.symbols)
 
 
 def observation_names(actions: ActionSet) -> tuple[str, ...]:
@@ -89,6 +58,7 @@ class Episode:
         self.steps = self.steps_since_gain = 0
         self.stopped = False
         self._available = available
+        self._features = np.log1p(np.array(task.slice.features, np.float32))
         self._tried = np.zeros(len(actions), bool)  # from the current IR; starts, from any
         self._start_sizes = np.zeros(len(actions), np.float32)
         self._seen: dict[bytes, Measurement] = {}
@@ -172,9 +142,7 @@ class Episode:
     def observation(self) -> NDArray[np.float32]:
         task, current = self.task, self.current
         size = max(1, current.size) if current else 1
-        change = (
-            np.log1p(np.array(current.features, np.float32)) - task.log_features if current else 0 * task.log_features
-        )
+        change = np.log1p(np.array(current.features, np.float32)) - self._features if current else 0 * self._features
         over_baseline = current.code / task.baseline_code - 1 if current and task.baseline_code else 0.0
         progress = (
             task.optimised,
@@ -192,7 +160,7 @@ class Episode:
         start_sizes = self._start_sizes[self.actions.starts]
         return np.concatenate(
             (
-                task.log_features,
+                self._features,
                 change,
                 [task.architecture == name for name in ARCHITECTURES],
                 progress,

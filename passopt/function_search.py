@@ -11,9 +11,10 @@ import numpy as np
 from passopt.budget import Budget
 from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
-from passopt.episode import Episode, FunctionTask
+from passopt.episode import Episode
 from passopt.errors import CompileFailure
 from passopt.proposers import Proposal, Proposer
+from passopt.task import FunctionTask
 
 _FIXED_WORK = 40  # a try's overhead, in instructions compiled
 _WORK_ALLOWANCE = 1.5  # tries lean to large functions; this bounds their CPU time against an even share

@@ -8,11 +8,11 @@ import msgspec
 from passopt.budget import Budget
 from passopt.catalogue import Passes
 from passopt.engines.interface import Measurement
-from passopt.episode import FunctionTask
 from passopt.errors import CompileFailure
 from passopt.inlining import CallGraph, Flip
 from passopt.staging import StagedModule, Staging
 from passopt.survey import FunctionSummary
+from passopt.task import FunctionTask
 
 _SMALLEST_SAVING = 2  # bytes; a slice's size is an estimate
 _REFUSED = 1 << 30

@@ -1,13 +1,20 @@
 """The module-wide pipelines that run before and after each function's own passes."""
 
+from collections.abc import Collection
+
 from passopt.catalogue import CFG, CFG_COMMON, INSTCOMBINE, STOCK_PIECES, Passes
 
-# What -Oz runs ahead of its inliner. Inlining tries all start from its result.
+# What -Oz runs ahead of its inliner, less instcombine, whose work no later pass can undo.
+# Inlining tries all start from its result.
 PREPARE = (
     "forceattrs,inferattrs,coro-early,function(lower-expect,simplifycfg,sroa<modify-cfg>,early-cse),ipsccp,"
-    f"called-value-propagation,globalopt,function(mem2reg,{INSTCOMBINE},{CFG}),always-inline"
+    "called-value-propagation,globalopt,function(mem2reg),always-inline"
 )
 
+_LEAN = (
+    *("sroa<modify-cfg>", "early-cse<memssa>", "simplifycfg<no-speculate-blocks;no-simplify-cond-branch>"),
+    *("instsimplify", "adce"),
+)
 _LIGHT = ("sroa<modify-cfg>", "early-cse<memssa>", CFG, INSTCOMBINE, "adce")
 _MEDIUM = (
     *("sroa<modify-cfg>", "early-cse<memssa>", "correlated-propagation", CFG, INSTCOMBINE),
@@ -28,12 +35,18 @@ def _stage(clean_up: Passes, promote: bool = True) -> str:
 
 # They differ in the clean-up after each inlining. The less it does, the more is left to each function's own passes.
 STAGES = {
-    "light": _stage(_LIGHT),
+    "lean": _stage(_LEAN),
     "medium": _stage(_MEDIUM),
+    "light": _stage(_LIGHT, promote=False),
     "stock": _stage(_STOCK, promote=False),
-    "unpromoted": _stage(_LIGHT, promote=False),
 }
-DEFAULT_STAGE = "light"
+
+
+def first_stage_name(functions: Collection[str]) -> str:
+    """C++ and Rust are layers of small functions, and the inliner judges them better once they are cleaned up."""
+    mangled = sum(name.startswith(("_Z", "_R")) for name in functions)
+    return "medium" if 2 * mangled > len(functions) else "lean"
+
 
 # Added to a stage, it outlines before the functions' own passes make similar code differ.
 OUTLINING = "iroutliner"

@@ -8,12 +8,12 @@ from functools import cached_property
 from passopt import stages
 from passopt.engines.interface import Transform
 from passopt.engines.pool import EnginePool
-from passopt.episode import FunctionTask
 from passopt.errors import LimitError
 from passopt.inlining import CallGraph
 from passopt.objects import DEFAULT_FRAME_GROWTH, ObjectFile
 from passopt.plan import ModuleStage, Plan
 from passopt.survey import FunctionSummary
+from passopt.task import FunctionTask
 from passopt.unit import Unit
 
 MAX_FUNCTIONS = 200_000
@@ -93,7 +93,8 @@ class Staging:
         """A frozen function needs the compiler's own inlining, or code would move into or out of it."""
         if not self.pool.info.runs_modules or self.frozen:
             return ModuleStage()
-        return ModuleStage(stages.PREPARE, {}, self.pool.spell(stages.STAGES[stages.DEFAULT_STAGE]))
+        pipeline = stages.STAGES[stages.first_stage_name(self.source.functions)]
+        return ModuleStage(stages.PREPARE, {}, self.pool.spell(pipeline))
 
     def stage(self, stage: ModuleStage, frozen: Iterable[str] = ()) -> StagedModule:
         bitcode = self.prepared(stage.prepare)

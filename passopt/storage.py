@@ -2,8 +2,6 @@
 
 import json
 import os
-import tomllib
-import uuid
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +17,7 @@ def write_atomically(path: Path, content: bytes) -> None:
     if path.is_char_device() or path.is_fifo():  # /dev/null must stay a device
         path.write_bytes(content)
         return
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{os.urandom(16).hex()}.partial")
     try:
         partial.write_bytes(content)
         os.replace(partial, path)
@@ -49,6 +47,8 @@ def read_json(path: Path) -> Any:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib  # slow to load, for a launcher that may have no config
+
     try:
         return tomllib.loads(read_bytes(path).decode("utf-8-sig"))
     except UnicodeDecodeError as error:

@@ -11,64 +11,16 @@ from pathlib import Path
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, LimitError
+from passopt.flags import LANGUAGES, frame_report_flags, level_of, without_side_effects
 from passopt.objects import ObjectFile, read_object
 from passopt.storage import read_bytes
 from passopt.toolchain import Compiler
 
-LANGUAGES = {
-    **dict.fromkeys((".c",), "c"),
-    **dict.fromkeys((".cc", ".cp", ".cpp", ".cxx", ".c++"), "c++"),
-    ".i": "cpp-output",
-    ".ii": "c++-cpp-output",
-    **dict.fromkeys((".ll", ".bc"), "ir"),
-}
 MAX_INPUT_BYTES = 256 << 20
 _COMPILER_SECONDS = 1800
 
 _NO_PASSES = ("-Xclang", "-disable-llvm-passes")
-_LEVEL = re.compile(r"-O(\d*|[szg]|fast)")
-# These add passes of their own to the compiler's pipeline, or write files that name the object.
-_UNSUPPORTED = re.compile(
-    r"-f(sanitize(=|-coverage)|profile-(arcs|(instr-)?(generate|use)|sample)|cs-profile|auto-profile|test-coverage"
-    r"|coverage-mapping|instrument-function|xray-instrument|pass-plugin|plugin|embed-bitcode|fat-lto|enable-matrix"
-    r"|memory-profile|pseudo-probe|record-(gcc-switches|command-line)|alloc-token)"
-    r"|--?coverage|-pg$|-gsplit-dwarf(=split)?$|-grecord-(gcc-switches|command-line)"
-)
 _NOT_AN_OBJECT = re.compile(r"-(E|S|M|MM|emit-llvm|fsyntax-only|flto(=.*)?|o)")
-# Flags that read or write files beside the source. They mean nothing for IR, and must not take effect twice.
-_SOURCE_ONLY_WITH_VALUE = frozenset({"-x", "-MF", "-MT", "-MQ", "-MJ", "-include-pch", "--serialize-diagnostics"})
-_SOURCE_ONLY = re.compile(r"-(x.+|MM?D|MP|M[FTQJ].+|Wp,.*|save-temps.*|fstack-usage|ftime-trace.*|c)")
-
-
-def level_of(flags: Sequence[str]) -> str | None:
-    """The last -O flag, which is the one that counts."""
-    return next((flag for flag in reversed(flags) if _LEVEL.fullmatch(flag)), None)
-
-
-def reason_to_decline(flags: Sequence[str]) -> str | None:
-    """Why passopt leaves a compilation with these flags alone. None if it can work with them."""
-    if level_of(flags) == "-O0":
-        return "-O0 turns every pass off: compile with -Os or -Oz"
-    if flag := next(filter(_UNSUPPORTED.match, flags), None):
-        return f"{flag} needs the compiler's own pipeline"
-    return None
-
-
-def without_side_effects(flags: Sequence[str]) -> tuple[str, ...]:
-    kept, words = [], iter(flags)
-    for word in words:
-        if word in ("-Xclang", "-mllvm"):
-            kept += [word, next(words, "")]
-        elif word in _SOURCE_ONLY_WITH_VALUE:
-            next(words, None)
-        elif not _SOURCE_ONLY.fullmatch(word):
-            kept.append(word)
-    return tuple(kept)
-
-
-def frame_report_flags(report: Path) -> tuple[str, ...]:
-    """Flags that make clang write each function's stack use to `report`. They leave the object as it is."""
-    return ("-Xclang", "-stack-usage-file", "-Xclang", str(report))
 
 
 def read_frames(report: Path) -> dict[str, int]:

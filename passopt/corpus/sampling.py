@@ -9,9 +9,9 @@ import numpy as np
 
 from passopt.corpus.store import Corpus, Entry
 from passopt.engines.pool import EnginePool
-from passopt.episode import FunctionTask
 from passopt.errors import CompileFailure, InputError
 from passopt.staging import Staging
+from passopt.task import FunctionTask
 from passopt.toolchain import Compiler
 
 # Below this nothing can be gained; above it, one try costs as much as a hundred others.

@@ -1,0 +1,63 @@
+"""passopt mine: search a corpus for actions, and clone a first policy from the results."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from passopt.actions import ActionSet, action_names
+from passopt.cache import Cache
+from passopt.corpus.sampling import TaskSampler
+from passopt.corpus.store import Corpus
+from passopt.engines.pool import EnginePool
+from passopt.mining.examples import Examples, action_examples, inlining_examples
+from passopt.mining.sequences import mine_sequences
+from passopt.toolchain import EMBEDDED_LIBRARY, find_toolchain
+
+_STARTS, _EMBEDDED_STARTS = 24, 6
+_CACHE_BYTES = 20 << 30
+
+
+def _share(text: str) -> float:
+    if not 0 < (value := float(text)) <= 1000:
+        raise ValueError(text)
+    return value
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("corpus", type=Path, help="a folder that `passopt corpus` built")
+    parser.add_argument("-o", "--output", type=Path, required=True, help="the folder for the policy")
+    parser.add_argument("--scale", type=_share, default=1.0, help="of the search; 1 made the shipped policy")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cc", help="the clang to use")
+    parser.add_argument("--jobs", type=int, help="compile workers (default: all cores)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    def scaled(count: int) -> int:
+        return max(2, round(count * arguments.scale))
+
+    corpus, seed = Corpus.open(arguments.corpus), arguments.seed
+    toolchain = find_toolchain(arguments.cc, "libllvm")
+    cache = Cache(arguments.output / "tries.sqlite", _CACHE_BYTES)  # an interrupted run replays from it
+    with (
+        EnginePool(toolchain.library, arguments.jobs, cache=cache) as pool,
+        EnginePool(EMBEDDED_LIBRARY, arguments.jobs, cache=cache) as embedded_pool,
+    ):
+        sampler, embedded_sampler = (
+            TaskSampler(corpus, corpus.entries("training"), toolchain.compiler, each) for each in (pool, embedded_pool)
+        )
+        mined = mine_sequences(sampler, pool, scaled(360), _STARTS, seed)
+        embedded = mine_sequences(embedded_sampler, embedded_pool, scaled(70), _EMBEDDED_STARTS, seed)
+        actions = ActionSet(action_names([*mined.starts, *embedded.starts], [*mined.pieces, *embedded.pieces[:2]]))
+        print(f"mined {len(actions)} actions; the best list gains {mined.gains[0]:.1%}", file=sys.stderr)
+        examples = Examples.joined(
+            action_examples(sampler, pool, actions, scaled(2000), seed + 1),
+            action_examples(embedded_sampler, embedded_pool, actions, scaled(250), seed + 1),
+        )
+        flips = inlining_examples(sampler, actions, scaled(300), seed)
+
+    from ppo.cloning import clone_policy  # TensorFlow is slow to load, and the search above needs its memory
+
+    clone_policy(actions, examples, flips, seed).save(arguments.output)
+    print(f"wrote a policy cloned from {len(examples.inputs)} examples to {arguments.output}")
+    return 0

@@ -1,0 +1,143 @@
+"""Examples to clone a policy from: states of a search, each with what many actions really gained there."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from passopt.actions import STOP, ActionSet
+from passopt.budget import Budget
+from passopt.corpus.sampling import TaskSampler
+from passopt.engines.pool import EnginePool
+from passopt.episode import Episode
+from passopt.errors import CompileFailure
+from passopt.inlining_search import InliningSearch
+from passopt.mining.probe import LARGEST_GAIN, Probe, fresh_probes
+from passopt.policy import REWARD_SCALE
+from passopt.proposers import flip_inputs
+
+Floats = NDArray[np.float32]
+
+_GENERATION = 50
+_EDITS_AT_EACH_LEVEL = (22, 16, 16)  # a level is reached by the best edit of the one before
+_VIEWS = 3  # of each measured state, with different histories
+_FLIP_TRIES = 3  # for each function
+_FLIP_ROUNDS = 4
+_LARGEST_UNIT = 25_000  # bytes
+_LARGEST_SAVING = 200
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Floats
+    gains: Floats  # for each output; NaN where it was not measured
+    groups: NDArray[np.int64]  # rows of one group come from one function or file
+
+    @classmethod
+    def of(cls, groups: Sequence[Sequence[tuple[Floats, Floats]]]) -> "Examples":
+        rows = [(inputs, gains, index) for index, group in enumerate(groups) for inputs, gains in group]
+        return cls(*(np.array([row[column] for row in rows]) for column in range(3)))
+
+    @classmethod
+    def joined(cls, first: "Examples", second: "Examples") -> "Examples":
+        return cls(
+            np.concatenate((first.inputs, second.inputs)),
+            np.concatenate((first.gains, second.gains)),
+            np.concatenate((first.groups, second.groups + first.groups.max() + 1)),
+        )
+
+
+def _function_examples(
+    probe: Probe, actions: ActionSet, available: NDArray[np.bool_], odds: NDArray[np.float64], rng: np.random.Generator
+) -> Iterator[tuple[Floats, Floats]]:
+    starts = [int(index) for index in actions.starts if available[index]]
+    gain = {index: probe.gain(actions[index].passes) for index in starts}
+    if max(gain.values()) == -1:
+        return
+
+    def replayed(history: Sequence[int]) -> Episode:
+        episode = Episode(probe.task, actions, available)
+        if probe.task.optimised and (untouched := probe.measure(())):
+            episode.adopt((), untouched)
+        for action in history:
+            episode.record(passes := episode.candidate(action), probe.measure(passes), action)
+        return episode
+
+    def example(episode: Episode, edits: Sequence[int] = ()) -> tuple[Floats, Floats]:
+        here = probe.gain(episode.passes) if episode.current else 0.0
+        gains = np.full(len(actions), np.nan, np.float32)
+        for action in (*starts, *edits):
+            gains[action] = REWARD_SCALE * np.clip(probe.gain(episode.candidate(action)) - here, 0, LARGEST_GAIN)
+        gains[~episode.mask()] = np.nan
+        return episode.observation(), gains
+
+    def some(choices: Sequence[int], most: int) -> list[int]:
+        """A search favours the first starts, so histories do too."""
+        keys = rng.random(len(choices)) * (np.arange(len(choices)) + 2)
+        return [choices[at] for at in np.argsort(keys)[: rng.integers(most + 1)]]
+
+    yield example(replayed([]))
+    for most in (1, 2, 4, 8, 16):
+        yield example(replayed(some(starts, most) or starts[:1]))
+    winner = max(some(starts, 12) or starts[:1], key=gain.__getitem__)
+    losers = [index for index in starts if gain[index] < gain[winner]]
+    path = [winner]
+    for count in _EDITS_AT_EACH_LEVEL:
+        episode = replayed(path)
+        weights = odds * episode.mask()
+        weights[[STOP, *actions.starts]] = 0
+        edits = rng.choice(len(actions), min(count, np.count_nonzero(weights)), False, weights / weights.sum()).tolist()
+        here = probe.gain(episode.passes)
+        outcomes = {action: probe.gain(episode.candidate(action)) - here for action in edits}
+        for _ in range(_VIEWS):
+            failed = some([action for action in edits if outcomes[action] < 0], 4)
+            seen = replayed([*rng.permutation([winner, *some(losers, 12)]).tolist(), *path[1:], *failed])
+            if seen.passes == episode.passes:
+                yield example(seen, edits)
+        if max(outcomes.values()) <= 0:
+            return
+        path.append(max(outcomes, key=outcomes.__getitem__))
+
+
+def action_examples(sampler: TaskSampler, pool: EnginePool, actions: ActionSet, functions: int, seed: int) -> Examples:
+    """Edits that have paid are measured more often. What is measured stays true, so this biases no label."""
+    available = actions.available(pool.info.passes)
+    totals, counts = np.zeros(len(actions)), np.zeros(len(actions))
+    groups: list[list[tuple[Floats, Floats]]] = []
+    probes = fresh_probes(sampler, pool, np.random.default_rng([seed, 1]), functions)
+    with tqdm(desc="examples", total=functions, disable=None) as progress:
+        while generation := list(zip(range(len(groups), len(groups) + _GENERATION), probes, strict=False)):
+            odds = (totals + 0.2 * 10) / (counts + 10) + 0.02
+
+            def examples_of(job: tuple[int, Probe], odds: NDArray[np.float64] = odds) -> list[tuple[Floats, Floats]]:
+                return list(_function_examples(job[1], actions, available, odds, np.random.default_rng([seed, job[0]])))
+
+            for group in list(pool.threads.map(examples_of, generation)):
+                groups.append(group)
+                for _, gains in group:
+                    totals, counts = totals + np.nan_to_num(np.minimum(gains, 3)), counts + ~np.isnan(gains)
+            progress.update(len(generation))
+    return Examples.of(groups)
+
+
+def inlining_examples(sampler: TaskSampler, actions: ActionSet, files: int, seed: int) -> Examples:
+    rng = np.random.default_rng([seed, 2])
+    drawn = dict.fromkeys(sampler.draw_entry(rng) for _ in range(10 * files))
+    entries = [index for index in drawn if sampler.entries[index].baseline_bytes <= _LARGEST_UNIT][:files]
+    groups = []
+    for index in tqdm(entries, "inlining", disable=None):
+        staging = sampler.staging(index)
+        baseline = staging.unit.baseline
+        tries = _FLIP_TRIES * len(baseline.functions)
+        try:
+            search = InliningSearch(staging, staging.stage(staging.first_stage), actions.general, Budget(tries))
+        except CompileFailure:
+            continue
+        if not search.staged.stage.optimised:
+            search.run(lambda flips: (rng.random(len(flips)) ** 3).tolist(), tries, _FLIP_ROUNDS)
+        inputs = flip_inputs([result.flip for result in search.results], baseline.architecture)
+        saved = np.array([[min(_LARGEST_SAVING, max(0, result.saved_bytes))] for result in search.results], np.float32)
+        groups.append(list(zip(inputs, saved, strict=True)))
+    return Examples.of(groups)

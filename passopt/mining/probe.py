@@ -1,0 +1,50 @@
+"""Measuring many lists of passes on one function."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from passopt.catalogue import Passes
+from passopt.corpus.sampling import TaskSampler
+from passopt.engines.interface import Measurement
+from passopt.engines.pool import EnginePool
+from passopt.errors import CompileFailure
+from passopt.task import FunctionTask
+
+LARGEST_GAIN = 0.15  # of one function; a freak must not decide what is learned
+_LARGEST_FUNCTION = 600  # instructions: for the same time, many functions teach more than a few large ones
+
+
+class Probe:
+    def __init__(self, task: FunctionTask, pool: EnginePool) -> None:
+        self.task, self._pool = task, pool
+        self._by_passes: dict[Passes, Measurement | None] = {}
+        self._by_digest: dict[bytes, Measurement] = {}
+
+    def measure(self, passes: Passes) -> Measurement | None:
+        if passes not in self._by_passes:
+            try:
+                found = self._pool.attempt(self.task.slice, passes, list(self._by_digest))
+                self._by_passes[passes] = self._by_digest.setdefault(found.digest, found)
+            except CompileFailure:
+                self._by_passes[passes] = None
+        return self._by_passes[passes]
+
+    def gain(self, passes: Passes) -> float:
+        """Over the stock passes; -1 if the result cannot be used."""
+        stock, measured = self.measure(self.task.stock), self.measure(passes)
+        if not (stock and stock.size and measured and self.task.admits(measured)):
+            return -1.0
+        return 1 - measured.size / stock.size
+
+
+def fresh_probes(sampler: TaskSampler, pool: EnginePool, rng: np.random.Generator, count: int) -> Iterator[Probe]:
+    """Up to `count` different functions."""
+    seen: set[bytes] = set()
+    for _ in range(20 * count):
+        _, task = sampler.draw(rng)
+        if task.instructions <= _LARGEST_FUNCTION and task.slice.bitcode not in seen and len(seen) < count:
+            seen.add(task.slice.bitcode)
+            yield Probe(task, pool)
+        if len(seen) == count:
+            return

@@ -1,0 +1,36 @@
+"""Building a plan with no search. It is held to all that a search's result is, so a stale one does no harm."""
+
+from dataclasses import replace
+
+from passopt.budget import Budget
+from passopt.engines.pool import EnginePool
+from passopt.errors import CompileFailure, InputError
+from passopt.options import SearchOptions
+from passopt.outcome import Outcome
+from passopt.plan import Plan, check_plan
+from passopt.staging import Staging
+from passopt.unit import Unit
+from passopt.verdict import baseline_outcome, best_outcome, judge, reason_not_to_try
+
+__all__ = ["SearchOptions", "replay"]
+
+
+def replay(unit: Unit, pool: EnginePool, plan: Plan, options: SearchOptions, unchecked: bool = False) -> Outcome:
+    check_plan(plan, unchecked)
+    staging, budget = Staging(unit, pool, options.excluded, options.frame_growth), Budget(0)
+    if plan.stage and not pool.info.runs_modules and (plan.stage.prepare or plan.stage.pipeline or plan.ending):
+        raise InputError("the plan needs the libllvm engine, and this is llvmlite: install clang, or search anew")
+    try:
+        if reason := reason_not_to_try(staging):
+            return baseline_outcome(staging, reason, budget)
+        stale = bool(plan.fingerprint) and plan.fingerprint != staging.fingerprint
+        if plan.stage is None:
+            outcome = baseline_outcome(staging, "the plan keeps the baseline", budget, plan.fingerprint)
+        elif staging.frozen and not plan.stage.optimised:
+            outcome = baseline_outcome(staging, "the plan would change a function that is excluded or placed", budget)
+        else:
+            plan = plan.without_withdrawn()
+            outcome = best_outcome(staging, [judge(plan, lambda: staging.build(plan), staging, budget)], budget)
+    except CompileFailure as failure:
+        return baseline_outcome(staging, f"the module stage failed: {failure}", budget)
+    return replace(outcome, stale=stale)
