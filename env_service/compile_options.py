@@ -1,0 +1,50 @@
+"""A request's typed options as compiler flags. No other word of a client's reaches a command line."""
+
+import re
+
+from env_service.v1 import sequence_pb2 as messages
+from passopt.errors import InputError
+
+_TARGET = re.compile(
+    r"(x86_64|i[3-6]86|aarch64|(arm|thumb)(v[4-9][a-z0-9.]{0,10})?|riscv(32|64))"
+    r"(-(pc|unknown|none|alpine|redhat|suse|conda))?"
+    r"-(linux|freebsd[\d.]{0,8}|none|unknown|elf|eabi(hf)?)"
+    r"(-(elf|(gnu|musl)?(eabi(hf)?)|gnu|musl|android(eabi)?\d{0,2}))?",
+    re.ASCII,
+)
+_CPU = re.compile(r"(?!native$)[a-z][a-z0-9._-]{0,39}")  # clang refuses a name that it does not know
+_STANDARD = re.compile(r"(c|gnu)(89|90|99|11|17|18|2x|23)|(c|gnu)\+\+(98|03|11|14|17|20|23|26)")
+_LEVELS = {messages.LEVEL_UNSPECIFIED: "-Oz", messages.LEVEL_OZ: "-Oz", messages.LEVEL_OS: "-Os"}
+_RELOCATIONS = {
+    messages.RELOCATION_UNSPECIFIED: "",
+    messages.RELOCATION_STATIC: "-fno-pic",
+    messages.RELOCATION_PIE: "-fPIE",
+    messages.RELOCATION_PIC: "-fPIC",
+}
+
+
+def check_target(triple: str) -> None:
+    if triple and not _TARGET.fullmatch(triple):
+        raise InputError(f"the target {triple[:80]!r} is not an ELF triple for x86, Arm, AArch64 or RISC-V")
+
+
+def compiler_flags(options: messages.CompileOptions, default_machine: str) -> tuple[str, ...]:
+    """`default_machine` begins the triple that holds where the options name none."""
+    check_target(options.target)
+    if options.cpu and not _CPU.fullmatch(options.cpu):
+        raise InputError(f"{options.cpu[:80]!r} is not the name of a processor")
+    if options.standard and not _STANDARD.fullmatch(options.standard):
+        raise InputError(f"{options.standard[:80]!r} is not a language standard, such as c11 or gnu++20")
+    if options.level not in _LEVELS or options.relocation not in _RELOCATIONS:
+        raise InputError("the level or the relocation is not one that this server knows")
+    cpu_flag = "-march" if re.match(r"x86|i.86", options.target or default_machine) else "-mcpu"
+    flags = (
+        _LEVELS[options.level],
+        _RELOCATIONS[options.relocation],
+        f"--target={options.target}" if options.target else "",
+        f"{cpu_flag}={options.cpu}" if options.cpu else "",
+        f"-std={options.standard}" if options.standard else "",
+        "-ffunction-sections" if options.function_sections else "",
+        "-fdata-sections" if options.data_sections else "",
+    )
+    return tuple(filter(None, flags))

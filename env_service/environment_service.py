@@ -1,0 +1,91 @@
+"""The Environment service of proto/passopt/v1/environment.proto."""
+
+import grpc
+
+from env_service.draws import Draws
+from env_service.limits import DEFAULT_EPISODE_LENGTH, ServerLimits
+from env_service.open_episodes import OpenEpisodes
+from env_service.rewards import RewardedEpisode
+from env_service.statuses import rpc
+from env_service.v1 import environment_pb2 as messages
+from passopt import __version__
+from passopt.actions import ActionSet
+from passopt.engines.pool import EnginePool
+from passopt.episode import Episode, observation_names
+from passopt.errors import InputError, LimitError
+from passopt.toolchain import Compiler
+
+_SPLITS = {
+    messages.SPLIT_UNSPECIFIED: "training",
+    messages.SPLIT_TRAINING: "training",
+    messages.SPLIT_DEVELOPMENT: "development",
+    messages.SPLIT_VALIDATION: "validation",
+}
+
+
+class EnvironmentService:
+    def __init__(
+        self, actions: ActionSet, draws: Draws, compiler: Compiler, pool: EnginePool, limits: ServerLimits
+    ) -> None:
+        self._actions, self._draws, self._compiler, self._pool, self._limits = actions, draws, compiler, pool, limits
+        self._available = actions.available(pool.info.passes, pool.info.runs_modules)
+        self._episodes = OpenEpisodes(limits)
+
+    @rpc
+    def Describe(self, request: messages.DescribeRequest, context: grpc.ServicerContext) -> messages.DescribeResponse:
+        return messages.DescribeResponse(
+            version=__version__,
+            engine=self._pool.info.name,
+            llvm_version=self._pool.info.llvm_version,
+            compiler=f"{self._compiler.name} {self._compiler.version}",
+            objective="size",
+            action_names=self._actions.names,
+            feature_names=observation_names(self._actions),
+            unchecked_passes=self._actions.unchecked,
+        )
+
+    @rpc
+    def Reset(self, request: messages.ResetRequest, context: grpc.ServicerContext) -> messages.ResetResponse:
+        if request.split not in _SPLITS:
+            raise InputError(f"{request.split} is not a split")
+        if request.length > self._limits.episode_length:
+            raise LimitError(f"a length of {request.length} is past the limit of {self._limits.episode_length}")
+        self._episodes.check_room()
+        length = request.length or DEFAULT_EPISODE_LENGTH
+        keep_best = request.keep_best or not request.HasField("keep_best")
+        draw = self._draws.draw(_SPLITS[request.split], request.seed, request.whole_program)
+        functions = [
+            RewardedEpisode(Episode(task, self._actions, self._available, length, keep_best), baseline, self._pool)
+            for task, baseline in draw.functions
+        ]
+        return messages.ResetResponse(
+            episode_id=self._episodes.open(functions),
+            program=draw.entry.label,
+            target=draw.entry.target,
+            functions=[function.state() for function in functions],
+        )
+
+    @rpc
+    def Step(self, request: messages.StepRequest, context: grpc.ServicerContext) -> messages.StepResponse:
+        action = request.action
+        if action >= len(self._actions):
+            raise InputError(f"there is no action {action}: the last is {len(self._actions) - 1}")
+        with self._episodes.use(request.episode_id) as functions:
+            if len(functions) == 1:  # no hand-over to another thread
+                states = [functions[0].step(action)]
+            else:
+                states = list(self._pool.threads.map(lambda function: function.step(action), functions))
+            episode = functions[0].episode
+            if episode.stopped or episode.truncated:
+                self._episodes.close(request.episode_id)
+            return messages.StepResponse(functions=states, terminated=episode.stopped, truncated=episode.truncated)
+
+    @rpc
+    def Fork(self, request: messages.ForkRequest, context: grpc.ServicerContext) -> messages.ForkResponse:
+        with self._episodes.use(request.episode_id) as functions:
+            return messages.ForkResponse(episode_id=self._episodes.open([function.fork() for function in functions]))
+
+    @rpc
+    def Close(self, request: messages.CloseRequest, context: grpc.ServicerContext) -> messages.CloseResponse:
+        self._episodes.close(request.episode_id)
+        return messages.CloseResponse()

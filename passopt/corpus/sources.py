@@ -1,0 +1,230 @@
+"""From what `--corpus` names to corpora. Sources are compiled once, into the cache folder."""
+
+import hashlib
+import math
+import os
+import platform
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+from msgspec.structs import replace
+
+from passopt import __version__
+from passopt.cache import cache_folder, cache_key, code_identity
+from passopt.compile_commands import DATABASE_FILE, CompileCommand, read_compile_commands
+from passopt.corpus.build import build_corpus
+from passopt.corpus.projects import PROJECTS, SourceFile
+from passopt.corpus.store import MANIFEST_FILE, Corpus, Entry
+from passopt.corpus.targets import TARGETS, target_flags
+from passopt.engines.pool import EnginePool
+from passopt.errors import InputError, LimitError, PassoptError
+from passopt.storage import read_bytes
+from passopt.toolchain import Compiler
+from passopt.unit import LANGUAGES, MAX_INPUT_BYTES, language_of, without_side_effects
+
+MAX_FILES = 50_000
+_ONE_IN = 5  # files, or functions where there are fewer files than this, go to development
+_BUILT_IN_FILES = 220
+_BUILT_IN_DEVELOPMENT = ("locale", "misc", "passwd", "search", "stdlib", "time")  # folders of musl's src
+_FAILURES_SHOWN = 5
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".def")
+_NOT_FOR_TRAINING = re.compile(r"-O(\d*|g|fast)|-flto.*|-gsplit-dwarf.*")
+_TARGET_NAMES = {"EM_X86_64": "x86-64", "EM_AARCH64": "aarch64", "EM_ARM": "thumb2", "EM_386": "i386"}
+_ARCHITECTURES = {"x86.64.*|amd64": "x86-64", "arm64|aarch64": "aarch64", "(arm|thumb).*": "thumb2", "i.86": "i386"}
+
+
+def target_name(target: str) -> str:
+    """What a corpus calls the machine of a triple. Its own names stand for themselves."""
+    machine = target if target in TARGETS else target.partition("-")[0]
+    return next((name for pattern, name in _ARCHITECTURES.items() if re.fullmatch(pattern, machine)), machine)
+
+
+def _built_in_sources(target: str | None) -> list[SourceFile]:
+    """Musl's largest files. It brings its own headers, so they build for any target with no system compiler."""
+    musl = next(project for project in PROJECTS if project.name == "musl")
+    root, name = musl.root(), target_name(target or platform.machine())
+    if name not in (*TARGETS, "riscv64"):
+        raise InputError(f"the built-in corpus has no headers for {target or name}: name your own code with --corpus")
+    assert musl.target_extras
+    machine = [f"--target={TARGETS[target].triple if target in TARGETS else target}"] if target else []
+    flags = (*machine, *musl.target_extras(root, name), *musl.flags.split(), "-DNDEBUG", "-w")
+    files = [path for path in root.glob(musl.files) if not any(map(path.match, musl.without.split()))]
+    return [
+        SourceFile(
+            project=musl.name,
+            split="development" if path.parent.name in _BUILT_IN_DEVELOPMENT else "training",
+            path=path,
+            name=path.relative_to(root).as_posix(),
+            target=name,
+            flags=flags,
+        )
+        for path in sorted(files, key=lambda path: (-path.stat().st_size, path))[:_BUILT_IN_FILES]
+    ]
+
+
+def _is_source(path: Path) -> bool:
+    return path.suffix.lower() in LANGUAGES
+
+
+def _database_flags(command: CompileCommand) -> tuple[str, ...]:
+    """The build's flags, but for size, and without those that would write into its folder."""
+    language = language_of(command.source, command.flags)
+    cross = re.fullmatch(r"(\w+-[\w-]+)-(?:gcc|g\+\+|clang|clang\+\+)(?:-[\d.]+)?", Path(command.compiler[0]).name)
+    return (
+        *([f"--target={cross[1]}"] if cross else []),
+        *(flag for flag in without_side_effects(command.flags) if not _NOT_FOR_TRAINING.fullmatch(flag)),
+        *("-g0", "-x", "c++" if language == "c" and "++" in Path(command.compiler[-1]).name else language),
+    )
+
+
+def _files_of(path: Path) -> list[tuple[Path, tuple[str, ...], Path | None]]:
+    """Each file with its flags, and the folder that they are relative to."""
+    if (path / DATABASE_FILE).is_file():
+        path = path / DATABASE_FILE
+    if path.is_dir():
+        found = (file for file in path.rglob("*") if _is_source(file) and file.is_file())
+        shown = [file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts)]
+        return [(file, (f"-I{path}", f"-I{path / 'include'}"), None) for file in sorted(shown)]
+    if path.suffix.lower() == ".json":
+        commands = [command for command in read_compile_commands(path) if _is_source(command.source)]
+        return [(command.source, _database_flags(command), command.directory) for command in commands]
+    return [(path, (), None)]
+
+
+def user_sources(paths: Sequence[Path], target: str | None = None, flags: Sequence[str] = ()) -> list[SourceFile]:
+    """The files of sources, folders and compilation databases. `build_user_corpus` settles split and target."""
+    sources = []
+    for path in paths:
+        if not os.path.exists(path):
+            raise InputError(f"cannot read {path}: there is no such file or folder")
+        if not (files := _files_of(path.resolve())):
+            raise InputError(f"{path} has no C, C++, .ll or .bc file")
+        root = Path(os.path.commonpath([file.parent for file, _, _ in files]))
+        for file, own, directory in files:
+            language = language_of(file, (*own, *flags))
+            machine: Sequence[str] = ()  # IR has its own
+            if target and language != "ir":
+                machine = target_flags(target, "c++" in language) if target in TARGETS else [f"--target={target}"]
+            name = os.fsencode(file.relative_to(root)).decode(errors="replace")
+            project = os.fsencode(root.name).decode(errors="replace")
+            sources.append(SourceFile(project, "training", file, name, "", (*own, *machine, *flags, "-w"), directory))
+    if len(sources) > MAX_FILES:
+        raise LimitError(f"{len(sources)} files are past the limit of {MAX_FILES} for a corpus")
+    return list(dict.fromkeys(sources))
+
+
+def _held_out(names: Iterable[str]) -> set[str]:
+    """By the hash of the name, so that an edit moves nothing from one split to the other."""
+    ranked = sorted(set(names), key=lambda name: hashlib.sha256(name.encode()).digest())
+    return set(ranked[: math.ceil(len(ranked) / _ONE_IN)]) if len(ranked) > 1 else set()
+
+
+def _split(entries: Sequence[Entry]) -> list[Entry]:
+    entries = [entry for entry in entries if entry.functions]
+    if len({entry.name for entry in entries}) >= _ONE_IN:
+        files = _held_out(entry.name for entry in entries)
+        return [replace(entry, split="development") if entry.name in files else entry for entry in entries]
+    held = _held_out(f"{entry.label}:{name}" for entry in entries for name in entry.functions)
+    parts = []
+    for entry in entries:
+        for split, wanted in (("training", False), ("development", True)):
+            functions = {n: digest for n, digest in entry.functions.items() if (f"{entry.label}:{n}" in held) == wanted}
+            parts += [replace(entry, split=split, functions=functions)] if functions else []
+    return parts
+
+
+def _with_entries(corpus: Corpus, entries: Iterable[Entry]) -> Corpus:
+    return Corpus(corpus.folder, replace(corpus.manifest, entries=tuple(entries)))
+
+
+def _compiled_for(corpus: Corpus, entry: Entry, compiler: Compiler) -> str:
+    baseline = corpus.unit(entry, compiler).baseline
+    if baseline.architecture == "EM_RISCV":
+        return f"riscv{32 * baseline.content[4]}"  # ELF's class
+    return _TARGET_NAMES.get(baseline.architecture, baseline.architecture.removeprefix("EM_").lower())
+
+
+def warn_of_failures(failures: dict[str, str]) -> None:
+    for label, cause in sorted(failures.items())[:_FAILURES_SHOWN]:
+        warnings.warn(f"{label.removesuffix(' ()')} is left out: {cause}", stacklevel=1)
+    if len(failures) > _FAILURES_SHOWN:
+        warnings.warn(f"{len(failures) - _FAILURES_SHOWN} more files are left out", stacklevel=1)
+
+
+def build_user_corpus(
+    sources: Sequence[SourceFile], folder: Path, compiler: Compiler, pool: EnginePool
+) -> tuple[Corpus, dict[str, str]]:
+    """`build_corpus`, split so that training and development both have a function if there are two."""
+    built, failures = build_corpus(sources, folder, compiler, pool)
+    entries = [replace(entry, target=_compiled_for(built, entry, compiler)) for entry in built.manifest.entries]
+    corpus = _with_entries(built, _split(entries))
+    corpus.save()
+    warn_of_failures(failures)
+    return corpus, failures
+
+
+def _content_key(sources: Sequence[SourceFile]) -> bytes:
+    """Of the files, their flags, and the headers beside them or directly in a folder that -I names."""
+    folders = {source.path.parent for source in sources}
+    folders |= {(s.directory or Path()) / flag[2:] for s in sources for flag in s.flags if flag.startswith("-I")}
+    headers = sorted(file for folder in folders for file in folder.glob("*") if file.suffix.lower() in _HEADERS)
+    digest = hashlib.sha256(ascii(sources).encode())
+    for file in (*(source.path for source in sources), *headers):
+        readable = os.path.isfile(file) and os.access(file, os.R_OK)  # the build reports the others
+        digest.update(hashlib.sha256(read_bytes(file, MAX_INPUT_BYTES) if readable else b"").digest())
+    return digest.digest()
+
+
+def _cached(
+    sources: Sequence[SourceFile], build: Callable[..., object], compiler: Compiler, pool: EnginePool
+) -> Corpus:
+    key = cache_key(__version__, code_identity(), _content_key(sources), compiler.identity, pool.info.name)
+    folder = cache_folder() / "corpora" / key.hex()
+    try:
+        if not folder.is_dir():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.with_suffix(".lock")):
+                if not folder.is_dir():  # otherwise another process built it while this one waited
+                    print(f"passopt: compiling {len(sources)} file(s) into a corpus, once", file=sys.stderr)
+                    build(sources, folder.with_suffix(".partial"), compiler, pool)
+                    folder.with_suffix(".partial").rename(folder)
+    except OSError as error:
+        raise PassoptError(f"cannot write {folder.parent}: {error.strerror}") from error
+    return Corpus.open(folder)
+
+
+def built_in_corpus(compiler: Compiler, pool: EnginePool, target: str | None = None) -> Callable[[], Corpus]:
+    """Checks the target now. The corpus is built, if the cache lacks it, when the result is called."""
+    sources = _built_in_sources(target)
+    return lambda: _cached(sources, build_corpus, compiler, pool)
+
+
+def built_folder(path: Path) -> Path | None:
+    """The folder of the built corpus that `path` names, if it names one."""
+    if path.name == MANIFEST_FILE:
+        return path.parent
+    return path if os.path.isfile(path / MANIFEST_FILE) else None
+
+
+def open_corpora(
+    paths: Sequence[Path], compiler: Compiler, pool: EnginePool, target: str | None = None
+) -> list[Corpus]:
+    """Each built corpus of `paths`, and one for all the rest. With no paths, the built-in one."""
+    if not paths:
+        return [built_in_corpus(compiler, pool, target)()]
+    corpora = [Corpus.open(folder) for folder in dict.fromkeys(map(built_folder, paths)) if folder]
+    if own := [path for path in paths if not built_folder(path)]:
+        corpora.append(_cached(user_sources(own, target), build_user_corpus, compiler, pool))
+    if target:
+        name = target_name(target)
+        corpora = [_with_entries(c, (e for e in c.manifest.entries if e.target == name)) for c in corpora]
+    corpora = [corpus for corpus in corpora if corpus.manifest.entries]
+    if not corpora:
+        raise InputError(f"the corpus has no code for {target or 'any target'}")
+    for corpus in corpora:  # a newer LLVM's bitcode, or a copy without its blobs, shows now
+        corpus.unit(corpus.manifest.entries[0], compiler)
+    return corpora
