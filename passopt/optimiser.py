@@ -17,11 +17,13 @@ from passopt.demangle import demangle
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.objects import DEFAULT_FRAME_GROWTH
+from passopt.options import SearchOptions
 from passopt.plan import Plan
 from passopt.policy import load_policy
 from passopt.proposers import PolicyProposer, Proposer, RandomProposer
+from passopt.replay import replay
 from passopt.result import Result
-from passopt.search import SearchOptions, replay, search
+from passopt.search import search
 from passopt.toolchain import ENGINES, Toolchain, find_toolchain
 from passopt.unit import load_unit
 

@@ -1,4 +1,4 @@
-"""Every file of a compile_commands.json. A file that cannot be done is left out, with the reason, and the rest go on."""
+"""Every file of a compile_commands.json. One that cannot be done is left out, with the reason, and the rest go on."""
 
 import os
 import re
@@ -12,11 +12,11 @@ from passopt.compile_commands import CompileCommand, read_compile_commands
 from passopt.destinations import check_destinations, write_together
 from passopt.engines.pool import available_cores
 from passopt.errors import InputError, PassoptError, ToolchainError
+from passopt.flags import reason_to_decline
 from passopt.optimiser import Optimiser
 from passopt.plan import Plan, load_plan
 from passopt.result import FileResult
 from passopt.toolchain import Toolchain, identify, toolchain_for
-from passopt.unit import reason_to_decline
 
 # Flags that would write over the build's dependency files and other records.
 _RECORDS = re.compile(r"-(MM?D|MP|M[FTQJ].+|Wp,-M.*|-?save-temps.*|ftime-trace.*)")
