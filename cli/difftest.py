@@ -1,4 +1,4 @@
-"""passopt difftest: check that optimised programs print what their baselines print."""
+"""`passopt difftest`: check that optimised programs print what their baselines print."""
 
 import argparse
 import sys

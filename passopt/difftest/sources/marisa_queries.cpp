@@ -1,7 +1,7 @@
-#include <marisa.h>
+#include <marisa/iostream.h>
+#include <marisa/trie.h>
 
 #include <iostream>
-#include <marisa/iostream.h>
 #include <sstream>
 #include <string>
 

@@ -1,0 +1,116 @@
+"""`passopt bench`: measure gains and costs beside their controls."""
+
+import importlib.util
+import os
+import warnings
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+import msgspec
+
+from cli.counts import counted
+from cli.output import print_json
+from passopt.bench.records import METHODS
+from passopt.budget import EFFORTS, MAX_BUDGET
+from passopt.corpus.projects import SPLITS
+from passopt.corpus.targets import TARGETS
+from passopt.engines.pool import available_cores
+from passopt.errors import InputError, ToolchainError
+from passopt.storage import write_atomically, write_json
+from passopt.toolchain import ENGINES, find_toolchain
+
+_SUBJECTS = ("gains", "ablation", "speed", "scaling")
+_REPORT_VERSION = 1
+
+
+def subject(text: str) -> str:
+    if text not in _SUBJECTS:
+        raise ArgumentTypeError(f"{text!r} is not one of {', '.join(_SUBJECTS)}")
+    return text
+
+
+def effort(text: str) -> int:
+    return EFFORTS.get(text) or counted(1, MAX_BUDGET)(text)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Results are kept in DIR as they come: a stopped run goes on where it was, and partial runs add up."
+    add = parser.add_argument
+    add("subjects", nargs="*", type=subject, metavar="SUBJECT", help=f"{', '.join(_SUBJECTS)} (default: all)")
+    add("-o", "--output", type=Path, default=Path("bench-results"), metavar="DIR", help="(default: bench-results)")
+    add("--corpus", type=Path, metavar="DIR", help="for gains and ablation (default: build the standard one)")
+    add("--split", choices=SPLITS, default="validation")
+    add("--targets", nargs="+", choices=TARGETS, default=list(TARGETS), help="speed uses the first")
+    add("--projects", nargs="+", default=[], metavar="NAME", help="only these")
+    add("--files", nargs="+", default=[], metavar="GLOB", help="only these, by their names in their projects")
+    add("--efforts", nargs="+", type=effort, default=[], metavar="EFFORT", help=f"{', '.join(EFFORTS)} or a budget")
+    add("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="for gains (default: all)")
+    add("--seeds", type=counted(1, 100), default=3, metavar="N", help="seeds 0 to N-1 (default: 3)")
+    add("--functions", type=counted(3, 10_000), default=150, metavar="N", help="in scaling's smaller file")
+    add("--policy", type=Path, metavar="DIR", help="a policy or a training run (default: the shipped policy)")
+    add("--engine", choices=ENGINES, default="auto")
+    add("--cc", metavar="PATH", help="the clang to use")
+    add("--jobs", type=counted(1, 1024), default=available_cores(), metavar="N", help="(default: one for each core)")
+    add("--cached", action="store_true", help="share compiles among searches: same results, no CPU times")
+    add("--report-only", action="store_true", help="measure nothing, and report what DIR has")
+    add("--json", action="store_true", help="print one JSON document")
+
+
+def _methods(arguments: Namespace, subjects: list[str]) -> tuple[str, ...]:
+    methods = tuple(dict.fromkeys(arguments.methods))
+    needed = "opentuner" in methods and "gains" in subjects and not arguments.report_only
+    if needed and not importlib.util.find_spec("opentuner"):
+        warnings.warn("OpenTuner is not installed, so its row is left out: pip install opentuner", stacklevel=1)
+        return tuple(method for method in methods if method != "opentuner")
+    return methods
+
+
+def run(arguments: Namespace) -> int:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads would spin, and count as the search's CPU time
+    if not all(map(importlib.util.find_spec, ("matplotlib", "psutil"))):
+        raise ToolchainError("passopt bench needs more packages: pip install matplotlib psutil")
+    from passopt.bench.selection import Selection
+    from passopt.bench.subjects import Benchmark
+    from passopt.policy import find_policy, load_policy
+
+    subjects, folder = list(dict.fromkeys(arguments.subjects or _SUBJECTS)), arguments.output
+    selection = Selection(
+        toolchain=find_toolchain(arguments.cc, arguments.engine),
+        policy=load_policy(arguments.policy),
+        policy_folder=find_policy(arguments.policy),
+        split=arguments.split,
+        targets=tuple(dict.fromkeys(arguments.targets)),
+        projects=tuple(arguments.projects),
+        files=tuple(arguments.files),
+    )
+    benchmark = Benchmark(
+        selection=selection,
+        folder=folder,
+        methods=_methods(arguments, subjects),
+        seeds=arguments.seeds,
+        jobs=arguments.jobs,
+        functions=arguments.functions,
+        budgets=tuple(sorted(set(arguments.efforts))),
+        corpus_folder=arguments.corpus,
+        cached=arguments.cached,
+        measuring=not arguments.report_only,
+    )
+    policy = selection.identities["policy"]
+    heading = {"version": _REPORT_VERSION, "engine": selection.engine, "policy": policy, "split": selection.split}
+    figures = {}
+    for name in subjects:
+        if not (report := getattr(benchmark, name)()):
+            continue
+        figures[name] = msgspec.to_builtins(report.figures)
+        text = f"## {name} ({selection.engine}, policy {policy}, {selection.split} split)\n\n{report.markdown}\n"
+        write_atomically(folder / f"{name}.md", text.encode())
+        write_json(folder / f"{name}.json", {**heading, name: figures[name]})
+        if report.plot:
+            write_atomically(folder / f"{name}.png", report.plot)
+        if not arguments.json:
+            print(text, flush=True)
+    if not figures:
+        raise InputError(f"{folder} has no such results for this policy, engine and split")
+    if arguments.json:
+        print_json(heading | figures)
+    return 0

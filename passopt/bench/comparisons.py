@@ -1,0 +1,111 @@
+"""Turning records into figures. Only searches over the very same files are ever put side by side."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, geometric_mean, median
+
+from passopt.bench.records import METHODS, Record
+
+_Seed = Mapping[str, Record]  # by file
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One method at one budget. Gains are fractions, and all but `seed_gains` are means over the seeds."""
+
+    method: str
+    without: str
+    budget: int
+    seed_gains: dict[int, float]
+    gain: float  # by the geometric mean over files
+    median_gain: float
+    project_gains: dict[str, float]
+    baseline_bytes: int
+    bytes: float
+    instruction_gain: float  # in IR instructions, by the geometric mean
+    tries: float  # spent for each function
+    cpu_seconds: float | None  # for all the files, once
+    fallbacks: float
+    fallback_reasons: dict[str, int]  # these three count over all seeds
+    timeouts: int
+    larger: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    target: str
+    files: list[str]
+    cells: list[Cell]
+
+
+def _gain(records: Iterable[Record]) -> float:
+    return 1 - geometric_mean(record.bytes / record.baseline_bytes for record in records)
+
+
+def _reason(fallback: str) -> str:
+    return re.sub(r"(symbol|frame of|gives) \S+?(?=,? |$)", r"\1 _", fallback)[:120]
+
+
+def _cell(seeds: Mapping[int, _Seed], files: Sequence[str]) -> Cell:
+    rows = {seed: [found[file] for file in files] for seed, found in sorted(seeds.items()) if found.keys() >= {*files}}
+    every = [record for row in rows.values() for record in row]
+    times = [
+        [seconds for found in seeds.values() if file in found and (seconds := found[file].cpu_seconds) is not None]
+        for file in files
+    ]
+    first, seed_gains = next(iter(rows.values())), {seed: _gain(row) for seed, row in rows.items()}
+    return Cell(
+        method=first[0].run.method,
+        without=first[0].run.without,
+        budget=first[0].run.budget,
+        seed_gains=seed_gains,
+        gain=fmean(seed_gains.values()),
+        median_gain=fmean(median(_gain([record]) for record in row) for row in rows.values()),
+        project_gains={
+            project: fmean(_gain(record for record in row if record.run.project == project) for row in rows.values())
+            for project in sorted({record.run.project for record in first})
+        },
+        baseline_bytes=sum(record.baseline_bytes for record in first),
+        bytes=sum(record.bytes for record in every) / len(rows),
+        instruction_gain=fmean(
+            1 - geometric_mean(max(1, record.instructions) / max(1, record.baseline_instructions) for record in row)
+            for row in rows.values()
+        ),
+        tries=sum(record.tries for record in every) / max(1, sum(record.functions for record in every)),
+        cpu_seconds=sum(map(fmean, times)) if all(times) else None,
+        fallbacks=sum(record.fallback is not None for record in every) / len(rows),
+        fallback_reasons=dict(Counter(_reason(record.fallback) for record in every if record.fallback)),
+        timeouts=sum(record.timeouts for record in every),
+        larger=sum(record.bytes > record.baseline_bytes for record in every),
+    )
+
+
+def _compare_target(target: str, records: Iterable[Record]) -> list[Comparison]:
+    cells: dict[tuple[int, int, str], dict[int, dict[str, Record]]] = defaultdict(lambda: defaultdict(dict))
+    for record in records:
+        run = record.run
+        cells[run.budget, METHODS.index(run.method), run.without][run.seed][f"{run.project}/{run.file}"] = record
+    widest = {tuple(sorted(max(seeds.values(), key=len))) for seeds in cells.values()}
+    return [
+        Comparison(
+            target,
+            list(files),
+            [
+                _cell(seeds, files)
+                for _, seeds in sorted(cells.items())
+                if any(found.keys() >= {*files} for found in seeds.values())
+            ],
+        )
+        for files in sorted(widest, key=lambda files: (-len(files), files))
+    ]
+
+
+def compare(records: Sequence[Record], targets: Sequence[str]) -> list[Comparison]:
+    """Where a cell has only some files, it gets a comparison of its own, with the others cut down to those files."""
+    return [
+        comparison
+        for target in targets
+        for comparison in _compare_target(target, (record for record in records if record.run.target == target))
+    ]

@@ -1,0 +1,101 @@
+"""Searches that learn nothing, to hold the policy against. They have its loop, levers, actions and tries."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from passopt.actions import MAX_PASSES
+from passopt.catalogue import Passes
+from passopt.episode import Episode
+from passopt.proposers import Proposal, RandomProposer, fading_promise, open_masks
+
+FOUNDERS = 4  # of the mined lists, that a population begins with
+
+_GREEDY_ORDER = ("drop", "append", "prepend", "insert", "start")  # leaving a pass out gains most often
+_POPULATION = 8
+_IMMIGRATION, _CROSSOVER, _DROPPING = 0.3, 0.5, 0.5  # chances
+_BREEDINGS_BEFORE_GIVING_UP = 100
+
+
+def open_actions(episode: Episode, *kinds: str) -> list[int]:
+    return [int(action) for action in np.flatnonzero(episode.mask()) if episode.actions[action].kind in kinds]
+
+
+def proposal_of(episode: Episode, action: int) -> Proposal:
+    return Proposal(episode.candidate(action), fading_promise(episode), action)
+
+
+def last_size(episode: Episode) -> float:
+    return episode.last.size if episode.last else math.inf
+
+
+def founding(episode: Episode, sizes: dict[Passes, float]) -> Iterator[Proposal]:
+    """Tries the first mined lists, and notes their sizes with that of any list measured before."""
+    if episode.current:
+        sizes[episode.passes] = episode.current.size
+    for action in open_actions(episode, "start")[: FOUNDERS - len(sizes)]:
+        yield (proposal := proposal_of(episode, action))
+        sizes[proposal.passes] = last_size(episode)
+
+
+@dataclass(frozen=True)
+class FixedProposer(RandomProposer):
+    """The mined lists in their order: each adds most to those before it, over the training split."""
+
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        for action in open_actions(episode, "start"):
+            yield proposal_of(episode, action)
+
+
+@dataclass(frozen=True)
+class GreedyProposer(RandomProposer):
+    """From the best general list, goes round all edits in a fixed order and keeps each that helps."""
+
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        if not episode.current:
+            yield from (proposal_of(episode, action) for action in open_actions(episode, "start")[:1])
+        kinds = [action.kind for action in self.actions.actions]
+        order = np.array([index for wanted in _GREEDY_ORDER for index, kind in enumerate(kinds) if kind == wanted])
+        for mask in open_masks(episode):
+            order = np.roll(order, -1 - int(np.argmax(mask[order])))  # after a gain it goes on, not back
+            yield proposal_of(episode, int(order[-1]))
+
+
+@dataclass(frozen=True)
+class GeneticProposer(RandomProposer):
+    """A steady-state population of lists. The mined ones found it, and the rest of them join it over time."""
+
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        genes = [self.actions[action].passes for action in open_actions(episode, "append")]
+        sizes: dict[Passes, float] = {}
+        yield from founding(episode, sizes)
+        while genes and sizes:
+            immigrants = open_actions(episode, "start")
+            if immigrants and rng.random() < _IMMIGRATION:
+                proposal = proposal_of(episode, immigrants[0])
+            else:
+                population = sorted(reversed(sizes), key=sizes.__getitem__)[:_POPULATION]  # the younger wins a tie
+                children = (_child(population, genes, rng) for _ in range(_BREEDINGS_BEFORE_GIVING_UP))
+                if (child := next((child for child in children if child not in sizes), None)) is None:
+                    return
+                proposal = Proposal(child, fading_promise(episode))
+            yield proposal
+            sizes[proposal.passes] = last_size(episode)
+
+
+def _child(population: Sequence[Passes], genes: Sequence[Passes], rng: np.random.Generator) -> Passes:
+    """`population` is sorted, so the lesser of two places wins a tournament."""
+    child, other = (population[rng.integers(len(population), size=2).min()] for _ in range(2))
+    if rng.random() < _CROSSOVER:
+        cut = rng.random()
+        child = child[: round(cut * len(child))] + other[round(cut * len(other)) :]
+    for _ in range(rng.geometric(0.5)):
+        if child and rng.random() < _DROPPING:
+            at = rng.integers(len(child))
+            child = child[:at] + child[at + 1 :]
+        else:
+            at = rng.integers(len(child) + 1)
+            child = child[:at] + genes[rng.integers(len(genes))] + child[at:]
+    return child[:MAX_PASSES]

@@ -1,0 +1,84 @@
+"""Runs the benchmark's searches, one at a time in a process of its own, so that all its CPU time is theirs."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec import msgpack
+
+from passopt.bench.methods import proposer_for
+from passopt.bench.records import Record, Run
+from passopt.bench.usage import cpu_seconds
+from passopt.cache import Cache, cache_key
+from passopt.corpus.store import Corpus
+from passopt.engines.pool import EnginePool
+from passopt.objects import ObjectFile, read_object
+from passopt.options import LEVERS, SearchOptions
+from passopt.policy import Policy
+from passopt.search import search
+from passopt.toolchain import Toolchain
+from passopt.unit import Unit
+
+_CACHE_BYTES = 8 << 30
+
+
+@dataclass(frozen=True)
+class Setup:
+    corpus: Corpus
+    toolchain: Toolchain
+    policy: Policy
+    cache: Path | None = None
+
+
+@dataclass(frozen=True)
+class _ObservedUnit(Unit):
+    """Keeps the IR of each object, to count its instructions later, and shares whole compiles among runs."""
+
+    shared: Cache | None = None
+    emitted: dict[bytes, bytes] = field(default_factory=dict)
+
+    def emit(self, bitcode: bytes) -> ObjectFile:
+        key = cache_key("object", self.compiler.identity, self.flags, bitcode) if self.shared else b""
+        if self.shared and (stored := self.shared.get(key)):
+            built = read_object(*msgpack.decode(stored))
+        else:
+            built = super().emit(bitcode)
+            if self.shared:
+                self.shared.put(key, msgpack.encode((built.content, built.frames)))
+        self.emitted[built.content] = bitcode
+        return built
+
+
+class Searcher:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._cache = Cache(setup.cache, _CACHE_BYTES) if setup.cache else None
+        self._pool = EnginePool(setup.toolchain.library, jobs=1, cache=self._cache)
+        self._entries = {(e.project, e.name, e.target): e for e in setup.corpus.manifest.entries}
+
+    def _instructions(self, bitcode: bytes) -> int:
+        return sum(each.instructions for each in self._pool.survey(bitcode) if each.linkage != "available_externally")
+
+    def measure(self, run: Run, baseline_instructions: int | None = None) -> Record:
+        setup, pool = self._setup, self._pool
+        plain = setup.corpus.unit(self._entries[run.project, run.file, run.target], setup.toolchain.compiler)
+        unit = _ObservedUnit(**vars(plain), shared=self._cache)
+        proposer = proposer_for(run.method, setup.policy)
+        pool.spell("")  # starts the worker, which is no run's cost
+        before = cpu_seconds(pool.worker_pids)
+        outcome = search(unit, pool, proposer, SearchOptions(run.budget, run.seed, levers=LEVERS - {run.without}))
+        seconds = cpu_seconds(pool.worker_pids) - before
+        if baseline_instructions is None:
+            baseline_instructions = self._instructions(unit.optimised_bitcode)
+        kept = outcome.fallback is not None
+        return Record(
+            run=run,
+            baseline_bytes=unit.baseline.size,
+            bytes=outcome.result.size,
+            baseline_instructions=baseline_instructions,
+            instructions=baseline_instructions if kept else self._instructions(unit.emitted[outcome.result.content]),
+            functions=len(unit.baseline.functions),
+            tries=outcome.tries,
+            timeouts=outcome.timeouts,
+            fallback=outcome.fallback,
+            cpu_seconds=None if self._cache else round(seconds, 3),
+        )

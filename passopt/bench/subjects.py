@@ -1,0 +1,98 @@
+"""What `passopt bench` can measure. Each subject adds what its journal lacks, and reports all that is there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from passopt.bench import scaling, speed
+from passopt.bench.comparisons import compare
+from passopt.bench.journal import Journal
+from passopt.bench.records import Record
+from passopt.bench.schedule import complete
+from passopt.bench.searcher import Setup
+from passopt.bench.selection import Selection
+from passopt.bench.tables import comparison_tables
+from passopt.bench.timings import Stopwatch, Timing
+from passopt.budget import EFFORTS
+from passopt.corpus.store import Corpus
+from passopt.options import LEVERS
+
+_ALL_EFFORTS = tuple(EFFORTS.values())
+_DEFAULT_EFFORT = (EFFORTS["default"],)
+
+
+@dataclass(frozen=True)
+class Report:
+    markdown: str
+    figures: object  # for JSON
+    plot: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A subject's method gives None if there is nothing to report."""
+
+    selection: Selection
+    folder: Path
+    methods: tuple[str, ...]
+    seeds: int
+    jobs: int
+    functions: int  # in the smaller file of `scaling`
+    budgets: tuple[int, ...] = ()  # none: each subject's own
+    corpus_folder: Path | None = None
+    cached: bool = False
+    measuring: bool = True
+
+    @cached_property
+    def _corpus(self) -> Corpus:
+        return Corpus.open(self.corpus_folder) if self.corpus_folder else self.selection.standard_corpus(self.jobs)
+
+    def _records(self, variants: Sequence[tuple[str, str]], budgets: Sequence[int]) -> list[Record]:
+        selection, journal = self.selection, Journal(self.folder / "searches.jsonl", Record)
+        if self.measuring:
+            runs = selection.runs(self._corpus, variants, self.budgets or budgets, self.seeds)
+            cache = self.folder / "tries.sqlite" if self.cached else None
+            complete(runs, Setup(self._corpus, selection.toolchain, selection.policy, cache), journal, self.jobs)
+        return selection.among(journal.read())
+
+    def gains(self) -> Report | None:
+        from passopt.bench.plot import plot_gains  # matplotlib is slow to load
+
+        records = self._records([(method, "") for method in self.methods], _ALL_EFFORTS)
+        if comparisons := compare([record for record in records if not record.run.without], self.selection.targets):
+            return Report(comparison_tables(comparisons), comparisons, plot_gains(comparisons))
+        return None
+
+    def ablation(self) -> Report | None:
+        records = self._records([("policy", lever) for lever in ("", *sorted(LEVERS))], _DEFAULT_EFFORT)
+        ablated = {(record.run.target, record.run.budget) for record in records if record.run.without}
+        records = [r for r in records if r.run.method == "policy" and (r.run.target, r.run.budget) in ablated]
+        comparisons = compare(records, self.selection.targets)
+        return Report(comparison_tables(comparisons), comparisons) if comparisons else None
+
+    def _stopwatch(self, subject: str) -> Stopwatch:
+        return Stopwatch(self.selection, self.jobs, Journal(self.folder / f"{subject}.jsonl", Timing))
+
+    def speed(self) -> Report | None:
+        selection, stopwatch = self.selection, self._stopwatch("speed")
+        journal = Journal(self.folder / "try-costs.jsonl", speed.TryCost)
+        if self.measuring:
+            budgets, target = self.budgets or _ALL_EFFORTS, selection.targets[0]
+            usual = EFFORTS["default"] if EFFORTS["default"] in budgets else min(budgets)
+            sources, image = selection.sources([target]), speed.stb_image(target)
+            wanted = (stopwatch.setting, speed.label_of(image), usual)
+            if not any((cost.setting, cost.file, cost.budget) == wanted for cost in journal.read()):
+                journal.append(speed.measure_try_cost(image, selection, usual, stopwatch.setting))
+            stopwatch.timing(speed.label_of(image), image.path, image.flags, usual)
+            speed.time_slow_files(sources, budgets, stopwatch)
+        costs = [cost for cost in journal.read() if cost.setting == stopwatch.setting]
+        timings = [timing for _, timing in sorted(stopwatch.known.items()) if timing.budget]
+        return Report(speed.speed_tables(costs, timings), {"tries": costs, "infer": timings}) if costs else None
+
+    def scaling(self) -> Report | None:
+        stopwatch = self._stopwatch("scaling")
+        if self.measuring:
+            scaling.time_generated_files(self.functions, self.budgets or _DEFAULT_EFFORT, stopwatch)
+        timings = list(stopwatch.known.values())
+        return Report(scaling.scaling_tables(timings), timings) if timings else None
