@@ -35,7 +35,9 @@ def run_compiler(
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         output, report = Path(scratch, "out.o"), Path(scratch, "out.su")
         if isinstance(source, bytes):
-            content, source = source, Path(scratch, "in.bc" if language == "ir" else "in")
+            content, source = source, Path(scratch, "in")
+            if language == "ir":  # zig cc refuses `-x ir`, but goes by the suffix as clang does
+                source, language = source.with_suffix(".bc" if content.startswith(BITCODE_MAGIC) else ".ll"), "none"
             source.write_bytes(content)
         named = f"./{source}" if str(source).startswith(("-", "@")) else str(source)
         command = [*compiler.command, *flags, *compiler.last_flags, "-Qunused-arguments", "-fno-color-diagnostics"]

@@ -28,7 +28,7 @@ from passopt.storage import write_atomically
 _DEFAULT_INDEX = "https://pypi.org/simple"
 _TIMEOUT_SECONDS = 120
 # Small programs, without the checksum of every global that would make each `main` alike.
-_CSMITH_OPTIONS = ("--max-funcs", "8", "--max-block-depth", "3", "--max-expr-complexity", "4", "--nomain")
+_CSMITH_OPTIONS = ("--max-funcs", "8", "--max-block-depth", "3", "--max-expr-complexity", "4")
 
 
 @dataclass(frozen=True)
