@@ -1,0 +1,58 @@
+"""`passopt bisect`"""
+
+import argparse
+import json
+import shlex
+import sys
+from dataclasses import asdict
+
+from passopt.demangle import demangle
+from passopt.launcher.bisection import Culprit, find_culprit
+
+
+def _command(text: str) -> list[str]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error).lower()) from error
+    if not words:
+        raise argparse.ArgumentTypeError("the command is empty")
+    if {"&&", "||", ";", "|", ">", "<"} & set(words):
+        raise argparse.ArgumentTypeError("it runs without a shell: put it in a script, or in sh -c '...'")
+    return words
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--build", required=True, type=_command, metavar="CMD", help="rebuilds everything through passopt cc: make -B"
+    )
+    parser.add_argument("--test", required=True, type=_command, metavar="CMD", help="exits 0 when the program is right")
+    parser.add_argument(
+        "--timeout", type=float, default=600, metavar="SECONDS", help="a longer test has failed (default: %(default)s)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def _text(culprit: Culprit) -> str:
+    step = culprit.step
+    function = demangle(step.function) if step.function else "one that the ending removes"
+    cause = {
+        "stage": "cause:    the module stage",
+        "inlining": f"function: {function}\ncause:    the decision to {step.passes} inline it",
+        "function": f"function: {function}\npass:     {step.passes} (number {step.position} of its passes)",
+        "ending": f"cause:    the ending, {step.passes}",
+    }[step.part]
+    key, pattern = ("functions", step.function) if step.function else ("files", culprit.file)
+    advice = f"To leave it alone, add to passopt.toml:\n[exclude]\n{key} = [{json.dumps(pattern, ensure_ascii=False)}]"
+    return f"file:     {culprit.file}\n{cause}\n\n{advice}"
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not arguments.timeout > 0:
+        arguments.usage_error("--timeout must be above 0")
+    culprit = find_culprit(
+        arguments.build, arguments.test, arguments.timeout, lambda line: print(line, file=sys.stderr)
+    )
+    document = {"file": culprit.file, **asdict(culprit.step), "builds": culprit.builds}
+    print(json.dumps(document, indent=1) if arguments.json else _text(culprit))
+    return 0

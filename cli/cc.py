@@ -1,0 +1,23 @@
+"""`passopt cc COMPILER ARGS...`"""
+
+from passopt.launcher.launch import launch
+
+TYPE_CHECKING = False  # importing typing, or argparse, would slow every call of a build
+if TYPE_CHECKING:
+    import argparse
+
+__all__ = ["add_arguments", "launch", "run"]
+
+
+def add_arguments(parser: "argparse.ArgumentParser") -> None:
+    parser.add_argument("compiler", metavar="COMPILER", help="clang, clang++, zig cc or python -m ziglang cc")
+    parser.add_argument("words", metavar="ARGS", nargs="...", help="the compiler's own arguments")
+    parser.epilog = (
+        'Use it as make CC="passopt cc clang", or cmake "-DCMAKE_C_COMPILER_LAUNCHER=passopt;cc". It acts at -Os and '
+        "-Oz. Set it with passopt.toml, or with PASSOPT_EFFORT, PASSOPT_POLICY, PASSOPT_CACHE_DIR, PASSOPT_PLANS and "
+        "PASSOPT_DISABLE=1."
+    )
+
+
+def run(arguments: "argparse.Namespace") -> int:
+    return launch([arguments.compiler, *arguments.words])

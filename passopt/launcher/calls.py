@@ -1,0 +1,155 @@
+"""Reading a compiler's command line: what it builds, or why passopt leaves it alone."""
+
+import os
+import re
+
+from passopt.flags import LANGUAGES, level_of, reason_to_decline
+
+MAX_RESPONSE_DEPTH = 8
+
+_WITH_VALUE = frozenset(
+    """-o -x -D -U -I -L -l -B -F -T -e -u -z -G -MF -MT -MQ -MJ -include -include-pch -imacros -isystem -iquote
+    -idirafter -isysroot -iprefix -iwithprefix -iwithprefixbefore -iwithsysroot -isystem-after -cxx-isystem
+    -ivfsoverlay -Xclang -Xlinker -Xassembler -Xpreprocessor -mllvm -target -arch -meabi -mthread-model -rpath
+    -resource-dir --sysroot --config --param --serialize-diagnostics""".split()  # noqa: SIM905
+)
+_NO_OBJECT = frozenset({"-E", "-S", "-M", "-MM", "-fsyntax-only", "-emit-llvm", "--analyze", "--precompile", "-###"})
+# What these write would describe the compiler's code, not ours.
+_REPORTS = ("-fstack-usage", "-save-temps", "--save-temps", "-fsave-optimization-record", "-foptimization-record")
+_UNKNOWN_EFFECT = ("-load", "-working-directory", "--output", "--language", "-fmodule-output", "--driver-mode")
+_PROBE = re.compile(r"(^|/)conftest\.\w+$|CMakeTmp/|CMakeScratch/|CMakeCX*Compiler(Id|ABI)\.|meson-private/")
+
+
+class Declined(Exception):
+    """The call goes to the compiler untouched. The message is the reason that `passopt stats` shows."""
+
+
+class Call:
+    """One compilation or one link. Not a dataclass: that module alone would double a passed-through call's cost."""
+
+    def __init__(self, command: list[str], flags: list[str], words: list[str], source: str, output: str) -> None:
+        self.command = command  # the words that name the compiler
+        self.flags = flags  # all but the inputs, -x, -c and -o
+        self.words = words  # the whole command line
+        self.source = source  # empty for a link
+        self.output = output
+        self.language = ""
+
+
+def _expanded(words: list[str], depth: int = 0) -> list[str]:
+    expanded = []
+    for word in words:
+        if not word.startswith("@"):
+            expanded.append(word)
+            continue
+        import shlex
+
+        try:
+            with open(word[1:], encoding="utf-8-sig") as file:
+                text = file.read()
+            # Inside quotes, clang reads some backslashes unlike a shell.
+            unlike_shell = "\\" in text and ("'" in text or (re.search(r'\\[^\\"]', text) and '"' in text))
+            if depth < MAX_RESPONSE_DEPTH and not unlike_shell:
+                expanded += _expanded(shlex.split(text), depth + 1)
+                continue
+        except (OSError, ValueError):
+            pass
+        raise Declined("a response file that passopt cannot read")
+    return expanded
+
+
+def _command_of(words: list[str]) -> list[str]:
+    for length, subcommand in ((2, words[1:2]), (4, words[3:4] if words[1:3] == ["-m", "ziglang"] else [])):
+        if subcommand in (["cc"], ["c++"], ["clang"]):
+            return words[:length]
+    return words[:1]
+
+
+def _check_compiler(command: list[str]) -> None:
+    """By name, since asking costs a process. A name that tells nothing is asked later."""
+    program = command[0]
+    if len(command) > 1 or "clang" in os.path.basename(program):
+        return
+    folders = [""] if "/" in program else os.get_exec_path()
+    found = next((path for folder in folders if os.path.isfile(path := os.path.join(folder, program))), program)
+    if re.search(r"(^|-)g(cc|\+\+)(-|$)", os.path.basename(os.path.realpath(found))):
+        raise Declined("the compiler is not clang")
+
+
+def _lto_of(flags: list[str]) -> str | None:
+    last = next((flag for flag in reversed(flags) if flag.startswith(("-flto=", "-fno-lto")) or flag == "-flto"), "")
+    return None if last in ("", "-fno-lto") else "thin" if last == "-flto=thin" else "full"
+
+
+def _check_flags(flags: list[str], linking: bool) -> None:
+    level = level_of(flags)
+    if level in ("-O2", "-O3"):
+        raise Declined(f"{level} has no speed plan")
+    if level not in ("-Os", "-Oz") and not (linking and level is None):
+        raise Declined(f"{level or '-O0'} does not ask for size")
+    if reason := reason_to_decline(flags):
+        raise Declined(reason)
+    if flag := next((flag for flag in flags if flag.startswith(_REPORTS + _UNKNOWN_EFFECT)), None):
+        raise Declined(f"{flag.partition('=')[0]} needs the compiler's own pipeline")
+
+
+def _language_of(source: str, named: str, command: list[str]) -> str | None:
+    if named != "none":
+        return named if named in LANGUAGES.values() else None
+    suffix = os.path.splitext(source)[1]
+    language = "c++" if suffix == ".C" else LANGUAGES.get(suffix)
+    return "c++" if language == "c" and "++" in os.path.basename(command[-1]) else language
+
+
+def read_calls(given: list[str]) -> list[Call]:
+    """A call for each source, or one for a link with full LTO. Raises Declined for all else."""
+    command = _command_of(given)
+    flags: list[str] = []
+    inputs: list[tuple[str, str]] = []
+    output, named, compiling = "", "none", False
+    words = iter(_expanded(given[len(command) :]))
+    for word in words:
+        option = [word, next(words, "")] if word in _WITH_VALUE else [word]
+        if word in _NO_OBJECT:
+            raise Declined("it writes no object")
+        if word == "-c":
+            compiling = True
+        elif word.startswith("-o") and not word.startswith("-obj"):
+            output = "".join(option)[2:]
+        elif word.startswith("-x"):
+            named = "".join(option)[2:]
+        elif word.startswith("-") and word != "-":
+            flags += option
+        else:
+            inputs.append((word, named))
+    if not inputs:
+        raise Declined("it has no input file")
+    if any(_PROBE.search(os.path.abspath(path)) for path in (output, *(path for path, _ in inputs))):
+        raise Declined("a build system's probe")
+    if output == "-" or (os.path.exists(output) and not os.path.isfile(output)):
+        raise Declined("the output is not a file")
+    languages = [_language_of(path, named, command) for path, named in inputs]
+    if (lto := _lto_of(flags)) == "thin":
+        raise Declined("ThinLTO")
+    if not compiling:
+        if any(language not in (None, "ir") for language in languages):
+            raise Declined("it compiles and links in one call")
+        if not lto:
+            raise Declined("a link without LTO")
+    elif lto:
+        raise Declined("an LTO object, which is optimised at the link")
+    elif None in languages or "ir" in languages or (output and len(inputs) > 1):
+        raise Declined("the input is not C or C++")
+    elif not all(os.path.isfile(path) and path != "-" for path, _ in inputs):
+        raise Declined("the input is not a file")
+    _check_flags(flags, linking=not compiling)
+    _check_compiler(command)
+    if not compiling:
+        return [Call(command, flags, given, "", output or "a.out")]
+    calls = []
+    for (source, named), language in zip(inputs, languages, strict=True):
+        target = output or os.path.splitext(os.path.basename(source))[0] + ".o"
+        alone = given if len(inputs) == 1 else [*command, *flags, "-c", "-x", named, source]
+        calls.append(Call(command, flags, alone, source, target))
+        calls[-1].language = str(language)
+    return calls

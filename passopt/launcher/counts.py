@@ -1,0 +1,78 @@
+"""What `passopt stats` shows: a log of events that many calls append to, added up when it grows."""
+
+import fcntl
+import os
+from collections.abc import Callable
+
+VERSION = 1
+_COMPACT_ABOVE_BYTES = 1 << 20
+_LONGEST_REASON = 160
+
+Event = tuple[str, str, int, int]  # kind, reason, baseline bytes, bytes
+Totals = dict[tuple[str, str], tuple[int, int, int]]  # by kind and reason: count, baseline bytes, bytes
+
+
+def home_folder() -> str:
+    """The user's cache folder. Importing platformdirs would cost more than a passed-through call may."""
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.environ.get("PASSOPT_CACHE_DIR") or os.path.join(base, "passopt")
+
+
+def log_path() -> str:
+    return os.path.join(home_folder(), f"counts-{VERSION}.tsv")
+
+
+def _locked(change: Callable[[], None]) -> None:
+    os.makedirs(home_folder(), exist_ok=True)
+    folder = os.open(home_folder(), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        change()
+    finally:
+        os.close(folder)
+
+
+def _line(kind: str, reason: str, *numbers: int) -> bytes:
+    fields = (kind, " ".join(reason.split())[:_LONGEST_REASON], *map(str, numbers))
+    return "\t".join(fields).encode(errors="replace") + b"\n"
+
+
+def read_totals() -> Totals:
+    totals: Totals = {}
+    if not os.path.exists(log_path()):
+        return totals
+    with open(log_path(), encoding="utf-8", errors="replace") as log:
+        for line in log:
+            try:
+                kind, reason, *numbers = line.split("\t")
+                times, before, after = map(int, numbers)
+            except ValueError:  # cut short by a full disk
+                continue
+            old = totals.get((kind, reason), (0, 0, 0))
+            totals[kind, reason] = (old[0] + times, old[1] + before, old[2] + after)
+    return totals
+
+
+def _rewrite(totals: Totals) -> None:
+    with open(f"{log_path()}.partial", "wb") as partial:
+        partial.writelines(_line(*key, *numbers) for key, numbers in totals.items())
+    os.replace(partial.name, log_path())
+
+
+def count(*events: Event) -> None:
+    """Never fails a build: where the folder cannot be written, nothing is counted."""
+
+    def append() -> None:
+        with open(log_path(), "ab") as log:
+            log.write(b"".join(_line(kind, reason, 1, before, after) for kind, reason, before, after in events))
+        if os.path.getsize(log_path()) > _COMPACT_ABOVE_BYTES:
+            _rewrite(read_totals())
+
+    try:
+        _locked(append)
+    except OSError:
+        return
+
+
+def zero() -> None:
+    _locked(lambda: _rewrite({}))

@@ -1,0 +1,43 @@
+"""The launcher's way in. A call that passopt leaves alone ends here, and becomes the compiler."""
+
+import os
+import signal
+import sys
+
+from passopt.errors import ToolchainError
+from passopt.launcher.calls import Call, Declined, read_calls
+from passopt.launcher.counts import count
+
+
+def _become(words: list[str]) -> int:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the compiler would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(words[0], words)
+    except OSError as error:
+        raise ToolchainError(f"cannot run the compiler {words[0]}: {error.strerror}") from error
+
+
+def _build(calls: list[Call]) -> int:
+    from passopt.launcher.settings import load_settings
+
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch folders are removed
+    if not calls[0].source:
+        from passopt.launcher.lto import link
+
+        return link(calls[0], load_settings())
+    from passopt.launcher.compilation import compile_source
+
+    settings = [load_settings(call.source) for call in calls]
+    return max(list(map(compile_source, calls, settings)))
+
+
+def launch(words: list[str]) -> int:
+    """Do what the compiler command `words` does, with smaller output where that is safe. Returns its exit code."""
+    try:
+        if os.environ.get("PASSOPT_DISABLE", "0") not in ("", "0"):
+            raise Declined("PASSOPT_DISABLE is set")
+        return _build(read_calls(words))
+    except Declined as reason:
+        count(("passed", str(reason), 0, 0))
+    return _become(words)

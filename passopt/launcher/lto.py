@@ -1,0 +1,149 @@
+"""Full LTO with lld: optimise the merged module, link again, and keep the smaller image."""
+
+import os
+import tempfile
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+
+from msgspec import structs
+
+from passopt.errors import PassoptError
+from passopt.launcher.calls import Call, Declined
+from passopt.launcher.counts import count
+from passopt.launcher.lld import Image, LldCommand, lld_command
+from passopt.launcher.optimiser import engine_for, optimise
+from passopt.launcher.outputs import run_own_command, swap_in
+from passopt.launcher.plans import Order, conclude, order_for
+from passopt.launcher.results import Result, kept_after, recall, remember, result_key
+from passopt.launcher.settings import Config, Settings
+from passopt.objects import ObjectFile, read_object
+from passopt.unit import Unit
+
+
+@dataclass(frozen=True)
+class _MergedUnit(Unit):
+    after_lto: bytes = b""
+
+    @property
+    def optimised_bitcode(self) -> bytes:  # type: ignore[override]
+        return self.after_lto
+
+
+class _Relinker:
+    """The user's link, with one native object in place of its bitcode."""
+
+    def __init__(self, lld: LldCommand, scratch: Path, output: bytes) -> None:
+        self.lld, self.scratch, self.links = lld, scratch, 0
+        # All of --save-temps would write beside the inputs if any of them were ThinLTO, so look first.
+        saved = scratch / "probe" / "merged.lto.o"
+        self.baseline = lld.run(saved.parent, "--save-temps=resolution", f"--lto-obj-path={saved}")
+        if self.baseline.content != output:
+            raise PassoptError("the link gives other bytes each time")
+        if not saved.exists():
+            raise PassoptError("no input of the link is bitcode")
+        if len(list(saved.parent.glob("merged.lto.o*"))) > 1:
+            raise PassoptError("some inputs of the link are ThinLTO")
+        self.object = saved.read_bytes()
+        listing = os.fsdecode(Path(f"{self.baseline.path}.resolution.txt").read_bytes())
+        self.bitcode_files = {line for line in listing.splitlines() if not line.startswith("-r=")}
+        # The control: with lld's own object, the new command line must give the same program.
+        for self.last in (True, False):
+            control = self.link(self.object)
+            if control and control.other_sections == self.baseline.other_sections:
+                return
+        raise PassoptError("another link would change which archive members it takes, or the order of constructors")
+
+    def modules(self) -> tuple[bytes, bytes]:
+        """The merged module after internalisation, and after lld's own passes."""
+        image = self.lld.run(self.scratch / "modules", "--save-temps=internalize", "--save-temps=precodegen")
+        merged, optimised = (Path(f"{image.path}.0.{n}.bc").read_bytes() for n in ("2.internalize", "5.precodegen"))
+        # Only lld's own pipeline can lower the tests of whole-program devirtualisation.
+        return optimised if b"type.test" in merged or b"type.checked" in merged else merged, optimised
+
+    def link(self, content: bytes) -> Image | None:
+        self.links += 1
+        native = self.scratch / f"{self.lld.name}.lto.o"  # linker scripts may know it by this name
+        native.write_bytes(content)
+        command = self.lld.with_object(native, self.bitcode_files, self.last)
+        try:
+            image = command.run(self.scratch / f"link{self.links}", "--save-temps=resolution")
+        except PassoptError:
+            return None
+        more_bitcode = Path(f"{image.path}.resolution.txt")
+        if more_bitcode.exists() and more_bitcode.stat().st_size:
+            return None
+        return image if image.constructors == self.baseline.constructors else None
+
+
+def _code_generation_flags(call: Call, lld: LldCommand) -> tuple[str, ...]:
+    """Flags with which the compiler writes an object as lld would."""
+    model = "-fPIC" if "-shared" in lld.words else "-fPIE" if {"-pie", "--pie"} & {*lld.words} else "-fno-pic"
+    forwarded = [word for pair in pairwise(lld.words) if pair[0] == "-mllvm" for word in pair]
+    own = [flag for flag in call.flags if not flag.startswith(("-flto", "-fwhole-program", "-fvirtual-function"))]
+    return ("-Oz", *own, *forwarded, model, "-ffunction-sections", "-fdata-sections")
+
+
+def _optimise_module(call: Call, config: Config, order: Order, relinker: _Relinker) -> tuple[Result, bool]:
+    """The object to link, and whether it came from the cache."""
+    merged, after_lto = relinker.modules()
+    with engine_for(call, config) as (compiler, pool):
+        header = pool.read(merged)
+        target = (f"--target={header.triple}", *([f"-mabi={header.abi}"] if header.abi else []))
+        flags = (*target, *_code_generation_flags(call, relinker.lld))
+        key = result_key(config, merged, relinker.object, repr(flags), compiler.identity, order.identity)
+        if hit := recall(config, key):
+            return hit, True
+        functions = pool.survey(merged)
+        for_speed = {function.name for function in functions if "optsize" not in function.attributes}
+        if len(for_speed) == len(functions):
+            return Result(fallback="no input of the link was compiled with -Os or -Oz"), False
+        unit = _MergedUnit(call.output, compiler, flags, merged, read_object(relinker.object), after_lto=after_lto)
+        unit = replace(unit, baseline=replace(unit.baseline, frames=unit.emit(after_lto).frames))
+        result = optimise(unit, pool, config, order, for_speed.__contains__ if for_speed else None)
+    remember(config, key, result)
+    return result, False
+
+
+def _exports(image: ObjectFile) -> set[tuple[str, str, str]]:
+    return {(n, s.binding, s.visibility) for n, s in image.defined.items() if s.binding != "STB_LOCAL"}
+
+
+def _shrink(call: Call, config: Config, order: Order, lld: LldCommand) -> tuple[Result, bool]:
+    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+        relinker = _Relinker(lld, Path(scratch), Path(call.output).read_bytes())
+        result, cached = _optimise_module(call, config, order, relinker)
+        before = read_object(relinker.baseline.content)
+        kept = structs.replace(result, baseline_bytes=before.size, size=before.size)
+        if result.fallback:
+            return kept, cached
+        if not (image := relinker.link(result.content)):
+            return structs.replace(kept, fallback="the smaller module did not link alike"), cached
+    after = read_object(image.content)
+    if _exports(after) != _exports(before) or after.undefined - before.undefined:
+        return structs.replace(kept, fallback="the smaller image has other exported symbols"), cached
+    if after.size >= before.size and not order.forced:
+        return structs.replace(kept, fallback="the image was no smaller"), cached
+    if lld.map_file and os.path.isfile(lld.map_file):
+        swap_in(lld.map_file, os.fsencode(image.map_text.replace(f"{scratch}/", "")))
+    swap_in(call.output, image.content)
+    return structs.replace(kept, size=after.size), cached
+
+
+def link(call: Call, settings: Settings) -> int:
+    if settings.config.exclude.files or settings.config.exclude.functions:
+        # By now an excluded function may have been inlined anywhere, and no function knows its file.
+        raise Declined("LTO cannot honour the exclusions in passopt.toml")
+    lld = lld_command(call)
+    if status := run_own_command(call.words).returncode:
+        count(("passed", "the compiler failed", 0, 0))
+        return status
+    order = order_for(call, settings)
+    result, cached = Result(fallback=order.refusal), False
+    if not order.refusal:
+        try:
+            result, cached = _shrink(call, settings.config, order, lld)
+        except Exception as error:
+            result = kept_after(error)
+    conclude(call, settings, result, cached)
+    return 0

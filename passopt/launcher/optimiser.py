@@ -1,0 +1,99 @@
+"""Searching or replaying for one call. This is where the launcher first loads the compiler side."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from passopt.budget import EFFORTS
+from passopt.engines.pool import EnginePool
+from passopt.errors import InputError, ToolchainError
+from passopt.launcher.calls import Call
+from passopt.launcher.plans import Order, warn
+from passopt.launcher.results import Result, open_cache, stamp
+from passopt.launcher.settings import Config, Settings
+from passopt.objects import read_object
+from passopt.outcome import Outcome
+from passopt.plan import load_plan
+from passopt.replay import SearchOptions, replay
+from passopt.staging import Staging
+from passopt.toolchain import Compiler, identify, toolchain_for
+from passopt.unit import Unit, front_end_bitcode, read_frames
+
+_UNREPEATABLE = ("the module stage failed", "the candidate was refused: it did not compile")
+
+
+@contextmanager
+def engine_for(call: Call, config: Config) -> Iterator[tuple[Compiler, EnginePool]]:
+    compiler = identify(*call.command)
+    library = toolchain_for(compiler, library=config.libllvm or None).library
+    with (
+        tempfile.TemporaryDirectory(prefix="passopt-") as scratch,
+        EnginePool(library, config.jobs, cache=open_cache(config)) as pool,
+        _environment(OPENBLAS_NUM_THREADS="1", ZIG_LOCAL_CACHE_DIR=scratch),  # zig cc would keep every candidate
+    ):
+        if config.libllvm and int(pool.info.llvm_version.partition(".")[0]) != compiler.major:
+            raise ToolchainError(f"{library} is LLVM {pool.info.llvm_version}, but {compiler.name} is {compiler.major}")
+        yield compiler, pool
+
+
+@contextmanager
+def _environment(**variables: str) -> Iterator[None]:
+    before = os.environ.copy()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def _outcome(unit: Unit, pool: EnginePool, config: Config, order: Order, options: SearchOptions) -> Outcome:
+    if order.plan is None:
+        from passopt.policy import load_policy  # a replay does without NumPy
+        from passopt.proposers import PolicyProposer
+        from passopt.search import search
+
+        policy = load_policy(Path(config.policy) if config.policy else None, config.unchecked)
+        return search(unit, pool, PolicyProposer(policy), options)
+    plan = load_plan(order.plan)
+    if order.forced:
+        return Outcome(unit.baseline, Staging(unit, pool, options.excluded).build(plan), plan, pool.info.name)
+    return replay(unit, pool, plan, options, config.unchecked)
+
+
+def optimise(
+    unit: Unit, pool: EnginePool, config: Config, order: Order, excluded: Callable[[str], bool] | None
+) -> Result:
+    options = SearchOptions(budget=config.budget or EFFORTS[config.effort], excluded=excluded)
+    if config.frame_growth is not None:
+        options = replace(options, frame_growth=config.frame_growth)
+    try:
+        outcome = _outcome(unit, pool, config, order, options)
+    except InputError as error:  # the user's own policy or plan, which they can mend
+        warn(f"{unit.name} is left as it is: {error}")
+        raise
+    fallback = outcome.fallback
+    return Result(
+        content=outcome.result.content,
+        baseline_bytes=outcome.baseline.size,
+        size=outcome.result.size,
+        fallback=fallback and fallback.partition(":")[0],  # the rest names symbols, and reasons are counted
+        plan=outcome.plan.to_json(),
+        functions=tuple(outcome.result.functions | outcome.baseline.functions),
+        stale=outcome.stale,
+        repeatable=not (outcome.timeouts or (fallback or "").startswith(_UNREPEATABLE)),
+        library=pool.library,
+        library_stamp=stamp(pool.library),
+    )
+
+
+def optimise_object(call: Call, settings: Settings, order: Order, frames: Path) -> Result:
+    """`call` has just written its baseline, and its stack frames to `frames`."""
+    with engine_for(call, settings.config) as (compiler, pool):
+        baseline = read_object(Path(call.output).read_bytes(), read_frames(frames))
+        bitcode = front_end_bitcode(compiler, call.flags, Path(call.source), call.language)
+        unit = Unit(call.source, compiler, tuple(call.flags), bitcode, baseline)
+        return optimise(unit, pool, settings.config, order, settings.function_filter())

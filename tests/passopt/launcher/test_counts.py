@@ -1,0 +1,15 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from passopt.launcher import counts
+from passopt.launcher.summary import summarise
+
+
+def test_no_count_is_lost_while_the_log_is_added_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("PASSOPT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(counts, "_COMPACT_ABOVE_BYTES", 300)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(counts.count, [("smaller", "", 100, 90), ("passed", "a\treason\n", 0, 0)] * 100))
+    summary = summarise(counts.read_totals())
+    assert (summary.calls, summary.bytes_saved, summary.passed_through) == (200, 1000, {"a reason": 100})
+    assert Path(counts.log_path()).stat().st_size <= 300

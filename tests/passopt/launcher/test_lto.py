@@ -1,0 +1,60 @@
+import pytest
+
+LINK = ("clang-22", "-Oz", "-flto", "-fuse-ld=lld")
+
+
+@pytest.fixture
+def objects(project):
+    project.write("early.c", 'int puts(const char *); __attribute__((constructor)) void early(void) { puts("early"); }')
+    project.run("clang-22", "-Oz", "-flto", "-c", "mix.c", "main.c", "early.c")
+    return project
+
+
+def exported(project, name):
+    return project.run("llvm-nm-22", "--extern-only", "--just-symbol-name", name).stdout
+
+
+def test_the_image_is_smaller_and_the_same_program(objects):
+    objects.run("llvm-ar-22", "rc", "libmix.a", "mix.o")
+    inputs = ("main.o", "-L.", "-lmix", "-Wl,--whole-archive", "early.o", "-Wl,--no-whole-archive")
+    words = (*LINK, *inputs, "-Wl,-Map=image.map,--dependency-file=image.d,-rpath,$ORIGIN", "-o", "image")
+    objects.run(*words)
+    dependencies, plain_map = objects.read("image.d"), objects.read("image.map")
+    (objects / "image").rename(objects / "plain")
+    before = {path.name for path in objects.folder.iterdir()}
+    objects.cc(*words)
+    assert objects.size("image") < objects.size("plain"), objects.stats()
+    assert objects.run("./image").stdout == objects.run("./plain").stdout
+    assert exported(objects, "image") == exported(objects, "plain")
+    assert b"\0$ORIGIN\0" in objects.read("image")
+    assert objects.read("image.d") == dependencies and objects.read("image.map") != plain_map
+    assert {path.name for path in objects.folder.iterdir()} == before | {"image"}
+    assert not list((objects / "../tmp").iterdir())
+    cold = objects.read("image")
+    objects.cc(*words)
+    assert objects.read("image") == cold and objects.stats()["cache_hits"] == 1
+
+
+def test_an_archive_member_that_only_dead_code_asked_for_still_runs(objects):
+    objects.write("dead.c", "void early(void); void dead(void) { early(); }")
+    objects.run("clang-22", "-Oz", "-flto", "-c", "dead.c")
+    objects.run("clang-22", "-Oz", "-c", "early.c")
+    objects.run("llvm-ar-22", "rc", "libearly.a", "early.o")
+    objects.cc(*LINK, "main.o", "mix.o", "dead.o", "libearly.a")
+    assert objects.run("./a.out").stdout.startswith("early\n")
+
+
+def test_thin_inputs_other_linkers_and_exclusions_are_left_alone(objects):
+    objects.run("clang-22", "-Oz", "-flto=thin", "-c", "early.c")
+    before = {path.name for path in objects.folder.iterdir()}
+    objects.cc(*LINK, "main.o", "mix.o", "early.o")
+    assert {path.name for path in objects.folder.iterdir()} == before | {"a.out"}
+    objects.cc(*LINK, "-fuse-ld=bfd", "main.o", "mix.o", check=False)
+    objects.write("passopt.toml", "exclude.functions = ['mix']")
+    objects.cc(*LINK, "main.o", "mix.o")
+    stats = objects.stats()
+    assert list(stats["fallbacks"]) == ["some inputs of the link are ThinLTO"]
+    assert set(stats["passed_through"]) == {
+        "LTO with a linker other than lld",
+        "LTO cannot honour the exclusions in passopt.toml",
+    }

@@ -1,0 +1,46 @@
+import shutil
+
+import pytest
+
+WORDS = ("clang-22", "-Oz", "-c", "mix.c")
+
+
+@pytest.fixture(scope="module")
+def recorded(new_project):
+    project = new_project()
+    project.write("passopt.toml", "[plans]\nmode = 'replay'\nfolder = 'ci/plans'")
+    project.cc(*WORDS, f"-I{project.folder}", '-DCOMMIT="a"', PASSOPT_PLANS="record", PASSOPT_BUDGET="4")
+    return project
+
+
+@pytest.fixture
+def checkout(recorded, project):
+    shutil.copytree(recorded.folder, project.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.o"))
+    return project
+
+
+def test_another_checkout_replays_to_the_same_bytes_without_a_policy(recorded, checkout):
+    done = checkout.cc(*WORDS, f"-I{checkout.folder}", '-DCOMMIT="b"', PYTHONPROFILEIMPORTTIME="1")
+    assert checkout.read("mix.o") == recorded.read("mix.o")
+    assert "numpy" not in done.stderr
+    stats = checkout.stats()
+    assert (stats["smaller"], stats["plans_replayed"], stats["plans_stale"]) == (1, 1, 0)
+
+
+def test_a_stale_plan_is_noticed_and_does_no_harm(checkout):
+    checkout.write("mix.c", "unsigned mix(unsigned x, unsigned y) { return x / 3 + y; }")
+    checkout.run(*WORDS, "-o", "plain.o")
+    assert "stale plan" in checkout.cc(*WORDS).stderr
+    assert checkout.size("mix.o") <= checkout.size("plain.o")
+    assert checkout.stats()["plans_stale"] == 1
+
+
+def test_a_missing_or_broken_plan_leaves_the_compilers_object(checkout):
+    checkout.run(*WORDS, "-o", "plain.o")
+    assert "no plan" in checkout.cc(*WORDS, "-DOTHER_BUILD").stderr
+    assert checkout.read("mix.o") == checkout.read("plain.o")
+    (plan,) = (checkout / "ci/plans").glob("mix.c.*.json")
+    plan.write_text("<<<<<<< HEAD")
+    assert plan.name in checkout.cc(*WORDS).stderr
+    assert checkout.read("mix.o") == checkout.read("plain.o")
+    assert checkout.stats()["plans_missing"] == 1

@@ -1,0 +1,96 @@
+import pytest
+
+from passopt.errors import InputError
+from passopt.launcher.settings import load_settings
+
+CONFIG = """budget = 5
+policy = "ma politique é"
+[exclude]
+files = ["crypto/", "*_isr.c"]
+functions = ["aes::encrypt", "delay_*", "wait"]
+"""
+
+
+@pytest.fixture
+def here(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    return project
+
+
+def test_a_file_with_a_bom_and_crlf_means_the_same(here):
+    here.write("passopt.toml", CONFIG)
+    clean = load_settings("mix.c")
+    here.write("passopt.toml", "\ufeff" + CONFIG.replace("\n", "\r\n"))
+    assert load_settings("mix.c") == clean
+    assert (clean.config.budget, clean.config.policy) == (5, str(here / "ma politique é"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("efort = 'max'", "unknown key efort"),
+        ("[exclude]\nfunction = []", "unknown key exclude.function"),
+        ("effort = 'most'", "effort: choose fast, default or max"),
+        ("[exclude]\nfiles = 'a.c'", "exclude.files: expected array"),
+        ("budget = 0", "bad value for budget"),
+        ("effort = max", "line 1"),
+    ],
+)
+def test_a_mistake_is_named(here, text, message):
+    here.write("passopt.toml", text)
+    with pytest.raises(InputError, match=f"passopt.toml.*{message}"):
+        load_settings()
+
+
+def test_a_broken_file_stops_the_build_with_one_line(project):
+    project.write("passopt.toml", "[exclud]")
+    done = project.cc("clang-22", "-Oz", "-c", "mix.c", check=False)
+    assert (done.returncode, done.stderr) == (1, f"passopt: {project / 'passopt.toml'}: unknown key exclud\n")
+    assert not (project / "mix.o").exists()
+
+
+def test_the_environment_wins(here, monkeypatch):
+    here.write("passopt.toml", CONFIG)
+    monkeypatch.setenv("PASSOPT_EFFORT", "MAX")
+    config = load_settings().config
+    assert (config.effort, config.budget, config.exclude.files) == ("max", None, ("crypto/", "*_isr.c"))
+    monkeypatch.setenv("PASSOPT_BUDGET", "many")
+    with pytest.raises(InputError, match="PASSOPT_BUDGET"):
+        load_settings()
+
+
+def test_the_exclusions_beside_the_source_hold_in_another_build_folder(here, monkeypatch):
+    here.write("library/passopt.toml", CONFIG)
+    here.write("build/passopt.toml", "budget = 9")
+    monkeypatch.chdir(here / "build")
+    names = ("crypto/aes/core.c", "drivers/uart_isr.c", "drivers/crypto.c")
+    found = [load_settings(f"../library/{name}") for name in names]
+    assert [settings.source_excluded for settings in found] == [True, True, False]
+    assert found[2].config.budget == 9
+    excluded = found[2].function_filter()
+    assert all(map(excluded, ("delay_us", "_ZN3aes7encryptEPh", "_Z4waitIiEvT_", "_ZN12_GLOBAL__N_14waitEv")))
+    assert not any(map(excluded, ("_ZN3aes7decryptEPh", "await", "wait_more")))
+
+
+def test_excluded_code_is_the_compilers_own(project):
+    def body(name):
+        return project.run("llvm-objdump-22", "-d", "--disassemble-symbols=third", name).stdout.partition("<third>:")[2]
+
+    words = ("clang-22", "-Oz", "-ffunction-sections", "-c", "mix.c")
+    project.run(*words, "-o", "plain.o")
+    project.write("passopt.toml", "exclude.functions = ['thi*']")
+    project.cc(*words)
+    assert body("mix.o") == body("plain.o") != ""
+    assert project.size("mix.o") < project.size("plain.o")
+    project.write("passopt.toml", "exclude.files = ['mix.c']")
+    project.cc(*words)
+    assert project.read("mix.o") == project.read("plain.o")
+
+
+def test_a_missing_policy_or_library_leaves_the_compilers_object(project):
+    project.run("clang-22", "-Oz", "-c", "mix.c", "-o", "plain.o")
+    assert "no policy" in project.cc("clang-22", "-Oz", "-c", "mix.c", PASSOPT_POLICY="absent").stderr
+    assert project.read("mix.o") == project.read("plain.o")
+    project.cc("clang-22", "-Oz", "-c", "mix.c", PASSOPT_LIBLLVM="absent.so")
+    assert project.read("mix.o") == project.read("plain.o")
+    assert [reason[:11] for reason in project.stats()["fallbacks"]] == ["there is no", "cannot load"]
