@@ -11,8 +11,8 @@ from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, Entry
 from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
-from passopt.task import FunctionTask
 from passopt.errors import CompileFailure, InputError, PassoptError
+from passopt.task import FunctionTask
 from passopt.toolchain import Compiler
 
 _BASELINES_IN_MEMORY = 1 << 15

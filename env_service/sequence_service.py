@@ -13,9 +13,10 @@ from env_service.v1 import sequence_pb2 as messages
 from passopt.budget import EFFORTS
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, LimitError
+from passopt.options import SearchOptions
 from passopt.outcome import Outcome
 from passopt.proposers import Proposer
-from passopt.search import SearchOptions, search
+from passopt.search import search
 from passopt.toolchain import Compiler
 
 _LANGUAGES = {

@@ -22,9 +22,10 @@ from passopt.corpus.store import MANIFEST_FILE, Corpus, Entry
 from passopt.corpus.targets import TARGETS, target_flags
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, LimitError, PassoptError
+from passopt.flags import LANGUAGES, without_side_effects
 from passopt.storage import read_bytes
 from passopt.toolchain import Compiler
-from passopt.unit import LANGUAGES, MAX_INPUT_BYTES, language_of, without_side_effects
+from passopt.unit import MAX_INPUT_BYTES, language_of
 
 MAX_FILES = 50_000
 _ONE_IN = 5  # files, or functions where there are fewer files than this, go to development
