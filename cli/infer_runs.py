@@ -57,15 +57,11 @@ def run_project(arguments: Namespace, optimiser: Optimiser) -> None:
         used = [path for job in jobs for path in (job.command.source, job.command.output, job.output) if path]
         check_destinations([arguments.report], [arguments.input, *used], folders_to_come=True)
     with progress_bar("files", len(jobs)) as bar:
-
-        def advance(file: FileResult) -> None:
-            if file.error:
-                bar.write(f"passopt: warning: left out {printable(file.name)}: {printable(file.error)}", sys.stderr)
-            bar.update()
-
-        project = ProjectResult(optimise_project(jobs, optimiser, advance), time.monotonic() - started)
+        project = ProjectResult(optimise_project(jobs, optimiser, bar.update), time.monotonic() - started)
     if not project.done:
         raise PassoptError(f"no file of {arguments.input} could be done: {project.files[0].error}")
+    for file in project.failed:
+        print(f"passopt: warning: left out {printable(file.name)}: {printable(file.error)}", file=sys.stderr)
     if arguments.report:
         write_together({arguments.report: _page(arguments.input, project)})
     if arguments.json:

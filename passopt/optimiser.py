@@ -1,6 +1,7 @@
 """From a user's options to a result: the policy is loaded once, and files share the compile workers."""
 
 import os
+import re
 import threading
 import time
 import warnings
@@ -28,6 +29,8 @@ from passopt.toolchain import ENGINES, Toolchain, find_toolchain
 from passopt.unit import load_unit
 
 MAX_JOBS = 1024
+# Their objects name a second file, which the compiler would write in a scratch folder.
+_SECOND_FILE = re.compile(r"--?coverage|-fprofile-arcs|-ftest-coverage|-gsplit-dwarf(=split)?")
 _RANGES = {"budget": (1, MAX_BUDGET), "seed": (0, 2**64 - 1), "jobs": (1, MAX_JOBS), "frame_growth": (0, 2**32)}
 
 
@@ -116,6 +119,8 @@ class Optimiser:
         progress: Callable[[int, int], None] | None = None,
     ) -> Result:
         """Search, or with `plan` replay it."""
+        if flag := next(filter(_SECOND_FILE.fullmatch, flags), None):
+            raise InputError(f"{flag} needs a file beside the object, which passopt does not write: run the compiler")
         started, options = time.monotonic(), self.options
         searching = SearchOptions(
             budget=options.budget or EFFORTS[options.effort],

@@ -148,7 +148,7 @@ def _save(job: Job, file: FileResult) -> FileResult:
 
 
 def optimise_project(
-    jobs: Sequence[Job], optimiser: Optimiser, on_file: Callable[[FileResult], None] = lambda _: None
+    jobs: Sequence[Job], optimiser: Optimiser, on_file: Callable[[], object] = lambda: None
 ) -> tuple[FileResult, ...]:
     """Each object is written as soon as it is ready, so an interrupted run keeps those that it finished."""
     if not jobs[0].plan_in:
@@ -161,7 +161,7 @@ def optimise_project(
         for future in as_completed(pending):
             index = pending.pop(future)
             files[index] = _save(jobs[index], future.result())
-            on_file(files[index])
+            on_file()
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     return tuple(files[index] for index in range(len(jobs)))

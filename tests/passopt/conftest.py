@@ -1,0 +1,105 @@
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from passopt import catalogue, stages
+from passopt.engines.pool import EnginePool
+from passopt.plan import ModuleStage, Plan
+from passopt.policy import load_policy
+from passopt.proposers import PolicyProposer
+from passopt.options import SearchOptions
+from passopt.replay import replay
+from passopt.search import search
+from passopt.staging import Staging
+from passopt.toolchain import Compiler, find_toolchain
+from passopt.unit import load_unit
+
+
+@dataclass(frozen=True)
+class Rig:
+    """A compiler and its engine, with short ways to drive them."""
+
+    compiler: Compiler
+    pool: EnginePool
+    linker: Compiler
+    folders: pytest.TempPathFactory
+
+    def unit(self, source, *flags, language="c"):
+        if isinstance(source, Path):
+            return load_unit(source, flags, self.compiler, self.pool)
+        return load_unit(source.encode(), flags, self.compiler, self.pool, language)
+
+    def search(self, unit, proposer=None, **options):
+        return search(unit, self.pool, proposer or PolicyProposer(load_policy()), SearchOptions(**options))
+
+    def replay(self, unit, plan, **options):
+        return replay(unit, self.pool, plan, SearchOptions(**options))
+
+    def plan(self, inlining=None, outlining=False, **changes):
+        """A light module stage and the stock passes, whatever any policy would choose."""
+        pipeline = stages.STAGES["light"] + (f",{stages.OUTLINING}" if outlining else "")
+        stage = ModuleStage(stages.PREPARE, inlining or {}, pipeline)
+        return replace(Plan(stage=stage, default=",".join(catalogue.STOCK), ending=stages.ENDINGS["plain"]), **changes)
+
+    def build(self, unit, plan):
+        """The plan's object, even where a search would refuse it."""
+        return Staging(unit, self.pool).build(plan)
+
+    def save(self, compiled):
+        path = self.folders.mktemp("object") / "a.o"
+        path.write_bytes(compiled.content)
+        return path
+
+    def link(self, *objects, flags=()):
+        program = self.folders.mktemp("link") / "program"
+        subprocess.run([*self.linker.command, *map(self.save, objects), *flags, "-o", program], check=True)
+        return program
+
+    def run(self, *objects, flags=()):
+        done = subprocess.run([self.link(*objects, flags=flags)], capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done
+        return done.stdout
+
+
+@pytest.fixture(scope="session")
+def system_rig(toolchain, pool, tmp_path_factory):
+    return Rig(toolchain.compiler, pool, toolchain.compiler, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def embedded_rig(toolchain, embedded_toolchain, embedded_pool, tmp_path_factory):
+    return Rig(embedded_toolchain.compiler, embedded_pool, toolchain.compiler, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def oldest_rig(tmp_path_factory):
+    if not shutil.which("clang-19"):
+        pytest.skip("needs clang-19")
+    found = find_toolchain("clang-19", "libllvm")
+    with EnginePool(found.library, jobs=1) as started:
+        yield Rig(found.compiler, started, found.compiler, tmp_path_factory)
+
+
+@pytest.fixture(scope="session", params=["system", "oldest"])
+def libllvm_rig(request):
+    """Each LLVM that can run module passes."""
+    return request.getfixturevalue(f"{request.param}_rig")
+
+
+@pytest.fixture(scope="session", params=["system", "oldest", "embedded"])
+def rig(request):
+    return request.getfixturevalue(f"{request.param}_rig")
+
+
+@pytest.fixture(scope="session")
+def llvm_tool(toolchain):
+    """Finds a program such as `opt`, of the system clang's version."""
+
+    def find(name):
+        return shutil.which(f"{name}-{toolchain.compiler.major}") or shutil.which(name) or pytest.skip(f"needs {name}")
+
+    return find

@@ -1,0 +1,77 @@
+import subprocess
+import sys
+
+import pytest
+
+import passopt
+from passopt.catalogue import STOCK
+from passopt.demangle import demangle
+from passopt.result import summarise_passes
+
+IR = "".join(
+    f"define i32 @{name}(i32 %x) minsize {{\n %a = mul i32 %x, 12345\n %b = udiv i32 %a, %x\n"
+    " %c = xor i32 %b, 777777\n %d = urem i32 %c, %a\n ret i32 %d\n}\n"
+    for name in "abcd"
+)
+FAST = passopt.Options(effort="fast", jobs=1)
+
+
+def test_importing_the_package_imports_nothing_else():
+    script = "import sys; before = set(sys.modules); import passopt; assert set(sys.modules) - before == {'passopt'}"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_text_a_file_and_a_replayed_plan_give_one_object(tmp_path):
+    (tmp_path / "a.ll").write_text(IR)
+    result = passopt.optimise_module(IR, options=FAST)
+    replayed = passopt.optimise_file(str(tmp_path / "a.ll"), plan=result.plan)
+    assert result.bytes < result.baseline_bytes
+    assert (replayed.object_code, replayed.tries) == (result.object_code, 0)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.ll"]
+
+
+def test_bitcode_is_taken_as_bytes(system_rig):
+    result = passopt.optimise_module(system_rig.unit("int f(int x) { return x; }").bitcode, options=FAST)
+    assert [function.name for function in result.functions] == ["f"]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: passopt.optimise_module("define"), "not valid IR"),
+        (lambda: passopt.optimise_module(7), "not IR text"),
+        (lambda: passopt.optimise_module(IR, "-g -Os"), "list of words"),
+        (lambda: passopt.optimise_module(IR, plan="plan.json"), "not valid JSON"),
+        (lambda: passopt.optimise_module(IR, plan='{"version": 1, "objective": "speed"}'), "not for size"),
+        (lambda: passopt.optimise_file("absent.c"), "cannot read"),
+        (lambda: passopt.Options(effort="hard"), "unknown effort"),
+        (lambda: passopt.Options(budget=1.5), "whole number"),
+        (lambda: passopt.Options(exclude="isr_*"), "list of patterns"),
+    ],
+)
+def test_misuse_raises_the_one_public_error(call, cause):
+    with pytest.raises(passopt.PassoptError, match=cause):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [("_ZN2ns1fEi", "ns::f(int)"), ("_RNvCs1_5crate3run", "crate::run"), ("i", "i"), ("_Zxx", "_Zxx"), ("é", "é")],
+)
+def test_only_mangled_names_are_demangled(symbol, name):
+    assert demangle(symbol) == name
+
+
+@pytest.mark.parametrize(
+    ("passes", "after_stock", "summary"),
+    [
+        (STOCK, False, "stock"),
+        (STOCK[::-1], False, "stock, reordered"),
+        ([*(name for name in STOCK if name != "gvn"), "sink", "sink"], False, "stock -gvn +sink*2"),
+        (["loop-mssa(licm<allowspeculation>)", "gvn<no-pre;no-load-pre>"], False, "licm, gvn"),
+        ([], False, "the module stage alone"),
+        (["sink"], True, "stock, then sink"),
+    ],
+)
+def test_passes_are_summarised_in_the_shorter_way(passes, after_stock, summary):
+    assert summarise_passes(",".join(passes), after_stock) == summary

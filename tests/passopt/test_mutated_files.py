@@ -1,0 +1,109 @@
+"""A damaged plan or policy gives a clear error or a right result, and nothing else."""
+
+import copy
+import json
+import shutil
+import warnings
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from passopt import catalogue
+from passopt.errors import InputError
+from passopt.plan import load_plan
+from passopt.policy import SHIPPED_POLICY, SPEC_FILE, load_policy
+from passopt.proposers import PolicyProposer
+
+PROGRAM = """
+int printf(const char *, ...);
+volatile int start = 27;
+#define STEPS(name) __attribute__((noinline)) static int name(int n) { \\
+    int count = 0; for (; n != 1; count++) n = n % 2 ? 3 * n + 1 : n / 2; return count; }
+STEPS(first) STEPS(second) STEPS(third)
+static int twice(int x) { return x + x; }
+int main(void) { printf("%d %d %d", first(start), second(twice(start)), third(twice(start + 5))); }
+"""
+PASSES = st.sampled_from([*catalogue.FUNCTION_PASSES, *sorted(catalogue.MODULE_PASSES), "internalize", "(", ""])
+VALUES = st.one_of(
+    st.lists(PASSES, max_size=5).map(",".join),
+    st.sampled_from([None, True, 0, -1, 2, 1e308, 1e-300, float("nan"), "always", "never", "\0", "\ud800", [], {}]),
+    st.text(max_size=8),
+)
+QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=40)
+
+
+@pytest.fixture(scope="module")
+def unit(system_rig):
+    return system_rig.unit(PROGRAM)
+
+
+@pytest.fixture(scope="module")
+def check(system_rig, unit):
+    def check(act):
+        try:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                outcome = act()
+        except InputError as error:
+            assert 10 < len(str(error)) < 1000
+            return
+        assert outcome.result.size <= unit.baseline.size
+        if outcome.result.content != unit.baseline.content:
+            assert system_rig.run(outcome.result) == "111 112 6"
+
+    return check
+
+
+def mutate(document, data):
+    """One value, at any depth, is replaced, removed or added to."""
+    parent = document = copy.deepcopy(document)
+    while True:
+        key = data.draw(st.sampled_from(list(parent) if isinstance(parent, dict) else range(len(parent))))
+        if not (isinstance(parent[key], dict | list) and parent[key] and data.draw(st.integers(0, 3))):
+            break
+        parent = parent[key]
+    way = data.draw(st.sampled_from(["replace", "extend", "remove"]))
+    if way == "remove":
+        del parent[key]
+    elif way == "extend" and isinstance(parent[key], str):
+        parent[key] += f",{data.draw(PASSES)}"
+    else:
+        parent[key] = data.draw(VALUES)
+    return json.dumps(document)
+
+
+@QUICK
+@given(data=st.data())
+def test_a_mutated_plan_is_refused_or_gives_a_right_program(system_rig, unit, check, tmp_path_factory, data):
+    plan = system_rig.plan({"twice": "never"}, functions={"main": "gvn,simplifycfg"}, ending="mergefunc,globaldce")
+    path = tmp_path_factory.mktemp("plan") / "plan.json"
+    path.write_text(mutate(json.loads(plan.to_json()), data))
+    check(lambda: system_rig.replay(unit, load_plan(path)))
+
+
+@QUICK
+@given(data=st.data())
+def test_a_mutated_policy_is_refused_or_gives_a_right_program(system_rig, unit, check, tmp_path_factory, data):
+    folder = shutil.copytree(SHIPPED_POLICY, tmp_path_factory.mktemp("policy"), dirs_exist_ok=True)
+    spec = json.loads((folder / SPEC_FILE).read_text())
+    if data.draw(st.integers(0, 3)):
+        (folder / SPEC_FILE).write_text(mutate(spec, data))
+    else:
+        weights = bytearray((folder / spec["weights"]).read_bytes())
+        at = data.draw(st.integers(-200, 200) | st.integers(0, len(weights) - 1))
+        weights[at] ^= data.draw(st.integers(1, 255))
+        (folder / spec["weights"]).write_bytes(weights[:at] if data.draw(st.booleans()) else weights)
+    check(lambda: system_rig.search(unit, PolicyProposer(load_policy(folder)), budget=1))
+    shutil.rmtree(folder)
+
+
+def test_a_policy_with_a_pass_from_outside_the_catalogue_needs_an_explicit_flag(tmp_path):
+    shutil.copytree(SHIPPED_POLICY, tmp_path, dirs_exist_ok=True)
+    spec = json.loads((tmp_path / SPEC_FILE).read_text())
+    spec["actions"][next(at for at, name in enumerate(spec["actions"]) if name.startswith("append:"))] = (
+        "append:lower-atomic"
+    )
+    (tmp_path / SPEC_FILE).write_text(json.dumps(spec))
+    with pytest.raises(InputError, match="lower-atomic"):
+        load_policy(tmp_path)
+    assert "append:lower-atomic" in load_policy(tmp_path, unchecked=True).actions.names
