@@ -19,7 +19,7 @@ from passopt.errors import InputError, ToolchainError
 from passopt.storage import write_atomically, write_json
 from passopt.toolchain import ENGINES, find_toolchain
 
-_SUBJECTS = ("gains", "ablation", "speed", "scaling")
+_SUBJECTS = ("gains", "ablation", "speed", "scaling", "builds", "launcher")
 _REPORT_VERSION = 1
 
 

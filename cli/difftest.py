@@ -1,8 +1,8 @@
 """`passopt difftest`: check that optimised programs print what their baselines print."""
 
 import argparse
+import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -16,23 +16,12 @@ from passopt.bench.journal import Journal
 from passopt.budget import EFFORTS, MAX_BUDGET
 from passopt.cache import cache_key
 from passopt.corpus.targets import TARGETS
-from passopt.difftest.campaign import Case, cases, run_cases
 from passopt.difftest.programs import REAL_PROGRAMS
 from passopt.difftest.tally import Tally
-from passopt.difftest.trial import TrialOptions
 from passopt.engines.pool import available_cores
 from passopt.errors import PassoptError
-from passopt.policy import SPEC_FILE, find_policy, load_policy
-from passopt.proposers import PolicyProposer
 from passopt.storage import read_bytes
 from passopt.toolchain import ENGINES, find_toolchain
-
-
-@dataclass(frozen=True)
-class _Finished:
-    settings: str
-    case: Case
-    tally: Tally
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,6 +67,12 @@ def _describe(tally: Tally) -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads: compiling needs the cores
+    from passopt.difftest.campaign import Finished, cases, run_cases
+    from passopt.difftest.trial import TrialOptions
+    from passopt.policy import SPEC_FILE, find_policy, load_policy
+    from passopt.proposers import PolicyProposer
+
     real = [] if arguments.real is None else list(dict.fromkeys(arguments.real or REAL_PROGRAMS))
     wanted = cases(arguments.programs, real, list(dict.fromkeys(arguments.target)), arguments.seed)
     if not wanted or not (arguments.budget or arguments.random_builds):
@@ -90,7 +85,7 @@ def run(arguments: argparse.Namespace) -> int:
     policy = read_bytes(find_policy(arguments.policy) / SPEC_FILE) if arguments.budget else b""
     tools = (__version__, toolchain.compiler.identity, toolchain.engine, catalogue.FUNCTION_PASSES)
     settings = cache_key(tools, policy, choices).hex()
-    journal = Journal(arguments.output / "results.jsonl", _Finished)
+    journal = Journal(arguments.output / "results.jsonl", Finished)
     done = {old.case: old.tally for old in (journal.read() if arguments.resume else []) if old.settings == settings}
     total, interrupted = Tally(), False
     for case in wanted:
@@ -101,7 +96,7 @@ def run(arguments: argparse.Namespace) -> int:
         for case, tally in tqdm(results, "testing", len(left), unit="program", disable=None):
             total.add(tally)
             if arguments.resume:
-                journal.append(_Finished(settings, case, tally))
+                journal.append(Finished(settings, case, tally))
             for finding in tally.mismatches:
                 tqdm.write(f"mismatch: see {finding.folder}", sys.stderr)
     except KeyboardInterrupt:

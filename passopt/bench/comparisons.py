@@ -87,7 +87,7 @@ def _compare_target(target: str, records: Iterable[Record]) -> list[Comparison]:
     for record in records:
         run = record.run
         cells[run.budget, METHODS.index(run.method), run.without][run.seed][f"{run.project}/{run.file}"] = record
-    widest = {tuple(sorted(max(seeds.values(), key=len))) for seeds in cells.values()}
+    widest = {max((tuple(sorted(found)) for found in seeds.values()), key=len) for seeds in cells.values()}
     return [
         Comparison(
             target,

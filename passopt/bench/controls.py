@@ -20,7 +20,7 @@ _BREEDINGS_BEFORE_GIVING_UP = 100
 
 
 def open_actions(episode: Episode, *kinds: str) -> list[int]:
-    return [int(action) for action in np.flatnonzero(episode.mask()) if episode.actions[action].kind in kinds]
+    return [action for action in np.flatnonzero(episode.mask()).tolist() if episode.actions[action].kind in kinds]
 
 
 def proposal_of(episode: Episode, action: int) -> Proposal:
@@ -87,7 +87,7 @@ class GeneticProposer(RandomProposer):
 
 def _child(population: Sequence[Passes], genes: Sequence[Passes], rng: np.random.Generator) -> Passes:
     """`population` is sorted, so the lesser of two places wins a tournament."""
-    child, other = (population[rng.integers(len(population), size=2).min()] for _ in range(2))
+    child, other = (population[int(rng.integers(len(population), size=2).min())] for _ in range(2))
     if rng.random() < _CROSSOVER:
         cut = rng.random()
         child = child[: round(cut * len(child))] + other[round(cut * len(other)) :]
@@ -97,5 +97,5 @@ def _child(population: Sequence[Passes], genes: Sequence[Passes], rng: np.random
             child = child[:at] + child[at + 1 :]
         else:
             at = rng.integers(len(child) + 1)
-            child = child[:at] + genes[rng.integers(len(genes))] + child[at:]
+            child = child[:at] + genes[int(rng.integers(len(genes)))] + child[at:]
     return child[:MAX_PASSES]

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -53,7 +54,7 @@ def plot_gains(comparisons: Sequence[Comparison]) -> bytes:
     ]
     figure = Figure(figsize=(2 + 3.6 * len(shown), 3.8), dpi=130, layout="constrained")
     panels = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
-    lines = {}
+    lines: dict[str, Artist] = {}
     for axes, comparison in zip(panels, shown, strict=True):
         _draw(axes, comparison)
         handles, labels = axes.get_legend_handles_labels()

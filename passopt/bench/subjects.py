@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from passopt.bench import scaling, speed
+from passopt.bench import build_reports, scaling, speed
+from passopt.bench.builds import measure_launcher
 from passopt.bench.comparisons import compare
 from passopt.bench.journal import Journal
 from passopt.bench.records import Record
@@ -96,3 +97,19 @@ class Benchmark:
             scaling.time_generated_files(self.functions, self.budgets or _DEFAULT_EFFORT, stopwatch)
         timings = list(stopwatch.known.values())
         return Report(scaling.scaling_tables(timings), timings) if timings else None
+
+    def builds(self) -> Report | None:
+        journal = Journal(self.folder / "builds.jsonl", build_reports.BuildRecord)
+        if self.measuring:
+            efforts = build_reports.effort_names(self.budgets or _DEFAULT_EFFORT)
+            build_reports.complete_builds(self.selection, efforts, self.jobs, journal)
+        records = [record for record in journal.read() if record.policy == self.selection.identities["policy"]]
+        return Report(build_reports.build_tables(records), records) if records else None
+
+    def launcher(self) -> Report | None:
+        journal = Journal(self.folder / "launcher.jsonl", build_reports.LauncherRecord)
+        for effort in build_reports.effort_names(self.budgets or [EFFORTS["fast"]]) if self.measuring else ():
+            if not any((old.effort, old.costs.jobs) == (effort, self.jobs) for old in journal.read()):
+                journal.append(build_reports.LauncherRecord(effort, measure_launcher(effort, jobs=self.jobs)))
+        records = journal.read()
+        return Report("\n\n".join(map(build_reports.launcher_table, records)), records) if records else None

@@ -24,6 +24,13 @@ class Case:
     seed: int
 
 
+@dataclass(frozen=True)
+class Finished:
+    settings: str  # a hash of all else that decides the result
+    case: Case
+    tally: Tally
+
+
 def cases(programs: int, real: Sequence[str], targets: Sequence[str], seed: int) -> list[Case]:
     """Csmith's programs take the targets in turn. A real one takes each that it can run on."""
     return [

@@ -1,5 +1,6 @@
 """Linking a program's objects and running it, under qemu-user if it is for another machine."""
 
+import math
 import platform
 import signal
 import subprocess
@@ -20,7 +21,7 @@ NOT_LINKED = "did not link"
 PATIENT_MILLISECONDS = 10_000
 
 _MACHINES = {"x86-64": "x86_64", "aarch64": "aarch64", "thumb2": "arm", "riscv32": "riscv32"}
-_WALL_SECONDS = 120  # runtime.c limits CPU time; this is for programs without it
+_WALL_SECONDS = 120  # for a program that is stuck without using the CPU
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,16 @@ def execute(
             link = [str(zig_folder() / "zig"), "ld.lld", "--threads=1", f"--defsym=limit_milliseconds={milliseconds}"]
             link += names
         machine = _MACHINES[program.target]
-        emulator = [] if machine == platform.machine() else [f"qemu-{machine}"]
+        runner = [] if machine == platform.machine() else [f"qemu-{machine}"]
+        if program.hosted:  # runtime.c limits the others
+            runner = ["prlimit", f"--cpu={math.ceil(milliseconds / 1000)}:"]
         try:
             if (linked := _call([*link, "-o", "program"], folder)).returncode:
                 return Behaviour(NOT_LINKED, linked.stderr)
-            ran = _call([*emulator, folder / "program", *program.arguments], folder)
+            ran = _call([*runner, folder / "program", *program.arguments], folder)
         except subprocess.TimeoutExpired:
             return Behaviour(TIMED_OUT)
-    if ran.returncode == -signal.SIGPROF:
+    if -ran.returncode in (signal.SIGPROF, signal.SIGXCPU):
         return Behaviour(TIMED_OUT)
     return Behaviour(
         f"exit {ran.returncode}" if ran.returncode >= 0 else signal.Signals(-ran.returncode).name, ran.stdout

@@ -1,0 +1,38 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from cli.main import main
+from passopt.staging import Staging
+from passopt.unit import front_end_bitcode
+
+QUICK = ("difftest", "--budget", "0", "--jobs", "1", "--target", "x86-64", "--seed", "1", "--json")
+
+
+def test_a_resumed_run_adds_to_what_was_done(tmp_path, capsys):
+    for programs in (1, 2):
+        assert main([*QUICK, "--programs", str(programs), "--resume", "-o", str(tmp_path)]) == 0
+        report = json.loads(capsys.readouterr().out)
+        assert report["builds"] == {"random": programs} and report["mismatches"] == []
+    assert len((tmp_path / "results.jsonl").read_text().splitlines()) == 2
+
+
+def test_wrong_code_exits_1_and_leaves_its_source_and_plan(tmp_path, capsys, monkeypatch):
+    def miscompile(staging, staged, plan):
+        wrong = b"void print_checksum(void); int main(void) { print_checksum(); }"
+        return front_end_bitcode(staging.unit.compiler, staging.unit.flags, wrong, "c")
+
+    monkeypatch.setattr(Staging, "finish", miscompile)
+    assert main([*QUICK, "--programs", "1", "-o", str(tmp_path)]) == 1
+    printed = capsys.readouterr()
+    (finding,) = json.loads(printed.out)["mismatches"]
+    assert finding["problem"] == "it prints something else" and "differ from their baselines" in printed.err
+    saved = {path.name for path in Path(finding["folder"]).iterdir()}
+    assert saved == {"csmith-1.c", "csmith-1.plan.json", "flags.txt", "expected.txt", "found.txt"}
+
+
+@pytest.mark.parametrize("words", ["--programs 0", "--programs -1", "--jobs 0", "--target vax", "--real doom"])
+def test_wrong_usage_exits_2(words):
+    with pytest.raises(SystemExit, match="2"):
+        main(["difftest", *words.split()])
