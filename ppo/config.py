@@ -20,7 +20,7 @@ def _about(description: str, **limits: Any) -> Meta:
 
 
 class Config(Struct, frozen=True, kw_only=True):
-    steps: Annotated[int, _about("environment steps in all, resumed ones included", ge=1, le=10**12)] = 40_000
+    steps: Annotated[int, _about("environment steps in all, resumed ones included", ge=1, le=10**12)] = 24_000
     workers: Annotated[int, _about("rollout threads; 0 is two for each core", ge=0, le=512)] = 0
     seed: Annotated[int, _about("of the first weights, the functions drawn and the actions", ge=0, le=2**32 - 1)] = 0
     episode_length: Annotated[int, _about("tries for each function", ge=1, le=256)] = 8
@@ -39,7 +39,7 @@ class Config(Struct, frozen=True, kw_only=True):
     kl_limit: Annotated[float, _about("an update ends after an epoch whose mean KL is past this", gt=0, le=100)] = 0.05
     gradient_limit: Annotated[float, _about("largest norm of each network's gradient", gt=0, le=1000)] = 0.5
     epochs: Annotated[int, _about("passes over the batch in each update", ge=1, le=100)] = 3
-    batch_size: Annotated[int, _about("steps in each update, rounded up to whole episodes", ge=1, le=65536)] = 128
+    batch_size: Annotated[int, _about("steps in each update, rounded up to whole episodes", ge=1, le=65536)] = 96
     minibatch_size: Annotated[int, _about("most steps in one gradient", ge=1, le=65536)] = 64
     drop_share: Annotated[float, _about("share of a batch left out: the advantages nearest 0", ge=0, lt=1)] = 0.0
     checkpoint_period: Annotated[int, _about("updates between checkpoints", ge=1, le=10**9)] = 50

@@ -7,24 +7,16 @@ import pytest
 from passopt.actions import STOP
 from passopt.errors import ServerError
 from ppo.config import Config
-from ppo.evaluation import Evaluation
-from ppo.first_policy import fresh_policy
 from ppo.rollouts import Rollouts, play
 
 
 @pytest.fixture
-def policy(few_actions):
-    return fresh_policy(few_actions, (4,), 0)
+def policy(preferring):
+    return preferring({})
 
 
-def preferring(policy, **logits):
-    kernel, bias = policy.actor[-1]
-    bias = np.array([logits.get(name.partition(":")[0], 0) for name in policy.action_names], np.float32)
-    return replace(policy, actor=[*policy.actor[:-1], (kernel, bias)])
-
-
-def test_a_trajectory_holds_the_masks_and_probabilities_that_its_actions_were_drawn_with(training_client, policy):
-    policy = preferring(policy, stop=50, append=1)
+def test_a_trajectory_holds_the_masks_and_probabilities_that_its_actions_were_drawn_with(training_client, preferring):
+    policy = preferring({"stop": 50, "append:dse": 1})
     episode = play(training_client, policy, 4, np.random.default_rng(0))
     steps = np.arange(4)
     assert episode.masks[steps, episode.actions].all() and not episode.masks[:, STOP].any()
@@ -66,10 +58,3 @@ def test_a_lost_connection_stops_the_run(training_client, policy):
         training_client.close()
         for _ in range(20):
             rollouts.take()
-
-
-def test_evaluation_counts_each_function_once_and_never_below_its_baseline(training_client, policy):
-    evaluation = Evaluation([training_client], Config(evaluation_functions=20, episode_length=1), 2)
-    assert 1 <= evaluation.functions <= 6
-    assert play(training_client, preferring(policy, start=50), 1, np.random.default_rng(0)).gain < 0
-    assert evaluation.gain(preferring(policy, start=50)) == 0

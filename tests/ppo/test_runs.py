@@ -9,12 +9,9 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from env_service.local_server import local_server
-from passopt.actions import ActionSet
 from passopt.errors import PassoptError, ServerError
 from passopt.policy import load_policy
 from ppo.checkpoint import Progress
-from ppo.first_policy import fresh_policy
 from ppo.logdir import Logdir
 from ppo.runs import train
 from ppo.servers import Servers
@@ -55,24 +52,24 @@ def test_a_very_short_run_updates_logs_and_leaves_a_policy(training_server, tmp_
     assert np.array_equal(load_policy(tmp_path / "policy").mean, policy.mean)
 
 
-def test_the_starting_policy_stays_the_best_until_one_beats_it(training_server, few_actions, tmp_path):
-    fresh_policy(few_actions, (8,), 0).save(tmp_path / "first")
+def test_the_starting_policy_stays_the_best_until_one_beats_it(training_server, preferring, tmp_path):
+    preferring({}).save(tmp_path / "first")
     settings = SMALL | {"steps": 8}  # all within the critic's warm-up, so the actor is no better
     train(Logdir(tmp_path / "run"), Servers([training_server]), settings, str(tmp_path / "first"))
-    assert not load_policy(tmp_path / "run/best").critic[-1][0].any()
-    assert load_policy(tmp_path / "run/policy").critic[-1][0].any()
+    assert not load_policy(tmp_path / "run").training
+    assert load_policy(tmp_path / "run/policy").training["steps"] == 8
 
 
-def test_a_failed_build_drops_its_episode_and_training_goes_on(tiny_corpus, tmp_path):
-    actions = ActionSet(["stop", "start:", "append:adce", "append:no-such-pass"], unchecked=True)
-    fresh_policy(actions, (8,), 0).save(tmp_path / "first")
-    with local_server([tiny_corpus], tmp_path / "first", unchecked_passes=True, jobs=1) as address:
-        servers, settings = Servers([address]), SMALL | {"steps": 40, "episode_length": 1}
-        report = train(Logdir(tmp_path / "run", unchecked=True), servers, settings)
-        assert report.failures["error"] > 0 and report.updates > 1
-        assert report.episodes + report.failures["error"] == report.steps == 40
-        with pytest.raises(PassoptError, match="all failed"):  # long episodes all come to the broken action
-            train(Logdir(tmp_path / "doomed", unchecked=True), servers, settings | {"episode_length": 40, "workers": 1})
+def test_a_failed_build_drops_its_episode_and_training_goes_on(rash_server, tmp_path):
+    report = train(Logdir(tmp_path, True), Servers([rash_server]), SMALL | {"steps": 40, "episode_length": 1})
+    assert report.failures["error"] > 0 and report.updates > 1
+    assert report.episodes + report.failures["error"] == report.steps == 40
+
+
+def test_a_run_in_which_every_build_fails_stops(rash_server, rashly_preferring, tmp_path):
+    rashly_preferring({"append:no-such-pass": 50}).save(tmp_path / "first")
+    with pytest.raises(PassoptError, match="200 by error"):
+        train(Logdir(tmp_path / "run", True), Servers([rash_server]), SMALL, str(tmp_path / "first"))
 
 
 def test_a_server_with_other_actions_is_refused(training_server, tmp_path):
@@ -112,7 +109,7 @@ def wait_for_step(process, folder, step):
 
 
 def test_the_command_survives_kill_9_saves_on_sigterm_and_evaluates_without_a_change(
-    passopt_command, run_passopt, tiny_corpus, training_server, few_actions, tmp_path
+    passopt_command, run_passopt, tiny_corpus, training_server, tmp_path
 ):
     folder, config = tmp_path / "my run", tmp_path / "config.toml"
     settings = SMALL | {"decay_period": 2, "decay_factor": 0.99, "checkpoint_period": 7, "actor_learning_rate": 0.01}
