@@ -14,11 +14,11 @@ from passopt.errors import PassoptError
 from passopt.optimiser import Optimiser
 from passopt.plan import load_plan
 from passopt.project import Layout, optimise_project, project_jobs
-from passopt.result import FileResult, ProjectResult, Result, gain_of
+from passopt.result import FileResult, ProjectResult, Result
 
 _TABLE_ROWS = 12
 _NAME_WIDTH = 36
-_PASSES_WIDTH = 56
+_PASSES_WIDTH = 72
 
 
 def run_file(arguments: Namespace, optimiser: Optimiser) -> None:
@@ -106,8 +106,8 @@ def _print_files(project: ProjectResult) -> None:
 
 
 def _print_total(output: object, result: Result | ProjectResult) -> None:
-    gain = gain_of(result.baseline_bytes, result.bytes)
-    change = paint(f"{gain:.1%} smaller", Fore.GREEN) if gain else "the same"
+    gain = result.gain
+    change = paint(f"{gain:.2%} smaller", Fore.GREEN) if gain else "the same"
     print(
         f"{printable(output)}: {result.bytes:,} bytes against the baseline's {result.baseline_bytes:,}, {change}"
         f" ({result.tries:,} tries, {result.seconds:.1f} s)"

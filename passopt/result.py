@@ -7,8 +7,10 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Self
 
-from passopt.catalogue import STOCK, split_pipeline
+from passopt.catalogue import STOCK
 from passopt.outcome import FunctionOutcome, Outcome
+
+_MOST_NAMED = 4  # passes in a summary
 
 
 @dataclass(frozen=True)
@@ -135,18 +137,19 @@ def _short_names(pipeline: str) -> list[str]:
 
 
 def summarise_passes(pipeline: str, after_stock: bool) -> str:
-    """Passes without their parameters, or how they differ from the stock passes where that is shorter."""
+    """How the passes differ from the stock ones, if by little; else the first few, without their parameters."""
     names = _short_names(pipeline)
+    listing = ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
     if after_stock:
-        return f"stock, then {', '.join(names)}" if names else "stock"
+        return f"stock, then {listing}" if names else "stock"
     listed, stock = Counter(names), Counter(_short_names(",".join(STOCK)))
     edits = [
         f"{sign}{name}{f'*{count}' if count > 1 else ''}"
         for sign, difference in (("-", stock - listed), ("+", listed - stock))
         for name, count in difference.items()
     ]
-    if len(edits) >= len(split_pipeline(pipeline)):
-        return ", ".join(names) or "the module stage alone"
+    if len(edits) > _MOST_NAMED:
+        return listing or "the module stage alone"
     if edits:
         return " ".join(("stock", *edits))
     return "stock" if names == _short_names(",".join(STOCK)) else "stock, reordered"

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from passopt import catalogue, stages
 from passopt.engines.pool import EnginePool
+from passopt.options import SearchOptions
 from passopt.plan import ModuleStage, Plan
 from passopt.policy import load_policy
 from passopt.proposers import PolicyProposer
-from passopt.options import SearchOptions
 from passopt.replay import replay
 from passopt.search import search
 from passopt.staging import Staging

@@ -69,9 +69,10 @@ def test_only_mangled_names_are_demangled(symbol, name):
         (STOCK[::-1], False, "stock, reordered"),
         ([*(name for name in STOCK if name != "gvn"), "sink", "sink"], False, "stock -gvn +sink*2"),
         (["loop-mssa(licm<allowspeculation>)", "gvn<no-pre;no-load-pre>"], False, "licm, gvn"),
+        (["gvn", "sink", "dse"] * 2, False, "gvn, sink, dse, gvn and 2 more"),
         ([], False, "the module stage alone"),
         (["sink"], True, "stock, then sink"),
     ],
 )
-def test_passes_are_summarised_in_the_shorter_way(passes, after_stock, summary):
+def test_passes_are_summarised_in_a_few_words(passes, after_stock, summary):
     assert summarise_passes(",".join(passes), after_stock) == summary

@@ -102,7 +102,8 @@ def test_equal_functions_keep_distinct_addresses(libllvm_rig):
     )
     unit = rig.unit(f"{twins} void *volatile all[] = {{a, b, c, d}};")
     merged = rig.build(unit, rig.plan(ending=stages.ENDINGS["merge"]))
-    count = "extern void *all[]; int answer(void) { int n = 0; for (int i = 0; i < 16; i++) n += all[i / 4] == all[i % 4]; return n; }"
+    count = """extern void *all[];
+        int answer(void) { int n = 0; for (int i = 0; i < 16; i++) n += all[i / 4] == all[i % 4]; return n; }"""
     assert merged.size < unit.baseline.size
     assert rig.run(merged, rig.unit(count + PRINT_ANSWER).baseline) == "4"
 
