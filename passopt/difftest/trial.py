@@ -60,6 +60,10 @@ class WatchedPool(EnginePool):
         self.failures: Counter[str] = Counter()
         self.reduced_causes: set[str] = set()
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     def attempt(self, piece: Slice, passes: Sequence[str], known: Sequence[bytes] = ()) -> Measurement:
         try:
             return super().attempt(piece, passes, known)
@@ -179,6 +183,8 @@ class Trial:
         return plans
 
     def _save(self, origin: str, label: str, problem: str, plans: Mapping[int, Plan]) -> Finding:
+        if self._pool.closed:  # what failed was killed by an interrupt
+            raise PassoptError("the test was stopped")
         program = self._program
         folder = self._options.folder / f"{program.name}-{program.target}-{label}"
         try:
