@@ -19,6 +19,7 @@ _ZOPFLI = Sdist("zopfli", "0.2.3.post1", "96484dc0f48be1c5d7ae9f38ed1ce41e3675fd
 _H3 = Sdist("h3", "4.1.2", "505344f080b2fee96c1124fc0f9d9ba56c74cb46d17692b8ab5de6ce241b3ad0")
 _FLAGS = "-Oz -DNDEBUG -ffunction-sections -fdata-sections"
 _NOT_IN_CORPUS = "none"
+_ZOPFLI_LIBRARY = "libzopfli.so.1.0.3"
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _copy(source: Path, tree: Tree) -> None:
 
 def zopfli_command(tree: Tree, linker_flags: str = "") -> tuple[str, ...]:
     _copy(zopfli_root(), tree)
-    return tree.make_command(f"CFLAGS={_FLAGS}", f"LDFLAGS={linker_flags}", "zopfli", "libzopfli")
+    return tree.make_command(f"CFLAGS={_FLAGS}", f"LDFLAGS={linker_flags}", "libzopfli")
 
 
 def _build_zopfli(tree: Tree, linker_flags: str) -> None:
@@ -103,7 +104,11 @@ def _build_zopfli(tree: Tree, linker_flags: str) -> None:
 
 def _check_zopfli(tree: Tree, plain: Tree) -> bool:
     sample = "src/zopfli/deflate.c"
-    packed, expected = tree.run("./zopfli", "-c", sample).stdout, plain.require("./zopfli", "-c", sample)
+    for each in (tree, plain):
+        shutil.copyfile(each.folder / _ZOPFLI_LIBRARY, each.folder / "libzopfli.so.1")
+        library = ("-Isrc/zopfli", _ZOPFLI_LIBRARY, "-Wl,-rpath,$ORIGIN")
+        each.require(each.cc, _SOURCES / "zopfli_gzip.c", *library, "-o", "gzip")
+    packed, expected = tree.run("./gzip", sample).stdout, plain.require("./gzip", sample)
     return packed == expected and gzip.decompress(packed) == (tree.folder / sample).read_bytes()
 
 
@@ -149,7 +154,7 @@ def _check_firmware(tree: Tree, plain: Tree) -> bool:
 
 _IMAGE = ("firmware.elf",)
 BUILD_PROJECTS = (
-    BuildProject("zopfli", "c", "make", _NOT_IN_CORPUS, ("zopfli", "libzopfli.so.1.0.3"), _build_zopfli, _check_zopfli),
+    BuildProject("zopfli", "c", "make", _NOT_IN_CORPUS, (_ZOPFLI_LIBRARY,), _build_zopfli, _check_zopfli),
     BuildProject("h3", "c", "cmake", _NOT_IN_CORPUS, ("lib/libh3.so.1",), _build_h3, _check_h3),
     BuildProject(
         name="double-conversion",

@@ -6,6 +6,7 @@ import re
 from passopt.flags import LANGUAGES, level_of, reason_to_decline
 
 MAX_RESPONSE_DEPTH = 8
+NOT_LLD = "LTO with a linker other than lld"
 
 _WITH_VALUE = frozenset(
     """-o -x -D -U -I -L -l -B -F -T -e -u -z -G -MF -MT -MQ -MJ -include -include-pch -imacros -isystem -iquote
@@ -17,6 +18,7 @@ _NO_OBJECT = frozenset({"-E", "-S", "-M", "-MM", "-fsyntax-only", "-emit-llvm", 
 # What these write would describe the compiler's code, not ours.
 _REPORTS = ("-fstack-usage", "-save-temps", "--save-temps", "-fsave-optimization-record", "-foptimization-record")
 _UNKNOWN_EFFECT = ("-load", "-working-directory", "--output", "--language", "-fmodule-output", "--driver-mode")
+_OTHER_LINKERS = (["-fuse-ld=bfd"], ["-fuse-ld=gold"], ["-fuse-ld=mold"])
 _PROBE = re.compile(r"(^|/)conftest\.\w+$|CMakeTmp/|CMakeScratch/|CMakeCX*Compiler(Id|ABI)\.|meson-private/")
 
 
@@ -68,6 +70,8 @@ def _command_of(words: list[str]) -> list[str]:
 def _check_compiler(command: list[str]) -> None:
     """By name, since asking costs a process. A name that tells nothing is asked later."""
     program = command[0]
+    if "clang-cl" in program:
+        raise Declined("the compiler is not clang")
     if len(command) > 1 or "clang" in os.path.basename(program):
         return
     folders = [""] if "/" in program else os.get_exec_path()
@@ -110,8 +114,10 @@ def read_calls(given: list[str]) -> list[Call]:
     words = iter(_expanded(given[len(command) :]))
     for word in words:
         option = [word, next(words, "")] if word in _WITH_VALUE else [word]
-        if word in _NO_OBJECT:
+        if word in _NO_OBJECT or word.startswith(("--version", "--help", "-print-", "--print-", "-dump")):
             raise Declined("it writes no object")
+        if word == "--":  # flags of ours after it would be taken for files
+            raise Declined("the inputs follow --")
         if word == "-c":
             compiling = True
         elif word.startswith("-o") and not word.startswith("-obj"):
@@ -136,6 +142,8 @@ def read_calls(given: list[str]) -> list[Call]:
             raise Declined("it compiles and links in one call")
         if not lto:
             raise Declined("a link without LTO")
+        if [flag for flag in flags if flag.startswith("-fuse-ld=")][-1:] in _OTHER_LINKERS:
+            raise Declined(NOT_LLD)
     elif lto:
         raise Declined("an LTO object, which is optimised at the link")
     elif None in languages or "ir" in languages or (output and len(inputs) > 1):

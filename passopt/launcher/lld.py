@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from passopt.errors import PassoptError
-from passopt.launcher.calls import Call, Declined
+from passopt.launcher.calls import NOT_LLD, Call, Declined
 
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 # These write more files, or change LTO in ways that the compiler cannot repeat.
@@ -77,7 +77,7 @@ def lld_command(call: Call) -> LldCommand:
     words = iter([re.sub(r"\\(.)", r"\1", word) for word in _QUOTED.findall("".join(jobs))])
     kept, map_file = [next(words, "")], None
     if "lld" not in os.path.basename(os.path.realpath(kept[0])) or "link" in os.path.basename(kept[0]):
-        raise Declined("LTO with a linker other than lld")
+        raise Declined(NOT_LLD)
     if any("plugin-opt" in flag for flag in call.flags):
         raise Declined("LTO with the linker option -plugin-opt")
     for word in words:

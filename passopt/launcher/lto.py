@@ -26,7 +26,7 @@ class _MergedUnit(Unit):
     after_lto: bytes = b""
 
     @property
-    def optimised_bitcode(self) -> bytes:  # type: ignore[override]
+    def optimised_bitcode(self) -> bytes:
         return self.after_lto
 
 

@@ -19,7 +19,7 @@ from passopt.outcome import Outcome
 from passopt.plan import load_plan
 from passopt.replay import SearchOptions, replay
 from passopt.staging import Staging
-from passopt.toolchain import Compiler, identify, toolchain_for
+from passopt.toolchain import EMBEDDED_LIBRARY, Compiler, identify, toolchain_for
 from passopt.unit import Unit, front_end_bitcode, read_frames
 
 _UNREPEATABLE = ("the module stage failed", "the candidate was refused: it did not compile")
@@ -76,6 +76,8 @@ def optimise(
         warn(f"{unit.name} is left as it is: {error}")
         raise
     fallback = outcome.fallback
+    # A result from llvmlite holds until a shared library is installed, which might be a libLLVM.
+    library = "/etc/ld.so.cache" if pool.library == EMBEDDED_LIBRARY else pool.library
     return Result(
         content=outcome.result.content,
         baseline_bytes=outcome.baseline.size,
@@ -85,8 +87,8 @@ def optimise(
         functions=tuple(outcome.result.functions | outcome.baseline.functions),
         stale=outcome.stale,
         repeatable=not (outcome.timeouts or (fallback or "").startswith(_UNREPEATABLE)),
-        library=pool.library,
-        library_stamp=stamp(pool.library),
+        library=library,
+        library_stamp=stamp(library),
     )
 
 

@@ -36,7 +36,10 @@ def here(project, monkeypatch):
         ("clang -Oz -flto=thin a.o", "ThinLTO"),
         ("clang -Oz -flto -c mix.c", "at the link"),
         ("clang @absent", "response file"),
-        ("clang --version", "no input"),
+        ("clang -Oz -flto -fuse-ld=gold a.o", "other than lld"),
+        ("clang -Oz -c -- mix.c", "follow --"),
+        ("clang -Oz -c mix.c --version", "no object"),
+        ("clang -v", "no input"),
     ],
 )
 def test_a_doubtful_call_is_declined_with_its_reason(here, line, reason):

@@ -49,7 +49,7 @@ def test_thin_inputs_other_linkers_and_exclusions_are_left_alone(objects):
     before = {path.name for path in objects.folder.iterdir()}
     objects.cc(*LINK, "main.o", "mix.o", "early.o")
     assert {path.name for path in objects.folder.iterdir()} == before | {"a.out"}
-    objects.cc(*LINK, "-fuse-ld=bfd", "main.o", "mix.o", check=False)
+    objects.cc(*LINK[:-1], "main.o", "mix.o", check=False)
     objects.write("passopt.toml", "exclude.functions = ['mix']")
     objects.cc(*LINK, "main.o", "mix.o")
     stats = objects.stats()
