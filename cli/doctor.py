@@ -83,7 +83,10 @@ def run(arguments: Namespace) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from passopt.policy import SHIPPED_POLICY, load_policy
 
-    compilers = [identify(arguments.cc)] if arguments.cc else system_compilers()
+    distinct: dict[str, Compiler] = {}  # clang and clang-22 are often one program
+    for compiler in [identify(arguments.cc)] if arguments.cc else system_compilers():
+        distinct.setdefault(compiler.identity, compiler)
+    compilers = list(distinct.values())
     findings = [*map(_examine, compilers), _examine_embedded()]
     advice, actions = _advice(compilers, findings), len(load_policy().actions)
     try:

@@ -22,6 +22,7 @@ def paint(text: str, colour: str) -> str:
 def printable(text: object, width: int = 10_000) -> str:
     """A user's name or path on one line, with nothing in it that a terminal would obey."""
     line = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+    line = line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
     return line if len(line) <= width else f"{line[: width - 3]}..."
 
 

@@ -142,8 +142,18 @@ def test_an_excluded_function_stays_as_the_compiler_made_it(infer_json, pattern)
     assert found["gain"] > 0
 
 
-@pytest.mark.parametrize("engine", ["libllvm", "llvmlite"])
 class TestBadInput:
+    @pytest.fixture(params=["libllvm", "llvmlite", "clang-19"])
+    def engine(self, request):
+        if request.param != "clang-19":
+            return f"--engine={request.param}"
+        return f"--cc={shutil.which('clang-19') or pytest.skip('needs clang-19')}"
+
+    @pytest.fixture
+    def clang(self, engine, toolchain):
+        """One whose IR the engine can read."""
+        return [engine.removeprefix("--cc=")] if engine.startswith("--cc") else toolchain.compiler.command
+
     @pytest.mark.parametrize(
         ("name", "content", "cause"),
         [
@@ -158,24 +168,24 @@ class TestBadInput:
     def test_invalid_input_is_one_line_and_the_old_object_stays(self, refused, engine, name, content, cause):
         Path(name).write_bytes(content)
         Path("out.o").write_text("from before")
-        assert cause in refused(name, "-o", "out.o", "--plan-out", "plan.json", "--engine", engine)
+        assert cause in refused(name, "-o", "out.o", "--plan-out", "plan.json", engine)
 
-    def test_truncated_bitcode_is_named(self, refused, engine, toolchain):
-        subprocess.run([*toolchain.compiler.command, "-Oz", "-c", "-emit-llvm", "twins.c"], check=True)
-        os.truncate("twins.bc", 1800)
-        assert "twins.bc is not valid IR" in refused("twins.bc", "--engine", engine)
+    def test_truncated_bitcode_is_named(self, refused, engine, clang):
+        subprocess.run([*clang, "-Oz", "-c", "-emit-llvm", "twins.c"], check=True)
+        os.truncate("twins.bc", os.path.getsize("twins.bc") // 8 * 4)
+        assert "twins.bc is not valid IR" in refused("twins.bc", engine)
 
     @pytest.mark.parametrize(("name", "content"), [("empty.c", ""), ("empty.ll", ""), ("data.c", "int a[4] = {1};")])
     def test_a_file_with_no_functions_keeps_the_baseline(self, infer, engine, name, content):
         Path(name).write_text(content)
-        code, out, _ = infer(name, "-o", "out.o", "--engine", engine)
+        code, out, _ = infer(name, "-o", "out.o", engine)
         assert code == 0
         assert "kept the baseline: there are no functions" in out
         assert read_object(Path("out.o").read_bytes()).size == (16 if content else 0)
 
-    def test_ir_from_o0_says_how_to_get_usable_ir(self, infer_json, engine, toolchain):
-        subprocess.run([*toolchain.compiler.command, "-O0", "-S", "-emit-llvm", "twins.c"], check=True)
-        assert "-disable-llvm-passes" in infer_json("twins.ll", "--engine", engine)["fallback"]
+    def test_ir_from_o0_says_how_to_get_usable_ir(self, infer_json, engine, clang):
+        subprocess.run([*clang, "-O0", "-S", "-emit-llvm", "twins.c"], check=True)
+        assert "-disable-llvm-passes" in infer_json("twins.ll", engine)["fallback"]
 
 
 @pytest.mark.parametrize(
@@ -226,6 +236,11 @@ def test_wrong_usage_exits_2(infer, words):
 def test_a_source_as_windows_saves_it_gives_the_same_result(infer_json):
     Path("my café.C99.c").write_bytes(b"\xef\xbb\xbf" + TWINS.replace("\n", "\r\n").encode())
     assert infer_json("my café.C99.c")["functions"] == infer_json("twins.c")["functions"]
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(run_passopt):
+    done = run_passopt("infer", "twins.c", "-o", "é\x1b[2J.o", "--budget", "1", env={"PYTHONIOENCODING": "ascii"})
+    assert r"\xe9\x1b[2J.o: " in done.stdout
 
 
 def test_infer_loads_no_tensorflow_grpc_or_llvm_and_starts_no_blas_threads(monkeypatch):
