@@ -74,14 +74,22 @@ def compile_source(call: Call, settings: Settings) -> int:
         conclude(call, settings, Result(fallback=order.refusal), cached=False)
         return run_own_command(call.words).returncode
     source_before, inputs, key = os.stat(call.source).st_mtime_ns, None, None
-    with suppress(Exception):  # a cache that cannot be read is a miss
-        if config.cache.megabytes and (inputs := preprocess(call)):
+    with suppress(Exception):  # a short cut that fails is not taken
+        if (config.cache.megabytes or order.plan) and (inputs := preprocess(call)):
             key = result_key(config, inputs.digest, order.identity, _colour_flags(call))
             if hit := recall(config, key):
                 write_atomically(Path(call.output), hit.content)
                 _show(hit.stdout, hit.stderr)
                 conclude(call, settings, hit, cached=True)
                 return 0
+            if order.plan and not order.forced:  # the preprocessor has written the dependency file
+                from passopt.launcher.quick_replay import quick_replay
+
+                if (replayed := quick_replay(call, settings, order.plan)) and inputs.unchanged():
+                    write_atomically(Path(call.output), replayed.content)
+                    remember(config, key, replayed)
+                    conclude(call, settings, replayed, cached=False)
+                    return 0
     if not _is_clang(call):
         return _leave_alone(call, "the compiler is not clang")
     result = _compile_and_optimise(call, settings, order)

@@ -1,5 +1,6 @@
 """The launcher's way in. A call that passopt leaves alone ends here, and becomes the compiler."""
 
+import gc
 import os
 import signal
 import sys
@@ -7,6 +8,8 @@ import sys
 from passopt.errors import ToolchainError
 from passopt.launcher.calls import Call, Declined, read_calls
 from passopt.launcher.counts import count
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000  # imports make many objects and no garbage
 
 
 def _become(words: list[str]) -> int:
@@ -19,6 +22,7 @@ def _become(words: list[str]) -> int:
 
 
 def _build(calls: list[Call]) -> int:
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     from passopt.launcher.settings import load_settings
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch folders are removed
@@ -37,7 +41,9 @@ def launch(words: list[str]) -> int:
     try:
         if os.environ.get("PASSOPT_DISABLE", "0") not in ("", "0"):
             raise Declined("PASSOPT_DISABLE is set")
-        return _build(read_calls(words))
+        status = _build(read_calls(words))
+        gc.freeze()  # the process is about to end, and need not look through them then either
+        return status
     except Declined as reason:
         count(("passed", str(reason), 0, 0))
     return _become(words)

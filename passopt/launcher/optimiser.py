@@ -75,6 +75,10 @@ def optimise(
     except InputError as error:  # the user's own policy or plan, which they can mend
         warn(f"{unit.name} is left as it is: {error}")
         raise
+    return result_of(outcome, pool)
+
+
+def result_of(outcome: Outcome, pool: EnginePool) -> Result:
     fallback = outcome.fallback
     # A result from llvmlite holds until a shared library is installed, which might be a libLLVM.
     library = "/etc/ld.so.cache" if pool.library == EMBEDDED_LIBRARY else pool.library
@@ -85,6 +89,7 @@ def optimise(
         fallback=fallback and fallback.partition(":")[0],  # the rest names symbols, and reasons are counted
         plan=outcome.plan.to_json(),
         functions=tuple(outcome.result.functions | outcome.baseline.functions),
+        weak_symbols=tuple(name for name, symbol in outcome.baseline.defined.items() if symbol.binding == "STB_WEAK"),
         stale=outcome.stale,
         repeatable=not (outcome.timeouts or (fallback or "").startswith(_UNREPEATABLE)),
         library=library,

@@ -11,6 +11,7 @@ from msgspec import Struct, json
 from passopt.errors import PassoptError
 from passopt.launcher.calls import Call
 from passopt.launcher.counts import count
+from passopt.launcher.receipts import Receipt, receipt_for, receipt_path
 from passopt.launcher.results import Result
 from passopt.launcher.settings import Settings
 from passopt.storage import write_atomically
@@ -74,10 +75,14 @@ def warn(message: str) -> None:
     print(f"passopt: warning: {message}", file=sys.stderr)
 
 
-def _record(path: Path, plan: str) -> None:
+def _record(path: Path, plan: str, receipt: Receipt | None) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, f"{plan}\n".encode())
+        if receipt:
+            write_atomically(receipt_path(path), json.encode(receipt) + b"\n")
+        else:
+            receipt_path(path).unlink(missing_ok=True)
     except (OSError, PassoptError) as error:
         warn(f"the plan was not recorded: {error}")
 
@@ -91,7 +96,7 @@ def conclude(call: Call, settings: Settings, result: Result, cached: bool) -> No
             write_atomically(Path(shared, f"{_bisect_name(call)}.json"), json.encode(suspect))
         return
     if mode == "record" and result.plan:
-        _record(plan_path(call, settings), result.plan)
+        _record(plan_path(call, settings), result.plan, receipt_for(result, settings) if call.source else None)
     missing = result.fallback == _NO_PLAN
     if missing or result.stale:
         warn(f"{name} has {'no' if missing else 'a stale'} plan: build with PASSOPT_PLANS=record to renew it")

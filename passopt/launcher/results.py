@@ -22,6 +22,7 @@ class Result(Struct, frozen=True):
     fallback: str | None = None  # why the compiler's output stands
     plan: str = ""  # as JSON
     functions: tuple[str, ...] = ()
+    weak_symbols: tuple[str, ...] = ()  # of the baseline
     stale: bool = False
     repeatable: bool = False  # false where a crash or a time limit had a say
     library: str = ""

@@ -25,7 +25,7 @@ def test_steps_run_from_the_module_stage_to_the_whole_plan():
 def test_a_failing_test_is_traced_to_its_function_and_pass(project):
     project.write("mix.c", project.read("mix.c").decode() + COUNTER)
     project.run(*BUILD.split(), PASSOPT_PLANS="record")
-    (path,) = (project / "passopt-plans").iterdir()
+    (path,) = (project / "passopt-plans").glob("*.json")
     plan = json.loads(path.read_text()) | {"default": "", "functions": {"bump": "adce,lower-atomic,sccp"}}
     path.write_text(json.dumps(plan))
     project.write("passopt.toml", "unchecked = true\nplans.mode = 'replay'")

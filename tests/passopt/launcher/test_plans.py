@@ -27,6 +27,18 @@ def test_another_checkout_replays_to_the_same_bytes_without_a_policy(recorded, c
     assert (stats["smaller"], stats["plans_replayed"], stats["plans_stale"]) == (1, 1, 0)
 
 
+def test_a_receipt_spares_the_baseline_but_not_the_diagnostics(recorded, checkout):
+    checkout.write("clang-logged", '#!/bin/sh\necho "$@" >> log\nexec clang-22 "$@"\n')
+    (checkout / "clang-logged").chmod(0o755)
+    checkout.cc("./clang-logged", *WORDS[1:], "-MD")
+    assert checkout.read("mix.o") == recorded.read("mix.o")
+    assert checkout.read("mix.d").startswith(b"mix.o: mix.c")
+    assert b"-c mix.c" not in checkout.read("log")
+    assert "no previous prototype" in checkout.cc("./clang-logged", *WORDS[1:], "-Wmissing-prototypes").stderr
+    assert checkout.read("mix.o") == recorded.read("mix.o")
+    assert b"-c mix.c" in checkout.read("log")
+
+
 def test_a_stale_plan_is_noticed_and_does_no_harm(checkout):
     checkout.write("mix.c", "unsigned mix(unsigned x, unsigned y) { return x / 3 + y; }")
     checkout.run(*WORDS, "-o", "plain.o")
