@@ -38,6 +38,7 @@ def _text(culprit: Culprit) -> str:
     function = demangle(step.function) if step.function else "one that the ending removes"
     cause = {
         "stage": "cause:    the module stage",
+        "backend": f"cause:    the back-end option {step.passes}",
         "inlining": f"function: {function}\ncause:    the decision to {step.passes} inline it",
         "function": f"function: {function}\npass:     {step.passes} (number {step.position} of its passes)",
         "ending": f"cause:    the ending, {step.passes}",

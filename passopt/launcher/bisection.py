@@ -22,9 +22,9 @@ from passopt.plan import Plan
 
 @dataclass(frozen=True)
 class Step:
-    part: str  # "stage", "inlining", "function" or "ending"
+    part: str  # "stage", "backend", "inlining", "function" or "ending"
     function: str | None = None  # None for a pass that the remaining functions share
-    passes: str = ""  # the pass or pipeline, or the inlining decision
+    passes: str = ""  # the pass or pipeline, the back-end option, or the inlining decision
     position: int | None = None  # of the pass in the function's list, from 1
 
 
@@ -39,6 +39,7 @@ def steps_of(plan: Plan, functions: Sequence[str]) -> list[Step]:
     """The plan's decisions, in the order in which they take effect."""
     assert plan.stage
     steps = [Step("stage", passes=plan.stage.pipeline)]
+    steps += [Step("backend", passes=option) for option in plan.stage.backend]
     steps += [Step("inlining", name, way) for name, way in plan.stage.inlining.items()]
     for name in (*dict.fromkeys((*functions, *plan.functions)), None):
         passes = split_pipeline(plan.default if name is None else plan.passes_of(name))
@@ -51,13 +52,14 @@ def partial_plan(plan: Plan, steps: Sequence[Step]) -> Plan:
     assert plan.stage
     taken = {step.function for step in steps if step.part == "inlining"}
     inlining = {name: way for name, way in plan.stage.inlining.items() if name in taken}
+    backend = tuple(step.passes for step in steps if step.part == "backend")
     lists: dict[str | None, list[str]] = {name: [] for name in plan.functions}
     for step in steps:
         if step.part == "function":
             lists.setdefault(step.function, []).append(step.passes)
     return replace(
         plan,
-        stage=replace(plan.stage, inlining=inlining),
+        stage=replace(plan.stage, inlining=inlining, backend=backend),
         functions={name: ",".join(passes) for name, passes in lists.items() if name is not None},
         default=",".join(lists.get(None, ())),
         ending=plan.ending if steps[-1].part == "ending" else "",

@@ -88,6 +88,9 @@ class Settings(Struct, frozen=True):
 
 
 def _checked(document: dict[str, Any], origin: str, strict: bool) -> Config:
+    for table, key in ((document, "effort"), (document.get("plans"), "mode")):
+        if isinstance(table, dict) and isinstance(table.get(key), str):
+            table[key] = table[key].lower()
     try:
         return msgspec.convert(document, Config, strict=strict)
     except msgspec.ValidationError as error:
@@ -116,7 +119,7 @@ def _with_environment(config: Config) -> Config:
     for variable, (*tables, key) in _VARIABLES.items():
         if value := os.environ.get(variable, "").strip():
             document = msgspec.to_builtins(config)
-            value = value.lower() if key in ("effort", "budget", "mode") else os.path.abspath(value)
+            value = value if key in ("effort", "budget", "mode") else os.path.abspath(value)
             (document[tables[0]] if tables else document)[key] = value
             config = _checked(document | ({"budget": None} if key == "effort" else {}), variable, strict=False)
     return config

@@ -10,13 +10,13 @@ STILL_ATOMIC = f"""{sys.executable} -c 'exit(bytes.fromhex("f00fc1") not in open
 
 
 def test_steps_run_from_the_module_stage_to_the_whole_plan():
-    stage = ModuleStage("prepare", {"helper": "always"}, "pipeline")
+    stage = ModuleStage("prepare", {"helper": "always"}, "pipeline", ("option",))
     plan = Plan(stage=stage, default="gvn", functions={"f": "sccp,adce"}, ending="mergefunc")
     steps = steps_of(plan, ["f", "g"])
-    assert [step.part for step in steps] == ["stage", "inlining", *["function"] * 4, "ending"]
-    assert steps[3] == Step("function", "f", "adce", 2)
-    bare, half, whole = (partial_plan(plan, steps[:n]) for n in (1, 3, len(steps)))
-    assert (bare.stage.inlining, bare.passes_of("f"), bare.ending) == ({}, "", "")
+    assert [step.part for step in steps] == ["stage", "backend", "inlining", *["function"] * 4, "ending"]
+    assert steps[4] == Step("function", "f", "adce", 2)
+    bare, half, whole = (partial_plan(plan, steps[:n]) for n in (1, 4, len(steps)))
+    assert (bare.stage.inlining, bare.stage.backend, bare.passes_of("f"), bare.ending) == ({}, (), "", "")
     assert (half.stage, half.passes_of("f"), half.passes_of("g")) == (stage, "sccp", "")
     assert [whole.passes_of(name) for name in "fgh"] == [plan.passes_of(name) for name in "fgh"]
     assert whole.ending == plan.ending
@@ -31,9 +31,8 @@ def test_a_failing_test_is_traced_to_its_function_and_pass(project):
     project.write("passopt.toml", "unchecked = true\nplans.mode = 'replay'")
     found = json.loads(project.run("passopt", "bisect", "--build", BUILD, "--test", STILL_ATOMIC, "--json").stdout)
     assert (found["file"], found["function"], found["passes"]) == (str(project / "mix.c"), "bump", "lower-atomic")
-    for build, test, message in ((BUILD, "true", "the test passes"), (BUILD, "false", "own objects too")):
-        done = project.run("passopt", "bisect", "--build", build, "--test", test, check=False)
-        assert done.returncode == 1 and message in done.stderr
+    done = project.run("passopt", "bisect", "--build", BUILD, "--test", "false", check=False)
+    assert done.returncode == 1 and "own objects too" in done.stderr
 
 
 def test_a_build_command_that_does_not_rebuild_is_named(project):

@@ -22,6 +22,8 @@ def test_a_file_with_a_bom_and_crlf_means_the_same(here):
     clean = load_settings("mix.c")
     here.write("passopt.toml", "\ufeff" + CONFIG.replace("\n", "\r\n"))
     assert load_settings("mix.c") == clean
+    here.write("passopt.toml", f'effort = "Default"\n{CONFIG}')
+    assert load_settings("mix.c") == clean
     assert (clean.config.budget, clean.config.policy) == (5, str(here / "ma politique é"))
 
 
