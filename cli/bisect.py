@@ -5,6 +5,7 @@ import json
 import shlex
 import sys
 from dataclasses import asdict
+from pathlib import Path
 
 from passopt.demangle import demangle
 from passopt.launcher.bisection import Culprit, find_culprit
@@ -43,7 +44,7 @@ def _text(culprit: Culprit) -> str:
         "function": f"function: {function}\npass:     {step.passes} (number {step.position} of its passes)",
         "ending": f"cause:    the ending, {step.passes}",
     }[step.part]
-    key, pattern = ("functions", step.function) if step.function else ("files", culprit.file)
+    key, pattern = ("functions", step.function) if step.function else ("files", Path(culprit.file).name)
     advice = f"To leave it alone, add to passopt.toml:\n[exclude]\n{key} = [{json.dumps(pattern, ensure_ascii=False)}]"
     return f"file:     {culprit.file}\n{cause}\n\n{advice}"
 

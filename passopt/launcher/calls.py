@@ -102,7 +102,8 @@ def _language_of(source: str, named: str, command: list[str]) -> str | None:
         return named if named in LANGUAGES.values() else None
     suffix = os.path.splitext(source)[1]
     language = "c++" if suffix == ".C" else LANGUAGES.get(suffix)
-    return "c++" if language == "c" and "++" in os.path.basename(command[-1]) else language
+    # clang++ takes a .c file for C++. zig c++ does not.
+    return "c++" if language == "c" and "++" in os.path.basename(command[0]) else language
 
 
 def read_calls(given: list[str]) -> list[Call]:
