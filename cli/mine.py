@@ -10,10 +10,11 @@ from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus
 from passopt.engines.pool import EnginePool
 from passopt.mining.examples import Examples, action_examples, inlining_examples
+from passopt.mining.polish import polish
 from passopt.mining.sequences import mine_sequences
 from passopt.toolchain import EMBEDDED_LIBRARY, find_toolchain
 
-_STARTS, _EMBEDDED_STARTS = 24, 6
+_STARTS, _EMBEDDED_STARTS = 16, 6
 _CACHE_BYTES = 20 << 30
 
 
@@ -47,14 +48,15 @@ def run(arguments: argparse.Namespace) -> int:
             TaskSampler(corpus, corpus.entries("training"), toolchain.compiler, each) for each in (pool, embedded_pool)
         )
         mined = mine_sequences(sampler, pool, scaled(360), _STARTS, seed)
+        starts = polish(mined.starts, sampler, pool, scaled(1100), seed)
         embedded = mine_sequences(embedded_sampler, embedded_pool, scaled(70), _EMBEDDED_STARTS, seed)
-        actions = ActionSet(action_names([*mined.starts, *embedded.starts], [*mined.pieces, *embedded.pieces[:2]]))
-        print(f"mined {len(actions)} actions; the best list gains {mined.gains[0]:.1%}", file=sys.stderr)
+        actions = ActionSet(action_names([*starts, *embedded.starts], [*mined.pieces, *embedded.pieces[:2]]))
+        print(f"mined {len(actions)} actions", file=sys.stderr)
         examples = Examples.joined(
-            action_examples(sampler, pool, actions, scaled(2000), seed + 1),
+            action_examples(sampler, pool, actions, scaled(3200), seed + 1),
             action_examples(embedded_sampler, embedded_pool, actions, scaled(250), seed + 1),
         )
-        flips = inlining_examples(sampler, actions, scaled(300), seed)
+        flips = inlining_examples(sampler, actions, scaled(400), seed)
 
     from ppo.cloning import clone_policy  # TensorFlow is slow to load, and the search above needs its memory
 

@@ -14,8 +14,9 @@ from passopt.errors import CompileFailure
 class RewardedEpisode:
     def __init__(self, episode: Episode, baseline: Measurement, pool: EnginePool) -> None:
         self.episode, self._baseline_cost, self._pool = episode, baseline.size, pool
-        if episode.task.optimised:  # as the search does: there, the baseline is a free first try
-            episode.adopt(episode.task.stock, baseline)
+        if episode.task.optimised:  # the search measures this first too, and it is no step of the client
+            episode.record(episode.task.stock, baseline)
+            episode.length += 1
         self._mask = episode.mask()
 
     @property

@@ -70,6 +70,7 @@ class ActionSet:
         self.starts = np.array([index for index, action in enumerate(self.actions) if action.kind == "start"], int)
         if not names or names[STOP] != "stop" or not len(self.starts):
             raise InputError("the actions must begin with stop, and have a start")
+        self.start_of = {self.actions[index].passes: int(index) for index in self.starts}
         self.drops = {action.passes[0]: index for index, action in enumerate(self.actions) if action.kind == "drop"}
         self.drop_indices = np.array(list(self.drops.values()), int)
         self.added_passes = np.array([0 if a.kind in ("start", "drop") else len(a.passes) for a in self.actions])

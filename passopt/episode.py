@@ -87,12 +87,6 @@ class Episode:
         legal[STOP] = True
         return legal
 
-    def adopt(self, passes: Passes, measurement: Measurement) -> None:
-        """Stand at a list whose measurement is at hand, without taking a step."""
-        self._seen[measurement.digest] = measurement
-        self._note_start(passes, measurement)
-        self._move(passes, measurement)
-
     def record(self, passes: Passes, measurement: Measurement | None, action: int | None = None) -> bool:
         """Take in one try, or None for a failed one. Returns whether the function's IR changed."""
         self.steps += 1
@@ -103,7 +97,7 @@ class Episode:
             self._repeats += repeat
             measurement = self._seen.setdefault(measurement.digest, measurement)
         self.last = measurement if measurement and self.task.admits(measurement) else None
-        if action is not None:
+        if (action := self.actions.start_of.get(passes) if action is None else action) is not None:
             self._tried[action] = True
             if self.actions[action].kind == "start":
                 self._start_sizes[action] = self.last.size if self.last else np.inf
@@ -116,11 +110,6 @@ class Episode:
             return False
         self._move(passes, self.last)
         return True
-
-    def _note_start(self, passes: Passes, measurement: Measurement) -> None:
-        for index in self.actions.starts:
-            if self.actions[index].passes == passes:
-                self._tried[index], self._start_sizes[index] = True, measurement.size
 
     def _move(self, passes: Passes, measurement: Measurement) -> None:
         if not self.current or measurement.size < self.current.size or not self.keep_best:

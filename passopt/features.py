@@ -4,20 +4,11 @@ import re
 from collections import Counter
 from itertools import pairwise
 
-_OPCODES = (
-    "ret br switch invoke unreachable landingpad add sub mul udiv sdiv urem srem shl lshr ashr and or xor fadd fsub "
-    "fmul fdiv alloca load store getelementptr trunc zext sext sitofp fptosi ptrtoint icmp fcmp phi select call "
-    "extractvalue insertvalue freeze shufflevector"
-).split()
+_OPCODES = ["ret", "br", "switch", "invoke", "unreachable", "landingpad", "add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr", "and", "or", "xor", "fadd", "fsub", "fmul", "fdiv", "alloca", "load", "store", "getelementptr", "trunc", "zext", "sext", "sitofp", "fptosi", "ptrtoint", "icmp", "fcmp", "phi", "select", "call", "extractvalue", "insertvalue", "freeze", "shufflevector"]
 # One instruction straight after another: a cheap view of data flow.
 _PAIRS = [
     tuple(pair.split())
-    for pair in (
-        "getelementptr load,getelementptr store,getelementptr getelementptr,load load,load icmp,load call,load store,"
-        "load getelementptr,store store,store br,store getelementptr,call br,call ret,call icmp,call call,icmp br,"
-        "icmp select,br br,br phi,br load,br call,br getelementptr,br store,br icmp,phi phi,phi br,phi ret,phi icmp,"
-        "add br,add store,sext getelementptr,zext getelementptr"
-    ).split(",")
+    for pair in ["getelementptr load", "getelementptr store", "getelementptr getelementptr", "load load", "load icmp", "load call", "load store", "load getelementptr", "store store", "store br", "store getelementptr", "call br", "call ret", "call icmp", "call call", "icmp br", "icmp select", "br br", "br phi", "br load", "br call", "br getelementptr", "br store", "br icmp", "phi phi", "phi br", "phi ret", "phi icmp", "add br", "add store", "sext getelementptr", "zext getelementptr"]
 ]
 _PHRASES = {
     "conditional_branches": b"br i1 ",
@@ -40,10 +31,7 @@ _PHRASES = {
     "vector_values": b" x i",
     "no_wrap_flags": b" nsw ",
 }
-_SHAPE = (
-    "instructions blocks arguments loops loop_blocks joins wide_joins phi_inputs constant_phi_inputs switch_cases "
-    "constant_stores repeated_expressions repeated_loads repeated_store_targets repeated_callees repeated_shapes"
-).split()
+_SHAPE = ["instructions", "blocks", "arguments", "loops", "loop_blocks", "joins", "wide_joins", "phi_inputs", "constant_phi_inputs", "switch_cases", "constant_stores", "repeated_expressions", "repeated_loads", "repeated_store_targets", "repeated_callees", "repeated_shapes"]
 
 FEATURE_NAMES = (
     *_SHAPE,

@@ -3,7 +3,7 @@
 import heapq
 import zlib
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 
 import numpy as np
@@ -13,7 +13,7 @@ from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
 from passopt.episode import Episode
 from passopt.errors import CompileFailure
-from passopt.proposers import Proposal, Proposer
+from passopt.proposers import Proposal, Proposer, fading_promise
 from passopt.task import FunctionTask
 
 _FIXED_WORK = 40  # a try's overhead, in instructions compiled
@@ -24,6 +24,12 @@ _TIMEOUTS_BEFORE_GIVING_UP = 2
 
 def _work(task: FunctionTask) -> int:
     return task.instructions + _FIXED_WORK
+
+
+def _proposals(episode: Episode, proposer: Proposer, seed: int) -> Iterator[Proposal]:
+    if episode.task.optimised:  # the compiler's own result is hard to beat, so it is measured first
+        yield Proposal((), fading_promise(episode))
+    yield from proposer.proposals(episode, np.random.default_rng([seed, zlib.crc32(episode.task.name.encode())]))
 
 
 def search_functions(
@@ -45,10 +51,7 @@ def search_functions(
     mean_work = sum(_work(episode.task) for episode in episodes) / len(episodes)
     work_left = _WORK_ALLOWANCE * tries * mean_work
     window = min(_MOST_IN_FLIGHT, max(2, len(episodes) // 8))
-    sources = [
-        proposer.proposals(episode, np.random.default_rng([seed, zlib.crc32(episode.task.name.encode())]))
-        for episode in episodes
-    ]
+    sources = [_proposals(episode, proposer, seed) for episode in episodes]
     timeouts = [0] * len(episodes)
     waiting: list[tuple[float, int, Proposal]] = []
     in_flight: deque[tuple[int, Proposal, Future[Measurement]]] = deque()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from passopt.budget import EFFORTS
 from passopt.objects import DEFAULT_FRAME_GROWTH
 
-LEVERS = frozenset({"stage", "inlining", "functions", "endings"})
+LEVERS = frozenset({"backend", "stage", "inlining", "functions", "endings"})
 
 
 @dataclass(frozen=True)

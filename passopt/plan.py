@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from passopt import catalogue
+from passopt import backend, catalogue
 from passopt.engines.interface import Decision
 from passopt.errors import InputError
 from passopt.storage import read_versioned, write_json
@@ -20,6 +20,7 @@ class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
     prepare: str = ""
     inlining: dict[str, Decision] = {}
     pipeline: str = ""
+    backend: tuple[str, ...] = ()  # options of the code generator, as clang's -mllvm takes them
 
     @property
     def optimised(self) -> bool:
@@ -67,6 +68,7 @@ def check_plan(plan: Plan, unchecked: bool = False) -> None:
     stage = catalogue.module_leaves(plan.stage.prepare) + catalogue.module_leaves(plan.stage.pipeline)
     if not plan.stage.optimised and (missing := [name for name in catalogue.REQUIRED_PASSES if name not in stage]):
         raise InputError(f"the plan leaves out {missing[0]}, which a correct object needs")
+    backend.check_options(plan.stage.backend)
     if not unchecked:
         catalogue.check_module_passes(stage + catalogue.module_leaves(plan.ending))
         for passes in {plan.default, *plan.functions.values()}:

@@ -26,7 +26,7 @@ def replay(unit: Unit, pool: EnginePool, plan: Plan, options: SearchOptions, unc
         stale = bool(plan.fingerprint) and plan.fingerprint != staging.fingerprint
         if plan.stage is None:
             outcome = baseline_outcome(staging, "the plan keeps the baseline", budget, plan.fingerprint)
-        elif staging.frozen and not plan.stage.optimised:
+        elif staging.frozen and (plan.stage.backend or not plan.stage.optimised):
             outcome = baseline_outcome(staging, "the plan would change a function that is excluded or placed", budget)
         else:
             plan = plan.without_withdrawn()

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from passopt import stages
+from msgspec.structs import replace
+
+from passopt import backend, stages
 from passopt.engines.interface import Transform
 from passopt.engines.pool import EnginePool
 from passopt.errors import LimitError
@@ -90,11 +92,14 @@ class Staging:
 
     @property
     def first_stage(self) -> ModuleStage:
-        """A frozen function needs the compiler's own inlining, or code would move into or out of it."""
-        if not self.pool.info.runs_modules or self.frozen:
+        """A frozen function needs the compiler's own inlining and back end, or its code would change after all."""
+        if self.frozen:
             return ModuleStage()
+        options = backend.first_options(self.unit.baseline.architecture, self.unit.compiler.major)
+        if not self.pool.info.runs_modules:
+            return ModuleStage(backend=options)
         pipeline = stages.STAGES[stages.first_stage_name(self.source.functions)]
-        return ModuleStage(stages.PREPARE, {}, self.pool.spell(pipeline))
+        return ModuleStage(stages.PREPARE, {}, self.pool.spell(pipeline), options)
 
     def stage(self, stage: ModuleStage, frozen: Iterable[str] = ()) -> StagedModule:
         bitcode = self.prepared(stage.prepare)
@@ -106,6 +111,7 @@ class Staging:
                 inlining=inlining,
                 keep=self._keep,
                 frozen=self.frozen.union(frozen),
+                backend=stage.backend,
             )
             bitcode = self.pool.transform(bitcode, transform)
         return StagedModule(stage, bitcode, self.pool)
@@ -119,13 +125,17 @@ class Staging:
             pipeline=spell(plan.ending),
             keep=self._keep,
             frozen=self.frozen.union(plan.frozen),
+            backend=staged.stage.backend,
         )
         return self.pool.transform(staged.bitcode, transform)
+
+    def emit(self, staged: StagedModule, plan: Plan) -> ObjectFile:
+        return self.unit.emit(self.finish(staged, plan), staged.stage.backend)
 
     def build(self, plan: Plan) -> ObjectFile:
         if plan.stage is None:
             return self.unit.baseline
-        return self.unit.emit(self.finish(self.stage(plan.stage, plan.frozen), plan))
+        return self.emit(self.stage(plan.stage, plan.frozen), plan)
 
     def tasks(self, staged: StagedModule, names: Iterable[str] | None = None) -> list[FunctionTask]:
         """One for each of `names`, or of all functions, that passes may change."""
@@ -139,7 +149,7 @@ class Staging:
         baseline = self.unit.baseline
         return [
             FunctionTask(
-                slice=piece,
+                slice=replace(piece, backend=staged.stage.backend),
                 architecture=baseline.architecture,
                 optimised=staged.stage.optimised,
                 baseline_code=baseline.functions.get(piece.name, 0),

@@ -69,11 +69,17 @@ def embedded_compiler() -> Compiler:
     """`zig clang` is plain clang. `zig cc` is not: it turns -Oz into -Os, among other things."""
     zig, machine = zig_folder(), platform.machine()
     plain = identify(str(zig / "zig"), "clang")
+    headers = ["-isystem", str(zig / "lib/include")]
+    if not Path("/usr/include/stdio.h").exists():  # no libc6-dev either: the wheel has glibc's headers
+        family = "x86" if machine == "x86_64" else machine
+        for folder in (f"{family}-linux-gnu", "generic-glibc", f"{family}-linux-any", "any-linux-any"):
+            headers += ["-idirafter", str(zig / "lib/libc/include" / folder)]
+        headers.append("-D__GLIBC_MINOR__=31")
     return Compiler(
         (*plain.command, f"--target={machine}-linux-gnu"),
         plain.version,
         plain.identity,
-        last_flags=("-isystem", str(zig / "lib/include")),
+        last_flags=tuple(headers),
     )
 
 

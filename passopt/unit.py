@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from passopt.backend import flags as backend_flags
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, LimitError
@@ -70,8 +71,13 @@ class Unit:
     baseline: ObjectFile
     directory: Path | None = None  # where the compiler runs
 
-    def _from_ir(self, bitcode: bytes, *more: str) -> tuple[bytes, dict[str, int]]:
-        flags = (*without_side_effects(self.flags), "-w", *more)
+    def _from_ir(self, bitcode: bytes, *more: str, backend: Sequence[str] = ()) -> tuple[bytes, dict[str, int]]:
+        flags = (
+            *backend_flags(backend),
+            *without_side_effects(self.flags),
+            "-w",
+            *more,
+        )  # the user's come last, and win
         return run_compiler(self.compiler, flags, bitcode, "ir", self.directory)
 
     @cached_property
@@ -79,9 +85,9 @@ class Unit:
         """After the compiler's own pipeline."""
         return self._from_ir(self.bitcode, "-emit-llvm")[0]
 
-    def emit(self, bitcode: bytes) -> ObjectFile:
+    def emit(self, bitcode: bytes, backend: Sequence[str] = ()) -> ObjectFile:
         """The user's compiler writes the object, since LLVM's C API lacks most of its code generation options."""
-        return read_object(*self._from_ir(bitcode, *_NO_PASSES))
+        return read_object(*self._from_ir(bitcode, *_NO_PASSES, backend=backend))
 
 
 def front_end_bitcode(

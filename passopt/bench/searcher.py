@@ -1,5 +1,6 @@
 """Runs the benchmark's searches, one at a time in a process of its own, so that all its CPU time is theirs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,12 +37,12 @@ class _ObservedUnit(Unit):
     shared: Cache | None = None
     emitted: dict[bytes, bytes] = field(default_factory=dict)
 
-    def emit(self, bitcode: bytes) -> ObjectFile:
-        key = cache_key("object", self.compiler.identity, self.flags, bitcode) if self.shared else b""
+    def emit(self, bitcode: bytes, backend: Sequence[str] = ()) -> ObjectFile:
+        key = cache_key("object", self.compiler.identity, self.flags, backend, bitcode) if self.shared else b""
         if self.shared and (stored := self.shared.get(key)):
             built = read_object(*msgpack.decode(stored))
         else:
-            built = super().emit(bitcode)
+            built = super().emit(bitcode, backend)
             if self.shared:
                 self.shared.put(key, msgpack.encode((built.content, built.frames)))
         self.emitted[built.content] = bitcode

@@ -3,12 +3,21 @@
 import random
 from collections.abc import Sequence
 
-from passopt import catalogue, stages
+from msgspec.structs import replace
+
+from passopt import backend, catalogue, stages
 from passopt.plan import ModuleStage, Plan
 from passopt.staging import StagedModule, Staging
 
 _LONGEST_LIST = 30
 _MOST_STOCK_EDITS = 12
+
+
+def _random_backend(staging: Staging, rng: random.Random) -> tuple[str, ...]:
+    """Mostly the usual set, since every other needs a worker of its own."""
+    options = staging.first_stage.backend
+    others = backend.options_for(staging.unit.baseline.architecture) if options else ()
+    return backend.toggled(options, *rng.sample(others, min(len(others), rng.choice((0, 0, 0, 4)))))
 
 
 def _random_stage(staging: Staging, rng: random.Random) -> ModuleStage:
@@ -36,7 +45,8 @@ def _random_passes(choices: Sequence[str], rng: random.Random) -> str:
 
 def random_plan(staging: Staging, rng: random.Random, extra_passes: Sequence[str] = ()) -> tuple[Plan, StagedModule]:
     """`extra_passes` are drawn along with the catalogue's."""
-    pool, staged = staging.pool, staging.stage(_random_stage(staging, rng))
+    stage = replace(_random_stage(staging, rng), backend=_random_backend(staging, rng))
+    pool, staged = staging.pool, staging.stage(stage)
     choices = [*(name for name in catalogue.FUNCTION_PASSES if name in pool.info.passes), *extra_passes]
     plan = Plan(
         engine=pool.info.name,

@@ -115,7 +115,7 @@ class Trial:
         file, plan = self._files[index], None
         try:
             plan, staged = random_plan(file, rng, self._options.extra_passes)
-            return Build(plan, tuple(staged.functions), file.unit.emit(file.finish(staged, plan)))
+            return Build(plan, tuple(staged.functions), file.emit(staged, plan))
         except CompileFailure as failure:
             self._tally.failures[cause := cause_of(failure)] += 1
             if plan and failure.reason != "timeout" and cause not in self._pool.reduced_causes:

@@ -19,6 +19,7 @@ WEAK_ANY, WEAK_ODR, APPENDING, INTERNAL, PRIVATE = 5, 6, 7, 8, 9
 # Result type, then argument types.
 _SIGNATURES = {
     "GetVersion": (None, POINTER(c_uint), POINTER(c_uint), POINTER(c_uint)),
+    "ParseCommandLineOptions": (None, c_int, POINTER(c_char_p), c_char_p),
     "ContextCreate": (Ref,),
     "ContextDispose": (None, Ref),
     "ContextSetDiagnosticHandler": (None, Ref, DiagnosticHandler, Ref),
@@ -96,7 +97,7 @@ _SIGNATURES = {
     "GetSymbolName": (c_char_p, Ref),
 }
 _TARGETS = (
-    "X86 AArch64 ARM RISCV AVR BPF Hexagon LoongArch M68k Mips MSP430 PowerPC Sparc SystemZ VE XCore Xtensa".split()
+    ["X86", "AArch64", "ARM", "RISCV", "AVR", "BPF", "Hexagon", "LoongArch", "M68k", "Mips", "MSP430", "PowerPC", "Sparc", "SystemZ", "VE", "XCore", "Xtensa"]
 )
 
 

@@ -99,6 +99,11 @@ class EmbeddedEngine:
             with llvm.create_pass_builder(machine, tuning) as builder, IN_LLVM:  # a builder serves one run
                 manager.run(function, builder)
 
+    def configure(self, backend: list[str]) -> None:
+        for option in backend:
+            llvm.set_option("passopt", option)
+        self._machines.clear()  # they have read the old values
+
     def read(self, ir: bytes) -> ModuleHeader:
         return module_header(self._text(ir))
 

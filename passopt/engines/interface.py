@@ -38,6 +38,7 @@ class Transform(Struct, frozen=True):
     inlining: dict[str, Decision] = {}
     keep: frozenset[str] = frozenset()  # inline functions and variables that may not be dropped
     frozen: frozenset[str] = frozenset()  # functions that no pass may touch
+    backend: tuple[str, ...] | None = None  # some also steer the inliner's costs; None: any will do
 
 
 class Slice(Struct, frozen=True, array_like=True):
@@ -46,6 +47,7 @@ class Slice(Struct, frozen=True, array_like=True):
     name: str
     bitcode: bytes
     features: tuple[int, ...]
+    backend: tuple[str, ...] = ()  # the options to compile it with
 
 
 class Measurement(Struct, frozen=True, array_like=True):
@@ -59,6 +61,9 @@ class Measurement(Struct, frozen=True, array_like=True):
 
 class Engine(Protocol):
     def info(self) -> EngineInfo: ...
+
+    def configure(self, backend: list[str]) -> None:
+        """Set back-end options for the rest of the process's life. LLVM cannot take them back."""
 
     def read(self, ir: bytes) -> ModuleHeader:
         """Parse and verify text or bitcode."""

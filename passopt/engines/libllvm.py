@@ -55,6 +55,9 @@ class LibLlvmEngine:
             self._api.LLVMDisposeErrorMessage(self._api.LLVMGetErrorMessage(error))
         return not error
 
+    def configure(self, backend: list[str]) -> None:
+        self._llvm.configure(backend)
+
     def read(self, ir: bytes) -> ModuleHeader:
         with self._llvm.parse(ir) as module:
             module.verify()

@@ -27,6 +27,11 @@ class Llvm:
         text = self.take(self.api.LLVMGetDiagInfoDescription(diagnostic))
         self.diagnostics.append((self.api.LLVMGetDiagInfoSeverity(diagnostic), text.decode(errors="replace")))
 
+    def configure(self, options: list[str]) -> None:
+        words = [b"passopt", *(option.encode() for option in options)]
+        self.api.LLVMParseCommandLineOptions(len(words), (ctypes.c_char_p * len(words))(*words), b"")
+        self._machines.clear()  # they have read the old values
+
     def take(self, message: int | c_void_p) -> bytes:
         text = string_at(message)
         self.api.LLVMDisposeMessage(message)

@@ -1,33 +1,28 @@
 """An engine served by supervised worker processes."""
 
 import os
-import queue
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Self, TypeVar
 
-from msgspec import Raw, msgpack
+from msgspec import msgpack
 
 from passopt.cache import Cache, cache_key, code_identity
 from passopt.catalogue import NEWER_PARAMETER
 from passopt.engines.interface import EngineInfo, Measurement, ModuleHeader, Slice, Transform
+from passopt.engines.worker_process import WorkerProcess
 from passopt.errors import CompileFailure, ToolchainError
 from passopt.survey import FunctionSummary
 
 Result = TypeVar("Result")
 
-_WALL_CLOCK_FACTOR = 20  # for a worker that is stuck without using the CPU
-_RECYCLE_AFTER_GROWTH = 256 << 20
-_REPLY = msgpack.Decoder(tuple[str | None, float, float, int, Raw])
+Backend = tuple[str, ...] | None  # None: the job does not depend on back-end options
+
+_BACKENDS_KEPT = 4  # idle workers for each job, so that a corpus of several targets does not restart them
 
 
 @dataclass(frozen=True)
@@ -39,59 +34,6 @@ class Limits:
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0))
-
-
-class _Worker:
-    def __init__(self, library: str, limits: Limits) -> None:
-        ours, theirs = socket.socketpair()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
-        package_parent = Path(__file__).parents[2]
-        # -P: a user's own passopt.py in the working folder must not shadow ours.
-        command = [sys.executable, "-P", "-m", "passopt.engines.worker", library, str(theirs.fileno())]
-        with theirs:
-            self.process = subprocess.Popen(
-                [*command, str(limits.memory_bytes)],
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[theirs.fileno()],
-                env={"PYTHONPATH": str(package_parent), **os.environ, "MALLOC_ARENA_MAX": "1"},
-            )
-        self._connection = Connection(ours.detach())
-        self.cpu_seconds = self.llvm_seconds = 0.0
-        self._first_peak = self._peak = 0
-
-    @property
-    def bloated(self) -> bool:
-        return self._peak - self._first_peak > _RECYCLE_AFTER_GROWTH
-
-    def call(self, method: str, seconds: float, arguments: tuple[object, ...]) -> tuple[str | None, Raw]:
-        try:
-            self._connection.send_bytes(msgpack.encode((method, seconds, arguments)))
-            if not self._connection.poll(seconds * _WALL_CLOCK_FACTOR + 30):
-                raise CompileFailure("timeout", "LLVM stopped answering")
-            reply = self._connection.recv_bytes()
-        except (EOFError, OSError):
-            raise self._cause_of_death(seconds) from None
-        error, self.cpu_seconds, self.llvm_seconds, self._peak, result = _REPLY.decode(reply)
-        self._first_peak = self._first_peak or self._peak
-        return error, result
-
-    def _cause_of_death(self, seconds: float) -> CompileFailure:
-        status = self.process.wait()
-        if status == -signal.SIGPROF:
-            return CompileFailure("timeout", f"LLVM ran past its limit of {seconds:.3g} s of CPU time")
-        self._log.seek(0)
-        log = self._log.read().decode(errors="replace").strip()
-        if any(sign in log for sign in ("out of memory", "bad_alloc", "MemoryError", "failed to map")):
-            return CompileFailure("memory", "LLVM ran out of memory")
-        return CompileFailure("crash", f"LLVM crashed: {log.splitlines()[-1][:300] if log else f'status {status}'}")
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.communicate()
-        self._connection.close()
-        self._log.close()
 
 
 class EnginePool:
@@ -106,12 +48,11 @@ class EnginePool:
         self._cache = cache
         self.library, self.jobs, self.limits = library, jobs or available_cores(), limits or Limits()
         self.threads = ThreadPoolExecutor(self.jobs, thread_name_prefix="compile")
-        self._started: list[_Worker] = []
+        self._started: list[WorkerProcess] = []
         self._retired_seconds = [0.0, 0.0]
-        self._idle: queue.LifoQueue[_Worker | None] = queue.LifoQueue()
+        self._idle: list[WorkerProcess] = []  # the most recently used last
+        self._slots, self._lock = threading.Semaphore(self.jobs), threading.Lock()
         self._closed = False
-        for _ in range(self.jobs):
-            self._idle.put(None)
 
     def __enter__(self) -> Self:
         return self
@@ -127,9 +68,10 @@ class EnginePool:
         for worker in list(self._started):
             worker.process.kill()
         for _ in range(self.jobs):  # a busy worker comes back when its caller sees it die
-            if idle := self._idle.get():
-                self._retire(idle)
-        self._idle.put(None)  # so that a late caller is refused instead of left waiting
+            self._slots.acquire()
+        while self._idle:
+            self._retire(self._idle.pop())
+        self._slots.release()  # so that a late caller is refused instead of left waiting
 
     @property
     def worker_pids(self) -> list[int]:
@@ -144,7 +86,7 @@ class EnginePool:
             self._retired_seconds[1] + sum(worker.llvm_seconds for worker in workers),
         )
 
-    def _retire(self, worker: _Worker) -> None:
+    def _retire(self, worker: WorkerProcess) -> None:
         self._started.remove(worker)
         self._retired_seconds[0] += worker.cpu_seconds
         self._retired_seconds[1] += worker.llvm_seconds
@@ -156,34 +98,58 @@ class EnginePool:
         stamp = (library.stat().st_size, library.stat().st_mtime_ns) if library.is_file() else None
         return cache_key(code_identity(), self.info.llvm_version, self.library, stamp)
 
-    def _remembered(self, result: type[Result], method: str, ir: bytes, *more: object) -> Result:
+    def _remembered(
+        self, result: type[Result], method: str, ir: bytes, *more: object, backend: Backend = None
+    ) -> Result:
         if self._cache is None:
-            return self._call(result, method, ir, *more)
+            return self._call(result, method, ir, *more, backend=backend)
         key = cache_key(self._identity, method, ir, more)
         if (stored := self._cache.get(key)) is not None:
             return msgpack.decode(stored, type=result)
-        answer = self._call(result, method, ir, *more)
+        answer = self._call(result, method, ir, *more, backend=backend)
         self._cache.put(key, msgpack.encode(answer))
         return answer
 
-    def _call(self, result: type[Result], method: str, ir: bytes | None, *more: object) -> Result:
-        seconds = self.limits.try_seconds + self.limits.seconds_per_megabyte * len(ir or b"") / 1e6
-        worker, healthy = self._idle.get(), False
-        try:
+    def _take(self, backend: Backend) -> WorkerProcess:
+        with self._lock:
             if self._closed:
                 raise CompileFailure("crash", "the compile workers have been stopped")
-            if worker and worker.process.poll() is not None:  # it was killed while idle, which is no job's fault
+            for worker in self._idle[::-1]:
+                if backend is None or worker.backend in (None, backend):
+                    self._idle.remove(worker)
+                    if worker.process.poll() is None:
+                        return worker
+                    self._retire(worker)  # it was killed while idle, which is no job's fault
+            if len(self._started) >= self.jobs * _BACKENDS_KEPT:
+                self._retire(self._idle.pop(0))
+            self._started.append(WorkerProcess(self.library, self.limits.memory_bytes))
+            return self._started[-1]
+
+    def retire_idle_workers(self, keeping: tuple[str, ...]) -> None:
+        """Free the memory of those that were set up for other back-end options."""
+        with self._lock:
+            for worker in [worker for worker in self._idle if worker.backend not in (None, keeping)]:
+                self._idle.remove(worker)
                 self._retire(worker)
-                worker = None
-            if worker is None:
-                worker = _Worker(self.library, self.limits)
-                self._started.append(worker)
-            error, reply = worker.call(method, seconds, more if ir is None else (ir, *more))
-            healthy = not worker.bloated
-        finally:
-            if worker and not healthy:
-                self._retire(worker)
-            self._idle.put(worker if healthy else None)
+
+    def _call(
+        self, result: type[Result], method: str, ir: bytes | None, *more: object, backend: Backend = None
+    ) -> Result:
+        seconds = self.limits.try_seconds + self.limits.seconds_per_megabyte * len(ir or b"") / 1e6
+        with self._slots:
+            worker, healthy = self._take(backend), False
+            try:
+                if backend is not None and worker.backend is None:
+                    worker.call("configure", seconds, (backend,))
+                    worker.backend = backend
+                error, reply = worker.call(method, seconds, more if ir is None else (ir, *more))
+                healthy = not worker.bloated
+            finally:
+                with self._lock:
+                    if healthy:
+                        self._idle.append(worker)
+                    else:
+                        self._retire(worker)
         if error is not None:
             raise CompileFailure("error", (error.strip().splitlines() or ["LLVM failed"])[0][:500])
         return msgpack.decode(reply, type=result)
@@ -206,7 +172,7 @@ class EnginePool:
         return self._remembered(list[FunctionSummary], "survey", bitcode)
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
-        return self._remembered(bytes, "transform", bitcode, transform)
+        return self._remembered(bytes, "transform", bitcode, transform, backend=transform.backend)
 
     def slices(self, bitcode: bytes, names: Sequence[str]) -> list[Slice]:
         return self._remembered(list[Slice], "slices", bitcode, names) if names else []
@@ -215,12 +181,12 @@ class EnginePool:
         """Compile a slice after `passes`. Where the IR comes out as `known`, only its digest may come back."""
         text = self.spell(",".join(passes))
         if self._cache is None:
-            return self._call(Measurement, "attempt", piece.bitcode, piece.name, text, known)
-        key = cache_key(self._identity, "attempt", piece.bitcode, text)
+            return self._call(Measurement, "attempt", piece.bitcode, piece.name, text, known, backend=piece.backend)
+        key = cache_key(self._identity, "attempt", piece.bitcode, piece.backend, text)
         if (stored := self._cache.get(key)) is not None:
             measurement = msgpack.decode(stored, type=Measurement)
             if measurement.features or measurement.digest in known:
                 return measurement
-        measurement = self._call(Measurement, "attempt", piece.bitcode, piece.name, text, known)
+        measurement = self._call(Measurement, "attempt", piece.bitcode, piece.name, text, known, backend=piece.backend)
         self._cache.put(key, msgpack.encode(measurement))
         return measurement

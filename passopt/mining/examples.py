@@ -1,6 +1,7 @@
 """Examples to clone a policy from: states of a search, each with what many actions really gained there."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,7 @@ _EDITS_AT_EACH_LEVEL = (22, 16, 16)  # a level is reached by the best edit of th
 _VIEWS = 3  # of each measured state, with different histories
 _FLIP_TRIES = 3  # for each function
 _FLIP_ROUNDS = 4
+_FILES_AT_ONCE = 2  # a run of the stage keeps only one worker busy
 _LARGEST_UNIT = 25_000  # bytes
 _LARGEST_SAVING = 200
 
@@ -59,8 +61,8 @@ def _function_examples(
 
     def replayed(history: Sequence[int]) -> Episode:
         episode = Episode(probe.task, actions, available)
-        if probe.task.optimised and (untouched := probe.measure(())):
-            episode.adopt((), untouched)
+        if probe.task.optimised:
+            episode.record((), probe.measure(()))
         for action in history:
             episode.record(passes := episode.candidate(action), probe.measure(passes), action)
         return episode
@@ -126,18 +128,20 @@ def inlining_examples(sampler: TaskSampler, actions: ActionSet, files: int, seed
     rng = np.random.default_rng([seed, 2])
     drawn = dict.fromkeys(sampler.draw_entry(rng) for _ in range(10 * files))
     entries = [index for index in drawn if sampler.entries[index].baseline_bytes <= _LARGEST_UNIT][:files]
-    groups = []
-    for index in tqdm(entries, "inlining", disable=None):
-        staging = sampler.staging(index)
+
+    def examples_of(index: int) -> list[tuple[Floats, Floats]]:
+        staging, draws = sampler.staging(index), np.random.default_rng([seed, 2, index])
         baseline = staging.unit.baseline
         tries = _FLIP_TRIES * len(baseline.functions)
         try:
             search = InliningSearch(staging, staging.stage(staging.first_stage), actions.general, Budget(tries))
         except CompileFailure:
-            continue
+            return []
         if not search.staged.stage.optimised:
-            search.run(lambda flips: (rng.random(len(flips)) ** 3).tolist(), tries, _FLIP_ROUNDS)
+            search.run(lambda flips: (draws.random(len(flips)) ** 3).tolist(), tries, _FLIP_ROUNDS)
         inputs = flip_inputs([result.flip for result in search.results], baseline.architecture)
-        saved = np.array([[min(_LARGEST_SAVING, max(0, result.saved_bytes))] for result in search.results], np.float32)
-        groups.append(list(zip(inputs, saved, strict=True)))
-    return Examples.of(groups)
+        saved = np.clip([[result.saved_bytes] for result in search.results], 0, _LARGEST_SAVING).astype(np.float32)
+        return list(zip(inputs, saved, strict=True))
+
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
+        return Examples.of(list(tqdm(threads.map(examples_of, entries), "inlining", len(entries), disable=None)))

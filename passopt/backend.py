@@ -1,0 +1,60 @@
+"""Passes of the code generator to leave out, and its thresholds, as options that clang's -mllvm takes.
+
+Like the catalogue this is an allow-list. An option only turns an optimisation off or moves a cost threshold:
+none turns on a transformation that LLVM does not run by default.
+"""
+
+from collections.abc import Iterable
+
+from passopt.errors import InputError
+
+_KNOWN_MAJORS = range(19, 23)  # LLVM may rename an option, and it ends the process on one that it does not know
+
+_ANY_TARGET = (
+    "-disable-lsr",  # the catalogue has this pass, so each function may still choose it
+    "-disable-block-placement",
+    "-disable-phi-elim-edge-splitting",
+    "-machine-sink-split=false",
+    "-disable-machine-sink",
+    "-disable-machine-cse",
+    "-disable-machine-licm",
+    "-enable-shrink-wrap=false",
+    "-min-jump-table-entries=8",
+    "-optsize-jump-table-density=60",
+    "-split-spill-mode=size",
+    "-tail-merge-size=2",
+)
+_X86_ONLY = ("-disable-x86-lea-opt", "-x86-br-merging-base-cost=-1")
+
+# Chosen by adding each option that shrank a sample of training files for the target.
+_SHARED = ("-disable-machine-licm", "-tail-merge-size=2", "-optsize-jump-table-density=60")
+_FEW_REGISTERS = (*_SHARED, "-disable-lsr", "-split-spill-mode=size")
+_FIRST = {
+    "EM_X86_64": (*_FEW_REGISTERS, *_X86_ONLY, "-disable-block-placement", "-min-jump-table-entries=8"),
+    "EM_ARM": (*_FEW_REGISTERS, "-enable-shrink-wrap=false", "-disable-phi-elim-edge-splitting"),
+    "EM_AARCH64": (*_SHARED, "-disable-block-placement"),
+    "EM_RISCV": (*_SHARED, "-disable-lsr", "-machine-sink-split=false"),
+}
+
+
+def options_for(architecture: str) -> tuple[str, ...]:
+    return _ANY_TARGET + (_X86_ONLY if architecture == "EM_X86_64" else ())
+
+
+def first_options(architecture: str, llvm_major: int) -> tuple[str, ...]:
+    """Those that a search starts with. None for a target or an LLVM that they were not tested on."""
+    return tuple(sorted(_FIRST.get(architecture, ()))) if llvm_major in _KNOWN_MAJORS else ()
+
+
+def toggled(options: Iterable[str], *changes: str) -> tuple[str, ...]:
+    return tuple(sorted(set(options).symmetric_difference(changes)))
+
+
+def check_options(options: Iterable[str]) -> None:
+    for option in options:
+        if option not in _ANY_TARGET + _X86_ONLY:
+            raise InputError(f"the back-end option {option[:80]!r} is not in the catalogue")
+
+
+def flags(options: Iterable[str]) -> tuple[str, ...]:
+    return tuple(word for option in options for word in ("-mllvm", option))

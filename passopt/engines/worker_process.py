@@ -1,0 +1,72 @@
+"""The parent's end of a compile worker: starting it, calling it, and telling why it died."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from msgspec import Raw, msgpack
+
+from passopt.errors import CompileFailure
+
+_WALL_CLOCK_FACTOR = 20  # for a worker that is stuck without using the CPU
+_RECYCLE_AFTER_GROWTH = 256 << 20
+_REPLY = msgpack.Decoder(tuple[str | None, float, float, int, Raw])
+
+
+class WorkerProcess:
+    def __init__(self, library: str, memory_bytes: int) -> None:
+        ours, theirs = socket.socketpair()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
+        package_parent = Path(__file__).parents[2]
+        # -P: a user's own passopt.py in the working folder must not shadow ours.
+        command = [sys.executable, "-P", "-m", "passopt.engines.worker", library, str(theirs.fileno())]
+        with theirs:
+            self.process = subprocess.Popen(
+                [*command, str(memory_bytes)],
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                env={"PYTHONPATH": str(package_parent), **os.environ, "MALLOC_ARENA_MAX": "1"},
+            )
+        self._connection = Connection(ours.detach())
+        self.cpu_seconds = self.llvm_seconds = 0.0
+        self.backend: tuple[str, ...] | None = None  # until it is configured
+        self._first_peak = self._peak = 0
+
+    @property
+    def bloated(self) -> bool:
+        return self._peak - self._first_peak > _RECYCLE_AFTER_GROWTH
+
+    def call(self, method: str, seconds: float, arguments: tuple[object, ...]) -> tuple[str | None, Raw]:
+        try:
+            self._connection.send_bytes(msgpack.encode((method, seconds, arguments)))
+            if not self._connection.poll(seconds * _WALL_CLOCK_FACTOR + 30):
+                raise CompileFailure("timeout", "LLVM stopped answering")
+            reply = self._connection.recv_bytes()
+        except (EOFError, OSError):
+            raise self._cause_of_death(seconds) from None
+        error, self.cpu_seconds, self.llvm_seconds, self._peak, result = _REPLY.decode(reply)
+        self._first_peak = self._first_peak or self._peak
+        return error, result
+
+    def _cause_of_death(self, seconds: float) -> CompileFailure:
+        status = self.process.wait()
+        if status == -signal.SIGPROF:
+            return CompileFailure("timeout", f"LLVM ran past its limit of {seconds:.3g} s of CPU time")
+        self._log.seek(0)
+        log = self._log.read().decode(errors="replace").strip()
+        if any(sign in log for sign in ("out of memory", "bad_alloc", "MemoryError", "failed to map")):
+            return CompileFailure("memory", "LLVM ran out of memory")
+        return CompileFailure("crash", f"LLVM crashed: {log.splitlines()[-1][:300] if log else f'status {status}'}")
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+        self._connection.close()
+        self._log.close()

@@ -1,0 +1,46 @@
+"""Tries of a whole module. Each is a real object, and so a candidate for the result."""
+
+from msgspec.structs import replace
+
+from passopt import stages
+from passopt.budget import Budget
+from passopt.catalogue import STOCK, Passes
+from passopt.options import SearchOptions
+from passopt.plan import ModuleStage, Plan
+from passopt.staging import StagedModule, Staging
+from passopt.verdict import Candidate, blank_plan, judge
+
+
+class WholeTries:
+    def __init__(self, staging: Staging, general: Passes, options: SearchOptions, budget: Budget) -> None:
+        self.staging, self.options, self.budget = staging, options, budget
+        self.general = general if "functions" in options.levers else STOCK
+        self.cost = len(staging.unit.baseline.functions)  # a try counts once for each function that it compiles
+        self.candidates: list[Candidate] = []
+
+    def allowance(self, share: float) -> int:
+        """How many of them a share of the budget pays for."""
+        return int(share * self.options.budget)
+
+    def report(self) -> None:
+        if self.options.progress:
+            self.options.progress(self.budget.spent, self.budget.limit)
+
+    def plan_for(self, stage: ModuleStage) -> Plan:
+        """With the same passes for every function."""
+        pool = self.staging.pool
+        ending = stages.DEFAULT_ENDING if "endings" in self.options.levers else "plain"
+        return replace(
+            blank_plan(self.staging, self.staging.fingerprint),
+            stage=stage,
+            default="" if stage.optimised else pool.spell(",".join(self.general)),
+            frozen=tuple(sorted(self.staging.frozen)),
+            ending=stages.ENDINGS[ending] if pool.info.runs_modules else "",
+        )
+
+    def build(self, staged: StagedModule, plan: Plan, free: bool = False) -> Candidate:
+        """Only the final object is `free`."""
+        self.budget.spent += 0 if free else self.cost
+        self.candidates.append(judge(plan, lambda: self.staging.emit(staged, plan), self.staging, self.budget))
+        self.report()
+        return self.candidates[-1]
