@@ -96,7 +96,7 @@ class ActionSet:
     @property
     def general(self) -> Passes:
         """The first start: the best list for a function that nothing is known of."""
-        return self.actions[self.starts[0]].passes
+        return self.actions[int(self.starts[0])].passes
 
     def with_pipelines(self, pipelines: Iterable[str]) -> "ActionSet":
         """These actions and a user's own pipelines, which nobody has checked."""

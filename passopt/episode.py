@@ -126,7 +126,7 @@ class Episode:
         counts = np.zeros(len(self.actions) + 1, np.float32)
         for name in self.passes:
             counts[self.actions.drops.get(name, -1)] += 1
-        return counts[self.actions.drop_indices]
+        return counts.take(self.actions.drop_indices)
 
     def observation(self) -> NDArray[np.float32]:
         task, current = self.task, self.current

@@ -2,13 +2,23 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import pairwise
 
-_OPCODES = ["ret", "br", "switch", "invoke", "unreachable", "landingpad", "add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr", "and", "or", "xor", "fadd", "fsub", "fmul", "fdiv", "alloca", "load", "store", "getelementptr", "trunc", "zext", "sext", "sitofp", "fptosi", "ptrtoint", "icmp", "fcmp", "phi", "select", "call", "extractvalue", "insertvalue", "freeze", "shufflevector"]
+_OPCODES = (
+    "ret br switch invoke unreachable landingpad add sub mul udiv sdiv urem srem shl lshr ashr and or xor fadd fsub "
+    "fmul fdiv alloca load store getelementptr trunc zext sext sitofp fptosi ptrtoint icmp fcmp phi select call "
+    "extractvalue insertvalue freeze shufflevector"
+).split()
 # One instruction straight after another: a cheap view of data flow.
 _PAIRS = [
     tuple(pair.split())
-    for pair in ["getelementptr load", "getelementptr store", "getelementptr getelementptr", "load load", "load icmp", "load call", "load store", "load getelementptr", "store store", "store br", "store getelementptr", "call br", "call ret", "call icmp", "call call", "icmp br", "icmp select", "br br", "br phi", "br load", "br call", "br getelementptr", "br store", "br icmp", "phi phi", "phi br", "phi ret", "phi icmp", "add br", "add store", "sext getelementptr", "zext getelementptr"]
+    for pair in (
+        "getelementptr load,getelementptr store,getelementptr getelementptr,load load,load icmp,load call,load store,"
+        "load getelementptr,store store,store br,store getelementptr,call br,call ret,call icmp,call call,icmp br,"
+        "icmp select,br br,br phi,br load,br call,br getelementptr,br store,br icmp,phi phi,phi br,phi ret,phi icmp,"
+        "add br,add store,sext getelementptr,zext getelementptr"
+    ).split(",")
 ]
 _PHRASES = {
     "conditional_branches": b"br i1 ",
@@ -31,7 +41,10 @@ _PHRASES = {
     "vector_values": b" x i",
     "no_wrap_flags": b" nsw ",
 }
-_SHAPE = ["instructions", "blocks", "arguments", "loops", "loop_blocks", "joins", "wide_joins", "phi_inputs", "constant_phi_inputs", "switch_cases", "constant_stores", "repeated_expressions", "repeated_loads", "repeated_store_targets", "repeated_callees", "repeated_shapes"]
+_SHAPE = (
+    "instructions blocks arguments loops loop_blocks joins wide_joins phi_inputs constant_phi_inputs switch_cases "
+    "constant_stores repeated_expressions repeated_loads repeated_store_targets repeated_callees repeated_shapes"
+).split()
 
 FEATURE_NAMES = (
     *_SHAPE,
@@ -50,7 +63,7 @@ _LITERAL_STORE = re.compile(rb"\n  store \w+ [^%]")
 _CASE = re.compile(rb"\n    i\d")
 
 
-def _repeats(items: list[bytes] | list[tuple[bytes, ...]]) -> int:
+def _repeats(items: Sequence[object]) -> int:
     return len(items) - len(set(items))
 
 

@@ -39,9 +39,10 @@ class ObjectFile:
         """Bytes of code, by name. An alias is no function of its own."""
         by_address: dict[tuple[int | str, int], str] = {}
         for name, symbol in self.defined.items():
-            if symbol.is_function and not name.startswith("OUTLINED_FUNCTION_"):
-                if name in self.frames or symbol.address not in by_address:
-                    by_address[symbol.address] = name
+            if not symbol.is_function or name.startswith("OUTLINED_FUNCTION_"):
+                continue
+            if name in self.frames or symbol.address not in by_address:
+                by_address[symbol.address] = name
         return {name: self.defined[name].size for name in by_address.values()}
 
     @cached_property

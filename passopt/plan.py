@@ -15,7 +15,7 @@ PLAN_VERSION = 1
 
 
 class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
-    """`prepare`, the inlining decisions, then `pipeline`. Without `prepare`, it starts from the compiler's optimised IR."""
+    """`prepare`, the inlining decisions, then `pipeline`. With no `prepare`, the compiler's own passes run first."""
 
     prepare: str = ""
     inlining: dict[str, Decision] = {}

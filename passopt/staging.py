@@ -80,7 +80,7 @@ class Staging:
 
     @cached_property
     def frozen(self) -> frozenset[str]:
-        """Functions that the programmer placed or the user excluded, with those that hold inlined copies of the latter."""
+        """Functions that the programmer placed or the user excluded, and those that inlined an excluded one."""
         functions = self.source.functions
         placed = {name for name, function in functions.items() if function.placed}
         excluded = set(filter(self._excluded, functions)) if self._excluded else set()

@@ -131,7 +131,7 @@ def load_unit(
     language: str | None = None,
     directory: Path | None = None,
 ) -> Unit:
-    """Compile a file, or content in a given language, to IR and to its baseline. The level is -Oz unless flags name one."""
+    """Compile a file, or content in a given language, to IR and its baseline: at -Oz, unless flags name a level."""
     name = str(source) if isinstance(source, Path) else "the input"
     if flag := next(filter(_NOT_AN_OBJECT.fullmatch, flags), None):
         raise InputError(f"the compiler flag {flag} does not go with writing a machine-code object")

@@ -96,9 +96,7 @@ _SIGNATURES = {
     "DisposeSymbolIterator": (None, Ref),
     "GetSymbolName": (c_char_p, Ref),
 }
-_TARGETS = (
-    ["X86", "AArch64", "ARM", "RISCV", "AVR", "BPF", "Hexagon", "LoongArch", "M68k", "Mips", "MSP430", "PowerPC", "Sparc", "SystemZ", "VE", "XCore", "Xtensa"]
-)
+_TARGETS = "X86 AArch64 ARM RISCV AVR BPF Hexagon LoongArch M68k Mips MSP430 PowerPC Sparc SystemZ Xtensa".split()
 
 
 def load(path: str) -> ctypes.CDLL:

@@ -9,6 +9,7 @@ import time
 import typing
 from functools import cache
 from multiprocessing.connection import Connection
+from types import GenericAlias
 from typing import Any
 
 from msgspec import Raw, msgpack
@@ -19,7 +20,8 @@ from passopt.engines.interface import IN_LLVM, Engine, LlvmError
 @cache
 def _argument_decoder(method: str) -> "msgpack.Decoder[Any]":
     hints = typing.get_type_hints(getattr(Engine, method))
-    return msgpack.Decoder(tuple[*(hint for name, hint in hints.items() if name != "return")])  # type: ignore[misc]
+    del hints["return"]
+    return msgpack.Decoder(GenericAlias(tuple, tuple(hints.values())))
 
 
 def _load(library: str) -> Engine:

@@ -90,7 +90,8 @@ def _function_examples(
         episode = replayed(path)
         weights = odds * episode.mask()
         weights[[STOP, *actions.starts]] = 0
-        edits = rng.choice(len(actions), min(count, np.count_nonzero(weights)), False, weights / weights.sum()).tolist()
+        count = min(count, int(np.count_nonzero(weights)))
+        edits = rng.choice(len(actions), count, replace=False, p=weights / weights.sum()).tolist()
         here = probe.gain(episode.passes)
         outcomes = {action: probe.gain(episode.candidate(action)) - here for action in edits}
         for _ in range(_VIEWS):

@@ -22,7 +22,7 @@ _CLIP = 0.1
 
 def _edit(passes: Passes, usual: Sequence[str], rng: np.random.Generator) -> Passes:
     at, kind = int(rng.integers(len(passes) + 1)), rng.random()
-    new = (usual[rng.integers(len(usual))],)
+    new = (usual[int(rng.integers(len(usual)))],)
     if kind < 0.3:
         return passes[:at] + passes[at + int(rng.integers(1, 3)) :]
     if kind < 0.4:
@@ -39,7 +39,7 @@ def _team_gains(probes: Sequence[Probe], team: Sequence[Passes], pool: EnginePoo
 
 
 def polish(starts: Sequence[Passes], sampler: TaskSampler, pool: EnginePool, edits: int, seed: int = 0) -> list[Passes]:
-    """The improved team, then the leading `starts`. Each edit races on a fresh draw of functions, and most stop early."""
+    """The improved team, then the leading `starts`. Each edit races on a fresh draw of functions."""
     rng = np.random.default_rng([seed, 3])
     probes = list(fresh_probes(sampler, pool, rng, min(_FUNCTIONS, 4 * edits)))
     team = list(starts[: len(_SLOT_ODDS)])

@@ -57,7 +57,7 @@ def _evolve(probes: Sequence[Probe], pool: EnginePool, seed: int) -> list[Passes
         # Thompson sampling on how far each list has been ahead of the others.
         draws = (np.array(lead) + 0.004) / (np.array(trials) + 2) + rng.normal(0, 0.008 / np.sqrt(np.add(trials, 2)))
         parents = {int(at): probe.gain(winners[at]) for at in np.argsort(-draws)[:_PARENTS]}
-        best, added = winners[max(parents, key=parents.__getitem__)], []
+        best, added = winners[max(parents, key=parents.__getitem__)], list[str]()
         odds = np.array([helped[name] for name in names]) ** 0.7
         for _ in range(_EDITS):
             child = _mutate(best, winners[rng.choice(list(parents))], names, odds / odds.sum(), rng)
@@ -94,7 +94,7 @@ def greedy_cover(gains: NDArray[np.float64], count: int) -> list[int]:
 
 def _gains(probes: Sequence[Probe], lists: Sequence[Passes], pool: EnginePool) -> NDArray[np.float64]:
     rows = pool.threads.map(lambda probe: [probe.gain(passes) for passes in lists], probes)
-    return np.clip(list(tqdm(rows, "comparing", len(probes), disable=None)), -LARGEST_GAIN, LARGEST_GAIN)
+    return np.array(list(tqdm(rows, "comparing", len(probes), disable=None))).clip(-LARGEST_GAIN, LARGEST_GAIN)
 
 
 def mine_sequences(sampler: TaskSampler, pool: EnginePool, functions: int, starts: int, seed: int = 0) -> Mined:
