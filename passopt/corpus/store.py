@@ -80,7 +80,7 @@ class Corpus:
     def unit(self, entry: Entry, compiler: Compiler) -> Unit:
         if compiler.major < int(self.manifest.compiler.partition(".")[0]):
             raise InputError(
-                f"{self.folder} is from LLVM {self.manifest.compiler}, whose bitcode LLVM {compiler.version} cannot read"
+                f"{self.folder} is from LLVM {self.manifest.compiler}, which LLVM {compiler.version} cannot read"
             )
         baseline = read_object(self._blob(entry.baseline), entry.frames)
         return Unit(entry.label, compiler, entry.flags, self._blob(entry.bitcode), baseline)

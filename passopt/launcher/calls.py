@@ -12,7 +12,7 @@ _WITH_VALUE = frozenset(
     """-o -x -D -U -I -L -l -B -F -T -e -u -z -G -MF -MT -MQ -MJ -include -include-pch -imacros -isystem -iquote
     -idirafter -isysroot -iprefix -iwithprefix -iwithprefixbefore -iwithsysroot -isystem-after -cxx-isystem
     -ivfsoverlay -Xclang -Xlinker -Xassembler -Xpreprocessor -mllvm -target -arch -meabi -mthread-model -rpath
-    -resource-dir --sysroot --config --param --serialize-diagnostics""".split()  # noqa: SIM905
+    -resource-dir --sysroot --config --param --serialize-diagnostics""".split()
 )
 _NO_OBJECT = frozenset({"-E", "-S", "-M", "-MM", "-fsyntax-only", "-emit-llvm", "--analyze", "--precompile", "-###"})
 # What these write would describe the compiler's code, not ours.

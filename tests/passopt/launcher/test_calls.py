@@ -48,7 +48,7 @@ def test_a_doubtful_call_is_declined_with_its_reason(here, line, reason):
 
 
 def test_the_value_of_an_option_is_not_an_input(here):
-    (call,) = read_calls("clang++ -Os -include main.c -MD -MF main.c -I . -c mix.c -oout.o".split())  # noqa: SIM905
+    (call,) = read_calls("clang++ -Os -include main.c -MD -MF main.c -I . -c mix.c -oout.o".split())
     assert (call.source, call.output, call.language) == ("mix.c", "out.o", "c++")
     assert read_calls(["zig", "c++", "-Os", "-c", "mix.c"])[0].language == "c"
 
