@@ -19,7 +19,9 @@ from passopt.engines.interface import (
     module_header,
 )
 from passopt.engines.llvm_module import Llvm, Module
+from passopt.engines.outlining import DISTINCT, outline, tied_to_their_frames
 from passopt.features import extract_features
+from passopt.stages import OUTLINING
 from passopt.survey import FunctionSummary, survey_module
 
 _UNDISCARDABLE = {c_api.LINK_ONCE_ODR: c_api.WEAK_ODR, c_api.LINK_ONCE_ANY: c_api.WEAK_ANY}
@@ -79,9 +81,16 @@ class LibLlvmEngine:
             self._run_on_functions(module, by_passes)
             if transform.pipeline:
                 with self._constrained(module, transform):
-                    module.run(transform.pipeline)
+                    self._run_on_module(module, transform.pipeline)
             module.verify()
             return module.bitcode()
+
+    def _run_on_module(self, module: Module, pipeline: str) -> None:
+        first, *rest = pipeline.split(OUTLINING)
+        module.run(first.strip(","))
+        for following in rest:
+            outline(module)
+            module.run(following.strip(","))
 
     def _run_on_functions(self, module: Module, by_passes: dict[str, list[int]]) -> None:
         for passes, functions in by_passes.items():
@@ -100,13 +109,14 @@ class LibLlvmEngine:
         api = self._api
         marks: dict[str, list[bytes]] = {}
         linkages: dict[str, int] = {}
+        tied = tied_to_their_frames(module)
         for function in module.definitions():
             name, wanted = module.name(function), {}
             if decision := transform.inlining.get(name):
                 wanted[b"alwaysinline" if decision == "always" else b"noinline"] = b""
             # Code moved out of an inline function would stay behind when the linker drops its spare copies.
-            if name in transform.frozen or api.LLVMGetLinkage(function) in _SHARED_AT_LINK:
-                wanted |= {b"nooutline": b"", b"passopt-distinct": name.encode()}  # unequal attributes never merge
+            if name in transform.frozen or function in tied or api.LLVMGetLinkage(function) in _SHARED_AT_LINK:
+                wanted |= {b"nooutline": b"", DISTINCT: name.encode()}
             if name in transform.frozen:
                 wanted |= {b"optnone": b"", b"noinline": b""}
             marks[name] = [key for key, value in wanted.items() if module.add_attribute(function, key, value)]

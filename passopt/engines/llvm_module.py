@@ -101,6 +101,16 @@ class Module:
     def name(self, value: int) -> str:
         return str((self.api.LLVMGetValueName2(value, byref(c_size_t())) or b"").decode(errors="replace"))
 
+    def callers(self, function: int) -> set[int]:
+        """The functions that have an instruction which names `function`."""
+        api, found = self.api, set()
+        use = api.LLVMGetFirstUse(function)
+        while use:
+            if instruction := api.LLVMIsAInstruction(api.LLVMGetUser(use)):
+                found.add(api.LLVMGetBasicBlockParent(api.LLVMGetInstructionParent(instruction)))
+            use = api.LLVMGetNextUse(use)
+        return found
+
     def has_flag(self, flag: bytes) -> bool:
         return bool(self.api.LLVMGetModuleFlag(self.handle, flag, len(flag)))
 
@@ -112,17 +122,20 @@ class Module:
         if added:
             self.remove_attribute(function, name)
 
+    def has_attribute(self, function: int, name: bytes) -> bool:
+        if kind := self.api.LLVMGetEnumAttributeKindForName(name, len(name)):
+            return bool(self.api.LLVMGetEnumAttributeAtIndex(function, c_api.FUNCTION_INDEX, kind))
+        return bool(self.api.LLVMGetStringAttributeAtIndex(function, c_api.FUNCTION_INDEX, name, len(name)))
+
     def add_attribute(self, function: int, name: bytes, value: bytes = b"") -> bool:
         """False if it was there already."""
-        api, index = self.api, c_api.FUNCTION_INDEX
+        api, present = self.api, self.has_attribute(function, name)
         context = api.LLVMGetModuleContext(self.handle)
         if kind := api.LLVMGetEnumAttributeKindForName(name, len(name)):
-            present = api.LLVMGetEnumAttributeAtIndex(function, index, kind)
             attribute = api.LLVMCreateEnumAttribute(context, kind, 0)
         else:
-            present = api.LLVMGetStringAttributeAtIndex(function, index, name, len(name))
             attribute = api.LLVMCreateStringAttribute(context, name, len(name), value, len(value))
-        api.LLVMAddAttributeAtIndex(function, index, attribute)
+        api.LLVMAddAttributeAtIndex(function, c_api.FUNCTION_INDEX, attribute)
         return not present
 
     def remove_attribute(self, function: int, name: bytes) -> None:

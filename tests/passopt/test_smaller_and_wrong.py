@@ -60,6 +60,47 @@ def test_outlining_takes_effect_on_ordinary_functions(libllvm_rig):
     assert any(name.startswith("outlined_ir_func") for name in built.functions)
 
 
+def test_plain_functions_share_no_code_with_one_for_a_newer_cpu(libllvm_rig):
+    source = triplets().replace("void f0", '__attribute__((target("avx2"))) void f0')
+    unit = libllvm_rig.unit(source.replace("int *p", "float *p"), "--target=x86_64-linux-gnu", "-ffp-contract=off")
+    built = libllvm_rig.build(unit, libllvm_rig.plan(outlining=True))
+    text = ELFFile(io.BytesIO(built.content)).get_section_by_name(".text").data()
+
+    def uses_avx(name):
+        return b"\xc5\xfa\x10" in text[built.defined[name].address[1] :][: built.functions[name]]  # vmovss
+
+    assert "outlined_ir_func_0" in built.functions
+    assert list(filter(uses_avx, built.functions)) == ["f0"]
+
+
+def test_a_function_that_asks_for_its_frame_gets_its_own(libllvm_rig):
+    rig = libllvm_rig
+    note = "static inline __attribute__((always_inline)) void note(void) { top = __builtin_frame_address(0); }"
+    source = triplets().replace(STORES, f"{STORES} note(); {STORES}")
+    unit = rig.unit(
+        f"extern void *volatile top; {note} {source}", "-fno-optimize-sibling-calls", "-fno-omit-frame-pointer"
+    )
+    check = """void *volatile top; void f1(int *, int); int p[64];
+        int answer(void) { f1(p, 1); return *(void **)top == __builtin_frame_address(0); }"""
+    built = rig.build(unit, rig.plan(outlining=True, ending=EVERY_ENDING))
+    assert rig.run(built, rig.unit(check + PRINT_ANSWER, "-fno-omit-frame-pointer").baseline) == "1"
+
+
+def test_an_exception_passes_through_code_shared_with_a_function_that_throws_none(libllvm_rig):
+    rig, flag = libllvm_rig, "-fno-asynchronous-unwind-tables"
+    callees = """volatile int v; [[gnu::noinline]] static void quiet() { v = 1; }
+        [[gnu::noinline]] static void loud() { if (!v) throw 42; }"""
+    source = (
+        triplets().replace(STORES, f"{STORES} CALL(); {STORES}").replace("CALL", "quiet", 1).replace("CALL", "loud")
+    )
+    built = rig.build(rig.unit(callees + source, flag, language="c++"), rig.plan(outlining=True))
+    catcher = """void f1(volatile int *, int); int p[64];
+        extern "C" int answer() { try { f1(p, 1); } catch (int thrown) { return thrown; } return 0; }"""
+    others = rig.unit(catcher, language="c++").baseline, rig.unit(PRINT_ANSWER).baseline
+    assert "outlined_ir_func_0" in built.functions
+    assert rig.run(built, *others, flags=["-lstdc++"]) == "42"
+
+
 @pytest.mark.parametrize("outlining", [True, False], ids=["in the stage", "in the ending"])
 def test_no_code_leaves_the_section_that_the_programmer_gave_it(libllvm_rig, outlining):
     unit = libllvm_rig.unit(triplets('__attribute__((section(".ramfunc")))'))
