@@ -28,6 +28,8 @@ def replay(unit: Unit, pool: EnginePool, plan: Plan, options: SearchOptions, unc
             outcome = baseline_outcome(staging, "the plan keeps the baseline", budget, plan.fingerprint)
         elif staging.frozen and (plan.stage.backend or not plan.stage.optimised):
             outcome = baseline_outcome(staging, "the plan would change a function that is excluded or placed", budget)
+        elif staging.fortified and not plan.stage.optimised:
+            outcome = baseline_outcome(staging, "the plan could drop checks of _FORTIFY_SOURCE", budget)
         else:
             plan = plan.without_withdrawn()
             outcome = best_outcome(staging, [judge(plan, lambda: staging.build(plan), staging, budget)], budget)

@@ -1,6 +1,7 @@
 """Taking a unit through a plan. Search, training and replay all come this way, so they get the same bytes."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,9 @@ from passopt.task import FunctionTask
 from passopt.unit import Unit
 
 MAX_FUNCTIONS = 200_000
+
+# What _FORTIFY_SOURCE calls where it knows a buffer's size. The printf family is checked wherever it is called.
+_BOUNDS_CHECK = re.compile(r"__(?!v?(f?w?|d|as|obstack_v?)printf_|v?syslog_|longjmp_|fdelt_)\w+_chk|\w*fortify\w*")
 
 
 @dataclass(frozen=True)
@@ -90,13 +94,18 @@ class Staging:
             excluded |= self.source.holders(excluded, self.graph("").functions)
         return frozenset(placed | excluded)
 
+    @cached_property
+    def fortified(self) -> bool:
+        """Such a check is silently dropped unless the passes before it have worked out the buffer's size."""
+        return any(map(_BOUNDS_CHECK.fullmatch, self.unit.baseline.undefined))
+
     @property
     def first_stage(self) -> ModuleStage:
         """A frozen function needs the compiler's own inlining and back end, or its code would change after all."""
         if self.frozen:
             return ModuleStage()
         options = backend.first_options(self.unit.baseline.architecture, self.unit.compiler.major)
-        if not self.pool.info.runs_modules:
+        if self.fortified or not self.pool.info.runs_modules:
             return ModuleStage(backend=options)
         pipeline = stages.STAGES[stages.first_stage_name(self.source.functions)]
         return ModuleStage(stages.PREPARE, {}, self.pool.spell(pipeline), options)

@@ -197,6 +197,19 @@ def test_a_forced_inline_may_not_grow_a_stack_frame_past_the_limit(libllvm_rig):
     assert objection(built, unit.baseline, frame_growth=4096) is None
 
 
+def test_the_bounds_checks_of_fortify_source_stay(libllvm_rig):
+    rig = libllvm_rig
+    source = """#include <string.h>
+        char buffer[16];
+        void copy(char *to, const char *from, size_t n) { memcpy(to, from, n); }
+        void fill(const char *s, size_t n) { char *at = buffer; for (int i = 0; i < 4; i++) at++; memcpy(at, s, n); }"""
+    unit = rig.unit(source, "-D_FORTIFY_SOURCE=2")
+    assert "__memcpy_chk" in unit.baseline.undefined
+    assert "__memcpy_chk" not in rig.build(unit, rig.plan()).undefined
+    for outcome in (rig.search(unit, budget=2), rig.replay(unit, rig.plan())):
+        assert "__memcpy_chk" in outcome.result.undefined
+
+
 def test_a_candidate_may_not_need_a_symbol_that_the_baseline_does_not(system_rig):
     plain, needy = (system_rig.unit(f"void g(void); void f(void) {{ {call} }}").baseline for call in ("", "g();"))
     assert "symbol g" in objection(needy, plain)
