@@ -13,12 +13,13 @@ LANGUAGES = {
 }
 
 _LEVEL = re.compile(r"-O(\d*|[szg]|fast)")
-# These add passes of their own to the compiler's pipeline, or write files that name the object.
+# These add passes of their own to the compiler's pipeline, or put the object's path in it. Under -fropi and -frwpi a
+# table may hold no address, which passes run through LLVM's C API cannot be told.
 _UNSUPPORTED = re.compile(
     r"-f(sanitize(=|-coverage)|profile-(arcs|(instr-)?(generate|use)|sample)|cs-profile|auto-profile|test-coverage"
     r"|coverage-mapping|instrument-function|xray-instrument|pass-plugin|plugin|embed-bitcode|fat-lto|enable-matrix"
-    r"|memory-profile|pseudo-probe|record-(gcc-switches|command-line)|alloc-token)"
-    r"|--?coverage|-pg$|-gsplit-dwarf(=split)?$|-grecord-(gcc-switches|command-line)"
+    r"|memory-profile|pseudo-probe|record-(gcc-switches|command-line)|alloc-token|r[ow]pi$)"
+    r"|--?coverage|-pg$|-gsplit-dwarf|-grecord-(gcc-switches|command-line)"
 )
 # Flags that write files beside the object, which must not happen twice, and those that passopt gives itself.
 _SIDE_EFFECT_WITH_VALUE = frozenset({"-x", "-MF", "-MT", "-MQ", "-MJ", "--serialize-diagnostics"})

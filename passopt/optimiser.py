@@ -29,8 +29,10 @@ from passopt.toolchain import ENGINES, Toolchain, find_toolchain
 from passopt.unit import load_unit
 
 MAX_JOBS = 1024
-# Their objects name a second file, which the compiler would write in a scratch folder.
-_SECOND_FILE = re.compile(r"--?coverage|-fprofile-arcs|-ftest-coverage|-gsplit-dwarf(=split)?")
+# Their objects name a file in the scratch folder where the compiler writes, so each run would give other bytes.
+_NAMES_ITS_OUTPUT = re.compile(
+    r"--?coverage|-fprofile-arcs|-ftest-coverage|-gsplit-dwarf(=.*)?|-[fg]record-(gcc-switches|command-line)"
+)
 _RANGES = {"budget": (1, MAX_BUDGET), "seed": (0, 2**64 - 1), "jobs": (1, MAX_JOBS), "frame_growth": (0, 2**32)}
 
 
@@ -119,8 +121,8 @@ class Optimiser:
         progress: Callable[[int, int], None] | None = None,
     ) -> Result:
         """Search, or with `plan` replay it."""
-        if flag := next(filter(_SECOND_FILE.fullmatch, flags), None):
-            raise InputError(f"{flag} needs a file beside the object, which passopt does not write: run the compiler")
+        if flag := next(filter(_NAMES_ITS_OUTPUT.fullmatch, flags), None):
+            raise InputError(f"{flag} ties the object to the path where the compiler writes it: run the compiler")
         started, options = time.monotonic(), self.options
         searching = SearchOptions(
             budget=options.budget or EFFORTS[options.effort],

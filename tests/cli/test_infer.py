@@ -200,6 +200,8 @@ class TestBadInput:
         ("twins.c --objective speed", "size only"),
         ("twins.c -- -S", "-S"),
         ("twins.c -- -g -gsplit-dwarf", "-gsplit-dwarf"),
+        ("twins.c -- -g -gsplit-dwarf=single", "-gsplit-dwarf=single"),
+        ("twins.c -- -frecord-command-line", "-frecord-command-line"),
         ("twins.c -- -fno-such-flag", "-fno-such-flag"),
         ("twins.c -o ./twins.c", "also an input"),
         ("twins.c --report twins.c", "also an input"),

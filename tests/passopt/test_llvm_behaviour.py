@@ -102,6 +102,15 @@ def test_instrumented_and_unoptimised_builds_keep_the_compilers_object(rig, flag
     assert (outcome.result.content, outcome.tries) == (outcome.baseline.content, 0)
 
 
+@pytest.mark.parametrize("flag", ["-fropi", "-frwpi"])
+def test_relocatable_firmware_gets_no_table_of_absolute_addresses(system_rig, flag):
+    cases = "".join(f"case {index}: return {name};" for index, name in enumerate("abcdeg"))
+    source = f"extern char a[], b[], c[], d[], e[], g[]; char *f(int x) {{ switch (x) {{ {cases} }} return 0; }}"
+    outcome = system_rig.search(system_rig.unit(source, "--target=thumbv7m-none-eabi", flag), budget=2)
+    assert flag in outcome.fallback
+    assert outcome.result.content == outcome.baseline.content
+
+
 def test_an_optnone_that_the_programmer_wrote_is_respected(rig):
     unit = rig.unit(f"__attribute__((optnone)) {LOOP} int g(int x) {{ return x + x; }}")
     assert rig.build(unit, some_plan(rig)).functions["f"] == unit.baseline.functions["f"]
