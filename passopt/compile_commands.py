@@ -39,7 +39,7 @@ class _Record(msgspec.Struct):
     output: str = ""
 
 
-def _with_response_files(words: Sequence[str], directory: Path) -> list[str]:
+def with_response_files(words: Sequence[str], directory: Path) -> list[str]:
     expanded, pending, files = [], list(reversed(words)), 0
     while pending:
         word = pending.pop()
@@ -76,7 +76,7 @@ def _command(record: _Record, folder: Path) -> CompileCommand:
         raise InputError("it has a null character")
     length = 2 if Path(words[0]).name in ("zig", "python-zig") else 1
     source, spelling, output, flags = located(record.file), record.file, record.output, []
-    rest: Iterator[str] = iter(_with_response_files(words[length:], directory))
+    rest: Iterator[str] = iter(with_response_files(words[length:], directory))
     for word in rest:
         if word in _WITH_VALUE:
             flags += [word, next(rest, "")]

@@ -14,6 +14,7 @@ from typing import Self
 
 from passopt.actions import default_actions
 from passopt.budget import EFFORTS, MAX_BUDGET
+from passopt.compile_commands import with_response_files
 from passopt.demangle import demangle
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
@@ -121,6 +122,10 @@ class Optimiser:
         progress: Callable[[int, int], None] | None = None,
     ) -> Result:
         """Search, or with `plan` replay it."""
+        try:
+            flags = with_response_files(flags, directory or Path())
+        except ValueError as error:
+            raise InputError(f"cannot read a response file: {error}") from error
         if flag := next(filter(_NAMES_ITS_OUTPUT.fullmatch, flags), None):
             raise InputError(f"{flag} ties the object to the path where the compiler writes it: run the compiler")
         started, options = time.monotonic(), self.options

@@ -1,6 +1,7 @@
 """Judging whole objects against the baseline. Nothing reaches the user without passing through here."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,11 @@ from passopt.staging import Staging
 _NO_OPTIMISATION = (
     "every function is marked optnone, as in IR from -O0, so no pass can change it: "
     "make the IR with clang -Oz -Xclang -disable-llvm-passes -emit-llvm"
+)
+# A configuration file, a wrapper script or the IR itself can ask for instrumentation, so the flags may not show it.
+_INSTRUMENTATION = re.compile(
+    r"__(a|hwa|t|m|n|ty|df)san_init|__sanitizer_cov_.*|__cyg_profile_func_.*|llvm_gcda_.*|__llvm_profile_raw_version"
+    r"|_?mcount|__gnu_mcount_nc|__fentry__"
 )
 
 
@@ -51,7 +57,10 @@ def shortcoming(candidate: Candidate, baseline: ObjectFile) -> str | None:
 def reason_not_to_try(staging: Staging) -> str | None:
     if reason := reason_to_decline(staging.unit.flags):
         return reason
-    if not (staging.unit.baseline.functions and staging.source.functions):
+    baseline = staging.unit.baseline
+    if hook := min(filter(_INSTRUMENTATION.fullmatch, baseline.symbols), default=None):
+        return f"instrumented code needs the compiler's own pipeline: it has {hook}"
+    if not (baseline.functions and staging.source.functions):
         return "there are no functions to optimise"
     if all("optnone" in function.attributes for function in staging.source.functions.values()):
         return _NO_OPTIMISATION

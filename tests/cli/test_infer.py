@@ -106,6 +106,11 @@ def test_the_table_demangles_and_its_rows_add_up_to_the_total(infer):
     assert total.startswith(f"hash.v2.o: {size} bytes")
 
 
+def test_flags_in_a_response_file_count_as_the_others_do(infer_json):
+    Path("flags.rsp").write_bytes(b"\xef\xbb\xbf-DX=1\r\n-O0\r\n")
+    assert "-O0 turns every pass off" in infer_json("twins.c", "--", "@flags.rsp")["fallback"]
+
+
 def test_a_level_in_the_flags_is_the_baseline(infer_json):
     assert infer_json("twins.c", "--", "-O3")["baseline_bytes"] > infer_json("twins.c")["baseline_bytes"]
 

@@ -102,6 +102,14 @@ def test_instrumented_and_unoptimised_builds_keep_the_compilers_object(rig, flag
     assert (outcome.result.content, outcome.tries) == (outcome.baseline.content, 0)
 
 
+@pytest.mark.parametrize("flag", ["-fsanitize=thread", "-finstrument-functions", "-fprofile-generate", "-pg"])
+def test_instrumentation_that_no_flag_shows_is_kept(system_rig, flag, tmp_path):
+    (tmp_path / "clang.cfg").write_text(flag)
+    outcome = system_rig.search(system_rig.unit(LOOP, f"--config={tmp_path}/clang.cfg"), budget=2)
+    assert "instrumented" in outcome.fallback
+    assert outcome.result.content == outcome.baseline.content
+
+
 @pytest.mark.parametrize("flag", ["-fropi", "-frwpi"])
 def test_relocatable_firmware_gets_no_table_of_absolute_addresses(system_rig, flag):
     cases = "".join(f"case {index}: return {name};" for index, name in enumerate("abcdeg"))
