@@ -26,7 +26,9 @@ class FunctionSummary(Struct, frozen=True, array_like=True):
 NAME = rb'@("[^"]*"|[-\w$.]+)'
 DEFINITION = re.compile(rb"^define ([^@\n]*)" + NAME + rb"(\([^\n]*) \{\n(.*?)^\}$", re.MULTILINE | re.DOTALL)
 REFERENCE = re.compile(NAME)
+_ESCAPE = re.compile(rb"\\(?:([0-9A-F]{2})|\\)")
 _GROUP = re.compile(rb"^attributes #(\d+) = \{ (.*) \}$", re.MULTILINE)
+_STRING = re.compile(rb' x i8\] c"[^"]*"')
 _CALL = re.compile(rb" (?:call|invoke) [^@\n]*" + NAME + rb"\(([^\n]*)")
 _CONSTANT_ARGUMENT = re.compile(rb" (?:-?\d[\w.+-]*|null|true|false|@[^\s,()]+)[,)]")
 _NUMBERING = re.compile(rb"[#!]\d+|@\.str[.\d]*| +; preds = [^\n]*")
@@ -43,14 +45,15 @@ _LINKAGES = {b"private", b"internal", b"available_externally", b"linkonce", b"li
 
 def symbol_name(spelling: bytes) -> str:
     """The name that `@spelling` stands for."""
-    raw = re.sub(rb"\\([0-9A-F]{2})", lambda code: bytes([int(code[1], 16)]), spelling.strip(b'"'))
+    raw = _ESCAPE.sub(lambda code: bytes([int(code[1], 16)]) if code[1] else b"\\", spelling.strip(b'"'))
     return raw.decode(errors="replace")
 
 
 def survey_module(text: bytes) -> list[FunctionSummary]:
     groups = dict(_GROUP.findall(text))
-    mentions = Counter(REFERENCE.findall(text))
-    call_sites = Counter(callee for callee, _ in _CALL.findall(text))
+    code = _STRING.sub(b"", text)  # a string may hold anything, such as a megabyte of prose about calls
+    mentions = Counter(REFERENCE.findall(code))
+    call_sites = Counter(callee for callee, _ in _CALL.findall(code))
     interposition = b'!"SemanticInterposition", i32 1' in text
     summaries = []
     for prefix, spelling, signature, body in DEFINITION.findall(text):

@@ -21,12 +21,13 @@ MAX_INPUT_BYTES = 256 << 20
 _COMPILER_SECONDS = 1800
 
 _NO_PASSES = ("-Xclang", "-disable-llvm-passes")
+_FRAME = re.compile(r":([^:\n]*)\t(\d+)\t\w+$", re.MULTILINE)  # after the path, which may hold any character
 _NOT_AN_OBJECT = re.compile(r"-(E|S|M|MM|emit-llvm|fsyntax-only|flto(=.*)?|o)")
 
 
 def read_frames(report: Path) -> dict[str, int]:
-    lines = report.read_text(errors="replace").splitlines() if report.exists() else []
-    return {place.rpartition(":")[2]: int(size) for place, size, _ in (line.rsplit("\t", 2) for line in lines)}
+    text = report.read_bytes().decode(errors="replace") if report.exists() else ""
+    return {name: int(size) for name, size in _FRAME.findall(text)}
 
 
 def run_compiler(
