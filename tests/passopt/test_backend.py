@@ -1,0 +1,72 @@
+"""The code generator's options: LLVM ends the process on one that it does not know, and never forgets one."""
+
+import pytest
+from msgspec.structs import replace
+
+from passopt import backend
+from passopt.engines.pool import EnginePool
+from passopt.errors import InputError
+from passopt.plan import ModuleStage, Plan, check_plan
+from passopt.staging import Staging
+
+TARGETS = ("x86_64-linux-gnu", "aarch64-none-elf", "thumbv7m-none-eabi", "riscv32-none-elf")
+SWITCH = "void g(int); void f(int x) { switch (x) { CASES } }".replace(
+    "CASES", "".join(f"case {n}: g(x * x + {n * n}); g({7 * n});" for n in range(6))
+)
+NO_SMALL_TABLES = ("-min-jump-table-entries=8",)
+
+
+def slice_of(rig, unit):
+    staging = Staging(unit, rig.pool)
+    return staging.tasks(staging.stage(replace(staging.first_stage, backend=())))[0].slice
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_compiler_and_its_engine_take_every_option(rig, target):
+    unit = rig.unit(SWITCH, f"--target={target}")
+    architecture = unit.baseline.architecture
+    options = backend.options_for(architecture)
+    assert set() < set(backend.first_options(architecture, rig.compiler.major)) <= set(options)
+    assert unit.emit(unit.optimised_bitcode, options).functions["f"] > 0
+    assert rig.pool.attempt(replace(slice_of(rig, unit), backend=options), ()).code > 0
+
+
+def test_an_option_reaches_the_final_object(rig):
+    unit = rig.unit(SWITCH, f"--target={TARGETS[0]}")
+    plain, changed = (unit.emit(unit.optimised_bitcode, options).content for options in ((), NO_SMALL_TABLES))
+    assert b".rodata" in plain and b".rodata" not in changed
+
+
+def test_a_result_does_not_depend_on_the_options_that_were_served_before(rig):
+    plain = slice_of(rig, rig.unit(SWITCH, f"--target={TARGETS[0]}"))
+    changed = replace(plain, backend=NO_SMALL_TABLES)
+    with EnginePool(rig.pool.library, jobs=1) as fresh:
+        first, second, again = (fresh.attempt(piece, ()) for piece in (changed, plain, changed))
+    assert first.size != second.size
+    assert [second, first, again] == [rig.pool.attempt(piece, ()) for piece in (plain, changed, changed)]
+
+
+@pytest.mark.parametrize("option", ["-enable-unsafe-fp-math", "-tail-merge-size=3", "-disable-lsr -O0", ""])
+@pytest.mark.parametrize("unchecked", [False, True])
+def test_a_plan_with_an_option_outside_the_list_is_refused(system_rig, option, unchecked):
+    plan = system_rig.plan()
+    check_plan(replace(plan, stage=replace(plan.stage, backend=NO_SMALL_TABLES)), unchecked)
+    with pytest.raises(InputError, match="back-end option"):
+        check_plan(replace(plan, stage=replace(plan.stage, backend=(option,))), unchecked)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "excluded"),
+    [('__attribute__((section(".ram")))', None), ("", "h".__eq__)],
+    ids=["placed", "excluded"],
+)
+def test_a_module_with_a_function_to_leave_alone_gets_no_option(rig, attribute, excluded):
+    assert Staging(rig.unit(SWITCH), rig.pool).first_stage.backend
+    unit = rig.unit(f"{SWITCH} {attribute} int h(int x) {{ return x + 1; }}")
+    assert Staging(unit, rig.pool, excluded).first_stage.backend == ()
+    outcome = rig.replay(unit, Plan(stage=ModuleStage(backend=NO_SMALL_TABLES)), excluded=excluded)
+    assert "excluded or placed" in outcome.fallback
+
+
+def test_an_untested_target_or_llvm_gets_no_option():
+    assert backend.first_options("EM_MIPS", 22) == backend.first_options("EM_X86_64", 99) == ()
