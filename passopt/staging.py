@@ -92,7 +92,9 @@ class Staging:
             # What an excluded function calls is part of its timing too.
             excluded |= self.source.reachable_from(excluded)
             excluded |= self.source.holders(excluded, self.graph("").functions)
-        return frozenset(placed | excluded)
+        frozen = placed | excluded
+        # IR text numbers the functions that have no name, but the engines know them all as "".
+        return frozenset(frozen | {"" for name in frozen if name.isdigit()})
 
     @cached_property
     def fortified(self) -> bool:

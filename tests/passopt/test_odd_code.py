@@ -1,5 +1,6 @@
 """Strings, names and paths that the readers of IR text and of the compiler's reports must take as they come."""
 
+from passopt.plan import ModuleStage, Plan
 from passopt.staging import Staging
 
 
@@ -19,3 +20,13 @@ def test_frames_are_read_whatever_the_path_holds(system_rig, tmp_path):
     source.write_text("void g(char *); void f(void) { char line[400]; g(line); }")
     frames = system_rig.unit(source).baseline.frames
     assert frames.keys() == {"f"} and frames["f"] >= 400
+
+
+def test_a_placed_function_with_no_name_is_left_alone(rig):
+    ir = """define i32 @0(i32 %x) section ".ram" { %a = add i32 %x, 1
+        ret i32 %a }
+        define i32 @f(i32 %x) { ret i32 %x }"""
+    staging = Staging(rig.unit(ir, language="ir"), rig.pool)
+    staged = staging.stage(ModuleStage())
+    after = rig.pool.survey(staging.finish(staged, Plan(stage=staged.stage, default="reg2mem")))
+    assert {each.name for each in after if each.digest != staged.functions[each.name].digest} == {"f"}
