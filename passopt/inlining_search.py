@@ -88,13 +88,14 @@ class InliningSearch:
             if name not in before or name not in after or before[name].digest != after[name].digest
         }
         neighbours = CallGraph(before.values()), CallGraph(after.values())
-        claimed = frozenset().union(*(flip.affected for flip in flips))
+        unclaimed = changed.difference(*(flip.affected for flip in flips))
         left, reach, wanted = self._budget.left - floor, {}, set[str]()
         for flip in flips:
-            names = self._spread(flip.affected & changed, changed - claimed, neighbours)
+            names = self._spread(flip.affected & changed, unclaimed, neighbours)
             cost = sum(len(self._unmeasured(functions, names - wanted)) for functions in (before, after))
             if cost <= left:
-                left, reach[flip], wanted = left - cost, names, wanted | names
+                left, reach[flip] = left - cost, names
+                wanted |= names
         self._measure(((self.staged, wanted), (trial, wanted)))
         results = [
             FlipResult(flip, self._size(before, reach[flip]) - self._size(after, reach[flip]) if flip in reach else 0)
