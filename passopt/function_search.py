@@ -14,16 +14,9 @@ from passopt.engines.pool import EnginePool
 from passopt.episode import Episode
 from passopt.errors import CompileFailure
 from passopt.proposers import Proposal, Proposer, fading_promise
-from passopt.task import FunctionTask
 
-_FIXED_WORK = 40  # a try's overhead, in instructions compiled
-_WORK_ALLOWANCE = 1.5  # tries lean to large functions; this bounds their CPU time against an even share
 _MOST_IN_FLIGHT = 32
 _TIMEOUTS_BEFORE_GIVING_UP = 2
-
-
-def _work(task: FunctionTask) -> int:
-    return task.instructions + _FIXED_WORK
 
 
 def _proposals(episode: Episode, proposer: Proposer, seed: int) -> Iterator[Proposal]:
@@ -46,10 +39,7 @@ def search_functions(
     Results are taken in the order asked for, and the number in flight depends on the module alone, so the outcome
     is the same for any number of workers.
     """
-    if not episodes:
-        return
-    mean_work = sum(_work(episode.task) for episode in episodes) / len(episodes)
-    work_left = _WORK_ALLOWANCE * tries * mean_work
+    floor = budget.left - tries
     window = min(_MOST_IN_FLIGHT, max(2, len(episodes) // 8))
     sources = [_proposals(episode, proposer, seed) for episode in episodes]
     timeouts = [0] * len(episodes)
@@ -59,18 +49,18 @@ def search_functions(
     def ask(index: int) -> None:
         task = episodes[index].task
         if timeouts[index] < _TIMEOUTS_BEFORE_GIVING_UP and (proposal := next(sources[index], None)):
-            worth = proposal.promise * task.instructions / (mean_work + 0.25 * _work(task))
+            worth = proposal.promise * task.instructions / (1 + 0.25 * budget.weight(task.instructions))
             heapq.heappush(waiting, (-worth, index, proposal))
 
     for index in range(len(episodes)):
         ask(index)
     try:
         while True:
-            while waiting and len(in_flight) < window and tries > 0:
+            while waiting and len(in_flight) < window and budget.left > floor:
                 _, index, proposal = heapq.heappop(waiting)
                 episode = episodes[index]
-                if _work(episode.task) <= work_left and budget.take(1):
-                    tries, work_left = tries - 1, work_left - _work(episode.task)
+                if budget.weight(episode.task.instructions) <= budget.work_left - floor:
+                    budget.spend_on_function(episode.task.instructions)
                     job = pool.threads.submit(pool.attempt, episode.task.slice, proposal.passes, episode.known)
                     in_flight.append((index, proposal, job))
             if not in_flight:

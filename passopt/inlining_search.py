@@ -30,6 +30,7 @@ class InliningSearch:
     def __init__(self, staging: Staging, staged: StagedModule, passes: Passes, budget: Budget) -> None:
         self._staging, self._passes, self._budget = staging, passes, budget
         self.staged = staged
+        budget.measure_work_by(function.instructions for function in staged.functions.values())
         self.results: list[FlipResult] = []
         self.measured: dict[bytes, Measurement] = {}  # by slice, for the per-function search to start from
         self._sizes: dict[tuple[str, bytes], int] = {}
@@ -37,6 +38,7 @@ class InliningSearch:
     def run(self, score: Callable[[Sequence[Flip]], list[float]], tries: int, rounds: int) -> None:
         """Spend at most `tries`, on the flips that `score` expects most of for each try."""
         graph, floor = self._staging.graph(self.staged.stage.prepare), self._budget.left - tries
+        work_floor = self._budget.work_left - tries
         for rounds_left in range(rounds, 0, -1):
             tried = {result.flip.callee for result in self.results if result.saved_bytes >= _SMALLEST_SAVING}
             done = {(result.flip.callee, result.flip.decision) for result in self.results}
@@ -45,8 +47,8 @@ class InliningSearch:
                 for flip in graph.flips(self.staged.functions, self._staging.unit.baseline.functions)
                 if flip.callee not in tried and (flip.callee, flip.decision) not in done
             ]
-            left = self._budget.left - floor
-            chosen = self._choose(flips, score(flips), left, min(left, 2 * left // rounds_left))
+            left = min(self._budget.left - floor, self._budget.work_left - work_floor)
+            chosen = self._choose(flips, score(flips), left, min(left, 2 * left / rounds_left))
             if not chosen:
                 return
             try:
@@ -55,12 +57,14 @@ class InliningSearch:
                 self._budget.note(failure)
                 self.results += [FlipResult(flip, -_REFUSED) for flip in chosen]
 
-    def _cost(self, flip: Flip) -> int:
+    def _cost(self, flip: Flip) -> float:
+        """Its tries, or their work if that is more."""
         functions = self.staged.functions
-        unmeasured = [n for n in flip.affected if n in functions and (n, functions[n].digest) not in self._sizes]
-        return len(flip.affected) + len(unmeasured)
+        compiled = [*sorted(flip.affected), *self._unmeasured(functions, flip.affected)]
+        work = sum(self._budget.weight(functions[name].instructions) for name in compiled if name in functions)
+        return max(len(compiled), work)
 
-    def _choose(self, flips: Sequence[Flip], scores: Sequence[float], tries: int, share: int) -> list[Flip]:
+    def _choose(self, flips: Sequence[Flip], scores: Sequence[float], tries: float, share: float) -> list[Flip]:
         """Of the best flips that `tries` pays for, those that fit one round and about `share` of the tries."""
         ranked = sorted(zip(flips, scores, strict=True), key=lambda pair: -pair[1] / self._cost(pair[0]))
         chosen: list[Flip] = []
@@ -139,8 +143,8 @@ class InliningSearch:
             return [(staged.functions[task.name].digest, task) for task in found]
 
         tasks = [pair for found in pool.threads.map(lambda pair: tasks_of(*pair), wanted) for pair in found]
-        self._budget.spent += len(tasks)
         for (digest, task), outcome in zip(tasks, pool.threads.map(attempt, [task for _, task in tasks]), strict=True):
+            self._budget.spend_on_function(task.instructions)
             self._sizes[task.name, digest] = _REFUSED
             if isinstance(outcome, CompileFailure):
                 self._budget.note(outcome)

@@ -12,7 +12,7 @@ from elftools.elf.sections import SymbolTableSection
 
 from passopt.errors import InputError
 
-DEFAULT_FRAME_GROWTH = 32  # bytes
+DEFAULT_FRAME_GROWTH = 64  # bytes
 
 
 @dataclass(frozen=True)

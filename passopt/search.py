@@ -71,10 +71,11 @@ def _other_endings(tries: WholeTries) -> list[str]:
 def _build_final(tries: WholeTries, staged: StagedModule, plan: Plan) -> Plan:
     """A slice can miss a frame's growth. Such functions go back to the stock passes, and the object is built again."""
     built, staging = tries.build(staged, plan, free=True).built, tries.staging
-    if offenders := grown_frames(built, staging.unit.baseline, staging.frame_growth) if built else []:
+    offenders = grown_frames(built, staging.unit.baseline, staging.frame_growth) if built else []
+    if offenders and tries.budget.left >= tries.cost:
         stock = "" if staged.stage.optimised else staging.pool.spell(",".join(STOCK))
         plan = replace(plan, functions=plan.functions | dict.fromkeys(offenders, stock))
-        tries.build(staged, plan, free=True)
+        tries.build(staged, plan)
     return plan
 
 
@@ -89,7 +90,7 @@ def search(unit: Unit, pool: EnginePool, proposer: Proposer, options: SearchOpti
         inlining, endings = _search_inlining(tries, StageSearch(tries).run(), proposer), _other_endings(tries)
         plan = _search_passes(tries, inlining, proposer, budget.left - len(endings) * tries.cost)
         plan = _build_final(tries, inlining.staged, plan)
-        for ending in endings:
+        for ending in endings[: budget.left // tries.cost]:
             tries.build(inlining.staged, replace(plan, ending=ending))
     except CompileFailure as failure:
         budget.note(failure)

@@ -21,6 +21,7 @@ _MARGIN = 0.004  # a stage that does more leaves less to the per-function search
 _BACKEND_MARGIN = 0.0005
 # Shares of the IR that outlining must remove: to be worth measuring, and to be taken unmeasured.
 _OUTLINING_WORTH_A_TRY, _OUTLINING_SURE = 0.02, 0.14
+_OUTLINED_INSTRUCTIONS = 2000  # at most, for each try of the budget: on a large module it is slower than all of clang
 
 
 def _instructions(staged: StagedModule) -> int:
@@ -74,6 +75,8 @@ class StageSearch:
                 self._best, self._size = rival, size
 
     def _outline(self) -> None:
+        if _instructions(self._best) > _OUTLINED_INSTRUCTIONS * self._tries.options.budget:
+            return
         stage = self._best.stage
         rival = self._staged(replace(stage, pipeline=",".join(filter(None, (stage.pipeline, stages.OUTLINING)))))
         removed = 1 - _instructions(rival) / max(1, _instructions(self._best)) if rival else 0
@@ -91,7 +94,7 @@ class StageSearch:
         bitcode = staging.finish(self._best, plan)
 
         def size_with(options: tuple[str, ...]) -> float:
-            tries.budget.spent += tries.cost
+            tries.budget.spend_on_module(tries.cost)
             tries.report()
             return judge(plan, lambda: staging.unit.emit(bitcode, options), staging, tries.budget).size
 

@@ -40,7 +40,7 @@ class WholeTries:
 
     def build(self, staged: StagedModule, plan: Plan, free: bool = False) -> Candidate:
         """Only the final object is `free`."""
-        self.budget.spent += 0 if free else self.cost
+        self.budget.spend_on_module(0 if free else self.cost)
         self.candidates.append(judge(plan, lambda: self.staging.emit(staged, plan), self.staging, self.budget))
         self.report()
         return self.candidates[-1]
