@@ -29,7 +29,7 @@ def _stage(clean_up: Passes, promote: bool = True) -> str:
         "require<globals-aa>,function(invalidate<aa>),"
         f"cgscc(devirt<4>(inline,function-attrs,{promotion}function({','.join(clean_up)},coro-elide),"
         "function-attrs,coro-split)),deadargelim,coro-cleanup,function(lower-constant-intrinsics),ipsccp,globalopt,"
-        "globaldce,elim-avail-extern,rpo-function-attrs"
+        "globaldce,elim-avail-extern,rpo-function-attrs,mergefunc"  # before their own passes make equal functions differ
     )
 
 

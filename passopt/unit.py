@@ -43,7 +43,9 @@ def run_compiler(
             source.write_bytes(content)
         named = f"./{source}" if str(source).startswith(("-", "@")) else str(source)
         command = [*compiler.command, *flags, *compiler.last_flags, "-Qunused-arguments", "-fno-color-diagnostics"]
-        command += ["-fno-crash-diagnostics", *frame_report_flags(report), "-c", "-x", language, named]
+        if "-emit-llvm" not in flags:  # the report would put source locations into the IR, which slow every pass
+            command += frame_report_flags(report)
+        command += ["-fno-crash-diagnostics", "-c", "-x", language, named]
         try:
             done = subprocess.run(
                 [*command, "-o", str(output)],

@@ -1,0 +1,57 @@
+"""What users stored with a release must open in every later one. Never change these samples: add new ones."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from passopt.corpus.store import Corpus
+from passopt.errors import InputError
+from passopt.options import SearchOptions
+from passopt.plan import load_plan
+from passopt.policy import load_policy
+from passopt.proposers import PolicyProposer
+from passopt.replay import replay
+from passopt.search import search
+from passopt.unit import load_unit
+from ppo.checkpoint import load_checkpoint
+
+SAMPLES = Path(__file__).parent
+
+
+@pytest.fixture(scope="module")
+def unit(toolchain, pool):
+    return load_unit(SAMPLES / "twins.c", ["--target=x86_64-linux-gnu"], toolchain.compiler, pool)
+
+
+def test_a_plan_of_version_1_replays_to_a_smaller_object(unit, pool):
+    outcome = replay(unit, pool, load_plan(SAMPLES / "plan-1.json"), SearchOptions())
+    assert outcome.fallback is None
+    assert outcome.result.size < unit.baseline.size
+
+
+def test_a_policy_of_version_1_drives_a_search(unit, pool):
+    policy = load_policy(SAMPLES / "policy-1")
+    assert policy.action_names[3] == "append:gvn"
+    assert [kernel.shape[1] for kernel, _ in policy.inliner] == [2, 1]
+    assert search(unit, pool, PolicyProposer(policy), SearchOptions(budget=2)).tries > 0
+
+
+def test_a_checkpoint_of_version_1_has_its_counters_decay_and_optimiser_state():
+    checkpoint = load_checkpoint(SAMPLES / "checkpoint-1.npz")
+    assert (checkpoint.progress.steps, checkpoint.progress.updates) == (960, 60)
+    assert checkpoint.learning_rate == pytest.approx(3.2e-4)
+    assert checkpoint.learner["actor_steps"] == 7
+    assert np.array_equal(checkpoint.policy.actor[0][0], load_policy(SAMPLES / "policy-1").actor[0][0])
+
+
+def test_a_corpus_of_version_1_gives_its_units(toolchain):
+    corpus = Corpus.open(SAMPLES / "corpus-1")
+    (entry,) = corpus.entries("training")
+    if toolchain.compiler.major < 22:
+        with pytest.raises(InputError, match="LLVM 22"):
+            corpus.unit(entry, toolchain.compiler)
+    else:
+        unit = corpus.unit(entry, toolchain.compiler)
+        assert unit.baseline.size == entry.baseline_bytes
+        assert set(unit.baseline.functions) == {"left", "right", "both"}
