@@ -31,8 +31,7 @@ def _instructions(staged: StagedModule) -> int:
 class StageSearch:
     def __init__(self, tries: WholeTries) -> None:
         self._tries, self._staging = tries, tries.staging
-        first = self._staging.first_stage
-        self._best = self._staging.stage(first if "backend" in tries.options.levers else replace(first, backend=()))
+        self._best = self._stage(self._staging.first_stage)
         self._size: float | None = None  # of the best, once something has to be compared with it
         self._left = tries.allowance(_STAGE_SHARE)
 
@@ -43,7 +42,7 @@ class StageSearch:
                 for stage in self._other_stages():
                     self._compare(self._staged(stage))
             self._outline()
-        if "backend" in levers and self._best.stage.backend:
+        if self._best.stage.backend:
             self._toggle_options()
         return self._best
 
@@ -51,14 +50,22 @@ class StageSearch:
         """One try stays over for outlining."""
         first = self._best.stage
         for pipeline in () if first.optimised else map(self._staging.pool.spell, stages.STAGES.values()):
-            if pipeline != first.pipeline and self._left > 1 + (self._size is None):
+            if not pipeline.startswith(first.pipeline) and self._left > 1 + (self._size is None):
                 yield replace(first, pipeline=pipeline)
         if self._size == math.inf and self._left:  # no stage of ours gives an object that can stand in
             yield ModuleStage(backend=first.backend)
 
+    def _stage(self, stage: ModuleStage) -> StagedModule:
+        """Less the levers that an ablation leaves out."""
+        levers = self._tries.options.levers
+        pipeline = stage.pipeline if "endings" in levers else stage.pipeline.replace(stages.EARLY_MERGING, "")
+        return self._staging.stage(
+            replace(stage, pipeline=pipeline, backend=stage.backend if "backend" in levers else ())
+        )
+
     def _staged(self, stage: ModuleStage) -> StagedModule | None:
         try:
-            staged = self._staging.stage(stage)
+            staged = self._stage(stage)
             return None if staged.functions == self._best.functions else staged
         except CompileFailure as failure:
             self._tries.budget.note(failure)

@@ -22,6 +22,8 @@ _MEDIUM = (
 )
 _STOCK = tuple(name for piece in ("early", "loops", "redundancy", "clean-up") for name in STOCK_PIECES[piece])
 
+EARLY_MERGING = ",mergefunc"  # before their own passes make equal functions differ
+
 
 def _stage(clean_up: Passes, promote: bool = True) -> str:
     promotion = "argpromotion," if promote else ""
@@ -29,7 +31,7 @@ def _stage(clean_up: Passes, promote: bool = True) -> str:
         "require<globals-aa>,function(invalidate<aa>),"
         f"cgscc(devirt<4>(inline,function-attrs,{promotion}function({','.join(clean_up)},coro-elide),"
         "function-attrs,coro-split)),deadargelim,coro-cleanup,function(lower-constant-intrinsics),ipsccp,globalopt,"
-        "globaldce,elim-avail-extern,rpo-function-attrs,mergefunc"  # before their own passes make equal functions differ
+        "globaldce,elim-avail-extern,rpo-function-attrs" + EARLY_MERGING
     )
 
 

@@ -48,7 +48,9 @@ class Build:
 
 def cause_of(failure: CompileFailure) -> str:
     """Without the names and numbers that would make each one differ."""
-    detail = re.sub(r"(?<!\w)'[^']*'?|[%@][\w.]+|(?<!status -)\b\d[\w.]*", "_", str(failure))
+    detail = re.sub(r"(?<!\w)'[^']*'?|[%@][\w.]+|(?<!status -)\b\d[\w.]*", "_", str(failure)).removesuffix(
+        " in pipeline _"
+    )
     return f"{failure.reason}: {detail[:160]}"
 
 

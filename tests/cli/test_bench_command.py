@@ -105,7 +105,7 @@ def test_speed_sets_a_try_beside_opt_and_llc_and_infer_beside_clang(bench, sourc
     monkeypatch.setattr(Selection, "sources", lambda self, targets: sources[:1])
     figures = bench("speed --efforts 1")
     (cost,), (timing,) = figures["tries"], figures["infer"]
-    assert cost["slices"] == 4 and cost["try_seconds"] > 0 and cost["process_seconds"] > 0
+    assert cost["slices"] == 2 and cost["try_seconds"] > 0 and cost["process_seconds"] > 0
     assert 0 < cost["llvm_share_of_tries"] <= 1 and 0 < cost["llvm_share_of_search"] <= 1
     assert timing["gain"] > 0.2 and timing["seconds"] > 0 and timing["clang_seconds"] > 0
     assert bench("speed --efforts 1") == figures

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from passopt.engines import pool as pools
+from passopt.engines import worker_process
 from passopt.engines.pool import EnginePool, Limits
 from passopt.errors import CompileFailure
 
@@ -70,9 +70,9 @@ def test_a_job_that_runs_past_its_cpu_time_is_a_timeout(own_rig):
 
 def test_a_worker_that_hangs_without_using_the_cpu_is_a_timeout(own_rig, monkeypatch):
     os.kill(own_rig.pool.worker_pids[0], signal.SIGSTOP)
-    poll = pools.Connection.poll
+    poll = worker_process.Connection.poll
     waits = iter([0.1])  # the real wait is over a minute
-    monkeypatch.setattr(pools.Connection, "poll", lambda self, seconds: poll(self, next(waits, seconds)))
+    monkeypatch.setattr(worker_process.Connection, "poll", lambda self, seconds: poll(self, next(waits, seconds)))
     assert fails_once(own_rig.pool, SMALL) == "timeout"
 
 
@@ -86,7 +86,7 @@ def test_a_worker_has_a_memory_cap_and_reaching_it_costs_one_job(own_rig):
 
 def test_a_worker_killed_in_a_try_costs_that_try_and_the_search_goes_on(own_rig, monkeypatch):
     pool, outcomes, attempt = own_rig.pool, [], own_rig.pool.attempt
-    send = pools.Connection.send_bytes
+    send = worker_process.Connection.send_bytes
 
     def send_to_the_dead(connection, message):
         os.kill(pool.worker_pids[0], signal.SIGKILL)
@@ -95,7 +95,7 @@ def test_a_worker_killed_in_a_try_costs_that_try_and_the_search_goes_on(own_rig,
     def watched(*given):
         with monkeypatch.context() as patch:
             if len(outcomes) == 2:
-                patch.setattr(pools.Connection, "send_bytes", send_to_the_dead)
+                patch.setattr(worker_process.Connection, "send_bytes", send_to_the_dead)
             outcomes.append("failed")
             measurement = attempt(*given)
         outcomes[-1] = "measured"

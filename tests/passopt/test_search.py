@@ -71,7 +71,7 @@ def test_every_compile_of_a_slice_is_counted(rig, budget, monkeypatch):
     tried, attempt = [], rig.pool.attempt
     monkeypatch.setattr(rig.pool, "attempt", lambda *given: tried.append(given[1]) or attempt(*given))
     found = rig.search(unit, RandomProposer(default_actions()), budget=budget)
-    assert 0 < len(list(filter(None, tried))) <= found.tries <= budget * len(unit.baseline.functions)
+    assert 0 < len(tried) <= found.tries <= budget * len(unit.baseline.functions)
 
 
 def test_a_stale_plan_is_noticed_and_does_no_harm(rig, outcome):
