@@ -33,10 +33,8 @@ _ENDING_SHARE = 0.04
 
 def _search_inlining(tries: WholeTries, staged: StagedModule, proposer: Proposer) -> InliningSearch:
     options, architecture = tries.options, tries.staging.unit.baseline.architecture
-    inlining, rng = (
-        InliningSearch(tries.staging, staged, tries.general, tries.budget),
-        np.random.default_rng(options.seed),
-    )
+    inlining = InliningSearch(tries.staging, staged, tries.general, tries.budget)
+    rng = np.random.default_rng(options.seed)
     if "inlining" in options.levers and not staged.stage.optimised:
         inlining.run(
             lambda flips: proposer.flip_scores(flips, architecture, rng),

@@ -26,7 +26,6 @@ _PIECES = 6
 class Mined:
     starts: list[Passes]  # the best alone comes first; each next adds the most to those before it
     pieces: list[Passes]
-    gains: list[float]  # of the best of the first n starts, on the functions that chose them
 
 
 def _mutate(passes: Passes, mate: Passes, names: Passes, odds: NDArray[np.float64], rng: np.random.Generator) -> Passes:
@@ -108,7 +107,5 @@ def mine_sequences(sampler: TaskSampler, pool: EnginePool, functions: int, start
     )
     for share, kept in ((0.12, 3 * starts), (0.4, 3 * starts // 2), (1.0, starts)):
         gains = _gains(judges[: max(1, int(share * len(judges)))], winners, pool)
-        order = greedy_cover(gains, kept)
-        winners, gains = [winners[index] for index in order], gains[:, order]
-    curve = np.maximum.accumulate(gains, axis=1).mean(axis=0)
-    return Mined(winners, [pair for pair, _ in pairs.most_common(_PIECES)], curve.tolist())
+        winners = [winners[index] for index in greedy_cover(gains, kept)]
+    return Mined(winners, [pair for pair, _ in pairs.most_common(_PIECES)])
