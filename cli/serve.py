@@ -6,14 +6,17 @@ import signal
 import sys
 import threading
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passopt.errors import CompileFailure, InputError, PassoptError
-from passopt.toolchain import ENGINES, find_toolchain
+from passopt.toolchain import ENGINES, Compiler, find_toolchain
 
 if TYPE_CHECKING:
+    from env_service.limits import ServerLimits
     from passopt.engines.pool import EnginePool
+    from passopt.policy import Policy
 
 _CHILD_DRAIN_SECONDS = 0.0  # its one client is leaving
 
@@ -25,6 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--policy", type=Path, metavar="DIR", help="a policy or a training run (the shipped policy)")
     add("--corpus", type=Path, action="append", default=[], metavar="PATH", help="code for episodes (built in)")
     add("--target", metavar="TRIPLE", help="the machine that the corpus is for")
+    add("--objective", choices=("size", "speed"), default="size")
+    add("--workloads", type=Path, action="append", default=[], metavar="FILE", help="for speed: programs (built in)")
+    add("--profiler", metavar="NAME", help="for speed: what measures each function")
+    add("--noise", type=Path, metavar="FILE", help="for speed: a noise table")
     add("--pipeline", action="append", default=[], metavar="TEXT", help="function passes to add to the actions")
     add("--unchecked-passes", action="store_true", help="allow passes from outside the catalogue")
     add("--engine", choices=ENGINES, default="auto")
@@ -52,16 +59,35 @@ def _warn_of_bad_pipelines(pipelines: list[str], pool: "EnginePool") -> None:
             warnings.warn(f"steps with {pipeline!r} will fail: {failure}", stacklevel=1)
 
 
-def _serve(arguments: argparse.Namespace) -> None:
+def _environment(
+    arguments: argparse.Namespace, policy: "Policy", compiler: Compiler, pool: "EnginePool", limits: "ServerLimits"
+) -> AbstractContextManager[object]:
+    if arguments.objective == "speed":
+        from env_service.speed_service import speed_service
+
+        return speed_service(policy, compiler, pool, limits, arguments.workloads, arguments.profiler, arguments.noise)
     from env_service.draws import Draws
     from env_service.environment_service import EnvironmentService
+    from passopt.corpus.sources import built_in_corpus, open_corpora
+
+    actions = policy.actions.with_pipelines(arguments.pipeline) if arguments.pipeline else policy.actions
+    _warn_of_bad_pipelines(arguments.pipeline, pool)
+    if arguments.corpus:
+        corpora = open_corpora(arguments.corpus, compiler, pool, arguments.target)
+        draws = Draws(lambda: corpora, compiler, pool)
+    else:
+        build = built_in_corpus(compiler, pool, arguments.target)
+        draws = Draws(lambda: [build()], compiler, pool)
+    return nullcontext(EnvironmentService(actions, draws, compiler, pool, limits))
+
+
+def _serve(arguments: argparse.Namespace) -> None:
     from env_service.limits import ServerLimits
     from env_service.local_server import READY
     from env_service.sequence_service import SequenceService
     from env_service.server import Address, serving
-    from passopt.corpus.sources import built_in_corpus, open_corpora
     from passopt.engines.pool import EnginePool
-    from passopt.policy import load_policy
+    from passopt.policy import SHIPPED_POLICY, load_policy
     from passopt.proposers import PolicyProposer
 
     try:
@@ -71,19 +97,15 @@ def _serve(arguments: argparse.Namespace) -> None:
     if not (address.is_loopback or arguments.insecure):
         raise InputError(f"{address} is not loopback, and the server has no TLS or login: add --insecure to allow it")
     limits = ServerLimits(drain_seconds=_CHILD_DRAIN_SECONDS) if arguments.child else ServerLimits()
-    policy = load_policy(arguments.policy, arguments.unchecked_passes)
-    actions = policy.actions.with_pipelines(arguments.pipeline) if arguments.pipeline else policy.actions
+    policy = load_policy(arguments.policy or SHIPPED_POLICY.with_name(arguments.objective), arguments.unchecked_passes)
+    if policy.objective != arguments.objective:
+        raise InputError(f"the policy is for {policy.objective}, not {arguments.objective}: see --objective")
     toolchain = find_toolchain(arguments.cc, arguments.engine)
     compiler = toolchain.compiler
-    with EnginePool(toolchain.library, arguments.jobs) as pool:
-        _warn_of_bad_pipelines(arguments.pipeline, pool)
-        if arguments.corpus:
-            corpora = open_corpora(arguments.corpus, compiler, pool, arguments.target)
-            draws = Draws(lambda: corpora, compiler, pool)
-        else:
-            build = built_in_corpus(compiler, pool, arguments.target)
-            draws = Draws(lambda: [build()], compiler, pool)
-        environment = EnvironmentService(actions, draws, compiler, pool, limits)
+    with (
+        EnginePool(toolchain.library, arguments.jobs) as pool,
+        _environment(arguments, policy, compiler, pool, limits) as environment,
+    ):
         sequence = SequenceService(PolicyProposer(policy), compiler, pool, limits)
         # Any thread may be the one that gets a signal; a pipe wakes this one whichever it is.
         woken, wake = os.pipe2(os.O_CLOEXEC)

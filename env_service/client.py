@@ -51,6 +51,7 @@ class FunctionState:
     passes: str
     changed: bool
     failure: str | None  # why this step's compile gave no result: crash, timeout, memory or error
+    share: float = 0.0  # for speed: of the program's profile now
 
     @property
     def gain(self) -> float:
@@ -71,6 +72,7 @@ class StepResult:
     functions: tuple[FunctionState, ...]
     terminated: bool
     truncated: bool
+    speedup: float = 0.0  # for speed: of the program, over -O3
 
     @property
     def failure(self) -> str | None:
@@ -112,6 +114,7 @@ def _states(functions: Any) -> tuple[FunctionState, ...]:
             passes=function.passes,
             changed=function.changed,
             failure=function.failure or None,
+            share=function.share,
         )
         for function in functions
     )
@@ -190,7 +193,7 @@ class Client:
         """A step that terminates or truncates the episode also closes it."""
         request = _message(environment_pb2.StepRequest, episode_id=episode_id, action=action)
         reply = self._call(self._environment.Step, request, _COMPILE_SECONDS)
-        return StepResult(_states(reply.functions), reply.terminated, reply.truncated)
+        return StepResult(_states(reply.functions), reply.terminated, reply.truncated, reply.speedup)
 
     def fork(self, episode_id: str) -> str:
         request = environment_pb2.ForkRequest(episode_id=episode_id)

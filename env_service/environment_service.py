@@ -29,7 +29,7 @@ class EnvironmentService:
     ) -> None:
         self._actions, self._draws, self._compiler, self._pool, self._limits = actions, draws, compiler, pool, limits
         self._available = actions.available(pool.info.passes, pool.info.runs_modules)
-        self._episodes = OpenEpisodes(limits)
+        self._episodes = OpenEpisodes[list[RewardedEpisode]](limits)
 
     @rpc
     def Describe(self, request: messages.DescribeRequest, context: grpc.ServicerContext) -> messages.DescribeResponse:

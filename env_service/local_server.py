@@ -24,14 +24,20 @@ def local_server(
     engine: str | None = None,
     cc: str | None = None,
     jobs: int | None = None,
+    objective: str | None = None,
+    workloads: Sequence[Path | str] = (),
+    profiler: str | None = None,
+    noise: Path | str | None = None,
 ) -> Iterator[str]:
     """Gives the server's HOST:PORT once it is ready. Its progress goes to this process's standard error.
 
     Whoever names `pipelines` vouches for them, so they imply `unchecked_passes`.
     """
     single = {"policy": policy, "target": target, "engine": engine, "cc": cc, "jobs": jobs}
+    single |= {"objective": objective, "profiler": profiler, "noise": noise}
     words = [
         *(f"--corpus={path}" for path in corpus),
+        *(f"--workloads={path}" for path in workloads),
         *(f"--pipeline={pipeline}" for pipeline in pipelines),
         *(f"--{name}={value}" for name, value in single.items() if value is not None),
         *(["--unchecked-passes"] if unchecked_passes or pipelines else []),

@@ -10,7 +10,6 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from env_service.environment_service import EnvironmentService
 from env_service.limits import MESSAGE_OPTIONS, ServerLimits
 from env_service.sequence_service import SequenceService
 from env_service.v1.environment_pb2_grpc import add_EnvironmentServicer_to_server
@@ -46,7 +45,7 @@ class Address:
 
 @contextmanager
 def serving(
-    address: Address, environment: EnvironmentService, sequence: SequenceService, limits: ServerLimits
+    address: Address, environment: object, sequence: SequenceService, limits: ServerLimits
 ) -> Iterator[Address]:
     """Gives the address that was bound. On leaving, new calls are refused and those in progress get time to end."""
     server = grpc.server(

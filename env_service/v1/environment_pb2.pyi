@@ -75,7 +75,7 @@ class DescribeResponse(_message.Message):
     compiler: _builtins.str
     """Such as "clang-22 22.1.0"."""
     objective: _builtins.str
-    """What a cost measures. "size": bytes of code, tables and unwind data."""
+    """What a cost measures. "size": bytes of code, tables and unwind data. "speed": run time."""
     unchecked_passes: _builtins.bool
     """Some actions may have passes from outside the catalogue."""
     @_builtins.property
@@ -186,6 +186,7 @@ class FunctionState(_message.Message):
     PASSES_FIELD_NUMBER: _builtins.int
     CHANGED_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     observation: _builtins.bytes
     """Little-endian 32-bit floats, in the order of DescribeResponse.feature_names."""
@@ -204,7 +205,10 @@ class FunctionState(_message.Message):
     failure: _builtins.str
     """Empty, or why this step's compile gave no result: "crash", "timeout", "memory" or "error".
     The function stays as it was, and the episode may go on.
+    For speed also "wrong output", and then every function of the episode has it.
     """
+    share: _builtins.float
+    """For speed: the function's share of the program's profile now, from 0 to 1."""
     def __init__(
         self,
         *,
@@ -217,10 +221,11 @@ class FunctionState(_message.Message):
         passes: _builtins.str = ...,
         changed: _builtins.bool = ...,
         failure: _builtins.str = ...,
+        share: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_cost", b"baseline_cost", "changed", b"changed", "cost", b"cost", "failure", b"failure", "mask", b"mask", "name", b"name", "observation", b"observation", "passes", b"passes", "reward", b"reward"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_cost", b"baseline_cost", "changed", b"changed", "cost", b"cost", "failure", b"failure", "mask", b"mask", "name", b"name", "observation", b"observation", "passes", b"passes", "reward", b"reward", "share", b"share"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -256,10 +261,13 @@ class StepResponse(_message.Message):
     FUNCTIONS_FIELD_NUMBER: _builtins.int
     TERMINATED_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
+    SPEEDUP_FIELD_NUMBER: _builtins.int
     terminated: _builtins.bool
     """The action was "stop"."""
     truncated: _builtins.bool
     """The episode reached its length without stopping."""
+    speedup: _builtins.float
+    """For speed: the program's speed-up over -O3. 1.05 is 5% faster."""
     @_builtins.property
     def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___FunctionState]:
         """In the order that Reset gave."""
@@ -270,10 +278,11 @@ class StepResponse(_message.Message):
         functions: _abc.Iterable[Global___FunctionState] | None = ...,
         terminated: _builtins.bool = ...,
         truncated: _builtins.bool = ...,
+        speedup: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "terminated", b"terminated", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "speedup", b"speedup", "terminated", b"terminated", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
