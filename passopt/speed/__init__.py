@@ -1,0 +1,1 @@
+"""The speed objective: workloads, profilers, and the search behind `passopt tune`."""

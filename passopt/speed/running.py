@@ -1,0 +1,164 @@
+"""Running a workload's command: in a scratch folder, under a deadline and a memory cap, with its output checked."""
+
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from passopt.errors import InputError, LimitError, PassoptError, ToolchainError
+from passopt.speed.workload import EXECUTABLE, Command, Workload
+
+MAX_FOLDER_ENTRIES = 20_000
+MAX_OUTPUT_BYTES = 4 << 30  # for each file that a run writes
+_DEADLINE_FACTOR, _DEADLINE_SLACK = 10, 5.0  # of the baseline's time, and seconds more
+_PRINTED = "standard output"
+
+
+class RunFailure(PassoptError):
+    """A run gave no right result. `reason` is `crash`, `timeout` or `wrong output`."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class _Run:
+    seconds: float
+    outputs: Mapping[str, bytes]  # digests, by file
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _kill_group(process: "subprocess.Popen[bytes]") -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+class Runner:
+    """Runs builds of one workload, and holds each to what `baseline` does.
+
+    The scratch folder has a link to each entry of the workload's folder, so relative paths work, and new files do
+    not land among the user's.
+    """
+
+    def __init__(self, workload: Workload, baseline: Path, short: bool = False) -> None:
+        self._workload = workload
+        self._command = (short and workload.short_run) or workload.run
+        self._entries = list(workload.folder.absolute().iterdir()) if workload.folder else []
+        if len(self._entries) > MAX_FOLDER_ENTRIES:
+            raise LimitError(f"{workload.folder} has more entries than the limit of {MAX_FOLDER_ENTRIES}")
+        self._rewritten: set[Path] = set()
+        try:
+            stamps = {entry: entry.stat().st_mtime_ns for entry in self._entries if entry.is_file()}
+            first = self._run(baseline, workload.seconds)
+            # What the baseline overwrites is output too. From here on runs get a copy, which a wrong one may spoil.
+            self._rewritten = {e for e, stamp in stamps.items() if e.is_file() and e.stat().st_mtime_ns != stamp}
+            first = self._run(baseline, workload.seconds) if self._rewritten else first
+            self._expected = first.outputs
+            self.baseline_seconds = first.seconds
+            self.run(baseline)
+        except RunFailure as failure:
+            varies = failure.reason == "wrong output" and not workload.check
+            advice = ", even from run to run of the baseline: leave times out of it, or give a check" if varies else ""
+            raise InputError(f"{workload.name}: {failure}{advice}") from failure
+
+    def run(
+        self,
+        executable: Path,
+        wrapper: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+        slowdown: float = 1,
+    ) -> float:
+        """The seconds that a right run took. `wrapper` goes before the command, and may take `slowdown` times as long."""
+        deadline = slowdown * _DEADLINE_FACTOR * self.baseline_seconds + _DEADLINE_SLACK
+        done = self._run(executable, deadline, wrapper, environment)
+        for name in sorted(done.outputs.keys() | self._expected.keys()):
+            if done.outputs.get(name) != self._expected.get(name):
+                raise RunFailure("wrong output", f"{name} differs")
+        return done.seconds
+
+    def _run(
+        self,
+        executable: Path,
+        deadline: float,
+        wrapper: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+    ) -> _Run:
+        with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+            work, printed = Path(scratch, "work"), Path(scratch, "printed")
+            work.mkdir()
+            for entry in self._entries:
+                (shutil.copy2 if entry in self._rewritten else os.symlink)(entry, work / entry.name)
+            command = (*wrapper, *self._words(self._command, executable))
+            seconds = self._execute(command, work, Path(os.devnull), printed, deadline, environment)
+            if self._workload.check:
+                check = self._words(self._workload.check, executable)
+                try:
+                    self._execute(check, work, printed, Path(os.devnull), self._workload.seconds)
+                except RunFailure as failure:
+                    raise RunFailure("wrong output", f"the check failed: {failure}") from failure
+                return _Run(seconds, {})
+            made = [Path(folder, name) for folder, _, names in os.walk(work) for name in names]
+            files = {str(path.relative_to(work)): path for path in made if path.is_file() and not path.is_symlink()}
+            files |= {name: work / name for name in self._workload.outputs} | {_PRINTED: printed}
+            if missing := [name for name, path in files.items() if not path.is_file()]:
+                raise RunFailure("crash", f"the run wrote no {missing[0]}")
+            return _Run(seconds, {name: _digest(path) for name, path in files.items()})
+
+    def _words(self, command: Command, executable: Path) -> Command:
+        folder = (self._workload.folder or Path()).absolute()
+        anchored = (f"{folder}/{word}" if word.startswith("../") else word for word in command)
+        return tuple(word.replace(EXECUTABLE, str(executable)) for word in anchored)
+
+    def _execute(
+        self,
+        command: Command,
+        folder: Path,
+        source: Path,
+        sink: Path,
+        deadline: float,
+        environment: Mapping[str, str] | None = None,
+    ) -> float:
+        caps = (f"--as={self._workload.memory_bytes}", f"--fsize={MAX_OUTPUT_BYTES}", "--core=0")
+        with source.open("rb") as stdin, sink.open("wb") as stdout, tempfile.TemporaryFile() as stderr:
+            started = time.perf_counter()
+            try:
+                process = subprocess.Popen(
+                    ("setpriv", "--pdeathsig=KILL", "prlimit", *caps, "--", *command),
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                    cwd=folder,
+                    env={**os.environ, **(environment or {})},
+                    process_group=0,
+                )
+            except FileNotFoundError as error:
+                raise ToolchainError("running a workload needs setpriv and prlimit: install util-linux") from error
+            alarm = threading.Timer(deadline, _kill_group, (process,))  # waiting with a time-out would poll
+            alarm.start()
+            try:
+                status, seconds = process.wait(), time.perf_counter() - started
+            finally:
+                alarm.cancel()
+                _kill_group(process)
+                process.wait()
+            if seconds >= deadline:
+                raise RunFailure("timeout", f"the run went past its deadline of {deadline:.3g} s")
+            if status:
+                stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 300))
+                said = stderr.read().decode(errors="replace").strip().splitlines()[-1:]
+                how = f"exited with status {status}" if status > 0 else f"was killed: {signal.strsignal(-status)}"
+                raise RunFailure("crash", ": ".join((f"the command {how}", *said)))
+            return seconds

@@ -1,0 +1,74 @@
+/* Preloaded into a workload's command. In the program being profiled, a timer notes where it is running.
+ * At exit the addresses are appended to the file PASSOPT_SAMPLES; 0 stands for time outside the program. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <link.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+enum { CAPACITY = 1 << 22, STACK_WORDS = 256 };
+
+static uint64_t samples[CAPACITY];
+static unsigned long taken;
+static uintptr_t bias, code_start, code_end;
+static const char *destination;
+static pid_t owner;
+static timer_t timer;
+
+static int in_program(uintptr_t address) { return address >= code_start && address < code_end; }
+
+static void note(int number, siginfo_t *information, void *opaque) {
+    const mcontext_t *machine = &((ucontext_t *)opaque)->uc_mcontext;
+#ifdef __x86_64__
+    uintptr_t address = machine->gregs[REG_RIP], stack = machine->gregs[REG_RSP];
+#else
+    uintptr_t address = in_program(machine->pc) ? machine->pc : machine->regs[30], stack = machine->sp;
+#endif
+    /* In a library, charge the nearest return address. The environment and libc's frames lie above every stack,
+     * but only the rest of this page is sure to be there. */
+    const uintptr_t *word = (const uintptr_t *)(stack & ~(uintptr_t)7);
+    for (int left = STACK_WORDS; !in_program(address) && left; left--) {
+        address = *word++;
+        if ((uintptr_t)word % 4096 == 0) break;
+    }
+    unsigned long slot = __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED);
+    if (slot < CAPACITY) samples[slot] = in_program(address) ? address - bias : 0;
+}
+
+static int find_code(struct dl_phdr_info *program, size_t size, void *unused) {
+    bias = program->dlpi_addr;
+    for (const ElfW(Phdr) *part = program->dlpi_phdr; part < program->dlpi_phdr + program->dlpi_phnum; part++)
+        if (part->p_type == PT_LOAD && part->p_flags & PF_X) {
+            code_start = bias + part->p_vaddr;
+            code_end = code_start + part->p_memsz;
+        }
+    return 1; /* the program comes first */
+}
+
+__attribute__((constructor)) static void start(void) {
+    struct stat wanted, running;
+    const char *program = getenv("PASSOPT_PROGRAM"), *period = getenv("PASSOPT_PERIOD_NS");
+    destination = getenv("PASSOPT_SAMPLES");
+    if (!program || !period || !destination || stat(program, &wanted) || stat("/proc/self/exe", &running)) return;
+    if (wanted.st_dev != running.st_dev || wanted.st_ino != running.st_ino) return;
+    dl_iterate_phdr(find_code, NULL);
+    struct sigaction action = {.sa_sigaction = note, .sa_flags = SA_SIGINFO | SA_RESTART};
+    /* Ignored by default, so one that is pending cannot kill a program that the workload goes on to execute. */
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGURG};
+    struct timespec step = {.tv_nsec = atol(period)};
+    if (sigaction(SIGURG, &action, NULL) || timer_create(CLOCK_MONOTONIC, &event, &timer)) return;
+    owner = getpid();
+    timer_settime(timer, 0, &(struct itimerspec){step, step}, NULL);
+}
+
+__attribute__((destructor)) static void finish(void) {
+    if (owner != getpid()) return;
+    timer_delete(timer);
+    int file = open(destination, O_WRONLY | O_CREAT | O_APPEND, 0600);
+    if (file >= 0 && write(file, samples, sizeof *samples * (taken < CAPACITY ? taken : CAPACITY)) >= 0) close(file);
+}
