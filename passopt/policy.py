@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -21,16 +21,24 @@ from passopt.errors import InputError, LimitError, PassoptError
 from passopt.inlining import FLIP_FEATURE_NAMES
 from passopt.storage import read_bytes, read_versioned, write_atomically, write_json
 
-POLICY_VERSION = 1
+POLICY_VERSION = 2  # adds the LSTM and the repetition head; a policy with neither is written as version 1
 SPEC_FILE = "policy.json"
-SHIPPED_POLICY = Path(__file__).parent / "policies" / "size"
+NETWORKS = ("actor", "critic", "inliner", "lstm", "repeater")
 RUN_POLICIES = ("best", "policy")  # folders of a training run, in order of preference
 OBSERVATION_CLIP = 5.0
 REWARD_SCALE = 100.0  # the critic speaks in percent
 MAX_WEIGHT_BYTES = 256 << 20
+MAX_REPEATS = 16
 
 Floats = NDArray[np.float32]
 Layers = Sequence[tuple[Floats, Floats]]  # kernel (inputs by outputs) and bias; ReLU between layers
+
+
+def shipped_policy(objective: str = "size") -> Path:
+    return Path(__file__).parent / "policies" / objective
+
+
+SHIPPED_POLICY = shipped_policy()
 
 
 def forward(layers: Layers, inputs: Floats) -> Floats:
@@ -45,8 +53,24 @@ def masked_log_softmax(logits: Floats, mask: NDArray[np.bool_]) -> Floats:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
 
+def lstm_step(kernel: Floats, bias: Floats, inputs: Floats, memory: Floats) -> tuple[Floats, Floats]:
+    """The output and the next memory, which is the output and the cell side by side. Gates are in Keras's order."""
+    output, cell = np.split(memory, 2, axis=-1)
+    gates = np.concatenate((inputs, output), axis=-1) @ kernel + bias
+    admit, keep, _, show = np.split(0.5 + 0.5 * np.tanh(gates / 2), 4, axis=-1)  # a sigmoid that cannot overflow
+    cell = keep * cell + admit * np.tanh(np.split(gates, 4, axis=-1)[2])
+    output = show * np.tanh(cell)
+    return output, np.concatenate((output, cell), axis=-1)
+
+
+class Scores(NamedTuple):
+    actions: Floats  # logits
+    repeats: Floats  # logits for taking the action once, twice and so on
+    memory: Floats  # for the function's next step
+
+
 class PolicySpec(Struct, frozen=True, kw_only=True):
-    version: int = POLICY_VERSION
+    version: int = 1
     objective: str = "size"
     weights: str = "weights.npz"
     features: tuple[str, ...]
@@ -54,6 +78,8 @@ class PolicySpec(Struct, frozen=True, kw_only=True):
     deviation: tuple[float, ...]
     actions: tuple[str, ...]
     inlining_features: tuple[str, ...] = ()
+    lstm_units: int = 0
+    repeats: int = 1
     training: dict[str, Any] = {}  # how it was made, for people to read
 
 
@@ -69,16 +95,41 @@ class Policy:
     objective: str = "size"
     training: Mapping[str, Any] | None = None
     unchecked: bool = False
+    lstm: Layers = ()  # the gates, and a layer that adds the LSTM's output to the actor's last hidden layer
+    repeater: Layers = ()  # that hidden layer to a logit for each number of times to take the action
 
     @cached_property
     def actions(self) -> ActionSet:
         return ActionSet(self.action_names, self.unchecked)
 
+    @property
+    def lstm_units(self) -> int:
+        return len(self.lstm[1][0]) if self.lstm else 0
+
+    @property
+    def repeats(self) -> int:
+        """The most times in a row that one choice takes its action."""
+        return len(self.repeater[-1][1]) if self.repeater else 1
+
     def normalise(self, observations: Floats) -> Floats:
         return np.clip((observations - self.mean) / self.deviation, -OBSERVATION_CLIP, OBSERVATION_CLIP)
 
+    def scores(self, observations: Floats, memory: Floats | None = None) -> Scores:
+        """One step. `memory` is that of the same functions' step before, if there was one."""
+        hidden, shape = self.normalise(observations), observations.shape[:-1]
+        for kernel, bias in self.actor[:-1]:
+            hidden = np.maximum(hidden @ kernel + bias, 0)
+        if memory is None:
+            memory = np.zeros((*shape, 2 * self.lstm_units), np.float32)
+        if self.lstm:
+            output, memory = lstm_step(*self.lstm[0], hidden, memory)
+            hidden = hidden + forward(self.lstm[1:], output)
+        repeats = forward(self.repeater, hidden) if self.repeater else np.zeros((*shape, 1), np.float32)
+        return Scores(forward(self.actor[-1:], hidden), repeats, memory)
+
     def log_probabilities(self, observations: Floats, masks: NDArray[np.bool_]) -> Floats:
-        return masked_log_softmax(forward(self.actor, self.normalise(observations)), masks)
+        """With an LSTM, these are of an episode's first step."""
+        return masked_log_softmax(self.scores(observations).actions, masks)
 
     def value(self, observations: Floats) -> Floats:
         return forward(self.critic, self.normalise(observations))[..., 0]
@@ -87,7 +138,7 @@ class Policy:
         """The spec names its weights by their hash and is written last, so the folder always holds a whole policy."""
         arrays: dict[str, Any] = {
             f"{network}_{index}_{part}": array
-            for network in ("actor", "critic", "inliner")
+            for network in NETWORKS
             for index, layer in enumerate(getattr(self, network))
             for part, array in zip(("kernel", "bias"), layer, strict=True)
         }
@@ -95,6 +146,7 @@ class Policy:
         np.savez_compressed(packed, **arrays)
         name = f"weights-{hashlib.sha256(packed.getvalue()).hexdigest()[:12]}.npz"
         spec = PolicySpec(
+            version=POLICY_VERSION if self.lstm or self.repeater else 1,
             objective=self.objective,
             weights=name,
             features=self.features,
@@ -102,6 +154,8 @@ class Policy:
             deviation=tuple(self.deviation.tolist()),
             actions=self.action_names,
             inlining_features=(*FLIP_FEATURE_NAMES, *ARCHITECTURES) if self.inliner else (),
+            lstm_units=self.lstm_units,
+            repeats=self.repeats,
             training=dict(self.training or {}),
         )
         try:
@@ -158,6 +212,13 @@ def _layers(arrays: Mapping[str, Floats], network: str, inputs: int, outputs: in
     return layers
 
 
+def _lstm(arrays: Mapping[str, Floats], width: int, units: int) -> Layers:
+    """Its two layers do not feed one another, so each is checked alone."""
+    gates = {name: array for name, array in arrays.items() if name.startswith("lstm_0_")}
+    output = {name.replace("_1_", "_0_"): array for name, array in arrays.items() if name.startswith("lstm_1_")}
+    return [*_layers(gates, "lstm", width + units, 4 * units), *_layers(output, "lstm", units, width)]
+
+
 def load_policy(folder: Path | None = None, unchecked: bool = False) -> Policy:
     """Load and check a policy folder or a training run's. `unchecked` lets in passes from outside the catalogue."""
     folder = find_policy(folder)
@@ -168,17 +229,23 @@ def load_policy(folder: Path | None = None, unchecked: bool = False) -> Policy:
     mean, deviation = np.array(spec.mean, np.float32), np.array(spec.deviation, np.float32)
     width, flip_features = len(spec.features), (*FLIP_FEATURE_NAMES, *ARCHITECTURES)
     try:
+        actor = _layers(arrays, "actor", width, len(spec.actions))
+        hidden = len(actor[-1][0])
+        if not (spec.lstm_units >= 0 and 1 <= spec.repeats <= MAX_REPEATS):
+            raise InputError(f"its lstm_units must be 0 or more, and its repeats from 1 to {MAX_REPEATS}")
         policy = Policy(
             features=spec.features,
             action_names=spec.actions,
             mean=mean,
             deviation=deviation,
-            actor=_layers(arrays, "actor", width, len(spec.actions)),
+            actor=actor,
             critic=_layers(arrays, "critic", width, 1),
             inliner=_layers(arrays, "inliner", len(flip_features), 1) if spec.inlining_features else (),
             objective=spec.objective,
             training=spec.training,
             unchecked=unchecked,
+            lstm=_lstm(arrays, hidden, spec.lstm_units) if spec.lstm_units else (),
+            repeater=_layers(arrays, "repeater", hidden, spec.repeats) if spec.repeats > 1 else (),
         )
         if spec.features != observation_names(policy.actions) or spec.inlining_features not in ((), flip_features):
             raise InputError("its features are not those that this passopt computes")

@@ -81,11 +81,16 @@ class PolicyProposer:
         return self.policy.actions
 
     def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        memory, action, repeats_left = None, STOP, 0
         for mask in open_masks(episode):
-            seen = self.policy.normalise(episode.observation())
-            logits = forward(self.policy.actor, seen) + _TEMPERATURE * rng.gumbel(size=len(mask))
-            action = int(np.argmax(np.where(mask, logits, -np.inf)))
-            value = float(forward(self.policy.critic, seen)[0])
+            observation = episode.observation()
+            logits, repeats, memory = self.policy.scores(observation, memory)
+            if repeats_left and mask[action]:
+                repeats_left -= 1
+            else:
+                logits = logits + _TEMPERATURE * rng.gumbel(size=len(mask))
+                action, repeats_left = int(np.argmax(np.where(mask, logits, -np.inf))), int(np.argmax(repeats))
+            value = float(self.policy.value(observation))
             yield Proposal(episode.candidate(action), fading_promise(episode) * (0.5 + max(0.0, value)), action)
 
     def flip_scores(self, flips: Sequence[Flip], architecture: str, rng: np.random.Generator) -> list[float]:

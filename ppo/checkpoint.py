@@ -29,7 +29,8 @@ class Progress(Struct, frozen=True):
     average_reward: float = 0.0
     baseline_bytes: int = 0  # over all episodes
     saved_bytes: float = 0.0
-    failures: dict[str, int] = {}  # dropped episodes, by reason
+    failures: dict[str, int] = {}  # dropped episodes, or for speed failed steps, by reason
+    log_speedups: float = 0.0  # for speed, summed over all episodes
 
 
 class Origin(Struct, frozen=True):

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from env_service.client import Client
 from passopt.errors import PassoptError
 from passopt.policy import Policy
+from ppo.actor import Actor
 from ppo.checkpoint import Checkpoint, Progress
 from ppo.config import Config
 from ppo.console import GOOD, NEWS, TROUBLE, say
@@ -21,7 +22,7 @@ from ppo.first_policy import normalised_for
 from ppo.logdir import Logdir, exported
 from ppo.rollouts import Rollouts
 from ppo.summaries import Summaries
-from ppo.trajectory import FailedEpisode, Trajectory
+from ppo.trajectory import Rollout, Trajectory
 from ppo.updater import PpoUpdater
 
 _AVERAGED_EPISODES = 200
@@ -30,21 +31,18 @@ _FAILURES_IN_A_ROW = 200
 _NORMALISATION_SHARE, _MOST_NORMALISATION_STEPS = 0.04, 4096
 
 
-def counted(progress: Progress, episode: Trajectory | FailedEpisode) -> Progress:
-    steps = progress.steps + episode.steps
-    if isinstance(episode, FailedEpisode):
-        return structs.replace(
-            progress, steps=steps, failures=dict(Counter([episode.reason]) + Counter(progress.failures))
+def counted(progress: Progress, rollout: Rollout) -> Progress:
+    for outcome in rollout.outcomes:
+        weight = 1 / min(progress.episodes + 1, _AVERAGED_EPISODES)
+        progress = structs.replace(
+            progress,
+            episodes=progress.episodes + 1,
+            average_reward=progress.average_reward + weight * (outcome.gain - progress.average_reward),
+            baseline_bytes=progress.baseline_bytes + outcome.baseline_cost,
+            saved_bytes=progress.saved_bytes + outcome.gain * outcome.baseline_cost,
         )
-    weight = 1 / min(progress.episodes + 1, _AVERAGED_EPISODES)
-    return structs.replace(
-        progress,
-        steps=steps,
-        episodes=progress.episodes + 1,
-        average_reward=progress.average_reward + weight * (episode.gain - progress.average_reward),
-        baseline_bytes=progress.baseline_bytes + episode.baseline_bytes,
-        saved_bytes=progress.saved_bytes + episode.gain * episode.baseline_bytes,
-    )
+    failures = dict(Counter(rollout.failures) + Counter(progress.failures))
+    return structs.replace(progress, steps=progress.steps + rollout.steps, failures=failures)
 
 
 def after_update(progress: Progress, config: Config) -> Progress:
@@ -72,7 +70,7 @@ class Trainer:
         with (
             closing(Summaries(self._logdir.path, first)) as summaries,
             tqdm(desc="training", total=config.steps, initial=first, unit="step", disable=None, smoothing=0.05) as bar,
-            Rollouts(clients, self.state.policy, config, workers, first) as rollouts,
+            Rollouts(clients, Actor(self.state.policy, config), config, workers, first) as rollouts,
         ):
             try:
                 while self.state.progress.steps < config.steps:
@@ -94,8 +92,8 @@ class Trainer:
             progress = counted(progress, episode)
             bar.update(episode.steps)
             failures += 1
-            if isinstance(episode, Trajectory):
-                batch.append(episode)
+            if episode.trajectories:
+                batch.extend(episode.trajectories)
                 size, failures = size - episode.steps, 0
         if failures == _FAILURES_IN_A_ROW or not progress.episodes:
             raise PassoptError(f"the last {failures} episodes all failed to compile (dropped: {_dropped(progress)})")
@@ -115,11 +113,11 @@ class Trainer:
                 policy = normalised_for(policy, np.concatenate([episode.observations for episode in batch]))
             self._updater = PpoUpdater(policy, config, state.learner)
         update = self._updater.update(batch, progress.updates, progress.decay)
-        rollouts.policy, progress = update.policy, after_update(progress, config)
+        rollouts.actor, progress = Actor(update.policy, config), after_update(progress, config)
         self.state = replace(state, policy=update.policy, progress=progress, learner=self._updater.state())
 
         scalars = {
-            "episode/reward": float(np.mean([episode.gain for episode in batch])),
+            "episode/reward": float(np.mean([episode.rewards.sum() for episode in batch])),
             "episode/reward_moving_average": progress.average_reward,
             "gain/overall": progress.saved_bytes / max(1, progress.baseline_bytes),
             "speed/steps_per_second": (progress.steps - state.progress.steps) / (time.monotonic() - started),

@@ -1,15 +1,15 @@
 import numpy as np
 
 from env_service.client import Client
+from ppo.actor import Actor
 from ppo.config import Config
 from ppo.evaluation import Evaluation
-from ppo.rollouts import play
 
 
 def test_a_larger_or_failed_try_counts_as_no_gain(rash_server, rashly_preferring):
     growing, failing = rashly_preferring({"start:reg2mem": 50}), rashly_preferring({"append:no-such-pass": 50})
     with Client(rash_server) as client:
-        assert play(client, growing, 1, np.random.default_rng(0)).gain < 0
+        assert Actor(growing, Config()).play(client, 1, np.random.default_rng(0)).outcomes[0].gain < 0
         evaluation = Evaluation([client], Config(evaluation_functions=8, episode_length=1), 2)
         assert evaluation.gain(growing) == evaluation.gain(failing) == 0
 

@@ -17,7 +17,7 @@ from ppo.runs import train
 from ppo.servers import Servers
 from ppo.summaries import Summaries
 from ppo.training import counted
-from ppo.trajectory import FailedEpisode, Trajectory
+from ppo.trajectory import Outcome, Rollout
 
 SMALL = {"first_layer": 8, "second_layer": 0, "episode_length": 2, "batch_size": 4, "evaluation_functions": 3}
 
@@ -79,10 +79,10 @@ def test_a_server_with_other_actions_is_refused(training_server, tmp_path):
 
 def test_overall_gain_is_by_bytes_and_failures_are_counted_by_reason():
     def episode(gain, size):
-        return Trajectory(None, None, np.zeros(2), None, np.array([0, gain]), False, size)
+        return Rollout(2, outcomes=(Outcome(gain, size),))
 
     progress = Progress()
-    for each in (episode(0.5, 100), FailedEpisode("crash", 1), episode(0, 300), FailedEpisode("crash", 3)):
+    for each in (episode(0.5, 100), Rollout(1, failures=("crash",)), episode(0, 300), Rollout(3, failures=("crash",))):
         progress = counted(progress, each)
     assert progress == Progress(8, 0, 2, 1.0, 0.25, 400, 50, {"crash": 2})
 

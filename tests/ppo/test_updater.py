@@ -32,7 +32,7 @@ def toy_batch(policy, rng, size=64):
         action = np.argmax(log_probabilities + rng.gumbel(size=4), keepdims=True).astype(np.int32)
         rewards = np.array([0.01 * (action[0] == right)], np.float32)
         observations = np.stack([cue(policy, right)] * 2)
-        batch.append(Trajectory(observations, mask[None], action, log_probabilities[action], rewards, True, 100))
+        batch.append(Trajectory(observations, mask[None], action, log_probabilities[action], rewards, True))
     return batch
 
 

@@ -1,0 +1,130 @@
+"""One open episode on a server, of one function or a whole program. Training and evaluation both play through it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from env_service.client import Client, FunctionState, ResetResult
+from passopt.actions import STOP
+from passopt.policy import Floats, Scores, masked_log_softmax
+from ppo.trajectory import Trajectory
+
+# The search gives a function no fixed number of tries, so the policy must not see an end coming in training either.
+# Episodes are opened for longer than any is played, and cut short by the client.
+OPEN_ENDED = 1000
+
+Pick = Callable[[Floats], int]  # log-probabilities to an index
+
+
+def without_stop(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Stop only when nothing else is left. The search decides when to stop, and a policy that may learns to at once."""
+    legal = mask.copy()
+    legal[STOP] = False
+    legal[STOP] = not legal.any()
+    return legal
+
+
+def leading_function(states: tuple[FunctionState, ...]) -> int:
+    """The one with the largest share of the profile, among those that have an action left."""
+    ranks = [(not without_stop(state.mask)[STOP], state.share, state.cost) for state in states]
+    return ranks.index(max(ranks))
+
+
+class _Choice(NamedTuple):
+    """Arrays have a row for each function."""
+
+    action: int
+    repeats: int
+    masks: NDArray[np.bool_]
+    log_probabilities: Floats
+    importances: Floats
+    memory: Floats
+
+
+class _Step(NamedTuple):
+    before: FunctionState
+    after: FunctionState
+    mask: NDArray[np.bool_]
+    action: int
+    repeats: int
+    log_probability: float
+    importance: float
+
+
+class Playthrough:
+    """Call `choose` and `step` in turn, until it is `over`. One action goes to all functions."""
+
+    def __init__(self, client: Client, opened: ResetResult, length: int, lstm_units: int = 0) -> None:
+        self._client, self._episode_id, self._length = client, opened.episode_id, length
+        self.states = opened.functions
+        self.memory = np.zeros((len(self.states), 2 * lstm_units), np.float32)
+        self.baseline_cost = sum(state.baseline_cost for state in self.states)
+        self.steps, self.terminated, self.gain = 0, False, 0.0
+        self.failures: list[str] = []
+        self._taken: list[list[_Step]] = [[] for _ in self.states]
+        self._action, self._repeats_left = STOP, 0
+
+    @property
+    def over(self) -> bool:
+        return self.terminated or self.steps >= self._length
+
+    @property
+    def observations(self) -> Floats:
+        return np.stack([state.observation for state in self.states])
+
+    def choose(self, scores: Scores, pick: Pick) -> None:
+        """From the leading function's row of `scores`, unless the last action is to be repeated and still may be."""
+        leader, masks = leading_function(self.states), np.stack([without_stop(state.mask) for state in self.states])
+        if self._repeats_left and masks[leader, self._action]:
+            self._repeats_left -= 1
+            masks &= np.arange(masks.shape[1]) == self._action  # no choice, so nothing for the actor to learn
+            repeats, chosen = 0, np.zeros(len(masks), np.float32)
+        else:
+            of_actions = masked_log_softmax(scores.actions, masks)
+            of_repeats = masked_log_softmax(scores.repeats, np.ones(1, bool))
+            self._action = pick(of_actions[leader])
+            self._repeats_left = pick(of_repeats[leader]) if of_repeats.shape[1] > 1 else 0
+            repeats, chosen = self._repeats_left + 1, of_actions[:, self._action] + of_repeats[:, self._repeats_left]
+        importances = np.exp(np.minimum(chosen - chosen[leader], 20))
+        self._choice = _Choice(self._action, repeats, masks, chosen, importances, scores.memory)
+
+    def step(self) -> None:
+        """A function for which the action was masked or failed takes no step: it gets no reward and no memory of it."""
+        action, repeats, masks, chosen, importances, memory = self._choice
+        self.steps += 1
+        result = self._client.step(self._episode_id, action)
+        for row, (before, after) in enumerate(zip(self.states, result.functions, strict=True)):
+            if masks[row, action] and not after.failure:
+                self._taken[row].append(
+                    _Step(before, after, masks[row], action, repeats, chosen[row], importances[row])
+                )
+                self.memory[row] = memory[row]
+        self.states, self.terminated = result.functions, result.terminated
+        if result.failure:
+            self.failures.append(result.failure)
+        elif result.speedup:
+            self.gain = 1 - 1 / result.speedup
+        else:
+            self.gain = (self.baseline_cost - sum(state.cost for state in self.states)) / max(1, self.baseline_cost)
+
+    def close(self) -> None:
+        self._client.close_episode(self._episode_id)
+
+    def trajectories(self) -> list[Trajectory]:
+        return [
+            Trajectory(
+                observations=np.stack([*(step.before.observation for step in steps), steps[-1].after.observation]),
+                masks=np.stack([step.mask for step in steps]),
+                actions=np.array([step.action for step in steps], np.int32),
+                log_probabilities=np.array([step.log_probability for step in steps], np.float32),
+                rewards=np.array([step.after.reward for step in steps], np.float32),
+                terminated=self.terminated,
+                last_mask=without_stop(steps[-1].after.mask),
+                repeats=np.array([step.repeats for step in steps], np.int32),
+                importances=np.array([step.importance for step in steps], np.float32),
+            )
+            for steps in self._taken
+            if steps
+        ]
