@@ -1,0 +1,71 @@
+"""How a portfolio chooses tries: its members take turns, or their Q-values are mixed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from passopt.actions import ActionSet
+from passopt.episode import Episode
+from passopt.errors import InputError
+from passopt.inlining import Flip
+from passopt.policy import load_policy
+from passopt.portfolio.store import Portfolio, is_portfolio, load_portfolio
+from passopt.proposers import PolicyProposer, Proposal, Proposer, fading_promise, open_masks
+
+
+@dataclass(frozen=True)
+class PortfolioProposer:
+    """Each try is one member's, drawn by weight. All see the one episode, so none repeats another's try."""
+
+    portfolio: Portfolio
+
+    @property
+    def actions(self) -> ActionSet:
+        return self.portfolio.policies[0].actions
+
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        sources = [PolicyProposer(policy).proposals(episode, rng) for policy in self.portfolio.policies]
+        shares = self.portfolio.shares
+        while proposal := next(sources[rng.choice(len(sources), p=shares)], None):
+            yield proposal
+
+    def flip_scores(self, flips: Sequence[Flip], architecture: str, rng: np.random.Generator) -> list[float]:
+        scores = [PolicyProposer(policy).flip_scores(flips, architecture, rng) for policy in self.portfolio.policies]
+        return [float(score) for score in np.dot(self.portfolio.shares, scores)]
+
+
+@dataclass(frozen=True)
+class QMixingProposer(PortfolioProposer):
+    """Takes the action with the best Q-value, averaged over the families by the belief that the function is theirs."""
+
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        policies, classifier = self.portfolio.policies, self.portfolio.classifier
+        assert classifier
+        belief = classifier.belief(episode.task, self.portfolio.shares)
+        memories = [None for _ in policies]
+        for mask in open_masks(episode):
+            observation = episode.observation()
+            scores = [policy.scores(observation, memory) for policy, memory in zip(policies, memories, strict=True)]
+            memories = [each.memory for each in scores]
+            action = int(np.argmax(np.where(mask, belief @ [each.actions for each in scores], -np.inf)))
+            value = float(belief @ [policy.value(observation) for policy in policies])
+            yield Proposal(episode.candidate(action), fading_promise(episode) * (0.5 + max(0.0, value)), action)
+
+
+def portfolio_proposer(portfolio: Portfolio) -> Proposer:
+    return QMixingProposer(portfolio) if portfolio.classifier else PortfolioProposer(portfolio)
+
+
+def load_proposer(folder: Path | None = None, unchecked: bool = False, objective: str = "size") -> Proposer:
+    """For whatever `--policy` names: a policy, a training run or a portfolio. None is the shipped size policy."""
+    if folder and is_portfolio(folder):
+        portfolio = load_portfolio(folder, unchecked)
+        policy, proposer = portfolio.policies[0], portfolio_proposer(portfolio)
+    else:
+        policy = load_policy(folder, unchecked)
+        proposer = PolicyProposer(policy)
+    if policy.objective != objective:
+        raise InputError(f"the policy in {folder} is for {policy.objective[:40]!r}, not for {objective}")
+    return proposer
