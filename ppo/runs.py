@@ -1,6 +1,5 @@
 """The two jobs of `passopt train`: train a policy, or evaluate a stored one."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -29,10 +28,6 @@ class RunReport:
     policy: str
 
 
-def _workers(config: Config, servers: Servers) -> int:
-    return config.workers or 2 * len(os.sched_getaffinity(0)) * max(1, len(servers.addresses))
-
-
 def _report(logdir: Logdir, state: Checkpoint | None, config: Config, evaluation: Evaluation, gain: float) -> RunReport:
     progress = state.progress if state else Progress()
     return RunReport(
@@ -54,9 +49,10 @@ def train(logdir: Logdir, servers: Servers, settings: Mapping[str, Any], init: s
     with logdir.locked():
         stored = logdir.checkpoint()
         state = resumed(stored, settings) if stored else begun(init, settings, servers, logdir.unchecked)
-        config, steps, workers = state.config, state.progress.steps, _workers(state.config, servers)
-        with servers.connected(state.policy) as clients:
-            evaluation = Evaluation(clients, config, workers)
+        config, steps = state.config, state.progress.steps
+        with servers.connected(state.policy, config.workers) as fleet:
+            workers = config.workers or fleet.width
+            evaluation = Evaluation(fleet.clients, config, workers)
             if steps >= config.steps:
                 say(f"the run in {logdir.path} has done its {steps} steps: a larger --steps trains on")
             elif stored:
@@ -68,7 +64,7 @@ def train(logdir: Logdir, servers: Servers, settings: Mapping[str, Any], init: s
             from ppo.training import Trainer  # TensorFlow takes seconds to load: bad input has been refused by now
 
             trainer = Trainer(state, logdir, evaluation)
-            trainer.run(clients, workers)
+            trainer.run(fleet, workers)
             return _report(logdir, trainer.state, config, evaluation, trainer.best_gain)
 
 
@@ -76,6 +72,6 @@ def evaluate(logdir: Logdir, servers: Servers, settings: Mapping[str, Any]) -> R
     """Measure the policy that `infer --policy` would take from `logdir`. Nothing is written there."""
     policy, state = load_policy(logdir.path, logdir.unchecked), logdir.checkpoint()
     config = with_settings(state.config if state else Config(), settings)
-    with servers.connected(policy) as clients:
-        evaluation = Evaluation(clients, config, _workers(config, servers))
+    with servers.connected(policy, config.workers) as fleet:
+        evaluation = Evaluation(fleet.clients, config, config.workers or fleet.width)
         return _report(logdir, state, config, evaluation, evaluation.gain(policy))

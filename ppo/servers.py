@@ -1,52 +1,53 @@
 """The environment servers of a run: its own, or those that the user names."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from env_service.client import Client
-from env_service.local_server import local_server
-from passopt.errors import ServerError
 from passopt.policy import Policy
-
-# The search gives a function no fixed number of tries, so the policy must not see an end coming in training either.
-# Episodes are opened for longer than any is played, and cut short by the client.
-OPEN_ENDED = 1000
+from ppo.endpoint import Endpoint
+from ppo.fleet import DEFAULT_WAIT_SECONDS, Fleet, Member
+from ppo.own_server import own_server, vet, vet_objective
 
 
 @dataclass(frozen=True)
 class Servers:
-    """With no `addresses`, one server is started on `corpus` and `target`."""
+    """With no `addresses`, one server is started here, or with `ray` one on each CPU of that cluster."""
 
     addresses: Sequence[str] = ()
     corpus: Sequence[Path] = ()
     target: str | None = None
+    objective: str = "size"  # of a new run; any other has its policy's
+    workloads: Sequence[Path] = ()
+    profiler: str | None = None
+    noise: Path | None = None
+    ray: str | None = None  # an address, or "local"
+    check_share: float | None = 0.0  # of the addresses' episodes; None is the usual share, where they can be checked
+    wait_seconds: float = DEFAULT_WAIT_SECONDS  # for a server, when none is left
 
     def action_names(self) -> tuple[str, ...]:
         """Those of the first address."""
         with Client(self.addresses[0]) as client:
-            return client.describe().action_names
+            served = client.describe()
+        vet_objective(f"the server at {self.addresses[0]}", self.objective, served)
+        return served.action_names
 
     @contextmanager
-    def connected(self, policy: Policy) -> Iterator[list[Client]]:
-        """A client for each server. All have the policy's actions and features."""
+    def connected(self, policy: Policy, workers: int = 0) -> Iterator[Fleet]:
+        """Every server has the policy's objective, actions and features. `workers` bounds the CPUs taken from Ray."""
         with ExitStack() as stack:
-            addresses = self.addresses
-            if not addresses:  # before any client: a process must not fork once gRPC has started
-                with tempfile.TemporaryDirectory(prefix="passopt-") as folder:
-                    policy.save(Path(folder))
-                    server = local_server(self.corpus, folder, self.target, unchecked_passes=policy.unchecked)
-                    addresses = [stack.enter_context(server)]
-            clients = [stack.enter_context(Client(address)) for address in addresses]
-            for client in clients:
-                served = client.describe()
-                if served.action_names != policy.action_names:
-                    raise ServerError(
-                        f"the server at {client.address} has other actions than this run: "
-                        "start every server with the same --policy as the run's"
-                    )
-                if served.feature_names != policy.features:
-                    raise ServerError(f"the server at {client.address} (passopt {served.version}) has other features")
-            yield clients
+            members: Sequence[Member] = [stack.enter_context(endpoint) for endpoint in self._endpoints(policy)]
+            yield stack.enter_context(Fleet(members, self.wait_seconds))
+
+    def _endpoints(self, policy: Policy) -> list[Endpoint]:
+        if not self.addresses:
+            speed = {"workloads": self.workloads, "profiler": self.profiler, "noise": self.noise}
+            return [own_server("the trainer's own server", policy, corpus=self.corpus, target=self.target, **speed)]
+        names = [f"the server at {address}" for address in self.addresses]
+        return [
+            Endpoint(name, partial(Client, address), partial(vet, name, policy))
+            for name, address in zip(names, self.addresses, strict=True)
+        ]

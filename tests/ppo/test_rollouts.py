@@ -6,7 +6,13 @@ import pytest
 from passopt.errors import ServerError
 from ppo.actor import Actor
 from ppo.config import Config
+from ppo.fleet import Fleet
 from ppo.rollouts import Rollouts
+
+
+@pytest.fixture
+def fleet(training_client):
+    return Fleet.of([training_client])
 
 
 @pytest.fixture
@@ -14,18 +20,18 @@ def actor(preferring):
     return Actor(preferring({}), Config(episode_length=12))
 
 
-def test_many_workers_make_exactly_the_steps_that_are_left_even_if_episodes_end_early(training_client, actor):
+def test_many_workers_make_exactly_the_steps_that_are_left_even_if_episodes_end_early(fleet, actor):
     episodes = []
-    with Rollouts([training_client], actor, Config(steps=80, episode_length=12, batch_size=1), 4, 7) as rollouts:
+    with Rollouts(fleet, actor, Config(steps=80, episode_length=12, batch_size=1), 4, 7) as rollouts:
         while sum(episode.steps for episode in episodes) < 73:
             episodes.append(rollouts.take())
     assert sum(episode.steps for episode in episodes) == 73
     assert any(episode.trajectories[0].terminated and episode.steps < 12 for episode in episodes)
 
 
-def test_a_dead_thread_stops_the_run_with_its_error_and_the_others_end(training_client, actor):
+def test_a_dead_thread_stops_the_run_with_its_error_and_the_others_end(fleet, actor):
     config = Config(episode_length=2, batch_size=1)
-    with pytest.raises(ValueError, match="broadcast"), Rollouts([training_client], actor, config, 3, 0) as rollouts:
+    with pytest.raises(ValueError, match="broadcast"), Rollouts(fleet, actor, config, 3, 0) as rollouts:
         rollouts.take()
         rollouts.actor = replace(actor, policy=replace(actor.policy, mean=actor.policy.mean[:2]))
         for _ in range(20):
@@ -36,8 +42,8 @@ def test_a_dead_thread_stops_the_run_with_its_error_and_the_others_end(training_
             assert not thread.is_alive()
 
 
-def test_a_lost_connection_stops_the_run(training_client, actor):
-    with pytest.raises(ServerError), Rollouts([training_client], actor, Config(batch_size=1), 2, 0) as rollouts:
+def test_a_lost_connection_stops_the_run(training_client, fleet, actor):
+    with pytest.raises(ServerError), Rollouts(fleet, actor, Config(batch_size=1), 2, 0) as rollouts:
         training_client.close()
         for _ in range(20):
             rollouts.take()

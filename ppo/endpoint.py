@@ -1,0 +1,91 @@
+"""One server over gRPC. A thread watches it, and connects again, or starts it again, when it is lost."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import Self
+
+from env_service.client import Client, Description, StatusError
+from passopt.errors import PassoptError
+from ppo.console import GOOD, TROUBLE, say
+from ppo.fleet import Result, ServerLost, width_of_this_machine
+
+_HEARTBEAT_SECONDS = 2.0
+_RETRY_SECONDS = 0.25
+_JOIN_SECONDS = 5.0
+_BUSY = "RESOURCE_EXHAUSTED"
+# A server that is killed in mid-reply can show as any of these. NOT_FOUND: it has started again since the reset.
+_PASSING = ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED", "UNKNOWN", "INTERNAL", "NOT_FOUND", _BUSY)
+
+
+class Endpoint:
+    """`connect` gives a client. `vet` raises for a server that does not suit the run, at first and on each return."""
+
+    def __init__(
+        self, name: str, connect: Callable[[], AbstractContextManager[Client]], vet: Callable[[Description], None]
+    ) -> None:
+        self.name, self._connect, self._vet = name, connect, vet
+        self.width, self.dropped = width_of_this_machine(), False
+        self.trouble: str | None = None
+        self._connection, self._doubted, self._closing = ExitStack(), threading.Event(), threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="watcher", daemon=True)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._client = stack.enter_context(self._connect())
+            self._examine()
+            self._connection = stack.pop_all()
+        self._watcher.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self._doubted.set()
+        self._client.close()
+        self._watcher.join(_JOIN_SECONDS)
+
+    def run(self, job: Callable[..., Result], arguments: Sequence[object]) -> Result:
+        try:
+            return job(self._client, *arguments)
+        except StatusError as error:
+            if error.status not in _PASSING:
+                raise
+            self.trouble = self.trouble or str(error)
+            self._doubted.set()
+            raise ServerLost(str(error)) from error
+
+    def _examine(self) -> None:
+        self.description = self._client.describe()
+        self._vet(self.description)
+
+    def _watch(self) -> None:
+        with self._connection:
+            while not self._closing.is_set():
+                if self._doubted.wait(_HEARTBEAT_SECONDS) and self._closing.wait(_RETRY_SECONDS):
+                    return
+                self._doubted.clear()
+                try:
+                    self._examine()
+                    self.trouble = None
+                except PassoptError as error:
+                    if not (isinstance(error, StatusError) and error.status == _BUSY):
+                        self._recover(error)
+
+    def _recover(self, error: PassoptError) -> None:
+        self.trouble = str(error)
+        if not self._closing.is_set():
+            say(f"lost {self.name}, and its episodes will be played again: {error}", TROUBLE)
+        self._connection.close()  # which also ends the calls that wait on a machine that has vanished
+        while not self._closing.wait(_RETRY_SECONDS):
+            try:
+                self._client = self._connection.enter_context(self._connect())
+                self._examine()
+            except PassoptError as refusal:
+                self._connection.close()
+                if str(refusal) != self.trouble and not isinstance(refusal, StatusError):
+                    say(f"cannot take {self.name} back: {refusal}", TROUBLE)
+                self.trouble = str(refusal)
+                self._closing.wait(_HEARTBEAT_SECONDS - _RETRY_SECONDS)
+            else:
+                self.trouble = None
+                return say(f"{self.name} is back", GOOD)
