@@ -1,6 +1,7 @@
 """A translation unit: its IR, its baseline, and the user's compiler to write objects from IR."""
 
 import re
+import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from passopt.errors import CompileFailure, InputError, LimitError
 from passopt.flags import LANGUAGES, frame_report_flags, level_of, without_side_effects
 from passopt.objects import ObjectFile, read_object
 from passopt.storage import read_bytes
+from passopt.supervision import run_supervised
 from passopt.toolchain import Compiler
 
 MAX_INPUT_BYTES = 256 << 20
@@ -22,6 +24,7 @@ _COMPILER_SECONDS = 1800
 
 _NO_PASSES = ("-Xclang", "-disable-llvm-passes")
 _FRAME = re.compile(r":([^:\n]*)\t(\d+)\t\w+$", re.MULTILINE)  # after the path, which may hold any character
+_OUT_OF_ROOM = re.compile(rb"^LLVM ERROR: out of memory|std::bad_alloc'$|: File too large$", re.MULTILINE)
 _NOT_AN_OBJECT = re.compile(r"-(E|S|M|MM|emit-llvm|fsyntax-only|flto(=.*)?|o)")
 
 
@@ -47,18 +50,14 @@ def run_compiler(
             command += frame_report_flags(report)
         command += ["-fno-crash-diagnostics", "-c", "-x", language, named]
         try:
-            done = subprocess.run(
-                [*command, "-o", str(output)],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                cwd=directory,
-                timeout=_COMPILER_SECONDS,
-            )
+            done = run_supervised([*command, "-o", str(output)], directory, _COMPILER_SECONDS)
         except subprocess.TimeoutExpired as error:
             raise CompileFailure("timeout", f"{compiler.name} ran past {_COMPILER_SECONDS} s") from error
         except OSError as error:
             raise CompileFailure("error", f"cannot run {compiler.name}: {error}") from error
         if done.returncode or not output.exists():
+            if done.returncode == -signal.SIGXFSZ or _OUT_OF_ROOM.search(done.stderr):
+                raise CompileFailure("memory", f"{compiler.name} ran out of memory, or of room for its output")
             lines = done.stderr.decode(errors="replace").replace(f"{scratch}/", "").strip().splitlines()
             first = next((line for line in lines if "error" in line), f"{compiler.name} wrote no object")
             raise CompileFailure("error" if done.returncode in (0, 1) else "crash", first[:500])
@@ -91,6 +90,9 @@ class Unit:
     def emit(self, bitcode: bytes, backend: Sequence[str] = ()) -> ObjectFile:
         """The user's compiler writes the object, since LLVM's C API lacks most of its code generation options."""
         return read_object(*self._from_ir(bitcode, *_NO_PASSES, backend=backend))
+
+    def assembly(self, bitcode: bytes, backend: Sequence[str] = ()) -> bytes:
+        return self._from_ir(bitcode, *_NO_PASSES, "-S", backend=backend)[0]
 
 
 def front_end_bitcode(

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +14,9 @@ from msgspec import msgpack
 from passopt.cache import Cache, cache_key, code_identity
 from passopt.catalogue import NEWER_PARAMETER
 from passopt.engines.interface import EngineInfo, Measurement, ModuleHeader, Slice, Transform
-from passopt.engines.worker_process import WorkerProcess
+from passopt.engines.worker_process import WorkerKilled, WorkerProcess
 from passopt.errors import CompileFailure, ToolchainError
+from passopt.supervision import SupervisedThreads, check_wanted
 from passopt.survey import FunctionSummary
 
 Result = TypeVar("Result")
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 Backend = tuple[str, ...] | None  # None: the job does not depend on back-end options
 
 _BACKENDS_KEPT = 4  # idle workers for each job, so that a corpus of several targets does not restart them
+_RETRIES_AFTER_KILL = 3
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class EnginePool:
     ) -> None:
         self._cache = cache
         self.library, self.jobs, self.limits = library, jobs or available_cores(), limits or Limits()
-        self.threads = ThreadPoolExecutor(self.jobs, thread_name_prefix="compile")
+        self.threads = SupervisedThreads(self.jobs, thread_name_prefix="compile")
         self._started: list[WorkerProcess] = []
         self._retired_seconds = [0.0, 0.0]
         self._idle: list[WorkerProcess] = []  # the most recently used last
@@ -135,8 +137,18 @@ class EnginePool:
     def _call(
         self, result: type[Result], method: str, ir: bytes | None, *more: object, backend: Backend = None
     ) -> Result:
+        # A search can do without one try, but not without its module.
+        for _ in range(0 if method == "attempt" else _RETRIES_AFTER_KILL):
+            with suppress(WorkerKilled):
+                return self._call_once(result, method, ir, *more, backend=backend)
+        return self._call_once(result, method, ir, *more, backend=backend)
+
+    def _call_once(
+        self, result: type[Result], method: str, ir: bytes | None, *more: object, backend: Backend
+    ) -> Result:
         seconds = self.limits.try_seconds + self.limits.seconds_per_megabyte * len(ir or b"") / 1e6
         with self._slots:
+            check_wanted()
             worker, healthy = self._take(backend), False
             try:
                 if backend is not None and worker.backend is None:

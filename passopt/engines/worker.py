@@ -40,7 +40,8 @@ def _exit_with_parent() -> None:
 
 
 def main(library: str, descriptor: int, memory_bytes: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    for number in (signal.SIGINT, signal.SIGTERM):  # sent to a whole group, these are for the parent to act on
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _, ceiling = resource.getrlimit(resource.RLIMIT_AS)

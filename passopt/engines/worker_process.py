@@ -6,16 +6,23 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from msgspec import Raw, msgpack
 
 from passopt.errors import CompileFailure
+from passopt.supervision import POLL_SECONDS, check_wanted
 
 _WALL_CLOCK_FACTOR = 20  # for a worker that is stuck without using the CPU
+_WALL_CLOCK_SECONDS = 30.0
 _RECYCLE_AFTER_GROWTH = 256 << 20
 _REPLY = msgpack.Decoder(tuple[str | None, float, float, int, Raw])
+
+
+class WorkerKilled(CompileFailure):
+    """From outside, by a person or by the kernel. The job may be blameless."""
 
 
 class WorkerProcess:
@@ -46,8 +53,11 @@ class WorkerProcess:
     def call(self, method: str, seconds: float, arguments: tuple[object, ...]) -> tuple[str | None, Raw]:
         try:
             self._connection.send_bytes(msgpack.encode((method, seconds, arguments)))
-            if not self._connection.poll(seconds * _WALL_CLOCK_FACTOR + 30):
-                raise CompileFailure("timeout", "LLVM stopped answering")
+            deadline = time.monotonic() + seconds * _WALL_CLOCK_FACTOR + _WALL_CLOCK_SECONDS
+            while not self._connection.poll(POLL_SECONDS):
+                check_wanted()
+                if time.monotonic() > deadline:
+                    raise CompileFailure("timeout", "LLVM stopped answering")
             reply = self._connection.recv_bytes()
         except (EOFError, OSError):
             raise self._cause_of_death(seconds) from None
@@ -59,6 +69,8 @@ class WorkerProcess:
         status = self.process.wait()
         if status == -signal.SIGPROF:
             return CompileFailure("timeout", f"LLVM ran past its limit of {seconds:.3g} s of CPU time")
+        if status == -signal.SIGKILL:
+            return WorkerKilled("crash", "a compile worker was killed")
         self._log.seek(0)
         log = self._log.read().decode(errors="replace").strip()
         if any(sign in log for sign in ("out of memory", "bad_alloc", "MemoryError", "failed to map")):

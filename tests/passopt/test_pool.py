@@ -70,10 +70,23 @@ def test_a_job_that_runs_past_its_cpu_time_is_a_timeout(own_rig):
 
 def test_a_worker_that_hangs_without_using_the_cpu_is_a_timeout(own_rig, monkeypatch):
     os.kill(own_rig.pool.worker_pids[0], signal.SIGSTOP)
-    poll = worker_process.Connection.poll
-    waits = iter([0.1])  # the real wait is over a minute
-    monkeypatch.setattr(worker_process.Connection, "poll", lambda self, seconds: poll(self, next(waits, seconds)))
-    assert fails_once(own_rig.pool, SMALL) == "timeout"
+    with monkeypatch.context() as patch, pytest.raises(CompileFailure, match="stopped answering") as failure:
+        patch.setattr(worker_process, "_WALL_CLOCK_FACTOR", 0)  # the real wait is over a minute
+        patch.setattr(worker_process, "_WALL_CLOCK_SECONDS", 0.1)
+        own_rig.pool.read(SMALL)
+    assert failure.value.reason == "timeout" and own_rig.pool.survey(SMALL)
+
+
+def test_a_job_on_a_whole_module_is_run_again_if_its_worker_is_killed(own_rig, monkeypatch):
+    send, victims = worker_process.Connection.send_bytes, own_rig.pool.worker_pids
+
+    def send_to_the_dead(connection, message):
+        if victims:
+            os.kill(victims.pop(), signal.SIGKILL)
+        send(connection, message)
+
+    monkeypatch.setattr(worker_process.Connection, "send_bytes", send_to_the_dead)
+    assert own_rig.pool.survey(SMALL) and not victims
 
 
 def test_a_worker_has_a_memory_cap_and_reaching_it_costs_one_job(own_rig):
