@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from passopt import catalogue
 from passopt.catalogue import Passes
 from passopt.errors import InputError, LimitError
+from passopt.habits import Habits
 
 STOP = 0
 MAX_PASSES = 96  # in one function's list
@@ -55,17 +56,18 @@ def parse_action(name: str, unchecked: bool = False) -> Action:
     if kind not in _KINDS or (kind != "start" and not passes) or (kind == "drop" and len(passes) > 1):
         raise InputError(f"{name[:80]!r} is not an action")
     if not unchecked:
-        catalogue.check_passes(passes)
+        catalogue.check_passes(passes, also=(*catalogue.WITHDRAWN, *catalogue.PASS_OPTIONS))
     return Action(kind, passes)
 
 
 class ActionSet:
     """Actions in the order of a policy's outputs. `unchecked` lets in passes from outside the catalogue."""
 
-    def __init__(self, names: Sequence[str], unchecked: bool = False) -> None:
+    def __init__(self, names: Sequence[str], unchecked: bool = False, habits: Habits | None = None) -> None:
         if len(names) > MAX_ACTIONS:
             raise LimitError(f"{len(names)} actions are past the limit of {MAX_ACTIONS}")
-        self.names, self.unchecked = tuple(names), unchecked
+        self.names, self.unchecked, self.habits = tuple(names), unchecked, habits or Habits()
+        self.habits.check()
         self.actions = tuple(parse_action(name, unchecked) for name in names)
         self.starts = np.array([index for index, action in enumerate(self.actions) if action.kind == "start"], int)
         if not names or names[STOP] != "stop" or not len(self.starts):
@@ -89,7 +91,7 @@ class ActionSet:
         def runs(name: str) -> bool:
             if catalogue.is_listed(name) or name in catalogue.WITHDRAWN:
                 return name in engine_passes
-            return self.unchecked and any_pipeline
+            return any_pipeline and (self.unchecked or name in catalogue.PASS_OPTIONS)
 
         return np.array([all(map(runs, action.passes)) for action in self.actions])
 
@@ -101,7 +103,7 @@ class ActionSet:
     def with_pipelines(self, pipelines: Iterable[str]) -> "ActionSet":
         """These actions and a user's own pipelines, which nobody has checked."""
         own = [f"{kind}:{pipeline}" for pipeline in pipelines for kind in ("start", "prepend", "append")]
-        return ActionSet(tuple(dict.fromkeys((*self.names, *own))), unchecked=True)
+        return ActionSet(tuple(dict.fromkeys((*self.names, *own))), unchecked=True, habits=self.habits)
 
 
 def action_names(starts: Iterable[Passes], pieces: Iterable[Passes] = ()) -> tuple[str, ...]:
@@ -120,6 +122,7 @@ def action_names(starts: Iterable[Passes], pieces: Iterable[Passes] = ()) -> tup
 
 
 @cache
-def default_actions() -> ActionSet:
+def default_actions(objective: str = "size") -> ActionSet:
     """Those of the shipped policy."""
-    return ActionSet(json.loads(files("passopt").joinpath("policies/size/policy.json").read_bytes())["actions"])
+    spec = files("passopt").joinpath(f"policies/{objective}/policy.json")
+    return ActionSet(json.loads(spec.read_bytes())["actions"])

@@ -26,6 +26,26 @@ _ANY_TARGET = (
 )
 _X86_ONLY = ("-disable-x86-lea-opt", "-x86-br-merging-base-cost=-1")
 
+# For speed. The options of one tuple exclude each other, and tuples are in the order in which a search tries them.
+_SPEED_CHOICES = (
+    ("-x86-cmov-converter=false", "-x86-cmov-converter-force-all"),
+    ("-tail-dup-placement-threshold=12", "-tail-dup-placement=false"),
+    ("-enable-misched=false",),
+    ("-disable-lsr", "-lsr-insns-cost=false"),
+    ("-x86-experimental-pref-innermost-loop-alignment=6", "-x86-experimental-pref-innermost-loop-alignment=5"),
+    ("-disable-machine-licm",),
+    ("-disable-block-placement", "-force-precise-rotation-cost"),
+    ("-enable-tail-merge=false",),
+    ("-align-all-nofallthru-blocks=5",),
+    ("-min-jump-table-entries=64",),
+    ("-tail-dup-size=10",),
+    ("-disable-machine-sink",),
+    ("-split-spill-mode=size",),
+)
+# A function then lies in the cache lines and the predictor alike, whatever the size of those before it.
+ALIGNED_FUNCTIONS = "-align-all-functions=6"
+_ALLOWED = frozenset({*_ANY_TARGET, *_X86_ONLY, ALIGNED_FUNCTIONS}).union(*_SPEED_CHOICES)
+
 # Chosen by adding each option that shrank a sample of training files for the target.
 _SHARED = ("-disable-machine-licm", "-tail-merge-size=2", "-optsize-jump-table-density=60")
 _FEW_REGISTERS = (*_SHARED, "-disable-lsr", "-split-spill-mode=size")
@@ -41,6 +61,10 @@ def options_for(architecture: str) -> tuple[str, ...]:
     return _ANY_TARGET + (_X86_ONLY if architecture == "EM_X86_64" else ())
 
 
+def speed_choices(architecture: str) -> list[tuple[str, ...]]:
+    return [choice for choice in _SPEED_CHOICES if architecture == "EM_X86_64" or not choice[0].startswith("-x86")]
+
+
 def first_options(architecture: str, llvm_major: int) -> tuple[str, ...]:
     """Those that a search starts with. None for a target or an LLVM that they were not tested on."""
     return tuple(sorted(_FIRST.get(architecture, ()))) if llvm_major in _KNOWN_MAJORS else ()
@@ -52,7 +76,7 @@ def toggled(options: Iterable[str], *changes: str) -> tuple[str, ...]:
 
 def check_options(options: Iterable[str]) -> None:
     for option in options:
-        if option not in _ANY_TARGET + _X86_ONLY:
+        if option not in _ALLOWED:
             raise InputError(f"the back-end option {option[:80]!r} is not in the catalogue")
 
 

@@ -90,6 +90,46 @@ FUNCTION_PASSES: Passes = (
     "loop(loop-reduce)",
 )
 
+# What -O3 runs beside those, and other settings of the same passes.
+SPEED_PASSES: Passes = (
+    "libcalls-shrinkwrap",
+    "pgo-memop-opt",
+    "move-auto-init",
+    "chr",
+    "loop-mssa(simple-loop-unswitch<nontrivial;trivial>)",
+    "loop-distribute",
+    "inject-tli-mappings",
+    "loop-vectorize",
+    "loop-vectorize<interleave-forced-only>",
+    "loop-load-elim",
+    "loop-unroll<O3>",
+    "loop-unroll<O3;partial;runtime>",
+    "alignment-from-assumptions",
+    "loop-sink",
+    "simplifycfg<switch-range-to-icmp;switch-to-arithmetic;speculate-unpredictables>",
+)
+
+# Thresholds of the passes, as `opt` takes them. In a speed policy's list one holds for all of that function's passes.
+PASS_OPTIONS: Passes = (
+    *(f"-unroll-count={count}" for count in (2, 4, 8)),
+    *(f"-unroll-threshold={size}" for size in (0, 100, 1000, 3000)),
+    *(f"-unroll-partial-threshold={size}" for size in (0, 100, 300)),
+    "-unroll-runtime=false",
+    "-unroll-peel-max-count=0",
+    *(f"-force-vector-interleave={count}" for count in (1, 2, 4)),
+    *(f"-force-vector-width={lanes}" for lanes in (2, 4, 8, 16)),
+    "-vectorizer-maximize-bandwidth",
+    *(f"-slp-threshold={cost}" for cost in (-8, -2, 4)),
+    *(f"-unswitch-threshold={size}" for size in (0, 400)),
+    *(f"-two-entry-phi-node-folding-threshold={cost}" for cost in (0, 16)),
+    *(f"-phi-node-folding-threshold={cost}" for cost in (0, 8)),
+    *(f"-jump-threading-threshold={size}" for size in (0, 30)),
+    *(f"-rotation-max-header-size={size}" for size in (0, 64)),
+    "-predictable-branch-threshold=80",
+    "-disable-licm-promotion",
+    "-indvars-widen-indvars=false",
+)
+
 # Passes that are kept out, and why. A policy or plan that has one loses those actions, with a warning.
 WITHDRAWN = {
     "newgvn": "it has open miscompiles, after dse for one",
@@ -127,13 +167,14 @@ MODULE_PASSES = frozenset(
         *("require<globals-aa>", "invalidate<aa>", "inline", "function-attrs", "argpromotion", "coro-elide"),
         *("deadargelim", "globaldce", "elim-avail-extern", "rpo-function-attrs", "constmerge"),
         *("rel-lookup-table-converter", "mergefunc", "iroutliner"),
+        *("require<profile-summary>", "pgo-instr-use", "pgo-icall-prom"),
     }
 )
 _ADAPTORS = ("function(", "cgscc(", "devirt<4>(")
 
 # Older LLVMs lack this parameter, and do what it asks for anyway.
 NEWER_PARAMETER = ";switch-to-arithmetic"
-_ALLOWED = frozenset(name.replace(NEWER_PARAMETER, "") for name in FUNCTION_PASSES)
+_ALLOWED = frozenset(name.replace(NEWER_PARAMETER, "") for name in FUNCTION_PASSES + SPEED_PASSES)
 
 
 def split_pipeline(pipeline: str) -> Passes:

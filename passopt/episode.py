@@ -50,8 +50,10 @@ class Episode:
         available: NDArray[np.bool_],
         length: int = UNBOUNDED,
         keep_best: bool = True,
+        retry: bool = True,
     ) -> None:
         self.task, self.actions, self.length, self.keep_best = task, actions, length, keep_best
+        self.retry = retry  # a gain opens the edits that failed before it. Not where a try costs a run of the program
         self.passes: Passes = task.stock
         self.current: Measurement | None = None
         self.last: Measurement | None = None  # of the latest step; None if it failed or was not admitted
@@ -114,7 +116,8 @@ class Episode:
     def _move(self, passes: Passes, measurement: Measurement) -> None:
         if not self.current or measurement.size < self.current.size or not self.keep_best:
             self.steps_since_gain = 0
-            self._tried[:] = self._start_sizes > 0 if self.keep_best else False
+            if self.retry:
+                self._tried[:] = self._start_sizes > 0 if self.keep_best else False
         self.passes, self.current = passes, measurement
         self._first_size = self._first_size or measurement.size
 

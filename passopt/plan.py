@@ -2,16 +2,17 @@
 
 import warnings
 from pathlib import Path
+from typing import Annotated, Literal, Self
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from passopt import backend, catalogue
 from passopt.engines.interface import Decision
 from passopt.errors import InputError
-from passopt.storage import read_versioned, write_json
+from passopt.storage import parse_versioned, read_json, write_json
 
-PLAN_VERSION = 1
+PLAN_VERSION = 2  # which only a speed plan needs
 
 
 class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
@@ -28,7 +29,7 @@ class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    version: int = PLAN_VERSION
+    version: int = 1
     objective: str = "size"
     engine: str = ""
     llvm: str = ""
@@ -42,7 +43,7 @@ class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     def passes_of(self, name: str) -> str:
         return "" if self.stage is None or name in self.frozen else self.functions.get(name, self.default)
 
-    def without_withdrawn(self) -> "Plan":
+    def without_withdrawn(self) -> Self:
         """This plan less the passes that have left the catalogue since it was made."""
 
         def cleaned(passes: str) -> str:
@@ -61,6 +62,16 @@ class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         write_json(path, msgspec.to_builtins(self))
 
 
+class SpeedPlan(Plan, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    version: int = PLAN_VERSION
+    objective: str = "speed"
+    level: Literal["-O1", "-O2", "-O3"] = "-O3"  # of the code generator
+    speedup: float | None = None  # of the whole program, as `tune` confirmed it. None: predicted, not measured
+    inline_threshold: Annotated[int, Meta(ge=0, le=100_000)] | None = None
+    options: dict[str, tuple[str, ...]] = {}  # for each function, thresholds of its passes
+    profile: bytes = b""  # branch counts, for the stage's pgo-instr-use: LLVM's indexed format, compressed with zlib
+
+
 def check_plan(plan: Plan, unchecked: bool = False) -> None:
     """Refuse a plan that drops needed lowering or, unless `unchecked`, has a pass from outside the catalogue."""
     if plan.stage is None:
@@ -69,12 +80,20 @@ def check_plan(plan: Plan, unchecked: bool = False) -> None:
     if not plan.stage.optimised and (missing := [name for name in catalogue.REQUIRED_PASSES if name not in stage]):
         raise InputError(f"the plan leaves out {missing[0]}, which a correct object needs")
     backend.check_options(plan.stage.backend)
+    for options in plan.options.values() if isinstance(plan, SpeedPlan) else ():
+        if unknown := set(options).difference(catalogue.PASS_OPTIONS):
+            raise InputError(f"the option {min(unknown)[:80]!r} is not in the catalogue")
     if not unchecked:
         catalogue.check_module_passes(stage + catalogue.module_leaves(plan.ending))
         for passes in {plan.default, *plan.functions.values()}:
             catalogue.check_passes(catalogue.split_pipeline(passes))
 
 
-def load_plan(path: Path) -> Plan:
+def parse_plan(document: object, name: str) -> Plan:
     """The passes are checked when it is replayed."""
-    return read_versioned(path, Plan, "plan", PLAN_VERSION)
+    for_speed = isinstance(document, dict) and document.get("objective") == "speed"
+    return parse_versioned(document, SpeedPlan if for_speed else Plan, "plan", PLAN_VERSION, name)
+
+
+def load_plan(path: Path) -> Plan:
+    return parse_plan(read_json(path), str(path))

@@ -48,13 +48,13 @@ class Staging:
         self.unit, self.pool, self.frame_growth = unit, pool, frame_growth
         self._excluded = excluded
         # Other files may count on an inline function that the baseline has, and dropping it saves no linked byte.
-        self._keep = frozenset(name for name, symbol in unit.baseline.defined.items() if symbol.binding == "STB_WEAK")
+        self.kept = frozenset(name for name, symbol in unit.baseline.defined.items() if symbol.binding == "STB_WEAK")
         self._prepared: dict[str, bytes] = {}
         self._graphs: dict[str, CallGraph] = {}
 
     def prepared(self, pipeline: str) -> bytes:
         if pipeline not in self._prepared:
-            transform = Transform(pipeline=self.pool.spell(pipeline), keep=self._keep)
+            transform = Transform(pipeline=self.pool.spell(pipeline), keep=self.kept)
             bitcode = self.pool.transform(self.unit.bitcode, transform) if pipeline else self.unit.optimised_bitcode
             self._prepared[pipeline] = bitcode
         return self._prepared[pipeline]
@@ -120,7 +120,7 @@ class Staging:
             transform = Transform(
                 pipeline=self.pool.spell(stage.pipeline),
                 inlining=inlining,
-                keep=self._keep,
+                keep=self.kept,
                 frozen=self.frozen.union(frozen),
                 backend=stage.backend,
             )
@@ -134,7 +134,7 @@ class Staging:
             functions={name: spell(passes) for name, passes in plan.functions.items()},
             default=spell(plan.default),
             pipeline=spell(plan.ending),
-            keep=self._keep,
+            keep=self.kept,
             frozen=self.frozen.union(plan.frozen),
             backend=staged.stage.backend,
         )

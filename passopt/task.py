@@ -14,6 +14,7 @@ class FunctionTask:
     baseline_code: int  # 0 if the baseline inlined it away
     frame_limit: int
     symbols: frozenset[str]  # that its code may refer to
+    stock_passes: Passes = STOCK  # the compiler's function passes at this level
 
     @property
     def name(self) -> str:
@@ -26,7 +27,7 @@ class FunctionTask:
     @property
     def stock(self) -> Passes:
         """What the compiler would run from here. Its cost is the function's baseline."""
-        return () if self.optimised else STOCK
+        return () if self.optimised else self.stock_passes
 
     def admits(self, measurement: Measurement) -> bool:
         return measurement.frame <= self.frame_limit and self.symbols.issuperset(measurement.symbols)

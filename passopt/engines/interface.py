@@ -39,6 +39,9 @@ class Transform(Struct, frozen=True):
     keep: frozenset[str] = frozenset()  # inline functions and variables that may not be dropped
     frozen: frozenset[str] = frozenset()  # functions that no pass may touch
     backend: tuple[str, ...] | None = None  # some also steer the inliner's costs; None: any will do
+    options: tuple[str, ...] = ()  # of LLVM's passes, for this job alone
+    function_options: dict[str, tuple[str, ...]] = {}  # more of them, for one function's passes
+    analyses: str = ""  # of the module, for the function passes to use
 
 
 class Slice(Struct, frozen=True, array_like=True):
@@ -63,7 +66,7 @@ class Engine(Protocol):
     def info(self) -> EngineInfo: ...
 
     def configure(self, backend: list[str]) -> None:
-        """Set back-end options for the rest of the process's life. LLVM cannot take them back."""
+        """Set back-end options for the rest of the process's life: target machines keep them."""
 
     def read(self, ir: bytes) -> ModuleHeader:
         """Parse and verify text or bitcode."""

@@ -44,7 +44,9 @@ class LibLlvmEngine:
             name="libllvm",
             llvm_version=".".join(str(part.value) for part in version),
             passes=frozenset(
-                name for name in catalogue.FUNCTION_PASSES if self._accepts(name.replace(catalogue.NEWER_PARAMETER, ""))
+                name
+                for name in catalogue.FUNCTION_PASSES + catalogue.SPEED_PASSES
+                if self._accepts(name.replace(catalogue.NEWER_PARAMETER, ""))
             ),
             has_newer_parameter=newer,
             runs_modules=True,
@@ -73,14 +75,17 @@ class LibLlvmEngine:
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
         with self._llvm.parse(bitcode) as module:
-            by_passes = defaultdict(list)
+            groups = defaultdict(list)
             for function in module.definitions():
                 name = module.name(function)
                 if name not in transform.frozen:
-                    by_passes[transform.functions.get(name, transform.default)].append(function)
-            self._run_on_functions(module, by_passes)
+                    passes = transform.functions.get(name, transform.default)
+                    groups[passes, transform.function_options.get(name, ())].append(function)
+            for (passes, options), functions in groups.items():
+                with self._llvm.options(transform.options + options):
+                    self._run_on_functions(module, passes, functions, transform.analyses)
             if transform.pipeline:
-                with self._constrained(module, transform):
+                with self._constrained(module, transform), self._llvm.options(transform.options):
                     self._run_on_module(module, transform.pipeline)
             module.verify()
             return module.bitcode()
@@ -92,16 +97,15 @@ class LibLlvmEngine:
             outline(module)
             module.run(following.strip(","))
 
-    def _run_on_functions(self, module: Module, by_passes: dict[str, list[int]]) -> None:
-        for passes, functions in by_passes.items():
-            if hasattr(self._api, "LLVMRunPassesOnFunction"):
-                for function in functions:
-                    module.run(passes, function)
-            elif passes:  # LLVM 19 runs whole modules only, but skips what is marked optnone
-                with ExitStack() as marks:
-                    for other in set(module.definitions()).difference(functions):
-                        marks.enter_context(module.attribute(other, b"optnone"))
-                    module.run(f"function({passes})")
+    def _run_on_functions(self, module: Module, passes: str, functions: list[int], analyses: str = "") -> None:
+        if hasattr(self._api, "LLVMRunPassesOnFunction") and not analyses:
+            for function in functions:
+                module.run(passes, function)
+        elif passes:  # module analyses, and LLVM 19, need a run on the whole module. It skips what is marked optnone
+            with ExitStack() as marks:
+                for other in set(module.definitions()).difference(functions):
+                    marks.enter_context(module.attribute(other, b"optnone"))
+                module.run(f"{analyses},function({passes})".lstrip(","))
 
     @contextmanager
     def _constrained(self, module: Module, transform: Transform) -> Iterator[None]:
@@ -194,7 +198,7 @@ class LibLlvmEngine:
             if len(functions) != 1:
                 raise LlvmError(f"the slice of {name} does not define one function")
             declared = {module.name(member) for member in module.members("Function") + module.members("Global")}
-            self._run_on_functions(module, {passes: functions})
+            self._run_on_functions(module, passes, functions)
             text = module.text(functions[0])
             digest = ir_digest(text)
             if digest in known:

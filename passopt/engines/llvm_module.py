@@ -2,7 +2,7 @@
 
 import ctypes
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_size_t, c_void_p, string_at
 
@@ -10,6 +10,8 @@ from passopt.engines import c_api
 from passopt.engines.interface import BITCODE_MAGIC, IN_LLVM, LlvmError, slice_sizes
 
 _FRAME_REPORT = re.compile(r"stack frame size \((\d+)\)")
+
+_RESET_OPTIONS = "_ZN4llvm2cl25ResetAllOptionOccurrencesEv"  # the C API cannot take an option back
 
 
 class Llvm:
@@ -22,15 +24,32 @@ class Llvm:
         # Without a handler, an error in a back end ends the process.
         self._handler = c_api.DiagnosticHandler(self._note)
         self._machines: dict[tuple[bytes, bool], int] = {}
+        self._configured: list[str] = []
 
     def _note(self, diagnostic: int, _: int) -> None:
         text = self.take(self.api.LLVMGetDiagInfoDescription(diagnostic))
         self.diagnostics.append((self.api.LLVMGetDiagInfoSeverity(diagnostic), text.decode(errors="replace")))
 
     def configure(self, options: list[str]) -> None:
+        self._configured = options
+        self._set(options)
+        self._machines.clear()  # they have read the old values
+
+    @contextmanager
+    def options(self, options: Sequence[str]) -> Iterator[None]:
+        """Set options of the IR passes for a while."""
+        if options:
+            self._set(options)
+        try:
+            yield
+        finally:
+            if options:
+                getattr(self.api, _RESET_OPTIONS)()
+                self._set(self._configured)
+
+    def _set(self, options: Sequence[str]) -> None:
         words = [b"passopt", *(option.encode() for option in options)]
         self.api.LLVMParseCommandLineOptions(len(words), (ctypes.c_char_p * len(words))(*words), b"")
-        self._machines.clear()  # they have read the old values
 
     def take(self, message: int | c_void_p) -> bytes:
         text = string_at(message)

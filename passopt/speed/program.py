@@ -1,6 +1,7 @@
 """One build of a workload: an object for each source, linked by the user's compiler."""
 
 import bisect
+import re
 import subprocess
 import tempfile
 from collections import defaultdict
@@ -21,6 +22,10 @@ from passopt.toolchain import Compiler
 from passopt.unit import language_of, run_compiler
 
 _STRIPPING = ("-s", "-Wl,-s", "-Wl,--strip-all")  # profilers need the symbols
+
+_WAITING = re.compile(
+    r"(pthread|thrd)_create|_ZNSt6thread.*|__kmpc_fork_call|(u|nano|clock_nano|thrd_)?sleep|p?(poll|select)|epoll_p?wait"
+)
 
 
 class FunctionId(NamedTuple):
@@ -61,6 +66,11 @@ class Program:
                     found.append((symbol["st_value"], symbol["st_value"] + symbol["st_size"], function))
         return sorted(found)
 
+    @cached_property
+    def waits(self) -> bool:
+        """It has threads, or sleeps."""
+        return any(_WAITING.fullmatch(name) for part in self.parts for name in part.object.undefined)
+
     def function_at(self, address: int) -> FunctionId:
         """For an address as the executable's file has it, before it is loaded."""
         index = bisect.bisect(self._functions, address, key=lambda function: function[0]) - 1
@@ -80,7 +90,9 @@ def plain_part(workload: Workload, compiler: Compiler, source: Path, more: Seque
     )
 
 
-def link(workload: Workload, compiler: Compiler, inputs: Sequence[Path], output: Path, more: Sequence[str] = ()) -> None:
+def link(
+    workload: Workload, compiler: Compiler, inputs: Sequence[Path], output: Path, more: Sequence[str] = ()
+) -> None:
     """`inputs` are objects, or anything else that the compiler takes."""
     is_cxx = any("++" in language_of(source, workload.flags) for source in workload.sources)
     flags = without_side_effects((*compile_flags(workload), *workload.link_flags))
@@ -96,7 +108,9 @@ def link(workload: Workload, compiler: Compiler, inputs: Sequence[Path], output:
 
 
 @contextmanager
-def linked(workload: Workload, compiler: Compiler, parts: Sequence[Part], more: Sequence[str] = ()) -> Iterator[Program]:
+def linked(
+    workload: Workload, compiler: Compiler, parts: Sequence[Part], more: Sequence[str] = ()
+) -> Iterator[Program]:
     """The program, for as long as the block lasts."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         objects = [Path(scratch, f"{index}.o") for index in range(len(parts))]

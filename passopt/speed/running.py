@@ -19,6 +19,7 @@ from passopt.speed.workload import EXECUTABLE, Command, Workload
 MAX_FOLDER_ENTRIES = 20_000
 MAX_OUTPUT_BYTES = 4 << 30  # for each file that a run writes
 _DEADLINE_FACTOR, _DEADLINE_SLACK = 10, 5.0  # of the baseline's time, and seconds more
+_LONGEST_NAME = 256
 _PRINTED = "standard output"
 
 
@@ -61,10 +62,12 @@ class Runner:
             raise LimitError(f"{workload.folder} has more entries than the limit of {MAX_FOLDER_ENTRIES}")
         self._rewritten: set[Path] = set()
         try:
-            stamps = {entry: entry.stat().st_mtime_ns for entry in self._entries if entry.is_file()}
+            stamps = self._stamps()
             first = self._run(baseline, workload.seconds)
             # What the baseline overwrites is output too. From here on runs get a copy, which a wrong one may spoil.
-            self._rewritten = {e for e, stamp in stamps.items() if e.is_file() and e.stat().st_mtime_ns != stamp}
+            written = {path for path, stamp in self._stamps().items() if stamps.get(path) != stamp}
+            self._rewritten = set(filter(Path.is_file, written.intersection(self._entries)))
+            self._shared_writes = written - self._rewritten
             first = self._run(baseline, workload.seconds) if self._rewritten else first
             self._expected = first.outputs
             self.baseline_seconds = first.seconds
@@ -73,6 +76,18 @@ class Runner:
             varies = failure.reason == "wrong output" and not workload.check
             advice = ", even from run to run of the baseline: leave times out of it, or give a check" if varies else ""
             raise InputError(f"{workload.name}: {failure}{advice}") from failure
+
+    @property
+    def isolated(self) -> bool:
+        """As far as the workload shows, all that a run writes stays in its scratch folder."""
+        return not self._workload.outputs and not self._shared_writes
+
+    def _stamps(self) -> dict[Path, int]:
+        """Of what the command names, and of the folders beside it."""
+        folder = self._workload.folder or Path()
+        words = [word.rpartition("=")[2] for word in self._command if EXECUTABLE not in word]
+        paths = [*self._entries, *(folder / word for word in words if 0 < len(word) < _LONGEST_NAME)]
+        return {path: path.stat().st_mtime_ns for path in paths if os.path.isfile(path) or os.path.isdir(path)}
 
     def run(
         self,

@@ -29,8 +29,7 @@ static void note(int number, siginfo_t *information, void *opaque) {
 #else
     uintptr_t address = in_program(machine->pc) ? machine->pc : machine->regs[30], stack = machine->sp;
 #endif
-    /* In a library, charge the nearest return address. The environment and libc's frames lie above every stack,
-     * but only the rest of this page is sure to be there. */
+    /* In a library, charge the nearest return address. Only the rest of this page is sure to be there. */
     const uintptr_t *word = (const uintptr_t *)(stack & ~(uintptr_t)7);
     for (int left = STACK_WORDS; !in_program(address) && left; left--) {
         address = *word++;
@@ -61,7 +60,8 @@ __attribute__((constructor)) static void start(void) {
     /* Ignored by default, so one that is pending cannot kill a program that the workload goes on to execute. */
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGURG};
     struct timespec step = {.tv_nsec = atol(period)};
-    if (sigaction(SIGURG, &action, NULL) || timer_create(CLOCK_MONOTONIC, &event, &timer)) return;
+    clockid_t clock = getenv("PASSOPT_CPU_CLOCK") ? CLOCK_PROCESS_CPUTIME_ID : CLOCK_MONOTONIC;
+    if (sigaction(SIGURG, &action, NULL) || timer_create(clock, &event, &timer)) return;
     owner = getpid();
     timer_settime(timer, 0, &(struct itimerspec){step, step}, NULL);
 }

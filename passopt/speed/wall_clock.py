@@ -31,6 +31,9 @@ class WallClockProfiler:
     def profile(self, program: Program, runner: Runner) -> Profile:
         """In seconds. A sample that falls while the program waits for a core is not taken, so load adds little."""
         period = min(_LONGEST_PERIOD, max(_SHORTEST_PERIOD, runner.baseline_seconds / _SAMPLES_A_RUN))
+        # A signal would cut a wait short, or land on the thread that waits. The CPU's clock does neither, but is coarse.
+        clock = {"PASSOPT_CPU_CLOCK": "1"} if program.waits else {}
+        period = _LONGEST_PERIOD if clock else period
         with tempfile.NamedTemporaryFile(dir=self._folder.name) as samples:
             environment = {
                 "LD_PRELOAD": str(self._library),
@@ -38,7 +41,7 @@ class WallClockProfiler:
                 "PASSOPT_SAMPLES": samples.name,
                 "PASSOPT_PERIOD_NS": str(int(period * 1e9)),
             }
-            seconds = runner.run(program.executable, environment=environment)
+            seconds = runner.run(program.executable, environment=environment | clock)
             addresses, counts = np.unique(np.fromfile(samples.name, np.uint64), return_counts=True)
         costs: dict[FunctionId, float] = defaultdict(float)
         for address, count in zip(addresses.tolist(), counts.tolist(), strict=True):

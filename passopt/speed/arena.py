@@ -1,0 +1,137 @@
+"""Where a workload's candidates are built, run and compared."""
+
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, lru_cache, partial
+from typing import Self
+
+from msgspec import msgpack
+
+from passopt.engines.pool import EnginePool
+from passopt.errors import CompileFailure, InputError
+from passopt.plan import SpeedPlan
+from passopt.speed.profilers import Profile, Profiler
+from passopt.speed.program import ELSEWHERE, Part, Program, compile_flags, linked, plain_part
+from passopt.speed.running import RunFailure, Runner
+from passopt.speed.speed_staging import SpeedStaging
+from passopt.speed.workload import Workload
+from passopt.toolchain import Compiler
+from passopt.unit import Unit, front_end_bitcode, language_of
+from passopt.verdict import reason_not_to_try
+
+Plans = Mapping[int, SpeedPlan]  # by source. A source with none is built as the compiler builds it
+Failure = (CompileFailure, RunFailure)
+
+_HOT_FILE_SHARE = 0.02
+_turns = itertools.count()
+
+
+def total(profile: Profile) -> float:
+    return sum(profile.values())
+
+
+class Arena:
+    def __init__(self, workload: Workload, compiler: Compiler, pool: EnginePool, profiler: Profiler) -> None:
+        self.workload, self.compiler, self.pool, self.profiler = workload, compiler, pool, profiler
+        self.failures: Counter[str] = Counter()
+        self._stack = ExitStack()
+        self._part = lru_cache(maxsize=4 * len(workload.sources))(self._build_part)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            try:
+                parts = list(
+                    self.pool.threads.map(partial(plain_part, self.workload, self.compiler), self.workload.sources)
+                )
+                self.baseline = stack.enter_context(linked(self.workload, self.compiler, parts))
+                self.runner = Runner(self.workload, self.baseline.executable, self.profiler.short)
+                self.baseline_profile = self.profiler.profile(self.baseline, self.runner)
+            except CompileFailure as failure:
+                raise InputError(str(failure)) from failure
+            except RunFailure as failure:
+                raise InputError(
+                    f"{self.workload.name} fails under the {self.profiler.name} profiler: {failure}"
+                ) from failure
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @cached_property
+    def files(self) -> dict[int, SpeedStaging]:
+        """The sources that matter to the run's time, and may be changed."""
+        shares: Counter[int] = Counter()
+        for function, cost in self.baseline_profile.items():
+            shares[function.source] += cost / total(self.baseline_profile)  # type: ignore[assignment]
+        hot = [
+            index for index, share in sorted(shares.items()) if share >= _HOT_FILE_SHARE and index != ELSEWHERE.source
+        ]
+        files = {index: SpeedStaging(self._unit(index), self.pool) for index in hot}
+        return {index: file for index, file in files.items() if not reason_not_to_try(file.rules)}
+
+    def _unit(self, index: int) -> Unit:
+        workload, flags = self.workload, compile_flags(self.workload)
+        source = workload.sources[index]
+        bitcode = front_end_bitcode(self.compiler, flags, source, language_of(source, flags), workload.folder)
+        return Unit(str(source), self.compiler, flags, bitcode, self.baseline.parts[index].object, workload.folder)
+
+    def _build_part(self, index: int, encoded: bytes) -> Part:
+        file, plan = self.files[index], msgpack.decode(encoded, type=SpeedPlan)
+        part = Part(file.build(plan), lambda: file.assembly(plan))
+        if flaw := file.flaw(part.object, linked=True):
+            raise CompileFailure("refused", flaw)
+        return part
+
+    @contextmanager
+    def program(self, plans: Plans) -> Iterator[Program]:
+        """A failure of the build, or of a run inside the block, is counted on its way out."""
+        try:
+            built = self.pool.threads.map(lambda index: self._part(index, msgpack.encode(plans[index])), plans)
+            parts = dict(enumerate(self.baseline.parts)) | dict(zip(plans, built, strict=True))
+            with linked(self.workload, self.compiler, list(parts.values())) as program:
+                yield program
+        except Failure as failure:
+            self.failures[failure.reason] += 1
+            raise
+
+    def keep(self, plans: Plans) -> Program:
+        """A program that lasts as long as the arena."""
+        with ExitStack() as stack:
+            program = stack.enter_context(self.program(plans))
+            self._stack.push(stack.pop_all())
+        return program
+
+    def compare(self, candidate: Program, reference: Program) -> tuple[Profile, Profile]:
+        """A profile of each, in that order."""
+        if not self.profiler.noisy:
+            return self.profiler.profile(candidate, self.runner), self._exact(reference)
+        if self._shares_a_core:
+            return self._together(candidate, reference)
+        return self.profiler.profile(candidate, self.runner), self.profiler.profile(reference, self.runner)
+
+    @cached_property
+    def _exact_profiles(self) -> dict[os.PathLike[str], Profile]:
+        return {self.baseline.executable: self.baseline_profile}
+
+    def _exact(self, program: Program) -> Profile:
+        if program.executable not in self._exact_profiles:
+            self._exact_profiles[program.executable] = self.profiler.profile(program, self.runner)
+        return self._exact_profiles[program.executable]
+
+    def _together(self, *programs: Program) -> tuple[Profile, Profile]:
+        """Both at once on one core. They take turns every few milliseconds, so a busy machine slows both alike."""
+        cores = sorted(os.sched_getaffinity(0))
+        core = cores[next(_turns) % len(cores)]
+        with ThreadPoolExecutor(2, initializer=os.sched_setaffinity, initargs=(0, {core})) as threads:
+            first, second = threads.map(lambda program: self.profiler.profile(program, self.runner), programs)
+        return first, second
+
+    @cached_property
+    def _shares_a_core(self) -> bool:
+        """Not a program with threads, nor one whose two runs would write to the same file."""
+        return not self.baseline.waits and self.runner.isolated

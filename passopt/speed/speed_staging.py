@@ -1,0 +1,175 @@
+"""Taking a unit through a speed plan. Tuning, training and replay all come this way, so they get the same bytes."""
+
+import hashlib
+import tempfile
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import replace as with_fields
+from functools import cached_property, lru_cache
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from passopt import backend
+from passopt.catalogue import PASS_OPTIONS, Passes
+from passopt.engines.interface import Measurement, Slice, Transform
+from passopt.engines.pool import EnginePool
+from passopt.errors import InputError
+from passopt.flags import level_of
+from passopt.objects import ObjectFile, objection
+from passopt.plan import ModuleStage, SpeedPlan
+from passopt.speed import pipelines
+from passopt.staging import StagedModule, Staging
+from passopt.task import FunctionTask
+from passopt.unit import Unit
+
+FRAME_GROWTH = 4096  # bytes: inlining and unrolling are meant to use more stack
+MAX_PROFILE_BYTES = 256 << 20
+_USE_COUNTS = "pgo-instr-use"
+# A static function's counts go by its file's name alone, so they hold from any folder.
+_BEFORE_COUNTS = (f"-inline-threshold={pipelines.EARLY_INLINE_THRESHOLD}", "-static-func-full-module-prefix=false")
+_O3_INLINE_THRESHOLD = 250
+_SAME_FLOATS = "-hints-allow-reordering=false"  # or a forced vector width would let sums be reordered
+
+
+def with_lists(plan: SpeedPlan, lists: Mapping[str, Passes]) -> SpeedPlan:
+    """A policy's list holds passes and their options. A plan keeps them apart, as `opt` does."""
+    return replace(
+        plan,
+        functions={name: ",".join(p for p in passes if p not in PASS_OPTIONS) for name, passes in lists.items()},
+        options={name: found for name in lists if (found := tuple(p for p in lists[name] if p in PASS_OPTIONS))},
+    )
+
+
+def _unpacked(profile: bytes) -> bytes:
+    try:
+        unpacker = zlib.decompressobj()
+        content = unpacker.decompress(profile, MAX_PROFILE_BYTES)
+    except zlib.error as error:
+        raise InputError("the plan's profile is corrupt") from error
+    if not unpacker.eof:
+        raise InputError(f"the plan's profile is cut short, or past the limit of {MAX_PROFILE_BYTES >> 20} MiB")
+    return content
+
+
+class SpeedStaging:
+    def __init__(self, unit: Unit, pool: EnginePool, excluded: Callable[[str], bool] | None = None) -> None:
+        self.unit, self.pool = unit, pool
+        self.rules = Staging(unit, pool, excluded, FRAME_GROWTH)  # what may be changed is the same for any objective
+        self._transform = lru_cache(maxsize=12)(self._transform_once)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the code, and of the CPU and floating-point modes that it is for: a timing holds for no other."""
+        settings = sorted({function.settings for function in self.rules.source.functions.values()})
+        return hashlib.sha256(repr((self.rules.fingerprint, settings)).encode()).hexdigest()[:32]
+
+    @property
+    def stageable(self) -> bool:
+        """Otherwise a plan can only add passes to the compiler's own."""
+        return not self.rules.first_stage.optimised
+
+    def plan(self, stage: str = "stock", profile: bytes = b"") -> SpeedPlan:
+        """Every function has the stock passes."""
+        info, level = self.pool.info, level_of(self.unit.flags)
+        plan = SpeedPlan(
+            engine=info.name,
+            llvm=info.llvm_version,
+            fingerprint=self.fingerprint,
+            level="-O2" if level == "-O2" else "-O3",
+            stage=ModuleStage(backend=() if self.rules.frozen else (backend.ALIGNED_FUNCTIONS,)),
+            frozen=tuple(sorted(self.rules.frozen)),
+        )
+        if not self.stageable:
+            return plan
+        prepare = pipelines.WITH_COUNTS if profile else pipelines.PREPARE
+        return replace(
+            plan,
+            stage=ModuleStage(prepare, {}, self.pool.spell(pipelines.STAGES[stage]), (backend.ALIGNED_FUNCTIONS,)),
+            default=self.pool.spell(",".join(pipelines.STOCK)),
+            ending=pipelines.ENDING,
+            profile=profile,
+        )
+
+    def _transform_once(self, bitcode: bytes, encoded: bytes, profile: bytes) -> bytes:
+        transform = msgpack.decode(encoded, type=Transform)
+        if not profile:
+            return self.pool.transform(bitcode, transform)
+        with tempfile.NamedTemporaryFile(prefix="passopt-") as file:
+            file.write(_unpacked(profile))
+            file.flush()
+            options = (*transform.options, f"-pgo-test-profile-file={file.name}")
+            return self.pool.transform(bitcode, replace(transform, options=options))
+
+    def _apply(self, bitcode: bytes, transform: Transform, profile: bytes = b"") -> bytes:
+        transform = replace(transform, pipeline=self.pool.spell(transform.pipeline), keep=self.rules.kept, backend=())
+        return self._transform(bitcode, msgpack.encode(transform, order="deterministic"), profile)
+
+    def counting_object(self) -> ObjectFile:
+        """Code that counts its branches when it runs, for LLVM's profile runtime."""
+        pipeline = f"{pipelines.BEFORE_COUNTS},pgo-instr-gen,instrprof"
+        counting = self._apply(self.unit.bitcode, Transform(pipeline=pipeline, options=_BEFORE_COUNTS))
+        return with_fields(self.unit, flags=(*self.unit.flags, "-O1")).emit(counting)
+
+    def staged(self, plan: SpeedPlan) -> StagedModule:
+        stage = plan.stage
+        assert stage, "a plan that keeps the baseline has no stage"
+        if stage.optimised:
+            return StagedModule(stage, self.unit.optimised_bitcode, self.pool)
+        options = _BEFORE_COUNTS if _USE_COUNTS in stage.prepare else ()
+        prepared = self._apply(self.unit.bitcode, Transform(pipeline=stage.prepare, options=options), plan.profile)
+        # A plan is users' text: its decisions hold only where they are legal now.
+        inlining = {name: way for name, way in stage.inlining.items() if self.rules.graph().allows(name, way)}
+        threshold = _O3_INLINE_THRESHOLD if plan.inline_threshold is None else plan.inline_threshold
+        option = "-inlinedefault-threshold" if threshold == _O3_INLINE_THRESHOLD else "-inline-threshold"
+        transform = Transform(pipeline=stage.pipeline, inlining=inlining, options=(f"{option}={threshold}",))
+        return StagedModule(stage, self._apply(prepared, transform), self.pool)
+
+    def own_passes(self, plan: SpeedPlan) -> Transform:
+        """Those of the functions that the plan names."""
+        return Transform(
+            functions={name: self.pool.spell(passes) for name, passes in plan.functions.items()},
+            function_options={name: (*options, _SAME_FLOATS) for name, options in plan.options.items()},
+            analyses=pipelines.ANALYSES,
+            frozen=self.rules.frozen.union(plan.frozen),
+            backend=(),
+        )
+
+    def preview(self, plan: SpeedPlan, piece: Slice) -> Measurement:
+        """The digest and features of one function's IR after its passes. No code is generated."""
+        bitcode = self.pool.transform(piece.bitcode, self.own_passes(plan))
+        (summary,), (after,) = self.pool.survey(bitcode), self.pool.slices(bitcode, [piece.name])
+        return Measurement(summary.digest, features=after.features)
+
+    def finished(self, plan: SpeedPlan) -> bytes:
+        """The functions that the plan does not name go first, so that a search does that work once."""
+        own = self.own_passes(plan)
+        others = Transform(
+            functions=dict.fromkeys(plan.functions, ""),
+            default=self.pool.spell(plan.default),
+            analyses=own.analyses,
+            frozen=own.frozen,
+        )
+        return self._apply(self._apply(self.staged(plan).bitcode, others), replace(own, pipeline=plan.ending))
+
+    def build(self, plan: SpeedPlan) -> ObjectFile:
+        if plan.stage is None:
+            return self.unit.baseline
+        return self._at_level(plan).emit(self.finished(plan), plan.stage.backend)
+
+    def assembly(self, plan: SpeedPlan) -> bytes:
+        if plan.stage is None:
+            return self.unit.assembly(self.unit.optimised_bitcode)
+        return self._at_level(plan).assembly(self.finished(plan), plan.stage.backend)
+
+    def _at_level(self, plan: SpeedPlan) -> Unit:
+        return with_fields(self.unit, flags=(*self.unit.flags, plan.level))
+
+    def flaw(self, built: ObjectFile, linked: bool) -> str | None:
+        """Why `built` cannot stand in for the baseline. Where it was `linked` and run, it may use other symbols."""
+        baseline = self.unit.baseline
+        return objection(built, with_fields(baseline, undefined=built.undefined) if linked else baseline, FRAME_GROWTH)
+
+    def tasks(self, plan: SpeedPlan, names: list[str] | None = None) -> list[FunctionTask]:
+        tasks = self.rules.tasks(self.staged(plan), names)
+        return [with_fields(task, stock_passes=pipelines.STOCK, baseline_code=0) for task in tasks]
