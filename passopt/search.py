@@ -62,7 +62,7 @@ def _search_passes(tries: WholeTries, inlining: InliningSearch, proposer: Propos
 def _other_endings(tries: WholeTries) -> list[str]:
     if "endings" not in tries.options.levers or not tries.staging.pool.info.runs_modules:
         return []
-    names = ["outline"] if tries.staging.frozen else [name for name in stages.ENDINGS if name != stages.DEFAULT_ENDING]
+    names = ["outline"] if tries.staging.frozen else [name for name in stages.ENDINGS if name != tries.habits.ending]
     return [stages.ENDINGS[name] for name in names[: tries.allowance(_ENDING_SHARE)]]
 
 
@@ -81,7 +81,7 @@ def search(unit: Unit, pool: EnginePool, proposer: Proposer, options: SearchOpti
     """The smallest object found for `unit` within the budget, or its baseline and the reason."""
     staging = Staging(unit, pool, options.excluded, options.frame_growth)
     budget = Budget(options.budget * len(unit.baseline.functions))
-    tries = WholeTries(staging, proposer.actions.general, options, budget)
+    tries = WholeTries(staging, proposer.actions, options, budget)
     try:
         if reason := reason_not_to_try(staging):
             return baseline_outcome(staging, reason, budget)

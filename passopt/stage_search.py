@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from passopt import backend, stages
+from passopt.budget import EFFORTS
 from passopt.errors import CompileFailure
 from passopt.plan import ModuleStage
 from passopt.staging import StagedModule
@@ -31,7 +32,8 @@ def _instructions(staged: StagedModule) -> int:
 class StageSearch:
     def __init__(self, tries: WholeTries) -> None:
         self._tries, self._staging = tries, tries.staging
-        self._best = self._stage(self._staging.first_stage)
+        first = tries.habits.first_stage(self._staging.first_stage, self._staging.unit.baseline.architecture)
+        self._best = self._stage(replace(first, pipeline=self._staging.pool.spell(first.pipeline)))
         self._size: float | None = None  # of the best, once something has to be compared with it
         self._left = tries.allowance(_STAGE_SHARE)
 
@@ -82,14 +84,16 @@ class StageSearch:
                 self._best, self._size = rival, size
 
     def _outline(self) -> None:
-        if _instructions(self._best) > _OUTLINED_INSTRUCTIONS * self._tries.options.budget:
+        habit = self._tries.habits.outlining
+        budget = max(self._tries.options.budget, EFFORTS["default"] if habit else 0)
+        if _instructions(self._best) > _OUTLINED_INSTRUCTIONS * budget:
             return
         stage = self._best.stage
         rival = self._staged(replace(stage, pipeline=",".join(filter(None, (stage.pipeline, stages.OUTLINING)))))
         removed = 1 - _instructions(rival) / max(1, _instructions(self._best)) if rival else 0
         if removed >= _OUTLINING_WORTH_A_TRY and self._left >= 1 + (self._size is None):
             self._compare(rival)
-        elif rival and removed >= _OUTLINING_SURE:
+        elif rival and (removed >= _OUTLINING_SURE if habit is None else habit):
             self._best, self._size = rival, None
 
     def _toggle_options(self) -> None:

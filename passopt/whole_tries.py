@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from passopt import stages
+from passopt.actions import ActionSet
 from passopt.budget import Budget
-from passopt.catalogue import STOCK, Passes
+from passopt.catalogue import STOCK
 from passopt.options import SearchOptions
 from passopt.plan import ModuleStage, Plan
 from passopt.staging import StagedModule, Staging
@@ -12,9 +13,10 @@ from passopt.verdict import Candidate, blank_plan, judge
 
 
 class WholeTries:
-    def __init__(self, staging: Staging, general: Passes, options: SearchOptions, budget: Budget) -> None:
+    def __init__(self, staging: Staging, actions: ActionSet, options: SearchOptions, budget: Budget) -> None:
         self.staging, self.options, self.budget = staging, options, budget
-        self.general = general if "functions" in options.levers else STOCK
+        self.habits = actions.habits
+        self.general = actions.general if "functions" in options.levers else STOCK
         self.cost = len(staging.unit.baseline.functions)  # a try counts once for each function that it compiles
         self.candidates: list[Candidate] = []
 
@@ -29,7 +31,7 @@ class WholeTries:
     def plan_for(self, stage: ModuleStage) -> Plan:
         """With the same passes for every function."""
         pool = self.staging.pool
-        ending = stages.DEFAULT_ENDING if "endings" in self.options.levers else "plain"
+        ending = self.habits.ending_after(stage) if "endings" in self.options.levers else "plain"
         return replace(
             blank_plan(self.staging, self.staging.fingerprint),
             stage=stage,
