@@ -6,6 +6,7 @@ import sys
 COMMANDS = {
     "cc": "run in front of the compiler in a build",
     "infer": "make one file, or a whole project, smaller",
+    "tune": "make a program faster on your workload",
     "stats": "bytes saved, cache hits and fallbacks of cc",
     "bisect": "find the function and pass that make a test fail",
     "doctor": "the compilers and engines found, and what to install",
@@ -16,7 +17,7 @@ COMMANDS = {
     "bench": "measure gains and costs beside their controls",
     "difftest": "check that optimised programs print what the baseline prints",
 }
-_TAKE_COMPILER_FLAGS = ("infer", "corpus")
+_TAKE_COMPILER_FLAGS = ("infer", "tune", "corpus")
 
 
 def _run(words: list[str]) -> int:
@@ -56,6 +57,9 @@ def main(words: list[str] | None = None) -> int:
         return _run(words)
     except PassoptError as error:
         print(f"passopt: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 1
+    except OSError as error:  # such as a full disk under a scratch file
+        print(f"passopt: {error.strerror or error}{f': {error.filename}' if error.filename else ''}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,8 +24,14 @@ _CHILD_DRAIN_SECONDS = 0.0  # its one client is leaving
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--listen", default="127.0.0.1:50051", metavar="HOST:PORT", help="port 0 picks a free one (%(default)s)")
-    add("--insecure", action="store_true", help="allow an address other than loopback, with no TLS and no login")
+    add("--listen", default="127.0.0.1:50051", metavar="HOST:PORT", help="or unix:PATH; port 0 picks one (%(default)s)")
+    add("--tls-cert", type=Path, metavar="FILE", help="serve TLS with this PEM certificate")
+    add("--tls-key", type=Path, metavar="FILE", help="its private key")
+    add("--token-file", type=Path, metavar="FILE", help="holds the token that clients must send")
+    add("--insecure", action="store_true", help="allow an address other than loopback without TLS and a token")
+    add("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics here")
+    add("--log-level", choices=("debug", "info", "warning", "error"), default="info", help="debug logs every call")
+    add("--limit", action="append", default=[], metavar="NAME=N", help="change a limit, such as searches=64")
     add("--policy", type=Path, metavar="DIR", help="a policy or a training run (the shipped policy)")
     add("--corpus", type=Path, action="append", default=[], metavar="PATH", help="code for episodes (built in)")
     add("--target", metavar="TRIPLE", help="the machine that the corpus is for")
@@ -63,6 +70,8 @@ def _environment(
     arguments: argparse.Namespace, policy: "Policy", compiler: Compiler, pool: "EnginePool", limits: "ServerLimits"
 ) -> AbstractContextManager[object]:
     if arguments.objective == "speed":
+        if arguments.corpus or arguments.pipeline or arguments.target:
+            raise InputError("--corpus, --target and --pipeline are for size: for speed, give --workloads")
         from env_service.speed_service import speed_service
 
         return speed_service(policy, compiler, pool, limits, arguments.workloads, arguments.profiler, arguments.noise)
@@ -70,6 +79,8 @@ def _environment(
     from env_service.environment_service import EnvironmentService
     from passopt.corpus.sources import built_in_corpus, open_corpora
 
+    if arguments.workloads or arguments.profiler or arguments.noise:
+        raise InputError("--workloads, --profiler and --noise need --objective speed")
     actions = policy.actions.with_pipelines(arguments.pipeline) if arguments.pipeline else policy.actions
     _warn_of_bad_pipelines(arguments.pipeline, pool)
     if arguments.corpus:
@@ -81,45 +92,61 @@ def _environment(
     return nullcontext(EnvironmentService(actions, draws, compiler, pool, limits))
 
 
+def _wait_for_sigterm(ready: Callable[[], None]) -> None:
+    # Any thread may be the one that gets a signal; a pipe wakes this one whichever it is.
+    woken, wake = os.pipe2(os.O_CLOEXEC)
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake)
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # people send it for a new policy, which needs no signal
+    ready()
+    os.read(woken, 1)
+
+
 def _serve(arguments: argparse.Namespace) -> None:
+    from env_service.addresses import Address, parse_address
+    from env_service.credentials import read_token, server_credentials
     from env_service.limits import ServerLimits
+    from env_service.live_policy import LivePolicy
     from env_service.local_server import READY
+    from env_service.logs import json_logs
+    from env_service.metrics import exporting
     from env_service.sequence_service import SequenceService
-    from env_service.server import Address, serving
-    from passopt.engines.pool import EnginePool
-    from passopt.policy import SHIPPED_POLICY, load_policy
-    from passopt.proposers import PolicyProposer
+    from env_service.server import serving
+    from passopt.engines.pool import EnginePool, Limits
 
     try:
-        address = Address.parse(arguments.listen)
+        address, metrics = parse_address(arguments.listen), arguments.metrics and Address.parse(arguments.metrics)
+        limits = ServerLimits(drain_seconds=_CHILD_DRAIN_SECONDS) if arguments.child else ServerLimits()
+        limits = limits.with_settings(arguments.limit)
     except InputError as error:
-        arguments.usage_error(f"--listen: {error}")
-    if not (address.is_loopback or arguments.insecure):
-        raise InputError(f"{address} is not loopback, and the server has no TLS or login: add --insecure to allow it")
-    limits = ServerLimits(drain_seconds=_CHILD_DRAIN_SECONDS) if arguments.child else ServerLimits()
-    policy = load_policy(arguments.policy or SHIPPED_POLICY.with_name(arguments.objective), arguments.unchecked_passes)
-    if policy.objective != arguments.objective:
-        raise InputError(f"the policy is for {policy.objective}, not {arguments.objective}: see --objective")
+        arguments.usage_error(str(error))
+    if not (address.is_loopback or (arguments.tls_cert and arguments.token_file) or arguments.insecure):
+        raise InputError(f"{address} is not loopback: give --tls-cert, --tls-key and --token-file, or add --insecure")
+    if metrics and not (metrics.is_loopback or arguments.insecure):
+        raise InputError(f"{metrics} is not loopback, and metrics have no TLS or token: add --insecure to allow it")
+    tls = arguments.tls_cert and server_credentials(arguments.tls_cert, arguments.tls_key)
+    token = arguments.token_file and read_token(arguments.token_file)
+    policy = LivePolicy(arguments.objective, arguments.policy, arguments.unchecked_passes)
     toolchain = find_toolchain(arguments.cc, arguments.engine)
     compiler = toolchain.compiler
     with (
-        EnginePool(toolchain.library, arguments.jobs) as pool,
-        _environment(arguments, policy, compiler, pool, limits) as environment,
+        EnginePool(toolchain.library, arguments.jobs, Limits(memory_bytes=limits.memory_megabytes << 20)) as pool,
+        _environment(arguments, policy.current().policy, compiler, pool, limits) as environment,
+        exporting(metrics, pool) if metrics else nullcontext() as exported,
+        # A child shares its parent's terminal, where only a fault is worth a line.
+        json_logs("error" if arguments.child else arguments.log_level),
+        serving(address, environment, SequenceService(policy, compiler, pool, limits), limits, tls, token) as bound,
     ):
-        sequence = SequenceService(PolicyProposer(policy), compiler, pool, limits)
-        # Any thread may be the one that gets a signal; a pipe wakes this one whichever it is.
-        woken, wake = os.pipe2(os.O_CLOEXEC)
-        os.set_blocking(wake, False)
-        signal.set_wakeup_fd(wake)
-        signal.signal(signal.SIGTERM, lambda *_: None)
-        with serving(address, environment, sequence, limits) as bound:
-            print(f"{READY}{bound}", flush=True)
-            os.read(woken, 1)
+        lines = [f"{READY}{bound}", *([f"metrics on http://{exported}/metrics"] if exported else [])]
+        _wait_for_sigterm(lambda: print(*lines, sep="\n", flush=True))
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.pipeline and not arguments.unchecked_passes:
         arguments.usage_error("--pipeline needs --unchecked-passes: nobody has tested that its passes keep meaning")
+    if bool(arguments.tls_cert) != bool(arguments.tls_key):
+        arguments.usage_error("--tls-cert and --tls-key go together")
     if arguments.jobs is not None and arguments.jobs < 1:
         arguments.usage_error("--jobs must be at least 1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would log what we report in one line

@@ -1,6 +1,7 @@
 """A request's typed options as compiler flags. No other word of a client's reaches a command line."""
 
 import re
+from collections.abc import Sequence
 
 from env_service.v1 import sequence_pb2 as messages
 from passopt.errors import InputError
@@ -14,7 +15,15 @@ _TARGET = re.compile(
 )
 _CPU = re.compile(r"(?!native$)[a-z][a-z0-9._-]{0,39}")  # clang refuses a name that it does not know
 _STANDARD = re.compile(r"(c|gnu)(89|90|99|11|17|18|2x|23)|(c|gnu)\+\+(98|03|11|14|17|20|23|26)")
-_LEVELS = {messages.LEVEL_UNSPECIFIED: "-Oz", messages.LEVEL_OZ: "-Oz", messages.LEVEL_OS: "-Os"}
+_LEVELS = {
+    messages.LEVEL_UNSPECIFIED: "-Oz",
+    messages.LEVEL_OZ: "-Oz",
+    messages.LEVEL_OS: "-Os",
+    messages.LEVEL_O2: "-O2",
+    messages.LEVEL_O3: "-O3",
+}
+# The first is the default.
+_LEVELS_FOR = {"size": (messages.LEVEL_OZ, messages.LEVEL_OS), "speed": (messages.LEVEL_O3, messages.LEVEL_O2)}
 _RELOCATIONS = {
     messages.RELOCATION_UNSPECIFIED: "",
     messages.RELOCATION_STATIC: "-fno-pic",
@@ -26,6 +35,34 @@ _RELOCATIONS = {
 def check_target(triple: str) -> None:
     if triple and not _TARGET.fullmatch(triple):
         raise InputError(f"the target {triple[:80]!r} is not an ELF triple for x86, Arm, AArch64 or RISC-V")
+
+
+def options_for(objective: str, options: messages.CompileOptions) -> messages.CompileOptions:
+    """With the objective's own level, where they name none."""
+    levels = _LEVELS_FOR[objective]
+    if options.level and options.level not in levels:
+        raise InputError(f"the level for {objective} is {' or '.join(_LEVELS[level] for level in levels)}")
+    filled = messages.CompileOptions(level=levels[0])
+    filled.MergeFrom(options)
+    return filled
+
+
+def options_like(flags: Sequence[str]) -> messages.CompileOptions:
+    """The options nearest to a client's own flags, for IR that was made with them. The IR holds the rest."""
+
+    def last(pattern: str) -> str:
+        return next((flag for flag in reversed(flags) if re.fullmatch(pattern, flag)), "")
+
+    relocations = {flag.lower(): number for number, flag in _RELOCATIONS.items()}
+    relocation = last(r"-f(no-)?(pic|pie|PIC|PIE)").lower().replace("no-pie", "no-pic")
+    cpu = last(r"-mcpu=.*").removeprefix("-mcpu=")
+    return messages.CompileOptions(
+        cpu=cpu if _CPU.fullmatch(cpu) else "",
+        level={flag: number for number, flag in _LEVELS.items()}.get(last(r"-O.*"), messages.LEVEL_UNSPECIFIED),
+        relocation=relocations[relocation],
+        function_sections=last(r"-f(no-)?function-sections") == "-ffunction-sections",
+        data_sections=last(r"-f(no-)?data-sections") == "-fdata-sections",
+    )
 
 
 def compiler_flags(options: messages.CompileOptions, default_machine: str) -> tuple[str, ...]:

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from env_service.assembly import check_assembly
+from env_service.code_limits import check_functions
 from env_service.compile_options import check_target, compiler_flags
+from env_service.limits import ServerLimits
 from env_service.v1.sequence_pb2 import CompileOptions
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
@@ -23,16 +25,24 @@ _QUIET = ("-w", "-fno-caret-diagnostics")
 _AS_TEXT = ("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
 
 
-def _check(compiler: Compiler, flags: Sequence[str], code: Path | bytes, language: str, folder: Path | None) -> None:
+def _check(
+    compiler: Compiler,
+    flags: Sequence[str],
+    code: Path | bytes,
+    language: str,
+    folder: Path | None,
+    limits: ServerLimits,
+) -> None:
     try:
         ir, _ = run_compiler(compiler, (*flags, *_AS_TEXT), code, language, folder)
     except CompileFailure as failure:
         hint = " (the server reads no files: send what `clang -E` writes)" if "not found" in str(failure) else ""
         raise InputError(f"{failure}{hint}") from failure
+    check_functions(ir, limits)
     check_assembly(ir)
 
 
-def _load_ir(ir: bytes, options: CompileOptions, compiler: Compiler, pool: EnginePool) -> Unit:
+def _load_ir(ir: bytes, options: CompileOptions, compiler: Compiler, pool: EnginePool, limits: ServerLimits) -> Unit:
     ir = ir if ir.startswith(BITCODE_MAGIC) else ir.removeprefix(b"\xef\xbb\xbf")
     try:
         triple = pool.read(ir).triple
@@ -42,11 +52,13 @@ def _load_ir(ir: bytes, options: CompileOptions, compiler: Compiler, pool: Engin
     flags = (*compiler_flags(options, triple or platform.machine()), *_QUIET)
     if triple and options.target and triple.partition("-")[0] != options.target.partition("-")[0]:
         raise InputError(f"the IR is for {triple}, not {options.target}: leave the target out")
-    _check(compiler, (*([f"--target={triple}"] if triple else []), *flags), ir, "ir", None)
+    _check(compiler, (*([f"--target={triple}"] if triple else []), *flags), ir, "ir", None, limits)
     return load_unit(ir, flags, compiler, pool, "ir")
 
 
-def _load_source(source: bytes, language: str, options: CompileOptions, compiler: Compiler, pool: EnginePool) -> Unit:
+def _load_source(
+    source: bytes, language: str, options: CompileOptions, compiler: Compiler, pool: EnginePool, limits: ServerLimits
+) -> Unit:
     """Clang obeys #include even in preprocessed source, so it gets a file system that holds the input alone."""
     flags = (*compiler_flags(options, platform.machine()), *_QUIET)
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
@@ -57,13 +69,15 @@ def _load_source(source: bytes, language: str, options: CompileOptions, compiler
         write_json(folder / "overlay.json", overlay)
         front_end = ("-ivfsoverlay", str(folder / "overlay.json"), "-disable-pragma-debug-crash")
         confined = (*flags, *(word for option in front_end for word in ("-Xclang", option)))
-        _check(compiler, confined, _INPUT, language, folder)
+        _check(compiler, confined, _INPUT, language, folder, limits)
         unit = load_unit(_INPUT, confined, compiler, pool, language, folder)
     return dataclasses.replace(unit, flags=flags, directory=None)
 
 
-def load_client_unit(code: bytes, language: str, options: CompileOptions, compiler: Compiler, pool: EnginePool) -> Unit:
+def load_client_unit(
+    code: bytes, language: str, options: CompileOptions, compiler: Compiler, pool: EnginePool, limits: ServerLimits
+) -> Unit:
     """`language` is `ir`, `cpp-output` or `c++-cpp-output`. Nothing is assembled until the code has been checked."""
     if language == "ir":
-        return _load_ir(code, options, compiler, pool)
-    return _load_source(code, language, options, compiler, pool)
+        return _load_ir(code, options, compiler, pool, limits)
+    return _load_source(code, language, options, compiler, pool, limits)

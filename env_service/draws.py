@@ -12,6 +12,7 @@ from passopt.corpus.store import Corpus, Entry
 from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, PassoptError
+from passopt.supervision import supervised
 from passopt.task import FunctionTask
 from passopt.toolchain import Compiler
 
@@ -36,7 +37,7 @@ class Draws:
 
     def _samplers_of(self, split: str) -> tuple[list[TaskSampler], list[float]]:
         """One for each corpus that has the split, and its share of the functions."""
-        with self._lock:
+        with self._lock, supervised(None):  # a corpus is built for every client, whether or not the first waits
             if split not in self._samplers:
                 samplers = [
                     TaskSampler(corpus, corpus.entries(split), self._compiler, self._pool)

@@ -3,10 +3,11 @@
 import grpc
 
 from env_service.draws import Draws
+from env_service.given_tasks import given_task, task_message
 from env_service.limits import DEFAULT_EPISODE_LENGTH, ServerLimits
 from env_service.open_episodes import OpenEpisodes
 from env_service.rewards import RewardedEpisode
-from env_service.statuses import rpc
+from env_service.statuses import rpc, while_wanted
 from env_service.v1 import environment_pb2 as messages
 from passopt import __version__
 from passopt.actions import ActionSet
@@ -53,15 +54,21 @@ class EnvironmentService:
         self._episodes.check_room()
         length = request.length or DEFAULT_EPISODE_LENGTH
         keep_best = request.keep_best or not request.HasField("keep_best")
-        draw = self._draws.draw(_SPLITS[request.split], request.seed, request.whole_program)
+        with while_wanted(context, self._limits):
+            if request.HasField("task"):
+                program, target, drawn = "", "", [given_task(request.task, self._compiler, self._pool)]
+            else:
+                draw = self._draws.draw(_SPLITS[request.split], request.seed, request.whole_program)
+                program, target, drawn = draw.entry.label, draw.entry.target, draw.functions
         functions = [
             RewardedEpisode(Episode(task, self._actions, self._available, length, keep_best), baseline, self._pool)
-            for task, baseline in draw.functions
+            for task, baseline in drawn
         ]
         return messages.ResetResponse(
             episode_id=self._episodes.open(functions),
-            program=draw.entry.label,
-            target=draw.entry.target,
+            program=program,
+            target=target,
+            task=task_message(drawn[0][0]) if request.include_task and not request.whole_program else None,
             functions=[function.state() for function in functions],
         )
 
@@ -70,11 +77,13 @@ class EnvironmentService:
         action = request.action
         if action >= len(self._actions):
             raise InputError(f"there is no action {action}: the last is {len(self._actions) - 1}")
-        with self._episodes.use(request.episode_id) as functions:
+        with self._episodes.use(request.episode_id) as functions, while_wanted(context, self._limits):
             if len(functions) == 1:  # no hand-over to another thread
                 states = [functions[0].step(action)]
-            else:
-                states = list(self._pool.threads.map(lambda function: function.step(action), functions))
+            else:  # on copies, so that a cancelled step leaves all as they were
+                copies = [function.fork() for function in functions]
+                states = list(self._pool.threads.map(lambda function: function.step(action), copies))
+                functions[:] = copies
             episode = functions[0].episode
             if episode.stopped or episode.truncated:
                 self._episodes.close(request.episode_id)

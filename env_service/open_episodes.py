@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from env_service.limits import ServerLimits
+from env_service.metrics import OPEN_EPISODES
 from env_service.statuses import UnknownEpisode
 from passopt.errors import LimitError
 
@@ -27,6 +28,7 @@ class OpenEpisodes(Generic[Held]):
     def __init__(self, limits: ServerLimits) -> None:
         self._limits, self._lock = limits, threading.RLock()
         self._slots: OrderedDict[str, _Slot[Held]] = OrderedDict()  # the longest idle first
+        OPEN_EPISODES.set_function(self.__len__)
 
     def __len__(self) -> int:
         with self._lock:

@@ -1,90 +1,108 @@
 """The Sequence service of proto/passopt/v1/sequence.proto."""
 
-import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from functools import cache
 
 import grpc
 
+from env_service import metrics
 from env_service.confinement import load_client_unit
 from env_service.limits import MAX_MESSAGE_BYTES, ServerLimits
-from env_service.statuses import Abandoned, rpc
+from env_service.live_policy import LivePolicy
+from env_service.logs import LOG
+from env_service.search_queue import SearchQueue
+from env_service.sequence_requests import OBJECTIVES, SequenceJob, read_request
+from env_service.statuses import rpc, while_wanted
 from env_service.v1 import sequence_pb2 as messages
-from passopt.budget import EFFORTS
 from passopt.engines.pool import EnginePool
-from passopt.errors import InputError, LimitError
-from passopt.options import SearchOptions
+from passopt.errors import LimitError
 from passopt.outcome import Outcome
-from passopt.proposers import Proposer
-from passopt.search import search
+from passopt.search import replay, search
+from passopt.supervision import check_wanted
 from passopt.toolchain import Compiler
+from passopt.unit import Unit
 
-_LANGUAGES = {
-    messages.LANGUAGE_UNSPECIFIED: "ir",
-    messages.LANGUAGE_IR: "ir",
-    messages.LANGUAGE_C: "cpp-output",
-    messages.LANGUAGE_CXX: "c++-cpp-output",
-}
-_BUDGETS = {
-    messages.EFFORT_UNSPECIFIED: EFFORTS["default"],
-    messages.EFFORT_FAST: EFFORTS["fast"],
-    messages.EFFORT_DEFAULT: EFFORTS["default"],
-    messages.EFFORT_MAX: EFFORTS["max"],
-}
-_POLL_SECONDS = 0.2
+Report = Callable[[messages.Progress], object]
+
+_PROGRESS_SECONDS = 0.25
+_HEARTBEAT_SECONDS = 4.0
 
 
 class SequenceService:
-    def __init__(self, proposer: Proposer, compiler: Compiler, pool: EnginePool, limits: ServerLimits) -> None:
-        self._proposer, self._compiler, self._pool, self._limits = proposer, compiler, pool, limits
-        self._admitted = threading.Semaphore(limits.searches)
-        self._running = threading.Semaphore(pool.jobs)
+    """`policy` serves its own objective, and the shipped policy the other."""
 
-    def _budget(self, request: messages.OptimiseRequest) -> int:
-        if not request.HasField("budget"):
-            if request.effort not in _BUDGETS:
-                raise InputError(f"{request.effort} is not an effort")
-            return _BUDGETS[request.effort]
-        if request.budget > self._limits.budget:
-            raise LimitError(f"a budget of {request.budget} is past the limit of {self._limits.budget}")
-        return request.budget
-
-    @contextmanager
-    def _turn(self, check_wanted: Callable[[], None]) -> Iterator[None]:
-        """More searches at once than there are workers would only take more memory."""
-        if not self._admitted.acquire(blocking=False):
-            raise LimitError(f"{self._limits.searches} searches are running or waiting, which is the limit: try later")
-        try:
-            while not self._running.acquire(timeout=_POLL_SECONDS):
-                check_wanted()
-            try:
-                yield
-            finally:
-                self._running.release()
-        finally:
-            self._admitted.release()
+    def __init__(self, policy: LivePolicy, compiler: Compiler, pool: EnginePool, limits: ServerLimits) -> None:
+        self._objective, self._compiler, self._pool, self._limits = policy.objective, compiler, pool, limits
+        self._policy_for = cache(lambda objective: policy if objective == policy.objective else LivePolicy(objective))
+        self._queue = SearchQueue(pool.jobs, limits)
 
     @rpc
     def Optimise(self, request: messages.OptimiseRequest, context: grpc.ServicerContext) -> messages.OptimiseResponse:
-        def check_wanted(*_: int) -> None:
-            if not context.is_active():
-                raise Abandoned("the client no longer waits")
+        return self._answer(request, context, lambda _: None)
 
-        if request.language not in _LANGUAGES:
-            raise InputError(f"{request.language} is not a language")
-        if not request.WhichOneof("code"):
-            raise InputError("the request has no code: set text or data")
-        options = SearchOptions(budget=self._budget(request), seed=request.seed, progress=check_wanted)
-        with self._turn(check_wanted):
-            code, language = request.data or request.text.encode(), _LANGUAGES[request.language]
-            unit = load_client_unit(code, language, request.options, self._compiler, self._pool)
+    def OptimiseStream(
+        self, request: messages.OptimiseRequest, context: grpc.ServicerContext
+    ) -> Iterator[messages.OptimiseEvent]:
+        latest = [messages.Progress(phase=messages.PHASE_WAITING)]
+        sent, sent_at = None, 0.0
+        with ThreadPoolExecutor(1, thread_name_prefix="search") as thread:
+            answer = thread.submit(self._answer, request, context, lambda progress: latest.__setitem__(0, progress))
+            try:
+                while sent is None or not wait([answer], _PROGRESS_SECONDS).done:
+                    if latest[0] != sent or time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
+                        sent, sent_at = latest[0], time.monotonic()
+                        yield messages.OptimiseEvent(progress=sent)
+            except GeneratorExit:  # gRPC could not send: the search ends by itself
+                context.set_code(grpc.StatusCode.CANCELLED)
+                raise
+        yield messages.OptimiseEvent(result=self._result_of(answer, context))
+
+    @rpc
+    def _result_of(
+        self, answer: Future[messages.OptimiseResponse], context: grpc.ServicerContext
+    ) -> messages.OptimiseResponse:
+        return answer.result()
+
+    def _answer(
+        self, request: messages.OptimiseRequest, context: grpc.ServicerContext, report: Report
+    ) -> messages.OptimiseResponse:
+        started, job = time.monotonic(), read_request(request, self._objective, self._limits)
+        with while_wanted(context, self._limits), self._queue.turn(len(job.code) + len(request.plan)):
+            report(messages.Progress(phase=messages.PHASE_COMPILING))
+            unit = load_client_unit(
+                job.code, job.language, job.compile_options, self._compiler, self._pool, self._limits
+            )
             if request.include_object and len(unit.baseline.content) > MAX_MESSAGE_BYTES:
                 raise LimitError(f"the object is larger than the limit of {MAX_MESSAGE_BYTES >> 20} MiB for a message")
-            check_wanted()
-            outcome = search(unit, self._pool, self._proposer, options)
-        return self._response(outcome, request.include_object)
+            outcome, policy = self._search(unit, job, report)
+        response = self._response(outcome, job.objective, policy, request.include_object)
+        _record(response, job, context.peer(), time.monotonic() - started)
+        return response
 
-    def _response(self, outcome: Outcome, include_object: bool) -> messages.OptimiseResponse:
+    def _search(self, unit: Unit, job: SequenceJob, report: Report) -> tuple[Outcome, str]:
+        """Also gives the identity of the policy."""
+
+        def advance(spent: int, allowed: int) -> None:
+            check_wanted()
+            report(messages.Progress(phase=messages.PHASE_SEARCHING, tries=spent, allowed_tries=allowed))
+
+        options = replace(job.search_options, progress=advance)
+        advance(0, options.budget * len(unit.baseline.functions))
+        if job.plan:
+            return replay(unit, self._pool, job.plan, options), ""
+        served = self._policy_for(job.objective).current()
+        if job.objective == "speed":
+            from passopt.speed.prediction import predict
+
+            return predict(unit, self._pool, served.policy, options), served.identity
+        return search(unit, self._pool, served.proposer, options), served.identity
+
+    def _response(
+        self, outcome: Outcome, objective: str, policy: str, include_object: bool
+    ) -> messages.OptimiseResponse:
         return messages.OptimiseResponse(
             baseline_bytes=outcome.baseline.size,
             bytes=outcome.result.size,
@@ -105,4 +123,16 @@ class SequenceService:
             timeouts=outcome.timeouts,
             engine=outcome.engine,
             llvm_version=self._pool.info.llvm_version,
+            objective=next(number for number, name in OBJECTIVES.items() if name == objective),
+            predicted=objective == "speed",
+            policy=policy,
         )
+
+
+def _record(response: messages.OptimiseResponse, job: SequenceJob, peer: str, seconds: float) -> None:
+    metrics.TRIES.inc(response.tries)
+    if job.objective == "size":
+        metrics.BASELINE_BYTES.inc(response.baseline_bytes)
+        metrics.SAVED_BYTES.inc(response.baseline_bytes - response.bytes)
+    facts = {name: getattr(response, name) for name in ("baseline_bytes", "bytes", "tries", "fallback", "policy")}
+    LOG.info("search", extra={"peer": peer, "objective": job.objective, "seconds": round(seconds, 3), **facts})

@@ -1,57 +1,66 @@
 """The gRPC server: both services, health and reflection, on one address."""
 
-import ipaddress
+import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from env_service.addresses import Address, UnixSocket
+from env_service.gate import Gate
 from env_service.limits import MESSAGE_OPTIONS, ServerLimits
+from env_service.logs import LOG
 from env_service.sequence_service import SequenceService
 from env_service.v1.environment_pb2_grpc import add_EnvironmentServicer_to_server
 from env_service.v1.sequence_pb2_grpc import add_SequenceServicer_to_server
-from passopt.errors import InputError, ServerError
+from passopt.errors import ServerError
 
 SERVICES = ("passopt.v1.Environment", "passopt.v1.Sequence")
+_SPARE_CALLS = 256  # for health checks and refusals, when the limit on calls is reached
+_OPTIONS = (
+    *MESSAGE_OPTIONS,
+    ("grpc.so_reuseport", 0),
+    ("grpc.keepalive_time_ms", 60_000),  # so that the work of a client whose machine has vanished is stopped
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+)
 
 
-@dataclass(frozen=True)
-class Address:
-    host: str  # an IPv6 address keeps its brackets
-    port: int
-
-    @classmethod
-    def parse(cls, text: str) -> "Address":
-        host, _, port = text.rpartition(":")
-        if not (host and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 1 << 16):
-            raise InputError(f"{text!r} is not HOST:PORT")
-        # As a name it is two addresses, and gRPC is content with one if another server has the other.
-        return cls("127.0.0.1" if host.lower() == "localhost" else host, int(port))
-
-    @property
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host.strip("[]")).is_loopback
-        except ValueError:
-            return False
-
-    def __str__(self) -> str:
-        return f"{self.host}:{self.port}"
+def _bind(
+    server: grpc.Server, address: Address | UnixSocket, tls: grpc.ServerCredentials | None
+) -> Address | UnixSocket:
+    if isinstance(address, UnixSocket):
+        with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+            probe.connect(str(address.path))  # gRPC would take the path from a live server
+            raise ServerError(f"cannot listen on {address}: another server does")
+    try:
+        port = server.add_secure_port(address.target, tls) if tls else server.add_insecure_port(address.target)
+    except RuntimeError as error:
+        cause = "the port is taken, or the address is not ours"
+        if isinstance(address, UnixSocket):
+            cause = "it must be a new path of at most 107 bytes, in a folder that we may write"
+        raise ServerError(f"cannot listen on {address}: {cause}") from error
+    return Address(address.host, port) if isinstance(address, Address) else address
 
 
 @contextmanager
 def serving(
-    address: Address, environment: object, sequence: SequenceService, limits: ServerLimits
-) -> Iterator[Address]:
+    address: Address | UnixSocket,
+    environment: object,
+    sequence: SequenceService,
+    limits: ServerLimits,
+    tls: grpc.ServerCredentials | None = None,
+    token: str | None = None,
+) -> Iterator[Address | UnixSocket]:
     """Gives the address that was bound. On leaving, new calls are refused and those in progress get time to end."""
     server = grpc.server(
-        ThreadPoolExecutor(limits.calls, thread_name_prefix="rpc"),
-        options=(*MESSAGE_OPTIONS, ("grpc.so_reuseport", 0)),
-        maximum_concurrent_rpcs=limits.calls,
+        ThreadPoolExecutor(limits.calls + _SPARE_CALLS, thread_name_prefix="rpc"),
+        interceptors=[Gate(limits, token)],
+        options=_OPTIONS,
+        maximum_concurrent_rpcs=limits.calls + _SPARE_CALLS,
     )
     add_EnvironmentServicer_to_server(environment, server)
     add_SequenceServicer_to_server(sequence, server)
@@ -60,15 +69,14 @@ def serving(
     for name in SERVICES:
         checks.set(name, health_pb2.HealthCheckResponse.SERVING)
     reflection.enable_server_reflection((*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), server)
-    try:
-        port = server.add_insecure_port(str(address))
-    except RuntimeError as error:
-        raise ServerError(f"cannot listen on {address}: the port is taken, or the address is not ours") from error
+    bound = _bind(server, address, tls)
     server.start()
+    LOG.info("listening", extra={"address": str(bound), "tls": bool(tls), "token": bool(token)})
     try:
-        yield Address(address.host, port)
-    except BaseException:
+        yield bound
+        LOG.info("draining", extra={"seconds": limits.drain_seconds})
+        checks.enter_graceful_shutdown()
+        server.stop(limits.drain_seconds).wait()
+    finally:
         server.stop(None).wait()
-        raise
-    checks.enter_graceful_shutdown()
-    server.stop(limits.drain_seconds).wait()
+        LOG.info("stopped")

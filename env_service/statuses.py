@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn, TypeVar
 
 import grpc
 
-from passopt.errors import InputError, LimitError, PassoptError
+from env_service.limits import ServerLimits
+from passopt.errors import CompileFailure, InputError, LimitError, PassoptError
+from passopt.supervision import Cancelled, Supervisor, supervised
 
 Reply = TypeVar("Reply")
 
@@ -17,17 +20,29 @@ class UnknownEpisode(PassoptError):
     """It has ended, was closed, has expired or never was."""
 
 
-class Abandoned(PassoptError):
-    """The client cancelled the call, or its deadline passed."""
-
-
 _STATUSES = (
     (UnknownEpisode, grpc.StatusCode.NOT_FOUND),
-    (Abandoned, grpc.StatusCode.CANCELLED),
     (LimitError, grpc.StatusCode.RESOURCE_EXHAUSTED),
     (InputError, grpc.StatusCode.INVALID_ARGUMENT),
-    (PassoptError, grpc.StatusCode.FAILED_PRECONDITION),
+    (BaseException, grpc.StatusCode.FAILED_PRECONDITION),
 )
+
+
+def _status(error: BaseException, context: grpc.ServicerContext) -> tuple[grpc.StatusCode, str]:
+    if isinstance(error, Cancelled):
+        status = grpc.StatusCode.CANCELLED if context.time_remaining() else grpc.StatusCode.DEADLINE_EXCEEDED
+        return status, "the client no longer waits"
+    if isinstance(error, OSError):
+        return grpc.StatusCode.FAILED_PRECONDITION, f"the server's machine failed it: {error.strerror}"
+    if isinstance(cause := error.__cause__, CompileFailure) and cause.reason in ("memory", "timeout"):
+        return grpc.StatusCode.RESOURCE_EXHAUSTED, str(cause)
+    return next(status for kind, status in _STATUSES if isinstance(error, kind)), str(error)
+
+
+def _abort(error: BaseException, context: grpc.ServicerContext) -> NoReturn:
+    status, message = _status(error, context)
+    context.abort(status, " ".join(message[:_LONGEST_MESSAGE].splitlines()).encode(errors="replace").decode())
+    raise error
 
 
 def rpc(method: Callable[[Any, Any, Any], Reply]) -> Callable[[Any, Any, Any], Reply]:
@@ -35,10 +50,12 @@ def rpc(method: Callable[[Any, Any, Any], Reply]) -> Callable[[Any, Any, Any], R
     def answer(service: Any, request: Any, context: grpc.ServicerContext) -> Reply:
         try:
             return method(service, request, context)
-        except PassoptError as error:
-            status = next(status for kind, status in _STATUSES if isinstance(error, kind))
-            line = " ".join(str(error)[:_LONGEST_MESSAGE].splitlines())
-            context.abort(status, line.encode(errors="replace").decode())
-            raise
+        except (PassoptError, OSError, Cancelled) as error:
+            _abort(error, context)
 
     return answer
+
+
+def while_wanted(context: grpc.ServicerContext, limits: ServerLimits) -> AbstractContextManager[None]:
+    """Compiles in this block run under the server's caps, and raise Cancelled once the client has gone."""
+    return supervised(Supervisor(context.is_active, limits.memory_megabytes << 20, limits.file_megabytes << 20))

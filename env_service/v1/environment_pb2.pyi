@@ -115,6 +115,8 @@ class ResetRequest(_message.Message):
     LENGTH_FIELD_NUMBER: _builtins.int
     KEEP_BEST_FIELD_NUMBER: _builtins.int
     WHOLE_PROGRAM_FIELD_NUMBER: _builtins.int
+    INCLUDE_TASK_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
     split: Global___Split.ValueType
     seed: _builtins.int
     """With one corpus and split, the same seed gives the same function."""
@@ -124,6 +126,12 @@ class ResetRequest(_message.Message):
     """Undo any step, after the first measured one, that makes a function larger. True if unset."""
     whole_program: _builtins.bool
     """Every function of one file, instead of one function."""
+    include_task: _builtins.bool
+    """Send the function's IR back, so that the client can have the episode done again elsewhere. Not with whole_program."""
+    @_builtins.property
+    def task(self) -> Global___Task:
+        """Open the episode on this function, not on one of the corpus."""
+
     def __init__(
         self,
         *,
@@ -132,16 +140,69 @@ class ResetRequest(_message.Message):
         length: _builtins.int = ...,
         keep_best: _builtins.bool | None = ...,
         whole_program: _builtins.bool = ...,
+        include_task: _builtins.bool = ...,
+        task: Global___Task | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_best", b"_keep_best", "keep_best", b"keep_best"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_best", b"_keep_best", "keep_best", b"keep_best", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_best", b"_keep_best", "keep_best", b"keep_best", "length", b"length", "seed", b"seed", "split", b"split", "whole_program", b"whole_program"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_best", b"_keep_best", "include_task", b"include_task", "keep_best", b"keep_best", "length", b"length", "seed", b"seed", "split", b"split", "task", b"task", "whole_program", b"whole_program"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keep_best: _TypeAlias = _typing.Literal["keep_best"]  # noqa: Y015
     _WhichOneofArgType__keep_best: _TypeAlias = _typing.Literal["_keep_best", b"_keep_best"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_best) -> _WhichOneofReturnType__keep_best | None: ...
 
 Global___ResetRequest: _TypeAlias = ResetRequest  # noqa: Y015
+
+@_typing.final
+class Task(_message.Message):
+    """All that decides an episode of one function, beside its actions and the LLVM."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    IR_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    ARCHITECTURE_FIELD_NUMBER: _builtins.int
+    OPTIMISED_FIELD_NUMBER: _builtins.int
+    BASELINE_CODE_FIELD_NUMBER: _builtins.int
+    FRAME_LIMIT_FIELD_NUMBER: _builtins.int
+    SYMBOLS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    ir: _builtins.bytes
+    """A module that defines this function alone."""
+    architecture: _builtins.str
+    """Such as "EM_X86_64"."""
+    optimised: _builtins.bool
+    """It has been through the compiler's own pipeline."""
+    baseline_code: _builtins.int
+    """Its bytes of code in the baseline object."""
+    frame_limit: _builtins.int
+    """A try counts only if its stack frame is within this, and it refers to no new symbol but those below."""
+    @_builtins.property
+    def backend(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Back-end options, from the allow-list."""
+
+    @_builtins.property
+    def symbols(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        ir: _builtins.bytes = ...,
+        backend: _abc.Iterable[_builtins.str] | None = ...,
+        architecture: _builtins.str = ...,
+        optimised: _builtins.bool = ...,
+        baseline_code: _builtins.int = ...,
+        frame_limit: _builtins.int = ...,
+        symbols: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "backend", b"backend", "baseline_code", b"baseline_code", "frame_limit", b"frame_limit", "ir", b"ir", "name", b"name", "optimised", b"optimised", "symbols", b"symbols"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Task: _TypeAlias = Task  # noqa: Y015
 
 @_typing.final
 class ResetResponse(_message.Message):
@@ -151,12 +212,17 @@ class ResetResponse(_message.Message):
     PROGRAM_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     FUNCTIONS_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
     episode_id: _builtins.str
     program: _builtins.str
     """Project and file, such as "musl/src/stdio/vfprintf.c"."""
     target: _builtins.str
     @_builtins.property
     def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___FunctionState]: ...
+    @_builtins.property
+    def task(self) -> Global___Task:
+        """If include_task was set."""
+
     def __init__(
         self,
         *,
@@ -164,10 +230,11 @@ class ResetResponse(_message.Message):
         program: _builtins.str = ...,
         target: _builtins.str = ...,
         functions: _abc.Iterable[Global___FunctionState] | None = ...,
+        task: Global___Task | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode_id", b"episode_id", "functions", b"functions", "program", b"program", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode_id", b"episode_id", "functions", b"functions", "program", b"program", "target", b"target", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -19,6 +19,27 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Objective:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ObjectiveEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Objective.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    OBJECTIVE_UNSPECIFIED: _Objective.ValueType  # 0
+    """The one that the server was started with."""
+    OBJECTIVE_SIZE: _Objective.ValueType  # 1
+    OBJECTIVE_SPEED: _Objective.ValueType  # 2
+    """The server cannot run the client's code, so the plan is a prediction. The baseline is -O3."""
+
+class Objective(_Objective, metaclass=_ObjectiveEnumTypeWrapper): ...
+
+OBJECTIVE_UNSPECIFIED: Objective.ValueType  # 0
+"""The one that the server was started with."""
+OBJECTIVE_SIZE: Objective.ValueType  # 1
+OBJECTIVE_SPEED: Objective.ValueType  # 2
+"""The server cannot run the client's code, so the plan is a prediction. The baseline is -O3."""
+Global___Objective: _TypeAlias = Objective  # noqa: Y015
+
 class _Language:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -80,16 +101,24 @@ class _Level:
 class _LevelEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Level.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     LEVEL_UNSPECIFIED: _Level.ValueType  # 0
-    """-Oz."""
+    """-Oz; for speed, -O3."""
     LEVEL_OZ: _Level.ValueType  # 1
     LEVEL_OS: _Level.ValueType  # 2
+    LEVEL_O2: _Level.ValueType  # 3
+    """For speed."""
+    LEVEL_O3: _Level.ValueType  # 4
+    """For speed."""
 
 class Level(_Level, metaclass=_LevelEnumTypeWrapper): ...
 
 LEVEL_UNSPECIFIED: Level.ValueType  # 0
-"""-Oz."""
+"""-Oz; for speed, -O3."""
 LEVEL_OZ: Level.ValueType  # 1
 LEVEL_OS: Level.ValueType  # 2
+LEVEL_O2: Level.ValueType  # 3
+"""For speed."""
+LEVEL_O3: Level.ValueType  # 4
+"""For speed."""
 Global___Level: _TypeAlias = Level  # noqa: Y015
 
 class _Relocation:
@@ -118,6 +147,29 @@ RELOCATION_PIE: Relocation.ValueType  # 2
 RELOCATION_PIC: Relocation.ValueType  # 3
 """-fPIC."""
 Global___Relocation: _TypeAlias = Relocation  # noqa: Y015
+
+class _Phase:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PhaseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Phase.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PHASE_UNSPECIFIED: _Phase.ValueType  # 0
+    PHASE_WAITING: _Phase.ValueType  # 1
+    """For its turn among the searches."""
+    PHASE_COMPILING: _Phase.ValueType  # 2
+    """The baseline."""
+    PHASE_SEARCHING: _Phase.ValueType  # 3
+
+class Phase(_Phase, metaclass=_PhaseEnumTypeWrapper): ...
+
+PHASE_UNSPECIFIED: Phase.ValueType  # 0
+PHASE_WAITING: Phase.ValueType  # 1
+"""For its turn among the searches."""
+PHASE_COMPILING: Phase.ValueType  # 2
+"""The baseline."""
+PHASE_SEARCHING: Phase.ValueType  # 3
+Global___Phase: _TypeAlias = Phase  # noqa: Y015
 
 @_typing.final
 class CompileOptions(_message.Message):
@@ -176,6 +228,10 @@ class OptimiseRequest(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     INCLUDE_OBJECT_FIELD_NUMBER: _builtins.int
+    OBJECTIVE_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    FRAME_GROWTH_FIELD_NUMBER: _builtins.int
+    EXCLUDED_FUNCTIONS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     data: _builtins.bytes
     """Bitcode, or text in any encoding that the compiler takes."""
@@ -186,8 +242,17 @@ class OptimiseRequest(_message.Message):
     seed: _builtins.int
     """The same request gives the same answer."""
     include_object: _builtins.bool
+    objective: Global___Objective.ValueType
+    plan: _builtins.str
+    """JSON as in OptimiseResponse.plan, to replay in place of a search. Every pass in it must be in the catalogue."""
+    frame_growth: _builtins.int
+    """Bytes by which a stack frame may grow. 64 if unset."""
     @_builtins.property
     def options(self) -> Global___CompileOptions: ...
+    @_builtins.property
+    def excluded_functions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Symbols of functions to leave as the compiler made them."""
+
     def __init__(
         self,
         *,
@@ -199,15 +264,23 @@ class OptimiseRequest(_message.Message):
         seed: _builtins.int = ...,
         options: Global___CompileOptions | None = ...,
         include_object: _builtins.bool = ...,
+        objective: Global___Objective.ValueType = ...,
+        plan: _builtins.str = ...,
+        frame_growth: _builtins.int | None = ...,
+        excluded_functions: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "code", b"code", "data", b"data", "effort", b"effort", "options", b"options", "text", b"text", "tries", b"tries"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth", "budget", b"budget", "code", b"code", "data", b"data", "effort", b"effort", "frame_growth", b"frame_growth", "options", b"options", "text", b"text", "tries", b"tries"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "code", b"code", "data", b"data", "effort", b"effort", "include_object", b"include_object", "language", b"language", "options", b"options", "seed", b"seed", "text", b"text", "tries", b"tries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth", "budget", b"budget", "code", b"code", "data", b"data", "effort", b"effort", "excluded_functions", b"excluded_functions", "frame_growth", b"frame_growth", "include_object", b"include_object", "language", b"language", "objective", b"objective", "options", b"options", "plan", b"plan", "seed", b"seed", "text", b"text", "tries", b"tries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__frame_growth: _TypeAlias = _typing.Literal["frame_growth"]  # noqa: Y015
+    _WhichOneofArgType__frame_growth: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth"]  # noqa: Y015
     _WhichOneofReturnType_code: _TypeAlias = _typing.Literal["text", "data"]  # noqa: Y015
     _WhichOneofArgType_code: _TypeAlias = _typing.Literal["code", b"code"]  # noqa: Y015
     _WhichOneofReturnType_tries: _TypeAlias = _typing.Literal["effort", "budget"]  # noqa: Y015
     _WhichOneofArgType_tries: _TypeAlias = _typing.Literal["tries", b"tries"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__frame_growth) -> _WhichOneofReturnType__frame_growth | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_code) -> _WhichOneofReturnType_code | None: ...
     @_typing.overload
@@ -260,6 +333,9 @@ class OptimiseResponse(_message.Message):
     TIMEOUTS_FIELD_NUMBER: _builtins.int
     ENGINE_FIELD_NUMBER: _builtins.int
     LLVM_VERSION_FIELD_NUMBER: _builtins.int
+    OBJECTIVE_FIELD_NUMBER: _builtins.int
+    PREDICTED_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
     baseline_bytes: _builtins.int
     """Text and data of the compiler's own object."""
     bytes: _builtins.int
@@ -276,6 +352,11 @@ class OptimiseResponse(_message.Message):
     engine: _builtins.str
     """"libllvm" or "llvmlite"."""
     llvm_version: _builtins.str
+    objective: Global___Objective.ValueType
+    predicted: _builtins.bool
+    """The plan's gain is the policy's prediction, and nothing was run to measure it. True for speed."""
+    policy: _builtins.str
+    """Identifies the policy that was used, and changes when the server takes up a new one."""
     @_builtins.property
     def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___FunctionSequence]: ...
     def __init__(
@@ -291,11 +372,67 @@ class OptimiseResponse(_message.Message):
         timeouts: _builtins.int = ...,
         engine: _builtins.str = ...,
         llvm_version: _builtins.str = ...,
+        objective: Global___Objective.ValueType = ...,
+        predicted: _builtins.bool = ...,
+        policy: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_bytes", b"baseline_bytes", "bytes", b"bytes", "engine", b"engine", "fallback", b"fallback", "functions", b"functions", "llvm_version", b"llvm_version", "object", b"object", "plan", b"plan", "timeouts", b"timeouts", "tries", b"tries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_bytes", b"baseline_bytes", "bytes", b"bytes", "engine", b"engine", "fallback", b"fallback", "functions", b"functions", "llvm_version", b"llvm_version", "object", b"object", "objective", b"objective", "plan", b"plan", "policy", b"policy", "predicted", b"predicted", "timeouts", b"timeouts", "tries", b"tries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___OptimiseResponse: _TypeAlias = OptimiseResponse  # noqa: Y015
+
+@_typing.final
+class Progress(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PHASE_FIELD_NUMBER: _builtins.int
+    TRIES_FIELD_NUMBER: _builtins.int
+    ALLOWED_TRIES_FIELD_NUMBER: _builtins.int
+    phase: Global___Phase.ValueType
+    tries: _builtins.int
+    """Spent so far."""
+    allowed_tries: _builtins.int
+    """0 until the search has begun. It may end before it has spent them all."""
+    def __init__(
+        self,
+        *,
+        phase: Global___Phase.ValueType = ...,
+        tries: _builtins.int = ...,
+        allowed_tries: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_tries", b"allowed_tries", "phase", b"phase", "tries", b"tries"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Progress: _TypeAlias = Progress  # noqa: Y015
+
+@_typing.final
+class OptimiseEvent(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> Global___Progress: ...
+    @_builtins.property
+    def result(self) -> Global___OptimiseResponse: ...
+    def __init__(
+        self,
+        *,
+        progress: Global___Progress | None = ...,
+        result: Global___OptimiseResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "progress", b"progress", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "progress", b"progress", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["progress", "result"]  # noqa: Y015
+    _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
+
+Global___OptimiseEvent: _TypeAlias = OptimiseEvent  # noqa: Y015

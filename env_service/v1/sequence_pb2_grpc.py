@@ -29,7 +29,8 @@ class SequenceStub:
     """The server reads no file, and runs no flag or program, that a client names.
 
     Statuses: INVALID_ARGUMENT for code that does not compile or that could read a file, and for an option outside
-    its list; RESOURCE_EXHAUSTED past a limit. A deadline or a cancellation stops the search.
+    its list; RESOURCE_EXHAUSTED past a limit. A deadline or a cancellation stops the work; UNAUTHENTICATED
+    without the server's token, which goes in the metadata as "authorization: Bearer TOKEN".
     """
 
     def __init__(self, channel):
@@ -43,17 +44,30 @@ class SequenceStub:
                 request_serializer=passopt_dot_v1_dot_sequence__pb2.OptimiseRequest.SerializeToString,
                 response_deserializer=passopt_dot_v1_dot_sequence__pb2.OptimiseResponse.FromString,
                 _registered_method=True)
+        self.OptimiseStream = channel.unary_stream(
+                '/passopt.v1.Sequence/OptimiseStream',
+                request_serializer=passopt_dot_v1_dot_sequence__pb2.OptimiseRequest.SerializeToString,
+                response_deserializer=passopt_dot_v1_dot_sequence__pb2.OptimiseEvent.FromString,
+                _registered_method=True)
 
 
 class SequenceServicer:
     """The server reads no file, and runs no flag or program, that a client names.
 
     Statuses: INVALID_ARGUMENT for code that does not compile or that could read a file, and for an option outside
-    its list; RESOURCE_EXHAUSTED past a limit. A deadline or a cancellation stops the search.
+    its list; RESOURCE_EXHAUSTED past a limit. A deadline or a cancellation stops the work; UNAUTHENTICATED
+    without the server's token, which goes in the metadata as "authorization: Bearer TOKEN".
     """
 
     def Optimise(self, request, context):
         """Search for the smallest object. The result is never larger than the baseline.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OptimiseStream(self, request, context):
+        """The same, with progress at least every 5 seconds. The last message has the result.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -67,6 +81,11 @@ def add_SequenceServicer_to_server(servicer, server):
                     request_deserializer=passopt_dot_v1_dot_sequence__pb2.OptimiseRequest.FromString,
                     response_serializer=passopt_dot_v1_dot_sequence__pb2.OptimiseResponse.SerializeToString,
             ),
+            'OptimiseStream': grpc.unary_stream_rpc_method_handler(
+                    servicer.OptimiseStream,
+                    request_deserializer=passopt_dot_v1_dot_sequence__pb2.OptimiseRequest.FromString,
+                    response_serializer=passopt_dot_v1_dot_sequence__pb2.OptimiseEvent.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'passopt.v1.Sequence', rpc_method_handlers)
@@ -79,7 +98,8 @@ class Sequence:
     """The server reads no file, and runs no flag or program, that a client names.
 
     Statuses: INVALID_ARGUMENT for code that does not compile or that could read a file, and for an option outside
-    its list; RESOURCE_EXHAUSTED past a limit. A deadline or a cancellation stops the search.
+    its list; RESOURCE_EXHAUSTED past a limit. A deadline or a cancellation stops the work; UNAUTHENTICATED
+    without the server's token, which goes in the metadata as "authorization: Bearer TOKEN".
     """
 
     @staticmethod
@@ -99,6 +119,33 @@ class Sequence:
             '/passopt.v1.Sequence/Optimise',
             passopt_dot_v1_dot_sequence__pb2.OptimiseRequest.SerializeToString,
             passopt_dot_v1_dot_sequence__pb2.OptimiseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OptimiseStream(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/passopt.v1.Sequence/OptimiseStream',
+            passopt_dot_v1_dot_sequence__pb2.OptimiseRequest.SerializeToString,
+            passopt_dot_v1_dot_sequence__pb2.OptimiseEvent.FromString,
             options,
             channel_credentials,
             insecure,

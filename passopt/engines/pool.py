@@ -55,6 +55,7 @@ class EnginePool:
         self._idle: list[WorkerProcess] = []  # the most recently used last
         self._slots, self._lock = threading.Semaphore(self.jobs), threading.Lock()
         self._closed = False
+        self.deaths = 0  # of workers, in a job
 
     def __enter__(self) -> Self:
         return self
@@ -156,6 +157,9 @@ class EnginePool:
                     worker.backend = backend
                 error, reply = worker.call(method, seconds, more if ir is None else (ir, *more))
                 healthy = not worker.bloated
+            except CompileFailure:
+                self.deaths += 1
+                raise
             finally:
                 with self._lock:
                     if healthy:

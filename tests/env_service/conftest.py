@@ -3,16 +3,17 @@ from contextlib import contextmanager
 
 import pytest
 
+from env_service.addresses import Address
 from env_service.client import Client, StatusError
 from env_service.draws import Draws
 from env_service.environment_service import EnvironmentService
 from env_service.limits import ServerLimits
+from env_service.live_policy import LivePolicy
 from env_service.local_server import local_server
 from env_service.sequence_service import SequenceService
-from env_service.server import Address, serving
+from env_service.server import serving
 from passopt.actions import default_actions
 from passopt.corpus.sources import open_corpora
-from passopt.proposers import RandomProposer
 
 PROGRAM = """
 int sum(int *p, int n) { int s = 0; for (int i = 0; i < n; i++) s += p[i] > 3 ? p[i] * 7 : -p[i]; return s; }
@@ -52,7 +53,7 @@ def limited_client(program, toolchain, pool):
         limits, compiler, actions = ServerLimits(**chosen), toolchain.compiler, default_actions()
         draws = Draws(lambda: open_corpora([program], compiler, pool), compiler, pool)
         environment = EnvironmentService(actions, draws, compiler, pool, limits)
-        sequence = SequenceService(RandomProposer(actions), compiler, pool, limits)
+        sequence = SequenceService(LivePolicy(), compiler, pool, limits)
         with serving(Address("127.0.0.1", 0), environment, sequence, limits) as bound, Client(str(bound)) as connected:
             yield connected
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from env_service.addresses import Address
 from env_service.client import Client
 from env_service.local_server import local_server
-from env_service.server import Address
 from passopt.errors import ServerError
 
 ROOT = Path(__file__).parents[2]

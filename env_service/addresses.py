@@ -1,0 +1,59 @@
+"""Where a server listens: HOST:PORT, or unix:PATH."""
+
+import ipaddress
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from passopt.errors import InputError
+
+_UNIX = "unix:"
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str  # an IPv6 address keeps its brackets
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        host, _, port = text.rpartition(":")
+        if not (host and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 1 << 16):
+            raise InputError(f"{text!r} is not HOST:PORT")
+        # As a name it is two addresses, and gRPC is content with one if another server has the other.
+        return cls("127.0.0.1" if host.lower() == "localhost" else host, int(port))
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host.strip("[]")).is_loopback
+        except ValueError:
+            return False
+
+    @property
+    def target(self) -> str:
+        return str(self)
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class UnixSocket:
+    path: Path
+    is_loopback = True
+
+    @property
+    def target(self) -> str:
+        """gRPC reads it as a URI."""
+        return _UNIX + quote(os.fsencode(self.path))
+
+    def __str__(self) -> str:
+        return f"{_UNIX}{self.path}"
+
+
+def parse_address(text: str) -> Address | UnixSocket:
+    if text.startswith(_UNIX) and (path := text.removeprefix(_UNIX).removeprefix("//")):
+        return UnixSocket(Path(path))
+    return Address.parse(text)

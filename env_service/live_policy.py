@@ -1,0 +1,68 @@
+"""The policy that a server searches with: read again when its files change, and kept if the new one is bad."""
+
+import hashlib
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from env_service.logs import LOG
+from env_service.metrics import POLICY_LOADS
+from passopt.errors import InputError, PassoptError
+from passopt.policy import Policy, find_policy, load_policy, shipped_policy
+from passopt.portfolio.proposers import portfolio_proposer
+from passopt.portfolio.store import is_portfolio, load_portfolio
+from passopt.proposers import PolicyProposer, Proposer
+from passopt.storage import read_bytes
+
+
+@dataclass(frozen=True)
+class ServedPolicy:
+    policy: Policy  # of a portfolio, the first
+    proposer: Proposer
+    identity: str
+
+
+class LivePolicy:
+    def __init__(self, objective: str = "size", folder: Path | None = None, unchecked: bool = False) -> None:
+        self.objective, self._folder, self._unchecked = objective, folder or shipped_policy(objective), unchecked
+        self._lock, self._stamp = threading.Lock(), self._stamp_now()
+        self._served = self._load()
+
+    def _files(self) -> list[Path]:
+        if is_portfolio(self._folder):
+            return sorted((*self._folder.glob("*"), *self._folder.glob("members/*/*")))
+        return sorted(find_policy(self._folder).iterdir())
+
+    def _stamp_now(self) -> object:
+        with suppress(InputError, OSError):
+            files = ((file, file.stat()) for file in self._files())
+            return {(file, status.st_ino, status.st_size, status.st_ctime_ns) for file, status in files}
+        return None
+
+    def _load(self) -> ServedPolicy:
+        if is_portfolio(self._folder):
+            portfolio = load_portfolio(self._folder, self._unchecked)
+            policy, proposer = portfolio.policies[0], portfolio_proposer(portfolio)
+        else:
+            policy = load_policy(self._folder, self._unchecked)
+            proposer = PolicyProposer(policy)
+        if policy.objective != self.objective:
+            raise InputError(f"the policy is for {policy.objective[:40]}, not {self.objective}: see --objective")
+        specs = b"".join(read_bytes(file) for file in self._files() if file.suffix == ".json")  # they name the weights
+        return ServedPolicy(policy, proposer, hashlib.sha256(specs).hexdigest()[:12])
+
+    def current(self) -> ServedPolicy:
+        """A search keeps the one that it began with."""
+        with self._lock:
+            if (stamp := self._stamp_now()) != self._stamp:
+                self._stamp = stamp
+                try:
+                    self._served = self._load()
+                except (PassoptError, OSError) as error:
+                    POLICY_LOADS.labels("refused").inc()
+                    LOG.warning("policy refused", extra={"reason": str(error), "policy": self._served.identity})
+                else:
+                    POLICY_LOADS.labels("taken").inc()
+                    LOG.info("policy taken up", extra={"folder": str(self._folder), "policy": self._served.identity})
+            return self._served

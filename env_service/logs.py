@@ -1,0 +1,57 @@
+"""The server's log: one JSON object for each line of standard error."""
+
+import logging
+import os
+import queue
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from pythonjsonlogger.json import JsonFormatter
+
+LOG = logging.getLogger("passopt.server")
+LOG.addHandler(logging.NullHandler())
+
+_LINES_WAITING = 10_000
+_FLUSH_SECONDS = 1.0
+
+
+class _Lines(logging.Handler):
+    """Drops lines when nobody reads them, where a StreamHandler would stop every call at a full pipe."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiting: queue.Queue[str] = queue.Queue(_LINES_WAITING)
+        self._writer = threading.Thread(target=self._write, name="log", daemon=True)
+        self._writer.start()
+
+    def _write(self) -> None:
+        while line := self._waiting.get():
+            with suppress(OSError):
+                os.write(2, f"{line}\n".encode())
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(queue.Full):
+            self._waiting.put_nowait(self.format(record))
+
+    def finish(self) -> None:
+        with suppress(queue.Full):
+            self._waiting.put_nowait("")
+        self._writer.join(_FLUSH_SECONDS)
+
+
+@contextmanager
+def json_logs(level: str) -> Iterator[None]:
+    """Warnings, and those of libraries' own logs, go there too."""
+    handler, names = _Lines(), {"levelname": "level", "message": "event", "exc_info": "traceback"}
+    handler.setFormatter(JsonFormatter(["levelname", "message"], rename_fields=names, timestamp="time"))
+    handler.setLevel(level.upper())
+    LOG.setLevel(level.upper())
+    logging.root.addHandler(handler)
+    logging.captureWarnings(True)
+    try:
+        yield
+    finally:
+        logging.captureWarnings(False)
+        logging.root.removeHandler(handler)
+        handler.finish()

@@ -1,0 +1,89 @@
+"""What an OptimiseRequest asks for, checked before it may wait for its turn."""
+
+import json
+from dataclasses import dataclass
+
+from env_service.code_limits import check_functions, check_nesting
+from env_service.compile_options import options_for
+from env_service.limits import ServerLimits
+from env_service.v1 import sequence_pb2 as messages
+from passopt.budget import EFFORTS
+from passopt.engines.interface import BITCODE_MAGIC
+from passopt.errors import InputError, LimitError
+from passopt.objects import DEFAULT_FRAME_GROWTH
+from passopt.options import SearchOptions
+from passopt.plan import Plan, check_plan, parse_plan
+
+OBJECTIVES = {messages.OBJECTIVE_SIZE: "size", messages.OBJECTIVE_SPEED: "speed"}
+
+_LANGUAGES = {
+    messages.LANGUAGE_UNSPECIFIED: "ir",
+    messages.LANGUAGE_IR: "ir",
+    messages.LANGUAGE_C: "cpp-output",
+    messages.LANGUAGE_CXX: "c++-cpp-output",
+}
+_BUDGETS = {
+    messages.EFFORT_UNSPECIFIED: EFFORTS["default"],
+    messages.EFFORT_FAST: EFFORTS["fast"],
+    messages.EFFORT_DEFAULT: EFFORTS["default"],
+    messages.EFFORT_MAX: EFFORTS["max"],
+}
+_LONGEST_PLAN = 16 << 20
+
+
+@dataclass(frozen=True)
+class SequenceJob:
+    code: bytes
+    language: str
+    objective: str
+    compile_options: messages.CompileOptions
+    search_options: SearchOptions
+    plan: Plan | None
+
+
+def _budget(request: messages.OptimiseRequest, limits: ServerLimits) -> int:
+    if request.effort not in _BUDGETS:
+        raise InputError(f"{request.effort} is not an effort")
+    budget = request.budget if request.HasField("budget") else _BUDGETS[request.effort]
+    if budget > limits.budget:
+        raise LimitError(f"a budget of {budget} is past the limit of {limits.budget}")
+    return budget
+
+
+def _plan(text: str, objective: str) -> Plan:
+    """A client's passes must be in the catalogue even where the server's own need not."""
+    if len(text) > _LONGEST_PLAN:
+        raise LimitError(f"the plan is larger than the limit of {_LONGEST_PLAN >> 20} MiB")
+    try:
+        document = json.loads(text.encode())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the plan is not valid JSON: {error}") from error
+    plan = parse_plan(document, "the request's plan")
+    if not objective == plan.objective == "size":
+        raise InputError("the server replays plans for size only: `passopt infer --plan` takes any")
+    check_plan(plan)
+    return plan
+
+
+def read_request(request: messages.OptimiseRequest, default_objective: str, limits: ServerLimits) -> SequenceJob:
+    if request.language not in _LANGUAGES:
+        raise InputError(f"{request.language} is not a language")
+    if request.objective and request.objective not in OBJECTIVES:
+        raise InputError(f"{request.objective} is not an objective")
+    if not request.WhichOneof("code"):
+        raise InputError("the request has no code: set text or data")
+    if len(request.excluded_functions) > limits.functions:
+        raise LimitError(f"more functions are excluded than the limit of {limits.functions}")
+    objective, excluded = OBJECTIVES.get(request.objective, default_objective), frozenset(request.excluded_functions)
+    search_options = SearchOptions(
+        budget=_budget(request, limits),
+        seed=request.seed,
+        frame_growth=request.frame_growth if request.HasField("frame_growth") else DEFAULT_FRAME_GROWTH,
+        excluded=excluded.__contains__ if excluded else None,
+    )
+    code, language = request.data or request.text.encode(), _LANGUAGES[request.language]
+    if not code.startswith(BITCODE_MAGIC):
+        check_nesting(code, language == "ir", limits)
+        check_functions(code if language == "ir" else b"", limits)
+    plan = _plan(request.plan, objective) if request.plan else None
+    return SequenceJob(code, language, objective, options_for(objective, request.options), search_options, plan)
