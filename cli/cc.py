@@ -1,12 +1,15 @@
 """`passopt cc COMPILER ARGS...`"""
 
-from passopt.launcher.launch import launch
+from cli.plan_server import ask_server
+from passopt.launcher import launch as launcher
 
 TYPE_CHECKING = False  # importing typing, or argparse, would slow every call of a build
 if TYPE_CHECKING:
     import argparse
 
-__all__ = ["add_arguments", "launch", "run"]
+
+def launch(words: list[str]) -> int:
+    return launcher.launch(words, ask_server)
 
 
 def add_arguments(parser: "argparse.ArgumentParser") -> None:
@@ -14,8 +17,8 @@ def add_arguments(parser: "argparse.ArgumentParser") -> None:
     parser.add_argument("words", metavar="ARGS", nargs="...", help="the compiler's own arguments")
     parser.epilog = (
         'Use it as make CC="passopt cc clang", or cmake "-DCMAKE_C_COMPILER_LAUNCHER=passopt;cc". It acts at -Os and '
-        "-Oz. Set it with passopt.toml, or with PASSOPT_EFFORT, PASSOPT_POLICY, PASSOPT_CACHE_DIR, PASSOPT_PLANS and "
-        "PASSOPT_DISABLE=1."
+        "-Oz. Set it with passopt.toml, or with PASSOPT_EFFORT, PASSOPT_POLICY, PASSOPT_CACHE_DIR, PASSOPT_PLANS, "
+        "PASSOPT_SERVER and PASSOPT_DISABLE=1."
     )
 
 

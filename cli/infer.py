@@ -1,10 +1,12 @@
 """`passopt infer`: make one file, or a whole project, smaller."""
 
 import os
+import warnings
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 from pathlib import Path
 
+from cli.plan_server import ask_server
 from passopt.budget import EFFORTS
 from passopt.errors import InputError, PassoptError
 from passopt.objects import DEFAULT_FRAME_GROWTH
@@ -23,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     efforts = ", ".join(f"{name} {tries}" for name, tries in EFFORTS.items())
     amount("--effort", choices=tuple(EFFORTS), help=f"tries for each function: {efforts}")
     amount("--budget", type=int, metavar="N", help="tries for each function, on average")
-    add("--policy", metavar="DIR|random", help="a policy or a training run (default: the shipped policy)")
+    add("--policy", metavar="DIR|random", help="a policy, a training run or a portfolio (default: the shipped policy)")
     add("--seed", type=int, metavar="N", help="of the search (default: 0)")
     add("--objective", choices=("size", "speed"), default="size", help="only size is available")
     add("--plan", type=Path, metavar="FILE", help="replay this plan, with no search; for a project, a folder")
@@ -31,6 +33,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--engine", choices=ENGINES, help="the compiler's own libLLVM, or the embedded llvmlite (default: auto)")
     add("--cc", metavar="PATH", help="the clang to use")
     add("--jobs", type=int, metavar="N", help="compile workers (default: one for each core)")
+    elsewhere = parser.add_mutually_exclusive_group().add_argument
+    elsewhere("--server", metavar="ADDRESS", help="get the plan from this `passopt serve` (default: $PASSOPT_SERVER)")
+    elsewhere("--ray", metavar="ADDRESS|local", help="for a project: search its files on a Ray cluster")
     add("--frame-growth", type=int, metavar="BYTES", help=f"allowed in a stack frame (default: {DEFAULT_FRAME_GROWTH})")
     add("--exclude", action="append", metavar="PATTERN", help="leave these functions as the compiler made them")
     add("--unchecked-passes", action="store_true", help="let a plan or policy run passes from outside the catalogue")
@@ -43,6 +48,7 @@ def run(arguments: Namespace) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from cli.infer_runs import run_file, run_project
     from passopt.optimiser import Optimiser, Options
+    from passopt.shared_server import SharedServer
 
     given = {option.name: getattr(arguments, option.name) for option in fields(Options)}
     try:
@@ -54,6 +60,15 @@ def run(arguments: Namespace) -> int:
         arguments.usage_error("--in-place is for a compile_commands.json")
     if arguments.objective != "size":
         raise PassoptError("this release optimises for size only: leave out --objective speed")
-    with Optimiser(options) as optimiser:
+    if arguments.ray is not None and not is_project:
+        arguments.usage_error("--ray is for a compile_commands.json")
+    address = os.environ.get("PASSOPT_SERVER", "").strip() if arguments.server is None else arguments.server
+    if address and arguments.policy and not arguments.plan:
+        warnings.warn(f"working locally: the server at {address} has its own policy", stacklevel=1)
+    server = SharedServer(address, ask_server, warnings.warn) if address and not arguments.policy else None
+    if arguments.ray is not None:
+        from passopt.cluster.optimiser import ray_optimiser
+
+    with Optimiser(options, server) if arguments.ray is None else ray_optimiser(options, arguments.ray) as optimiser:
         (run_project if is_project else run_file)(arguments, optimiser)
     return 0

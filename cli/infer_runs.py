@@ -21,6 +21,16 @@ _NAME_WIDTH = 36
 _PASSES_WIDTH = 72
 
 
+def _naming_the_output(flags: list[str], output: Path) -> list[str]:
+    """The compiler writes to a scratch folder, and would name that in a dependency file, and put the file there."""
+    driver = {"-MD", "-MMD"}.intersection(flags)
+    if not (driver or any(flag.startswith(("-Wp,-MD,", "-Wp,-MMD,")) for flag in flags)):
+        return flags
+    target = [] if any(flag.startswith(("-MT", "-MQ")) for flag in flags) else ["-MQ", str(output)]
+    named = not driver or any(flag.startswith("-MF") for flag in flags)
+    return [*flags, *target, *([] if named else ["-MF", str(output.with_suffix(".d"))])]
+
+
 def run_file(arguments: Namespace, optimiser: Optimiser) -> None:
     source = arguments.input
     output = arguments.output or Path(f"{source.stem}.o")
@@ -33,7 +43,7 @@ def run_file(arguments: Namespace, optimiser: Optimiser) -> None:
             bar.total = allowed
             bar.update(spent - bar.n)
 
-        result = optimiser.optimise(source, arguments.flags, plan=plan, progress=advance)
+        result = optimiser.optimise(source, _naming_the_output(arguments.flags, output), plan=plan, progress=advance)
     contents = {arguments.plan_out: result.plan.encode()} if arguments.plan_out else {}
     if arguments.report:
         whole = ProjectResult((FileResult(str(source), str(output), result),), result.seconds)

@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -20,14 +20,16 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.objects import DEFAULT_FRAME_GROWTH
 from passopt.options import SearchOptions
+from passopt.outcome import Outcome
 from passopt.plan import Plan
-from passopt.policy import load_policy
-from passopt.proposers import PolicyProposer, Proposer, RandomProposer
+from passopt.portfolio.proposers import load_proposer
+from passopt.proposers import Proposer, RandomProposer
 from passopt.replay import replay
 from passopt.result import Result
 from passopt.search import search
+from passopt.shared_server import SharedServer
 from passopt.toolchain import ENGINES, Toolchain, find_toolchain
-from passopt.unit import load_unit
+from passopt.unit import Unit, load_unit
 
 MAX_JOBS = 1024
 # Their objects name a file in the scratch folder where the compiler writes, so each run would give other bytes.
@@ -67,8 +69,8 @@ class Options:
 class Optimiser:
     """Safe to call from many threads."""
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, server: SharedServer | None = None) -> None:
+        self.options, self._server = options, server
         self._pools: dict[str, EnginePool] = {}
         self._lock = threading.Lock()
         self._closed = False
@@ -87,17 +89,14 @@ class Optimiser:
         folder = self.options.policy
         if folder == "random":
             return RandomProposer(default_actions())
-        policy = load_policy(None if folder is None else Path(folder), self.options.unchecked_passes)
-        if policy.objective != "size":
-            raise InputError(f"the policy in {folder} is for {policy.objective[:40]!r}, not for size")
-        return PolicyProposer(policy)
+        return load_proposer(None if folder is None else Path(folder), self.options.unchecked_passes)
 
     def toolchain(self, plan: Plan | None = None) -> Toolchain:
         """Left to choose, a replay takes the engine that made the plan, since the same bytes need it."""
         embedded = self.options.engine == "auto" and not self.options.cc and plan and plan.engine == "llvmlite"
         return find_toolchain(self.options.cc, "llvmlite" if embedded else self.options.engine)
 
-    def _pool(self, library: str) -> EnginePool:
+    def pool(self, library: str) -> EnginePool:
         with self._lock:
             if self._closed:
                 raise KeyboardInterrupt
@@ -109,6 +108,19 @@ class Optimiser:
         readable = demangle(symbol)
         names = (symbol, readable, readable.rpartition("(")[0] or readable)
         return any(fnmatchcase(name, pattern) for name in names for pattern in self.options.exclude)
+
+    def _searching(self, progress: Callable[[int, int], None] | None) -> SearchOptions:
+        options = self.options
+        return SearchOptions(
+            budget=options.budget or EFFORTS[options.effort],
+            seed=options.seed,
+            frame_growth=options.frame_growth,
+            excluded=self._is_excluded if options.exclude else None,
+            progress=progress,
+        )
+
+    def search(self, unit: Unit, toolchain: Toolchain, progress: Callable[[int, int], None] | None = None) -> Outcome:
+        return search(unit, self.pool(toolchain.library), self.proposer, self._searching(progress))
 
     def optimise(
         self,
@@ -128,20 +140,15 @@ class Optimiser:
             raise InputError(f"cannot read a response file: {error}") from error
         if flag := next(filter(_NAMES_ITS_OUTPUT.fullmatch, flags), None):
             raise InputError(f"{flag} ties the object to the path where the compiler writes it: run the compiler")
-        started, options = time.monotonic(), self.options
-        searching = SearchOptions(
-            budget=options.budget or EFFORTS[options.effort],
-            seed=options.seed,
-            frame_growth=options.frame_growth,
-            excluded=self._is_excluded if options.exclude else None,
-            progress=progress,
-        )
+        started, options, searching = time.monotonic(), self.options, self._searching(progress)
         chooser = plan or self.proposer  # a bad policy is noticed before anything is compiled
         toolchain = toolchain or self.toolchain(plan)
-        pool = self._pool(toolchain.library)
+        pool = self.pool(toolchain.library)
         unit = load_unit(source, flags, toolchain.compiler, pool, language, directory)
         if not isinstance(chooser, Plan):
-            return Result.of(search(unit, pool, chooser, searching), time.monotonic() - started)
+            if self._server and (served := self._server.search(unit, pool, searching)):
+                return replace(Result.of(served, time.monotonic() - started), server=self._server.address)
+            return Result.of(self.search(unit, toolchain, progress), time.monotonic() - started)
         if chooser.objective != "size":
             raise InputError(f"the plan is for {chooser.objective[:40]!r}, not for size")
         outcome = replay(unit, pool, chooser, searching, options.unchecked_passes)

@@ -45,6 +45,7 @@ class Result:
     fallback: str | None  # why the baseline was kept
     stale: bool  # the replayed plan was made for other code
     functions: tuple[FunctionResult, ...] = field(repr=False)  # most bytes saved first
+    server: str | None = None  # the shared server that made the plan
 
     @property
     def gain(self) -> float:

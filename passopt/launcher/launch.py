@@ -9,6 +9,10 @@ from passopt.errors import ToolchainError
 from passopt.launcher.calls import Call, Declined, read_calls
 from passopt.launcher.counts import count
 
+TYPE_CHECKING = False  # importing typing would slow every call of a build
+if TYPE_CHECKING:
+    from passopt.shared_server import AskServer
+
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000  # imports make many objects and no garbage
 
 
@@ -21,7 +25,7 @@ def _become(words: list[str]) -> int:
         raise ToolchainError(f"cannot run the compiler {words[0]}: {error.strerror}") from error
 
 
-def _build(calls: list[Call]) -> int:
+def _build(calls: list[Call], ask_server: "AskServer | None") -> int:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     from passopt.launcher.settings import load_settings
 
@@ -29,19 +33,19 @@ def _build(calls: list[Call]) -> int:
     if not calls[0].source:
         from passopt.launcher.lto import link
 
-        return link(calls[0], load_settings())
+        return link(calls[0], load_settings("", ask_server))
     from passopt.launcher.compilation import compile_source
 
-    settings = [load_settings(call.source) for call in calls]
+    settings = [load_settings(call.source, ask_server) for call in calls]
     return max(list(map(compile_source, calls, settings)))
 
 
-def launch(words: list[str]) -> int:
+def launch(words: list[str], ask_server: "AskServer | None" = None) -> int:
     """Do what the compiler command `words` does, with smaller output where that is safe. Returns its exit code."""
     try:
         if os.environ.get("PASSOPT_DISABLE", "0") not in ("", "0"):
             raise Declined("PASSOPT_DISABLE is set")
-        status = _build(read_calls(words))
+        status = _build(read_calls(words), ask_server)
         gc.freeze()  # the process is about to end, and need not look through them then either
         return status
     except Declined as reason:

@@ -16,7 +16,7 @@ from passopt.launcher.optimiser import engine_for, optimise
 from passopt.launcher.outputs import run_own_command, swap_in
 from passopt.launcher.plans import Order, conclude, order_for
 from passopt.launcher.results import Result, kept_after, recall, remember, result_key
-from passopt.launcher.settings import Config, Settings
+from passopt.launcher.settings import Settings
 from passopt.objects import ObjectFile, read_object
 from passopt.unit import Unit
 
@@ -84,9 +84,9 @@ def _code_generation_flags(call: Call, lld: LldCommand) -> tuple[str, ...]:
     return ("-Oz", *own, *forwarded, model, "-ffunction-sections", "-fdata-sections")
 
 
-def _optimise_module(call: Call, config: Config, order: Order, relinker: _Relinker) -> tuple[Result, bool]:
+def _optimise_module(call: Call, settings: Settings, order: Order, relinker: _Relinker) -> tuple[Result, bool]:
     """The object to link, and whether it came from the cache."""
-    merged, after_lto = relinker.modules()
+    config, (merged, after_lto) = settings.config, relinker.modules()
     with engine_for(call, config) as (compiler, pool):
         header = pool.read(merged)
         target = (f"--target={header.triple}", *([f"-mabi={header.abi}"] if header.abi else []))
@@ -100,7 +100,7 @@ def _optimise_module(call: Call, config: Config, order: Order, relinker: _Relink
             return Result(fallback="no input of the link was compiled with -Os or -Oz"), False
         unit = _MergedUnit(call.output, compiler, flags, merged, read_object(relinker.object), after_lto=after_lto)
         unit = replace(unit, baseline=replace(unit.baseline, frames=unit.emit(after_lto).frames))
-        result = optimise(unit, pool, config, order, for_speed.__contains__ if for_speed else None)
+        result = optimise(unit, pool, settings, order, for_speed.__contains__ if for_speed else None)
     remember(config, key, result)
     return result, False
 
@@ -109,10 +109,10 @@ def _exports(image: ObjectFile) -> set[tuple[str, str, str]]:
     return {(n, s.binding, s.visibility) for n, s in image.defined.items() if s.binding != "STB_LOCAL"}
 
 
-def _shrink(call: Call, config: Config, order: Order, lld: LldCommand) -> tuple[Result, bool]:
+def _shrink(call: Call, settings: Settings, order: Order, lld: LldCommand) -> tuple[Result, bool]:
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         relinker = _Relinker(lld, Path(scratch), Path(call.output).read_bytes())
-        result, cached = _optimise_module(call, config, order, relinker)
+        result, cached = _optimise_module(call, settings, order, relinker)
         before = read_object(relinker.baseline.content)
         kept = structs.replace(result, baseline_bytes=before.size, size=before.size)
         if result.fallback:
@@ -142,7 +142,7 @@ def link(call: Call, settings: Settings) -> int:
     result, cached = Result(fallback=order.refusal), False
     if not order.refusal:
         try:
-            result, cached = _shrink(call, settings.config, order, lld)
+            result, cached = _shrink(call, settings, order, lld)
         except Exception as error:
             result = kept_after(error)
     conclude(call, settings, result, cached)

@@ -50,28 +50,39 @@ def _environment(**variables: str) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _outcome(unit: Unit, pool: EnginePool, config: Config, order: Order, options: SearchOptions) -> Outcome:
-    if order.plan is None:
-        from passopt.policy import load_policy  # a replay does without NumPy
-        from passopt.proposers import PolicyProposer
-        from passopt.search import search
+def _search(unit: Unit, pool: EnginePool, settings: Settings, options: SearchOptions) -> Outcome:
+    config = settings.config
+    if config.server and config.policy:
+        warn(f"working locally: the server at {config.server} has its own policy")
+    elif config.server and settings.ask_server:
+        from passopt.shared_server import SharedServer
 
-        policy = load_policy(Path(config.policy) if config.policy else None, config.unchecked)
-        return search(unit, pool, PolicyProposer(policy), options)
+        if outcome := SharedServer(config.server, settings.ask_server, warn).search(unit, pool, options):
+            return outcome
+    from passopt.portfolio.proposers import load_proposer  # a replay does without NumPy
+    from passopt.search import search
+
+    return search(unit, pool, load_proposer(Path(config.policy) if config.policy else None, config.unchecked), options)
+
+
+def _outcome(unit: Unit, pool: EnginePool, settings: Settings, order: Order, options: SearchOptions) -> Outcome:
+    if order.plan is None:
+        return _search(unit, pool, settings, options)
     plan = load_plan(order.plan)
     if order.forced:
         return Outcome(unit.baseline, Staging(unit, pool, options.excluded).build(plan), plan, pool.info.name)
-    return replay(unit, pool, plan, options, config.unchecked)
+    return replay(unit, pool, plan, options, settings.config.unchecked)
 
 
 def optimise(
-    unit: Unit, pool: EnginePool, config: Config, order: Order, excluded: Callable[[str], bool] | None
+    unit: Unit, pool: EnginePool, settings: Settings, order: Order, excluded: Callable[[str], bool] | None
 ) -> Result:
+    config = settings.config
     options = SearchOptions(budget=config.budget or EFFORTS[config.effort], excluded=excluded)
     if config.frame_growth is not None:
         options = replace(options, frame_growth=config.frame_growth)
     try:
-        outcome = _outcome(unit, pool, config, order, options)
+        outcome = _outcome(unit, pool, settings, order, options)
     except InputError as error:  # the user's own policy or plan, which they can mend
         warn(f"{unit.name} is left as it is: {error}")
         raise
@@ -103,4 +114,4 @@ def optimise_object(call: Call, settings: Settings, order: Order, frames: Path) 
         baseline = read_object(Path(call.output).read_bytes(), read_frames(frames))
         bitcode = front_end_bitcode(compiler, call.flags, Path(call.source), call.language)
         unit = Unit(call.source, compiler, tuple(call.flags), bitcode, baseline)
-        return optimise(unit, pool, settings.config, order, settings.function_filter())
+        return optimise(unit, pool, settings, order, settings.function_filter())

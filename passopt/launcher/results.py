@@ -60,11 +60,19 @@ def result_key(config: Config, *inputs: object) -> bytes:
     """Of `inputs`, the settings that steer the search, the policy, and passopt itself."""
     package = Path(passopt.__file__).parent
     policy = Path(config.policy) if config.policy else package / "policies/size"
-    folders = (package, package / "engines", package / "launcher", policy, policy / "best", policy / "policy")
+    folders: tuple[Path, ...] = (
+        package,
+        package / "engines",
+        package / "launcher",
+        policy,
+        policy / "best",
+        policy / "policy",
+    )
+    folders += (*sorted(policy.glob("members/*")),)  # of a portfolio
     files = [file for folder in folders if folder.is_dir() for file in sorted(folder.iterdir())]
     contents = [file.read_bytes() for file in files if file.suffix in (".py", ".json", ".npz")]
     steering = (config.budget or config.effort, config.frame_growth, config.unchecked, config.exclude.functions)
-    return cache_key("result", contents, steering, config.libllvm, inputs)
+    return cache_key("result", contents, steering, config.libllvm, config.server, inputs)
 
 
 def recall(config: Config, key: bytes) -> Result | None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -14,12 +14,16 @@ from passopt.errors import InputError
 from passopt.launcher.counts import home_folder
 from passopt.storage import read_toml
 
+if TYPE_CHECKING:
+    from passopt.shared_server import AskServer
+
 FILE_NAME = "passopt.toml"
 
 _VARIABLES = {
     "PASSOPT_EFFORT": ("effort",),
     "PASSOPT_BUDGET": ("budget",),
     "PASSOPT_POLICY": ("policy",),
+    "PASSOPT_SERVER": ("server",),
     "PASSOPT_LIBLLVM": ("libllvm",),
     "PASSOPT_CACHE_DIR": ("cache", "folder"),
     "PASSOPT_PLANS": ("plans", "mode"),
@@ -54,6 +58,7 @@ class Config(_Table, frozen=True):
     effort: Literal["fast", "default", "max"] = "default"
     budget: Annotated[int, Meta(ge=1, le=100_000)] | None = None  # tries for each function, in place of effort
     policy: str = ""
+    server: str = ""  # the address of a `passopt serve` that searches in our place
     libllvm: str = ""
     frame_growth: Annotated[int, Meta(ge=0)] | None = None
     unchecked: bool = False  # allow passes from outside the catalogue
@@ -67,6 +72,7 @@ class Settings(Struct, frozen=True):
     config: Config  # its paths are absolute
     root: Path  # plans are named relative to it
     source_excluded: bool
+    ask_server: "AskServer | None" = None
 
     def function_filter(self) -> Callable[[str], bool] | None:
         """Whether a symbol is excluded, by its own name or by its C++ name with or without the signature."""
@@ -119,7 +125,7 @@ def _with_environment(config: Config) -> Config:
     for variable, (*tables, key) in _VARIABLES.items():
         if value := os.environ.get(variable, "").strip():
             document = msgspec.to_builtins(config)
-            value = value if key in ("effort", "budget", "mode") else os.path.abspath(value)
+            value = value if key in ("effort", "budget", "mode", "server") else os.path.abspath(value)
             (document[tables[0]] if tables else document)[key] = value
             config = _checked(document | ({"budget": None} if key == "effort" else {}), variable, strict=False)
     return config
@@ -139,7 +145,7 @@ def _matches(source: Path, folder: Path, pattern: str) -> bool:
     return any(fnmatchcase(str(name), pattern) for name in (relative, *relative.parents[:-1], *relative.parts, source))
 
 
-def load_settings(source: str = "") -> Settings:
+def load_settings(source: str = "", ask_server: "AskServer | None" = None) -> Settings:
     """From the nearest file above the working directory, else above the source. The exclusions of both hold."""
     here, path = Path.cwd(), Path(os.path.realpath(source))
     files = dict.fromkeys(_files_above(here, *([path.parent] if source else [])))
@@ -151,4 +157,5 @@ def load_settings(source: str = "") -> Settings:
         config,
         root if found else Path(config.plans.folder).parent,
         any(_matches(path, folder, pattern) for folder, each in found for pattern in each.exclude.files),
+        ask_server,
     )

@@ -1,0 +1,115 @@
+"""`infer` and `cc` with a shared server."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from env_service.local_server import local_server
+from passopt.objects import read_object
+from passopt.options import SearchOptions
+from passopt.plan import ModuleStage, Plan
+from passopt.shared_server import PlanReply, SharedServer
+from passopt.unit import load_unit
+
+BODY = "(int *p, int n) { int s = 0; for (int i = 0; i < n; i++) s += p[i] * p[n - i] / (s | 5) + i % 7; return s; }"
+# Identical static functions: merging them gains whatever the policy is.
+TWINS = "".join(f"__attribute__((noinline)) static int twin{i}{BODY}\n" for i in range(3)) + (
+    "int all(int *p, int n) { return twin0(p, n) + twin1(p, n + 1) + twin2(p, n + 2); }\n"
+)
+THUMB = ("--target=thumbv7em-none-eabi", "-mcpu=cortex-m4", "-mfloat-abi=hard", "-Os", "-ffunction-sections", "-g")
+
+
+@pytest.fixture(scope="module")
+def server():
+    with local_server(jobs=1) as address:
+        yield address
+
+
+@pytest.fixture
+def absent_server():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.fixture
+def infer(run_passopt, tmp_path):
+    def run(*words, source=TWINS):
+        (tmp_path / "a.c").write_text(source)
+        done = run_passopt("infer", "a.c", "--json", "--budget=3", "--jobs=1", *words, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout), (tmp_path / "a.o").read_bytes(), done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("words", [("--seed=5", "--", *THUMB), ("--exclude=twin1",)], ids=["flags", "exclusion"])
+def test_a_server_gives_the_bytes_that_a_local_search_does(infer, server, words):
+    served, served_object, said = infer("--server", server, *words)
+    local, local_object, _ = infer(*words)
+    assert (served["server"], local["server"], said) == (server, None, "")
+    assert served_object == local_object and served["tries"] == local["tries"] > 0
+
+
+def test_without_the_server_infer_works_locally_and_says_so(infer, absent_server):
+    result, _, said = infer("--server", absent_server)
+    assert said == f"passopt: warning: working locally: no server answers at {absent_server}\n"
+    assert result["server"] is None and result["bytes"] < result["baseline_bytes"]
+
+
+@pytest.mark.skipif(not shutil.which("clang-19"), reason="needs a second LLVM")
+def test_with_another_llvm_infer_works_locally_and_names_both(infer, server):
+    result, _, said = infer("--server", server, "--cc=clang-19")
+    assert "working locally" in said and "has LLVM 22" in said and "this is LLVM 19" in said
+    assert result["server"] is None and result["bytes"] < result["baseline_bytes"]
+
+
+def test_code_that_the_server_refuses_is_searched_locally(infer, server):
+    result, _, said = infer("--server", server, source=TWINS + r'asm(".ident \"a\"");')
+    assert "working locally on a.c" in said and "refuses the assembly" in said
+    assert result["bytes"] < result["baseline_bytes"]
+
+
+def test_cc_takes_its_plan_from_the_server_or_says_why_not(run_passopt, toolchain, tmp_path, server, absent_server):
+    (tmp_path / "a.c").write_text(TWINS)
+    (tmp_path / "passopt.toml").write_text(f'server = "{server}"\nbudget = 2\n')
+    command = (*toolchain.compiler.command, "-Oz", "-c", "a.c")
+    subprocess.run(command, cwd=tmp_path, check=True)
+    baseline = read_object((tmp_path / "a.o").read_bytes()).size
+    served = run_passopt("cc", *command, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "working locally" not in served.stderr and "passopt.search\n" not in served.stderr
+    assert "passopt.replay\n" in served.stderr and read_object((tmp_path / "a.o").read_bytes()).size < baseline
+    alone = run_passopt("cc", *command, "-o", "b.o", cwd=tmp_path, env={"PASSOPT_SERVER": absent_server})
+    assert alone.returncode == 0 and "working locally: no server answers" in alone.stderr
+    assert (tmp_path / "b.o").read_bytes() == (tmp_path / "a.o").read_bytes()
+
+
+def test_the_launcher_loads_no_grpc_until_it_asks_a_server():
+    script = "import sys, cli.cc, passopt.launcher.compilation; sys.exit('grpc' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("plan", "cause"),
+    [
+        (Plan(stage=ModuleStage(), default="lower-atomic").to_json(), "not in the catalogue"),
+        (Plan(stage=ModuleStage()).to_json(), "did not hold"),
+        ("{", "sent no plan"),
+    ],
+    ids=["unlisted pass", "no gain", "not JSON"],
+)
+def test_a_bad_plan_from_a_server_is_not_used(toolchain, pool, plan, cause):
+    unit, said = load_unit(b"int f(void) { return 1; }", (), toolchain.compiler, pool, "c"), []
+    server = SharedServer("there", lambda _: PlanReply(plan, None, 1, 0), said.append)
+    assert server.search(replace(unit, name="a.c"), pool, SearchOptions()) is None
+    assert len(said) == 1 and cause in said[0]
+
+
+def test_a_dependency_file_names_the_object(infer, tmp_path):
+    infer("--", "-MD", source="int a;")
+    assert (tmp_path / "a.d").read_text().startswith("a.o: a.c")
