@@ -10,9 +10,10 @@ from pathlib import Path
 
 from cli.output import print_json, printable
 from passopt.errors import InputError
-from ppo.config import SETTINGS, Setting, read_settings
+from ppo.config import ALGORITHMS, SETTINGS, Setting, read_settings
 
 _SCALARS = [setting for setting in SETTINGS.values() if setting.kind in (int, float)]
+_SOURCES = ("corpus", "target", "workloads", "profiler", "noise")  # for the run's own servers
 
 
 def _checked(setting: Setting, text: str) -> object:
@@ -34,14 +35,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="source or IR, a folder, a compile_commands.json or a built corpus (default: the built-in one)",
     )
-    add("--objective", choices=("size", "speed"), default="size", help="only size can be trained for")
+    add("--objective", choices=("size", "speed"), help="(default: the stored run's, else size)")
+    add("--workloads", type=Path, action="append", default=[], metavar="FILE", help="for speed: programs (built in)")
+    add("--profiler", metavar="NAME", help="for speed: what measures each function")
+    add("--noise", type=Path, metavar="FILE", help="for speed: a noise table")
     add("--target", metavar="TRIPLE", help="the machine to compile the corpus for")
     add("--env", action="append", default=[], metavar="HOST:PORT", help="a running server (default: start one)")
-    add("--algorithm", default="ppo", metavar="NAME", help="the learner: ppo")
+    add("--algorithm", type=str.lower, metavar="NAME", help=f"the learner: {', '.join(ALGORITHMS)} (default: ppo)")
     add(
         "--init",
         metavar="POLICY|shipped|none",
-        help="what a new run goes on from (default: shipped with --corpus, else none, which is fresh weights)",
+        help="what a new run goes on from (default: shipped with --corpus or --workloads, else none: fresh weights)",
     )
     add("--config", type=Path, metavar="FILE.toml", help="settings, by the names below; flags override them")
     add("--unchecked-passes", action="store_true", help="allow the config's `pipelines`, and policies that have such")
@@ -57,36 +61,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.objective != "size":
-        raise InputError("training for speed is not available yet: the objective is size")
-    if arguments.algorithm.lower() != "ppo":
-        raise InputError(f"there is no learner {arguments.algorithm!r}: choose ppo")
-    if arguments.env and (arguments.corpus or arguments.target):
-        warnings.warn("a server named by --env has its own corpus and target: give those to `serve`", stacklevel=1)
+    if arguments.algorithm not in (None, *ALGORITHMS):
+        raise InputError(f"there is no learner {arguments.algorithm!r}: choose from {', '.join(ALGORITHMS)}")
+    sources = {name: value for name in _SOURCES if (value := getattr(arguments, name))}
+    if arguments.env and sources:
+        warnings.warn(f"a server named by --env has its own {' and '.join(sources)}: tell `serve`", stacklevel=1)
+        sources = {}
     settings = read_settings(arguments.config) if arguments.config else {}
     settings |= {s.name: value for s in _SCALARS if (value := getattr(arguments, s.name)) is not None}
+    settings |= {"algorithm": arguments.algorithm} if arguments.algorithm else {}
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: compiling needs the cores
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from ppo.evaluation import speedup_of
     from ppo.logdir import Logdir
     from ppo.runs import evaluate, train
     from ppo.servers import Servers
 
     logdir = Logdir(arguments.logdir, arguments.unchecked_passes)
-    servers = Servers(arguments.env) if arguments.env else Servers((), arguments.corpus, arguments.target)
+    servers = Servers(arguments.env, objective=arguments.objective or "size", **sources)
     if arguments.training == "Y":
-        report = train(logdir, servers, settings, arguments.init)
+        report = train(logdir, servers, settings, arguments.init, arguments.objective)
     else:
-        report = evaluate(logdir, servers, settings)
+        report = evaluate(logdir, servers, settings, arguments.objective)
 
     if arguments.json:
         print_json(dataclasses.asdict(report))
     else:
         print(f"{printable(report.policy)}: {report.steps} steps, {report.updates} updates, {report.episodes} episodes")
-        print(
-            f"gain {report.gain:.2%}, against {report.random_gain:.2%} for random, "
-            f"at {report.tries} tries on each of {report.functions} development functions"
-        )
+        if report.objective == "speed":
+            result = f"speed-up {speedup_of(report.gain):.3f}, against {speedup_of(report.random_gain):.3f}"
+        else:
+            result = f"gain {report.gain:.2%}, against {report.random_gain:.2%}"
+        episodes = "programs" if report.objective == "speed" else "functions"
+        print(f"{result} for random, at {report.tries} tries on each of {report.functions} development {episodes}")
     return 0

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from env_service.client import Client, StatusError
 from passopt.policy import Floats, Policy, Scores
 from ppo.config import Config
+from ppo.learners.novelty import Novelty
 from ppo.playthrough import OPEN_ENDED, Playthrough
 from ppo.trajectory import Outcome, Rollout, Trajectory
 
@@ -21,6 +22,7 @@ class Actor:
     config: Config
     environments: int = 1  # episodes played in lock step, with one forward pass for all
     synchronous: bool = False  # workers wait for each update, and so never act with old weights
+    novelty: Novelty | None = None
 
     @property
     def span(self) -> int:
@@ -30,6 +32,11 @@ class Actor:
     @property
     def whole_program(self) -> bool:
         return self.policy.objective == "speed"
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        """For TensorBoard."""
+        return {}
 
     def play(self, client: Client, length: int, rng: np.random.Generator, worker: int = 0) -> Rollout:
         """Training episodes of 1 to `length` steps together."""
@@ -63,7 +70,10 @@ class Actor:
 
     def prepared(self, trajectory: Trajectory) -> Trajectory:
         """With whatever the worker computes for the updater."""
-        return trajectory
+        if not self.novelty:
+            return trajectory
+        bonuses = self.novelty.bonuses(self.policy.normalise(trajectory.observations))
+        return replace(trajectory, bonuses=self.config.curiosity * bonuses)
 
     def _scores(self, games: Sequence[Playthrough]) -> list[Scores]:
         observations, memory = [game.observations for game in games], [game.memory for game in games]

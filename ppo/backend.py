@@ -1,14 +1,29 @@
-"""TensorFlow, loaded quietly and with one thread: the networks are small, and compiling needs the cores."""
+"""TensorFlow, loaded quietly and with one thread: the networks are small, and compiling needs the cores.
+
+Nothing names a device, so TensorFlow puts the networks on its first GPU if it sees one.
+"""
 
 import os
+from collections.abc import Callable
+from typing import TypeVar
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else it takes all of the memory
 
 import tensorflow as tf
 
 tf.get_logger().setLevel("ERROR")
+tf.config.experimental.enable_tensor_float_32_execution(False)  # a GPU must agree with the workers' NumPy
 
-__all__ = ["tf"]
+__all__ = ["tf", "traced"]
+
+Result = TypeVar("Result")
+
+
+def traced(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`function` as a graph, which serves batches of any size. NumPy arguments become tensors."""
+    graph: Callable[..., Result] = tf.function(function, autograph=False, reduce_retracing=True)
+    return graph

@@ -1,6 +1,7 @@
 """A run's whole state, as one .npz file that is replaced atomically."""
 
 import io
+import math
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,12 +14,12 @@ from msgspec import Struct
 
 from passopt.episode import observation_names
 from passopt.errors import InputError
-from passopt.policy import Floats, Layers, Policy
+from passopt.policy import NETWORKS, Floats, Layers, Policy
 from passopt.storage import parse_versioned, read_bytes, write_atomically
 from ppo.config import Config
+from ppo.returns import annealed
 
-CHECKPOINT_VERSION = 1
-_NETWORKS = ("actor", "critic", "inliner")
+CHECKPOINT_VERSION = 2  # adds the speed objective, other learners and options; a run with none is written as version 1
 
 
 class Progress(Struct, frozen=True):
@@ -30,7 +31,13 @@ class Progress(Struct, frozen=True):
     baseline_bytes: int = 0  # over all episodes
     saved_bytes: float = 0.0
     failures: dict[str, int] = {}  # dropped episodes, or for speed failed steps, by reason
-    log_speedups: float = 0.0  # for speed, summed over all episodes
+    log_ratios: float = 0.0  # of cost to baseline cost, summed over all episodes
+
+    def overall_gain(self, objective: str) -> float:
+        """Of all episodes so far: by total bytes, or for speed by geometric mean."""
+        if objective == "speed":
+            return 1 - math.exp(self.log_ratios / max(1, self.episodes))
+        return self.saved_bytes / max(1, self.baseline_bytes)
 
 
 class Origin(Struct, frozen=True):
@@ -41,7 +48,8 @@ class Origin(Struct, frozen=True):
 
 
 class _Header(Struct, frozen=True, kw_only=True):
-    version: int = CHECKPOINT_VERSION
+    version: int
+    objective: str = "size"
     config: Config
     progress: Progress
     origin: Origin | None
@@ -58,13 +66,22 @@ class Checkpoint:
     learner: Mapping[str, Floats]  # the updater's own arrays, such as its optimisers' moments
 
     @property
+    def decay(self) -> float:
+        """What multiplies both learning rates in the next update."""
+        is_linear = self.config.algorithm == "a2c"
+        return annealed(self.progress.steps, self.config.steps) if is_linear else self.progress.decay
+
+    @property
     def learning_rate(self) -> float:
         """The actor's, for the next update."""
-        return self.config.actor_learning_rate * self.progress.decay
+        return self.config.actor_learning_rate * self.decay
 
     def save(self, path: Path) -> None:
         policy = self.policy
+        is_plain = policy.objective == "size" and self.config.algorithm == "ppo" and not self.config.options
         header = _Header(
+            version=1 if is_plain else CHECKPOINT_VERSION,
+            objective=policy.objective,
             config=self.config,
             progress=self.progress,
             origin=self.origin,
@@ -72,15 +89,23 @@ class Checkpoint:
             actions=policy.action_names,
         )
         arrays: dict[str, Any] = {f"learner/{name}": array for name, array in self.learner.items()}
-        for network in _NETWORKS:
-            for index, (kernel, bias) in enumerate(getattr(policy, network)):
-                arrays |= {f"{network}/{index}/kernel": kernel, f"{network}/{index}/bias": bias}
+        for network in NETWORKS:
+            arrays |= layer_arrays(network, getattr(policy, network))
         packed, text = io.BytesIO(), np.frombuffer(msgspec.json.encode(header), np.uint8)
         np.savez(packed, header=text, mean=policy.mean, deviation=policy.deviation, **arrays)
         write_atomically(path, packed.getvalue())
 
 
-def _layers(arrays: Mapping[str, Floats], network: str) -> Layers:
+def layer_arrays(network: str, layers: Layers) -> dict[str, Floats]:
+    return {
+        f"{network}/{index}/{part}": array
+        for index, layer in enumerate(layers)
+        for part, array in zip(("kernel", "bias"), layer, strict=True)
+    }
+
+
+def stored_layers(arrays: Mapping[str, Floats], network: str) -> Layers:
+    """Empty if `arrays` have none of this network."""
     depth = sum(name.startswith(f"{network}/") for name in arrays) // 2
     return [(arrays[f"{network}/{index}/kernel"], arrays[f"{network}/{index}/bias"]) for index in range(depth)]
 
@@ -92,13 +117,15 @@ def load_checkpoint(path: Path, unchecked: bool = False) -> Checkpoint:
             document = msgspec.json.decode(archive["header"].tobytes())
             header = parse_versioned(document, _Header, "checkpoint", CHECKPOINT_VERSION, str(path))
             arrays = dict(archive)
-        actor, critic, inliner = (_layers(arrays, network) for network in _NETWORKS)
+        networks: dict[str, Any] = {network: stored_layers(arrays, network) for network in NETWORKS}
         mean, deviation = arrays["mean"], arrays["deviation"]
     except (ValueError, TypeError, KeyError, OSError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is corrupt: train in another folder, with --init {path.parent}") from error
     if header.config.pipelines and not unchecked:
         raise InputError(f"the run in {path.parent} has pipelines of your own: give --unchecked-passes")
-    policy = Policy(header.features, header.actions, mean, deviation, actor, critic, inliner, unchecked=unchecked)
+    policy = Policy(
+        header.features, header.actions, mean, deviation, objective=header.objective, unchecked=unchecked, **networks
+    )
     if policy.features != observation_names(policy.actions):
         raise InputError(f"cannot resume from {path}: its features are not those that this passopt computes")
     learner = {name.removeprefix("learner/"): array for name, array in arrays.items() if name.startswith("learner/")}

@@ -13,6 +13,9 @@ from passopt.errors import InputError
 from passopt.storage import read_bytes, read_toml
 
 MAX_CONFIG_BYTES = 1 << 20
+ALGORITHMS = ("ppo", "a2c", "a3c", "impala", "dqn", "apex")
+Q_LEARNERS = ("dqn", "apex")
+OPTIONS = ("lstm_units", "repeats", "curiosity")  # of the other learners
 
 
 def _about(description: str, **limits: Any) -> Meta:
@@ -20,10 +23,11 @@ def _about(description: str, **limits: Any) -> Meta:
 
 
 class Config(Struct, frozen=True, kw_only=True):
+    algorithm: Annotated[str, _about("the learner", pattern=rf"^({'|'.join(ALGORITHMS)})\Z")] = "ppo"
     steps: Annotated[int, _about("environment steps in all, resumed ones included", ge=1, le=10**12)] = 24_000
     workers: Annotated[int, _about("rollout threads; 0 is two for each core", ge=0, le=512)] = 0
     seed: Annotated[int, _about("of the first weights, the functions drawn and the actions", ge=0, le=2**32 - 1)] = 0
-    episode_length: Annotated[int, _about("tries for each function", ge=1, le=256)] = 8
+    episode_length: Annotated[int, _about("tries for each function or program", ge=1, le=256)] = 8
     first_layer: Annotated[int, _about("units in each network's first hidden layer", ge=1, le=4096)] = 256
     second_layer: Annotated[int, _about("units in the second hidden layer; 0 leaves it out", ge=0, le=4096)] = 128
     actor_learning_rate: Annotated[float, _about("the actor's rate before decay", gt=0, le=1)] = 4e-4
@@ -43,7 +47,20 @@ class Config(Struct, frozen=True, kw_only=True):
     minibatch_size: Annotated[int, _about("most steps in one gradient", ge=1, le=65536)] = 64
     drop_share: Annotated[float, _about("share of a batch left out: the advantages nearest 0", ge=0, lt=1)] = 0.0
     checkpoint_period: Annotated[int, _about("updates between checkpoints", ge=1, le=10**9)] = 50
-    evaluation_functions: Annotated[int, _about("development functions in an evaluation", ge=1, le=100_000)] = 128
+    evaluation_functions: Annotated[int, _about("development episodes in an evaluation", ge=1, le=100_000)] = 128
+    lstm_units: Annotated[int, _about("units of an LSTM in the actor; 0 leaves it out", ge=0, le=1024)] = 0
+    repeats: Annotated[int, _about("most times in a row that the actor may choose to take an action", ge=1, le=16)] = 1
+    curiosity: Annotated[float, _about("bonus for a novel state, in percent of gain; 0 is none", ge=0, le=100)] = 0.0
+    return_steps: Annotated[int, _about("a2c, a3c, dqn, apex: rewards in an n-step return", ge=1, le=256)] = 3
+    environments: Annotated[int, _about("a2c: episodes that share a forward pass", ge=1, le=256)] = 8
+    first_epsilon: Annotated[float, _about("dqn: share of random actions at first", ge=0, le=1)] = 1.0
+    last_epsilon: Annotated[float, _about("dqn: share of random actions in the end", ge=0, le=1)] = 0.1
+    exploration_share: Annotated[float, _about("dqn: share of the run over which epsilon falls", gt=0, le=1)] = 0.5
+    target_period: Annotated[int, _about("dqn, apex: updates between copies to the target", ge=1, le=10**9)] = 10
+    replay_size: Annotated[int, _about("dqn, apex: steps kept for replay", ge=1, le=10**6)] = 50_000
+    replay_ratio: Annotated[float, _about("dqn, apex: steps replayed for each new one", gt=0, le=1000)] = 8.0
+    priority_exponent: Annotated[float, _about("dqn, apex: 0 replays all alike, 1 by error", ge=0, le=1)] = 0.6
+    importance_exponent: Annotated[float, _about("dqn, apex: 1 undoes all bias of priorities", ge=0, le=1)] = 0.4
     pipelines: Annotated[
         tuple[str, ...], _about("your own pass pipelines, as extra actions; needs --unchecked-passes", max_length=100)
     ] = ()
@@ -52,9 +69,35 @@ class Config(Struct, frozen=True, kw_only=True):
     def hidden_layers(self) -> tuple[int, ...]:
         return tuple(size for size in (self.first_layer, self.second_layer) if size)
 
+    @property
+    def options(self) -> list[str]:
+        """Those of OPTIONS that are on."""
+        return [name for name in OPTIONS if getattr(self, name) != getattr(Config(), name)]
+
+
+def _batches(steps: int, **others: Any) -> dict[str, Any]:
+    """Smaller batches, with decays and checkpoints as many steps apart as PPO's."""
+    period = Config().decay_period * Config().batch_size // steps
+    return {"batch_size": steps, "decay_period": period, "checkpoint_period": period, **others}
+
 
 # A trained actor has much to lose, and its critic has not seen this corpus.
-FINE_TUNING = Config(actor_learning_rate=5e-5, critic_warmup=5)
+_FROM_A_POLICY = {"actor_learning_rate": 5e-5, "critic_warmup": 5, "first_epsilon": 0.2}
+# Defaults that take the place of Config's, where they apply. Later ones win.
+_OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "for a2c": _batches(64, actor_learning_rate=2e-3, critic_learning_rate=2e-3),
+    "for a3c": _batches(8),
+    "for impala": _batches(32, actor_learning_rate=1e-3),
+    "for dqn": _batches(32),
+    "for apex": _batches(32),
+    # A step builds and runs a whole program, and each of its functions gives a sample.
+    "for speed": {
+        **{"steps": 400, "first_layer": 64, "second_layer": 0, "batch_size": 16, "actor_learning_rate": 2e-3},
+        **{"decay_period": 10, "checkpoint_period": 10, "gain_limit": 0.25, "evaluation_functions": 4},
+    },
+    "from a policy": _FROM_A_POLICY,
+}
+FINE_TUNING = msgspec.structs.replace(Config(), **_FROM_A_POLICY)
 
 
 @dataclass(frozen=True)
@@ -69,12 +112,15 @@ class Setting:
 
     @property
     def default(self) -> str:
-        usual, tuning = getattr(Config(), self.name), getattr(FINE_TUNING, self.name)
-        return "none" if usual == () else str(usual) if usual == tuning else f"{usual}, or {tuning} from a policy"
+        usual = getattr(Config(), self.name)
+        others = [f"{each[self.name]} {case}" for case, each in _OTHER_DEFAULTS.items() if self.name in each]
+        return "none" if usual == () else "; ".join((str(usual), *others))
 
     @property
     def range(self) -> str:
         limits = self.limits
+        if limits.pattern:
+            return f"one of {', '.join(ALGORITHMS)}"
         if limits.max_length:
             return f"a list of up to {limits.max_length} strings"
         low = f"from {limits.ge}" if limits.gt is None else f"above {limits.gt}"
@@ -84,7 +130,8 @@ class Setting:
     def check(self, value: object) -> Any:
         """`value` as this setting's type. Raises ValueError with what it should have been."""
         try:
-            return msgspec.convert(value, Annotated[self.kind, self.limits], strict=False)
+            folded = value.lower() if isinstance(value, str) else value
+            return msgspec.convert(folded, Annotated[self.kind, self.limits], strict=False)
         except msgspec.ValidationError as error:
             raise ValueError(f"must be {self.range}, not {value!r:.60}") from error
 
@@ -113,6 +160,13 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
     return msgspec.structs.replace(config, **settings)
+
+
+def new_config(settings: Mapping[str, Any], objective: str = "size", from_a_policy: bool = False) -> Config:
+    """`settings` over the defaults for their learner."""
+    cases = (f"for {settings.get('algorithm')}", f"for {objective}", "from a policy" if from_a_policy else "")
+    defaults = {name: value for case in cases for name, value in _OTHER_DEFAULTS.get(case, {}).items()}
+    return with_settings(Config(), {**defaults, **settings})
 
 
 def settings_table() -> str:

@@ -8,9 +8,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from env_service.client import Client, ResetResult
+from env_service.client import Client
 from passopt.policy import Floats, Policy, Scores
 from ppo.config import Config
+from ppo.fleet import Fleet
 from ppo.playthrough import OPEN_ENDED, Playthrough
 from ppo.trajectory import Outcome
 
@@ -36,18 +37,44 @@ def size_gain(outcomes: Sequence[Outcome]) -> float:
     return sum(round(outcome.gain * outcome.baseline_cost) for outcome in outcomes) / max(1, baseline)
 
 
+def speedup_of(gain: float) -> float:
+    return 1 / (1 - gain)
+
+
 def speed_gain(outcomes: Sequence[Outcome]) -> float:
     """1 - 1 / the geometric mean of the speed-ups."""
     return 1 - statistics.geometric_mean(1 - outcome.gain for outcome in outcomes)
 
 
+def _identity(client: Client, draw: int, whole_program: bool) -> tuple[str, ...]:
+    opened = client.reset(draw, "development", OPEN_ENDED, whole_program=whole_program)
+    client.close_episode(opened.episode_id)
+    return opened.program, opened.target, opened.functions[0].name
+
+
+def _search(client: Client, draw: int, whole_program: bool, policy: Policy | None, config: Config) -> Outcome:
+    opened = client.reset(draw, "development", OPEN_ENDED, whole_program=whole_program)
+    game = Playthrough(client, opened, config.episode_length, policy.lstm_units if policy else 0)
+    best, at_random = 0.0, partial(_any, np.random.default_rng((config.seed, draw)))
+    while not game.over:
+        if policy:
+            game.choose(policy.scores(game.observations, game.memory), _likeliest)
+        else:
+            game.choose(_indifferent(game), at_random)
+        game.step()
+        best = max(best, game.gain)
+    game.close()
+    return Outcome(best, game.baseline_cost)
+
+
 class Evaluation:
     """For speed an episode is a whole program, and for size one function."""
 
-    def __init__(self, clients: Sequence[Client], config: Config, workers: int, objective: str = "size") -> None:
-        self._clients, self._config, self._workers, self._for_speed = clients, config, workers, objective == "speed"
+    def __init__(self, fleet: Fleet, config: Config, workers: int, objective: str = "size") -> None:
+        self._fleet, self._config, self._workers, self.objective = fleet, config, workers, objective
+        self._for_speed = objective == "speed"
         draws = range(config.evaluation_functions)
-        self._draws = sorted(dict(zip(self._map(self._identity, draws), draws, strict=True)).values())
+        self._draws = sorted(dict(zip(self._map(_identity, draws), draws, strict=True)).values())
 
     @property
     def functions(self) -> int:
@@ -56,34 +83,13 @@ class Evaluation:
 
     def gain(self, policy: Policy | None) -> float:
         """Of each episode's best try, or else its baseline. None is the random control."""
-        outcomes = self._map(lambda draw: self._search(draw, policy), self._draws)
+        outcomes = self._map(_search, self._draws, policy, self._config)
         return speed_gain(outcomes) if self._for_speed else size_gain(outcomes)
 
-    def _map(self, job: Callable[[int], Result], draws: Sequence[int]) -> list[Result]:
+    def _map(self, job: Callable[..., Result], draws: Sequence[int], *arguments: object) -> list[Result]:
         threads = ThreadPoolExecutor(self._workers)
         try:
-            return list(threads.map(job, draws))
+            run = self._fleet.run
+            return list(threads.map(lambda draw: run(job, draw, self._for_speed, *arguments, prefer=draw), draws))
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
-
-    def _open(self, draw: int) -> tuple[Client, ResetResult]:
-        client = self._clients[draw % len(self._clients)]
-        return client, client.reset(draw, "development", OPEN_ENDED, whole_program=self._for_speed)
-
-    def _identity(self, draw: int) -> tuple[str, ...]:
-        client, opened = self._open(draw)
-        client.close_episode(opened.episode_id)
-        return client.address, opened.program, opened.target, opened.functions[0].name
-
-    def _search(self, draw: int, policy: Policy | None) -> Outcome:
-        game = Playthrough(*self._open(draw), self._config.episode_length, policy.lstm_units if policy else 0)
-        best, at_random = 0.0, partial(_any, np.random.default_rng((self._config.seed, draw)))
-        while not game.over:
-            if policy:
-                game.choose(policy.scores(game.observations, game.memory), _likeliest)
-            else:
-                game.choose(_indifferent(game), at_random)
-            game.step()
-            best = max(best, game.gain)
-        game.close()
-        return Outcome(best, game.baseline_cost)

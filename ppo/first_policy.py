@@ -41,6 +41,21 @@ def fresh_policy(actions: ActionSet, hidden_layers: Sequence[int], seed: int) ->
     )
 
 
+def with_options(policy: Policy, lstm_units: int, repeats: int, seed: int) -> Policy:
+    """`policy` with the LSTM and the repetition head that it lacks. It scores actions as before."""
+    last_kernel, rng = policy.actor[-1][0], np.random.default_rng((seed, 2))
+    width = len(last_kernel)
+    if lstm_units and not policy.lstm:
+        kernel = np.vstack((_orthogonal(width, 4 * lstm_units, rng), _orthogonal(lstm_units, 4 * lstm_units, rng)))
+        bias = np.repeat(np.array([0, 1, 0, 0], np.float32), lstm_units)  # it starts by keeping its memory
+        # Zeros, unless the next layer is: two layers of zeros would hold up each other's gradients.
+        output = _orthogonal(lstm_units, width, rng) * np.float32(not last_kernel.any())
+        policy = replace(policy, lstm=[(kernel, bias), (output, np.zeros(width, np.float32))])
+    if repeats > 1 and not policy.repeater:
+        policy = replace(policy, repeater=fresh_layers((width, repeats), rng))
+    return policy
+
+
 def normalised_for(policy: Policy, observations: Floats) -> Policy:
     deviation = np.maximum(observations.std(axis=0), np.float32(DEVIATION_FLOOR))
     return replace(policy, mean=observations.mean(axis=0), deviation=deviation)

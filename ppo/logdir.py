@@ -18,9 +18,9 @@ _BEST, _LATEST = RUN_POLICIES
 def exported(checkpoint: Checkpoint) -> Policy:
     """The checkpoint's policy, with a note of how it was made."""
     progress = checkpoint.progress
-    note = {"method": "ppo", "steps": progress.steps, "updates": progress.updates, "episodes": progress.episodes}
+    counts = {"steps": progress.steps, "updates": progress.updates, "episodes": progress.episodes}
     details = msgspec.to_builtins({"config": checkpoint.config, "origin": checkpoint.origin})
-    return replace(checkpoint.policy, training=note | details)
+    return replace(checkpoint.policy, training={"method": checkpoint.config.algorithm} | counts | details)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A network in TensorFlow with its optimiser. It loads from, and exports to, a policy's NumPy layers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,12 +10,24 @@ from ppo.backend import tf
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-5
 
 
+def flat(layers: Layers) -> list[Floats]:
+    return [array for layer in layers for array in layer]
+
+
+def dense(weights: Sequence[tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:
+    """`weights` are kernels and biases in turn, with ReLU between the layers."""
+    *hidden, (last_kernel, last_bias) = zip(weights[::2], weights[1::2], strict=True)
+    for kernel, bias in hidden:
+        inputs = tf.nn.relu(tf.matmul(inputs, kernel) + bias)
+    return tf.matmul(inputs, last_kernel) + last_bias
+
+
 class Network:
     """Dense layers with ReLU between them, trained by Adam. `state` may hold an earlier `optimiser_state()`."""
 
     def __init__(self, name: str, layers: Layers, state: Mapping[str, Floats]) -> None:
         self.name = name
-        self.weights = [tf.Variable(array) for layer in layers for array in layer]
+        self.weights = [tf.Variable(array) for array in flat(layers)]
         self.learning_rate = tf.Variable(0.0)  # a variable, so that a traced step sees it change
         self._slots: dict[str, tf.Variable] = {}
 
@@ -31,10 +43,7 @@ class Network:
         ]
 
     def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
-        *hidden, (last_kernel, last_bias) = zip(self.weights[::2], self.weights[1::2], strict=True)
-        for kernel, bias in hidden:
-            inputs = tf.nn.relu(tf.matmul(inputs, kernel) + bias)
-        return tf.matmul(inputs, last_kernel) + last_bias
+        return dense(self.weights, inputs)
 
     def descend(self, gradients: list[tf.Tensor], gradient_limit: float) -> dict[str, tf.Tensor]:
         """One step of Adam. Returns each layer's gradient norm before clipping, by its TensorBoard tag."""

@@ -26,6 +26,20 @@ def generalised_advantages(rewards: Floats, values: Floats, terminated: bool, ga
     return advantages
 
 
+def n_step_sums(rewards: Floats, terminated: bool, gamma: float, n: int) -> tuple[Floats, NDArray[np.intp], Floats]:
+    """From each step: the discounted sum of up to `n` rewards, the state after them, and the discount of its value."""
+    starts = np.arange(len(rewards))
+    ends = np.minimum(starts + n, len(rewards))
+    sums = [rewards[start:end] @ gamma ** np.arange(end - start) for start, end in zip(starts, ends, strict=True)]
+    discounts = np.where(terminated & (ends == len(rewards)), 0, gamma ** (ends - starts))
+    return np.array(sums, np.float32), ends, discounts.astype(np.float32)
+
+
+def n_step_returns(rewards: Floats, values: Floats, terminated: bool, gamma: float, n: int) -> Floats:
+    sums, ends, discounts = n_step_sums(rewards, terminated, gamma, n)
+    return sums + discounts * values[ends]
+
+
 def standardised(values: Floats) -> Floats:
     return np.asarray((values - values.mean()) / (values.std() + 1e-6), np.float32)
 
@@ -33,6 +47,11 @@ def standardised(values: Floats) -> Floats:
 def most_informative(advantages: Floats, drop_share: float) -> NDArray[np.intp]:
     """Indices of the samples left when that share, those that surprised the critic least, is dropped."""
     return np.sort(np.argsort(np.abs(advantages), kind="stable")[int(drop_share * len(advantages)) :])
+
+
+def annealed(steps: int, total: int) -> float:
+    """From 1 at the start of a run to 0 at its end."""
+    return max(0.0, 1 - steps / total)
 
 
 def explained_variance(values: Floats, returns: Floats) -> float:

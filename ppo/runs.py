@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from passopt.errors import InputError
 from passopt.policy import find_policy, load_policy
 from ppo.checkpoint import Checkpoint, Progress
-from ppo.config import Config, with_settings
+from ppo.config import Config, new_config, with_settings
 from ppo.console import say
 from ppo.evaluation import Evaluation
 from ppo.logdir import Logdir
 from ppo.servers import Servers
-from ppo.start import begun, resumed
+from ppo.start import begun, check_objective, resumed
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,19 @@ class RunReport:
     learning_rate: float | None  # the actor's, after decay; None for a policy with no checkpoint
     gain: float  # of the best policy
     random_gain: float
-    functions: int
+    functions: int  # for speed, programs
     tries: int  # for each function
     failures: Mapping[str, int]
     policy: str
+    objective: str
+    algorithm: str | None  # None for a policy with no checkpoint
+
+
+def _check_sources(servers: Servers, objective: str) -> None:
+    if objective == "speed" and (servers.corpus or servers.target):
+        raise InputError("--corpus and --target are for size: a run for speed takes --workloads, and runs them here")
+    if objective == "size" and (servers.workloads or servers.profiler or servers.noise):
+        raise InputError("--workloads, --profiler and --noise are for a run with --objective speed")
 
 
 def _report(logdir: Logdir, state: Checkpoint | None, config: Config, evaluation: Evaluation, gain: float) -> RunReport:
@@ -41,18 +51,28 @@ def _report(logdir: Logdir, state: Checkpoint | None, config: Config, evaluation
         tries=config.episode_length,
         failures=progress.failures,
         policy=str(find_policy(logdir.path)),
+        objective=evaluation.objective,
+        algorithm=state.config.algorithm if state else None,
     )
 
 
-def train(logdir: Logdir, servers: Servers, settings: Mapping[str, Any], init: str | None = None) -> RunReport:
-    """Resume the run in `logdir`, or begin one. `settings` are the hyperparameters that the user gave."""
+def train(
+    logdir: Logdir, servers: Servers, settings: Mapping[str, Any], init: str | None = None, objective: str | None = None
+) -> RunReport:
+    """Resume the run in `logdir`, or begin one. `settings` are the hyperparameters that the user gave.
+
+    A stored run must be for `objective`, if there is one. A new run is for that of `servers`.
+    """
     with logdir.locked():
         stored = logdir.checkpoint()
+        if stored:
+            check_objective(stored.policy, objective, f"the run in {logdir.path}")
+        _check_sources(servers, stored.policy.objective if stored else servers.objective)
         state = resumed(stored, settings) if stored else begun(init, settings, servers, logdir.unchecked)
         config, steps = state.config, state.progress.steps
         with servers.connected(state.policy, config.workers) as fleet:
             workers = config.workers or fleet.width
-            evaluation = Evaluation(fleet.clients, config, workers)
+            evaluation = Evaluation(fleet, config, workers, state.policy.objective)
             if steps >= config.steps:
                 say(f"the run in {logdir.path} has done its {steps} steps: a larger --steps trains on")
             elif stored:
@@ -68,10 +88,12 @@ def train(logdir: Logdir, servers: Servers, settings: Mapping[str, Any], init: s
             return _report(logdir, trainer.state, config, evaluation, trainer.best_gain)
 
 
-def evaluate(logdir: Logdir, servers: Servers, settings: Mapping[str, Any]) -> RunReport:
+def evaluate(logdir: Logdir, servers: Servers, settings: Mapping[str, Any], objective: str | None = None) -> RunReport:
     """Measure the policy that `infer --policy` would take from `logdir`. Nothing is written there."""
     policy, state = load_policy(logdir.path, logdir.unchecked), logdir.checkpoint()
-    config = with_settings(state.config if state else Config(), settings)
+    check_objective(policy, objective, f"the policy in {logdir.path}")
+    _check_sources(servers, policy.objective)
+    config = with_settings(state.config if state else new_config({}, policy.objective), settings)
     with servers.connected(policy, config.workers) as fleet:
-        evaluation = Evaluation(fleet.clients, config, config.workers or fleet.width)
+        evaluation = Evaluation(fleet, config, config.workers or fleet.width, policy.objective)
         return _report(logdir, state, config, evaluation, evaluation.gain(policy))

@@ -1,8 +1,8 @@
-"""The training loop: drain the queue, update, publish, log, checkpoint."""
+"""The training loop of every learner: drain the queue, update, publish, log, checkpoint."""
 
+import math
 import time
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -10,23 +10,26 @@ import numpy as np
 from msgspec import structs
 from tqdm import tqdm
 
-from env_service.client import Client
 from passopt.errors import PassoptError
 from passopt.policy import Policy
 from ppo.actor import Actor
+from ppo.backend import tf
 from ppo.checkpoint import Checkpoint, Progress
 from ppo.config import Config
 from ppo.console import GOOD, NEWS, TROUBLE, say
-from ppo.evaluation import Evaluation
+from ppo.evaluation import Evaluation, speedup_of
 from ppo.first_policy import normalised_for
+from ppo.fleet import Fleet
+from ppo.learner import Learner
+from ppo.learners.registry import LEARNERS
 from ppo.logdir import Logdir, exported
 from ppo.rollouts import Rollouts
 from ppo.summaries import Summaries
-from ppo.trajectory import Rollout, Trajectory
-from ppo.updater import PpoUpdater
+from ppo.trajectory import Rollout
 
 _AVERAGED_EPISODES = 200
 _FAILURES_IN_A_ROW = 200
+_LEAST_RATIO = 1e-6  # a function can shrink to nothing
 # Fresh weights take their normalisation from the first batch, so that one is larger.
 _NORMALISATION_SHARE, _MOST_NORMALISATION_STEPS = 0.04, 4096
 
@@ -40,6 +43,7 @@ def counted(progress: Progress, rollout: Rollout) -> Progress:
             average_reward=progress.average_reward + weight * (outcome.gain - progress.average_reward),
             baseline_bytes=progress.baseline_bytes + outcome.baseline_cost,
             saved_bytes=progress.saved_bytes + outcome.gain * outcome.baseline_cost,
+            log_ratios=progress.log_ratios + math.log(max(_LEAST_RATIO, 1 - outcome.gain)),
         )
     failures = dict(Counter(rollout.failures) + Counter(progress.failures))
     return structs.replace(progress, steps=progress.steps + rollout.steps, failures=failures)
@@ -60,24 +64,29 @@ class Trainer:
 
     def __init__(self, state: Checkpoint, logdir: Logdir, evaluation: Evaluation) -> None:
         self.state, self._logdir, self._evaluation = state, logdir, evaluation
-        self._updater: PpoUpdater | None = None
+        self._updater = self._updater_of(state.policy)
         # Measured again on each start: the corpus may be another than last time.
         self._best: Policy | None = logdir.best() or (state.policy if state.origin else None)
         self.best_gain = evaluation.gain(self._best) if self._best else -1.0
 
-    def run(self, clients: Sequence[Client], workers: int) -> None:
+    def run(self, fleet: Fleet, workers: int) -> None:
         config, first = self.state.config, self.state.progress.steps
+        if gpus := tf.config.list_logical_devices("GPU"):
+            say(f"the updater runs on {gpus[0].name}")
+        actor = self._updater.actor(first, workers)
+        if self._is_fresh:  # there is no normalisation yet, so workers can compute nothing for the updater
+            actor = Actor(actor.policy, config, actor.environments, actor.synchronous)
         with (
             closing(Summaries(self._logdir.path, first)) as summaries,
             tqdm(desc="training", total=config.steps, initial=first, unit="step", disable=None, smoothing=0.05) as bar,
-            Rollouts(clients, Actor(self.state.policy, config), config, workers, first) as rollouts,
+            Rollouts(fleet, actor, config, workers, first) as rollouts,
         ):
             try:
                 while self.state.progress.steps < config.steps:
-                    self._learn(rollouts, summaries, bar)
+                    self._learn(rollouts, workers, summaries, bar)
                     progress = self.state.progress
                     if progress.steps >= config.steps or progress.updates % config.checkpoint_period == 0:
-                        summaries.scalars(progress.steps, {"gain/development": self._checkpoint()})
+                        summaries.scalars(progress.steps, self._gains("development", self._checkpoint()))
                 if first >= config.steps:
                     self._checkpoint()
             except BaseException:
@@ -85,47 +94,58 @@ class Trainer:
                 say(f"saved at step {self.state.progress.steps}: the same command resumes", TROUBLE)
                 raise
 
-    def _gather(self, rollouts: Rollouts, size: int, bar: "tqdm[None]") -> tuple[list[Trajectory], Progress]:
-        progress, batch, failures = self.state.progress, [], 0
-        while size > 0 and progress.steps < self.state.config.steps and failures < _FAILURES_IN_A_ROW:
-            episode = rollouts.take()
-            progress = counted(progress, episode)
-            bar.update(episode.steps)
-            failures += 1
-            if episode.trajectories:
-                batch.extend(episode.trajectories)
-                size, failures = size - episode.steps, 0
-        if failures == _FAILURES_IN_A_ROW or not progress.episodes:
-            raise PassoptError(f"the last {failures} episodes all failed to compile (dropped: {_dropped(progress)})")
-        return batch, progress
+    @property
+    def _is_fresh(self) -> bool:
+        return not (self.state.progress.updates or self.state.origin)
 
-    def _learn(self, rollouts: Rollouts, summaries: Summaries, bar: "tqdm[None]") -> None:
+    def _updater_of(self, policy: Policy) -> Learner:
+        return LEARNERS[self.state.config.algorithm](policy, self.state.config, self.state.learner)
+
+    def _gather(self, rollouts: Rollouts, size: int, bar: "tqdm[None]") -> tuple[list[Rollout], Progress]:
+        progress, taken, failures = self.state.progress, [], 0
+        while size > 0 and progress.steps < self.state.config.steps and failures < _FAILURES_IN_A_ROW:
+            if rollouts.actor.synchronous:
+                rollouts.allow(progress.steps + size)
+            rollout = rollouts.take()
+            progress = counted(progress, rollout)
+            bar.update(rollout.steps)
+            failures += len(rollout.failures)
+            if rollout.trajectories:
+                taken.append(rollout)
+                size, failures = size - rollout.steps, 0
+        if failures >= _FAILURES_IN_A_ROW or not (taken or progress.updates):
+            raise PassoptError(f"the last {failures} tries all failed (in the whole run: {_dropped(progress)})")
+        return taken, progress
+
+    def _learn(self, rollouts: Rollouts, workers: int, summaries: Summaries, bar: "tqdm[None]") -> None:
         state, config, started = self.state, self.state.config, time.monotonic()
-        is_fresh = not (state.progress.updates or state.origin)
-        least = min(_MOST_NORMALISATION_STEPS, int(_NORMALISATION_SHARE * config.steps)) if is_fresh else 0
-        batch, progress = self._gather(rollouts, max(config.batch_size, least), bar)
-        if not batch:
+        least = min(_MOST_NORMALISATION_STEPS, int(_NORMALISATION_SHARE * config.steps)) if self._is_fresh else 0
+        taken, progress = self._gather(rollouts, max(config.batch_size, least), bar)
+        if not (batch := [episode for rollout in taken for episode in rollout.trajectories]):
             self.state = replace(state, progress=progress)
             return
-        if not self._updater:
-            policy = state.policy
-            if is_fresh:
-                policy = normalised_for(policy, np.concatenate([episode.observations for episode in batch]))
-            self._updater = PpoUpdater(policy, config, state.learner)
-        update = self._updater.update(batch, progress.updates, progress.decay)
-        rollouts.actor, progress = Actor(update.policy, config), after_update(progress, config)
+        if self._is_fresh:
+            seen = np.concatenate([episode.observations for episode in batch])
+            self._updater = self._updater_of(normalised_for(state.policy, seen))
+        update = self._updater.update(batch, progress.updates, state.decay)
+        rollouts.actor, progress = self._updater.actor(progress.steps, workers), after_update(progress, config)
         self.state = replace(state, policy=update.policy, progress=progress, learner=self._updater.state())
 
+        gains = [outcome.gain for rollout in taken for outcome in rollout.outcomes]
         scalars = {
-            "episode/reward": float(np.mean([episode.rewards.sum() for episode in batch])),
+            "episode/reward": float(np.mean(gains)),
             "episode/reward_moving_average": progress.average_reward,
-            "gain/overall": progress.saved_bytes / max(1, progress.baseline_bytes),
             "speed/steps_per_second": (progress.steps - state.progress.steps) / (time.monotonic() - started),
+            **self._gains("overall", progress.overall_gain(state.policy.objective)),
             **{f"failures/{reason}": count for reason, count in progress.failures.items()},
         }
-        summaries.scalars(progress.steps, {**scalars, **update.scalars})
+        summaries.scalars(progress.steps, {**scalars, **update.scalars, **rollouts.actor.scalars})
         summaries.histogram(progress.steps, "actions", np.concatenate([episode.actions for episode in batch]))
         bar.set_postfix_str(f"update {progress.updates}, reward {progress.average_reward:.2%}", refresh=False)
+
+    def _gains(self, name: str, gain: float) -> dict[str, float]:
+        speedup = {f"speedup/{name}": speedup_of(gain)} if self.state.policy.objective == "speed" else {}
+        return {f"gain/{name}": gain, **speedup}
 
     def _save(self) -> None:
         self._logdir.save(self.state)
@@ -143,7 +163,7 @@ class Trainer:
         say(
             f"checkpoint at update {progress.updates}, step {progress.steps}: "
             f"development gain {gain:.2%} (best {self.best_gain:.2%}), learning rate {self.state.learning_rate:.3g}"
-            + (f"; episodes dropped: {_dropped(progress)}" if progress.failures else ""),
+            + (f"; failed: {_dropped(progress)}" if progress.failures else ""),
             GOOD if is_best else NEWS,
         )
         return gain

@@ -1,4 +1,5 @@
 import json
+import math
 import signal
 import socket
 import subprocess
@@ -84,7 +85,7 @@ def test_overall_gain_is_by_bytes_and_failures_are_counted_by_reason():
     progress = Progress()
     for each in (episode(0.5, 100), Rollout(1, failures=("crash",)), episode(0, 300), Rollout(3, failures=("crash",))):
         progress = counted(progress, each)
-    assert progress == Progress(8, 0, 2, 1.0, 0.25, 400, 50, {"crash": 2})
+    assert progress == Progress(8, 0, 2, 1.0, 0.25, 400, 50, {"crash": 2}, math.log(0.5))
 
 
 def test_curves_go_on_from_the_checkpoint_even_if_the_last_record_was_torn(tmp_path):
@@ -164,7 +165,9 @@ def no_server():
         ("-t N", "there is no policy in runs/default"),
         ("-t Y --env {}", "no server answers"),
         ("-t Y --corpus missing.c", "missing.c"),
-        ("-t Y --objective speed", "speed"),
+        ("-t Y --objective speed --corpus a.c", "--workloads"),
+        ("-t Y --workloads a.toml", "--objective speed"),
+        ("-t Y --algorithm DQN --repeats 2", "repeats is for the actor-critic learners"),
         ("-t Y --algorithm sarsa", "sarsa"),
     ],
 )

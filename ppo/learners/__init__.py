@@ -1,0 +1,1 @@
+"""The learners beside PPO, a file each."""
