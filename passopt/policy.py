@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 from passopt.actions import ActionSet
 from passopt.episode import ARCHITECTURES, observation_names
 from passopt.errors import InputError, LimitError, PassoptError
+from passopt.habits import Habits
 from passopt.inlining import FLIP_FEATURE_NAMES
 from passopt.storage import read_bytes, read_versioned, write_atomically, write_json
 
-POLICY_VERSION = 2  # adds the LSTM and the repetition head; a policy with neither is written as version 1
+POLICY_VERSION = 2  # adds the LSTM, the repetition head and habits; a policy with none is written as version 1
 SPEC_FILE = "policy.json"
 NETWORKS = ("actor", "critic", "inliner", "lstm", "repeater")
 RUN_POLICIES = ("best", "policy")  # folders of a training run, in order of preference
@@ -78,6 +79,7 @@ class PolicySpec(Struct, frozen=True, kw_only=True):
     deviation: tuple[float, ...]
     actions: tuple[str, ...]
     inlining_features: tuple[str, ...] = ()
+    habits: Habits | None = None
     lstm_units: int = 0
     repeats: int = 1
     training: dict[str, Any] = {}  # how it was made, for people to read
@@ -95,12 +97,13 @@ class Policy:
     objective: str = "size"
     training: Mapping[str, Any] | None = None
     unchecked: bool = False
+    habits: Habits | None = None  # of the project that it was adapted to
     lstm: Layers = ()  # the gates, and a layer that adds the LSTM's output to the actor's last hidden layer
     repeater: Layers = ()  # that hidden layer to a logit for each number of times to take the action
 
     @cached_property
     def actions(self) -> ActionSet:
-        return ActionSet(self.action_names, self.unchecked)
+        return ActionSet(self.action_names, self.unchecked, self.habits)
 
     @property
     def lstm_units(self) -> int:
@@ -146,7 +149,8 @@ class Policy:
         np.savez_compressed(packed, **arrays)
         name = f"weights-{hashlib.sha256(packed.getvalue()).hexdigest()[:12]}.npz"
         spec = PolicySpec(
-            version=POLICY_VERSION if self.lstm or self.repeater else 1,
+            version=POLICY_VERSION if self.lstm or self.repeater or self.habits else 1,
+            habits=self.habits,
             objective=self.objective,
             weights=name,
             features=self.features,
@@ -243,6 +247,7 @@ def load_policy(folder: Path | None = None, unchecked: bool = False) -> Policy:
             inliner=_layers(arrays, "inliner", len(flip_features), 1) if spec.inlining_features else (),
             objective=spec.objective,
             training=spec.training,
+            habits=spec.habits,
             unchecked=unchecked,
             lstm=_lstm(arrays, hidden, spec.lstm_units) if spec.lstm_units else (),
             repeater=_layers(arrays, "repeater", hidden, spec.repeats) if spec.repeats > 1 else (),

@@ -14,12 +14,13 @@ from msgspec import Struct
 
 from passopt.episode import observation_names
 from passopt.errors import InputError
+from passopt.habits import Habits
 from passopt.policy import NETWORKS, Floats, Layers, Policy
 from passopt.storage import parse_versioned, read_bytes, write_atomically
 from ppo.config import Config
 from ppo.returns import annealed
 
-CHECKPOINT_VERSION = 2  # adds the speed objective, other learners and options; a run with none is written as version 1
+CHECKPOINT_VERSION = 2  # adds speed, other learners, options and habits; a run with none is written as version 1
 
 
 class Progress(Struct, frozen=True):
@@ -55,6 +56,7 @@ class _Header(Struct, frozen=True, kw_only=True):
     origin: Origin | None
     features: tuple[str, ...]
     actions: tuple[str, ...]
+    habits: Habits | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ class Checkpoint:
         policy = self.policy
         is_plain = policy.objective == "size" and self.config.algorithm == "ppo" and not self.config.options
         header = _Header(
-            version=1 if is_plain else CHECKPOINT_VERSION,
+            habits=policy.habits,
+            version=1 if is_plain and not policy.habits else CHECKPOINT_VERSION,
             objective=policy.objective,
             config=self.config,
             progress=self.progress,
@@ -124,7 +127,14 @@ def load_checkpoint(path: Path, unchecked: bool = False) -> Checkpoint:
     if header.config.pipelines and not unchecked:
         raise InputError(f"the run in {path.parent} has pipelines of your own: give --unchecked-passes")
     policy = Policy(
-        header.features, header.actions, mean, deviation, objective=header.objective, unchecked=unchecked, **networks
+        header.features,
+        header.actions,
+        mean,
+        deviation,
+        objective=header.objective,
+        habits=header.habits,
+        unchecked=unchecked,
+        **networks,
     )
     if policy.features != observation_names(policy.actions):
         raise InputError(f"cannot resume from {path}: its features are not those that this passopt computes")
