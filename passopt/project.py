@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from passopt.cluster.optimiser import RayOptimiser
 from passopt.compile_commands import CompileCommand, read_compile_commands
 from passopt.destinations import check_destinations, write_together
 from passopt.engines.pool import available_cores
@@ -155,7 +156,8 @@ def optimise_project(
         optimiser.proposer  # noqa: B018 (a bad policy is one error, not one for each file)
     files: dict[int, FileResult] = {}
     # One file's search has serial stretches. Several at once keep the shared workers busy.
-    threads = ThreadPoolExecutor(optimiser.options.jobs or available_cores())
+    remote = optimiser.remote_files if isinstance(optimiser, RayOptimiser) else 0
+    threads = ThreadPoolExecutor(remote + (optimiser.options.jobs or available_cores()))
     try:
         pending = {threads.submit(_do, job, optimiser): index for index, job in enumerate(jobs)}
         for future in as_completed(pending):

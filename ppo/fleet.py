@@ -99,10 +99,6 @@ class Fleet:
             self.joined_width += member.width
 
     @property
-    def clients(self) -> list[Client]:
-        return [load.member._client for load in self._loads]  # type: ignore[attr-defined]
-
-    @property
     def width(self) -> int:
         """The threads that keep every server busy."""
         return sum(load.member.width for load in self._loads)

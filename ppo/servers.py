@@ -1,4 +1,4 @@
-"""The environment servers of a run: its own, or those that the user names."""
+"""The environment servers of a run: its own, those that the user names, or those on a Ray cluster."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -7,9 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from env_service.client import Client
+from passopt.cluster.setups import Setup
+from passopt.errors import InputError
 from passopt.policy import Policy
+from passopt.toolchain import find_toolchain
 from ppo.endpoint import Endpoint
-from ppo.fleet import DEFAULT_WAIT_SECONDS, Fleet, Member
+from ppo.fleet import DEFAULT_WAIT_SECONDS, Fleet
+from ppo.judges import with_spot_checks
 from ppo.own_server import own_server, vet, vet_objective
 
 
@@ -39,8 +43,28 @@ class Servers:
     def connected(self, policy: Policy, workers: int = 0) -> Iterator[Fleet]:
         """Every server has the policy's objective, actions and features. `workers` bounds the CPUs taken from Ray."""
         with ExitStack() as stack:
-            members: Sequence[Member] = [stack.enter_context(endpoint) for endpoint in self._endpoints(policy)]
+            if self.ray is not None:
+                yield self._on_ray(self.ray, policy, workers, stack)
+                return
+            endpoints = [stack.enter_context(endpoint) for endpoint in self._endpoints(policy)]
+            is_checked = self.addresses and self.check_share != 0
+            members = with_spot_checks(endpoints, policy, self.check_share, stack) if is_checked else endpoints
             yield stack.enter_context(Fleet(members, self.wait_seconds))
+
+    def _on_ray(self, address: str, policy: Policy, workers: int, stack: ExitStack) -> Fleet:
+        from passopt.cluster.connection import check_address, ray_cluster
+        from passopt.cluster.parcels import pack_corpora
+
+        if policy.objective != "size":
+            raise InputError("--ray trains for size only: for speed, start a server on each machine and give --env")
+        check_address(address)
+        toolchain = find_toolchain()
+        parcels = pack_corpora(self.corpus, self.target, toolchain)
+        stack.enter_context(ray_cluster(address))
+
+        from ppo.stations import fleet_on_ray
+
+        return stack.enter_context(fleet_on_ray(policy, Setup.of(toolchain), parcels, workers, self.wait_seconds))
 
     def _endpoints(self, policy: Policy) -> list[Endpoint]:
         if not self.addresses:

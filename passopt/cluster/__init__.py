@@ -1,0 +1,1 @@
+"""Running on a Ray cluster. Nothing outside this package and ppo/stations.py needs Ray."""

@@ -1,0 +1,55 @@
+"""A corpus as bytes, for nodes that share no files with this machine."""
+
+import hashlib
+import io
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from passopt.cache import cache_folder
+from passopt.corpus.sources import open_corpora
+from passopt.corpus.store import MANIFEST_FILE, Corpus
+from passopt.engines.pool import EnginePool
+from passopt.errors import PassoptError
+from passopt.storage import read_bytes
+from passopt.toolchain import Toolchain
+
+
+@dataclass(frozen=True)
+class Parcel:
+    digest: str  # of the manifest, which names all else by its hash
+    archive: bytes
+
+
+def _packed(corpus: Corpus) -> Parcel:
+    manifest, packed = msgspec.json.encode(corpus.manifest), io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(MANIFEST_FILE, manifest)
+        for blob in sorted({name for entry in corpus.manifest.entries for name in (entry.bitcode, entry.baseline)}):
+            archive.writestr(f"blobs/{blob}", read_bytes(corpus.folder / "blobs" / Path(blob).name))
+    return Parcel(hashlib.sha256(manifest).hexdigest(), packed.getvalue())
+
+
+def pack_corpora(paths: Sequence[Path], target: str | None, toolchain: Toolchain) -> list[Parcel]:
+    """What `--corpus` and `--target` name. Sources are compiled here, where their headers are."""
+    with EnginePool(toolchain.library) as pool:
+        return [_packed(corpus) for corpus in open_corpora(paths, toolchain.compiler, pool, target)]
+
+
+def unpacked(digest: str, fetch: Callable[[], bytes]) -> Path:
+    """The corpus in this machine's cache. Its archive is fetched only if it is not there yet."""
+    folder = cache_folder() / "corpora" / digest
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.is_dir():
+                with zipfile.ZipFile(io.BytesIO(fetch())) as archive:
+                    archive.extractall(folder.with_suffix(".partial"))
+                folder.with_suffix(".partial").rename(folder)
+    except OSError as error:
+        raise PassoptError(f"cannot write {folder.parent}: {error.strerror}") from error
+    return folder

@@ -1,0 +1,58 @@
+"""The Ray actor on each CPU of a cluster: an environment server of its own, and the jobs that play against it."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import ray
+
+from passopt.cluster.parcels import unpacked
+from passopt.cluster.setups import Setup, server_options
+from passopt.errors import PassoptError
+from passopt.policy import Policy
+from ppo.fleet import Fleet
+from ppo.own_server import own_server
+
+_RESTART_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Orders:
+    policy: Policy  # for its actions
+    setup: Setup
+    corpora: Mapping[str, Any]  # each digest's archive, in Ray's object store
+
+
+class Station:
+    """Errors that users can mend are returned, since Ray would wrap them in a traceback."""
+
+    def __init__(self, orders: Orders) -> None:
+        self._orders, self._lock = orders, threading.Lock()
+        self._fleet: Fleet | None = None
+
+    def _started(self) -> Fleet:
+        """Not in the constructor, from which Ray gives no error back. The server ends with this process."""
+        with self._lock:
+            if not self._fleet:
+                options = server_options(self._orders.setup.toolchain())
+                corpus = [unpacked(digest, partial(ray.get, each)) for digest, each in self._orders.corpora.items()]
+                server = own_server("a node's server", self._orders.policy, corpus=corpus, jobs=1, **options)
+                self._fleet = Fleet([server.__enter__()], _RESTART_SECONDS)
+            return self._fleet
+
+    def open(self) -> tuple[str, PassoptError | None]:
+        """This node's id, and the reason if it cannot serve."""
+        node = ray.get_runtime_context().get_node_id()
+        try:
+            self._started()
+        except PassoptError as error:
+            return node, error
+        return node, None
+
+    def run(self, job: Callable[..., object], *arguments: object) -> object:
+        try:
+            return self._started().run(job, *arguments)
+        except PassoptError as error:
+            return error

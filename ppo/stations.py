@@ -1,0 +1,152 @@
+"""A fleet on Ray: a station for each CPU of the cluster. Ray places them, and starts a lost one again elsewhere."""
+
+import math
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, cast
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+
+from env_service.client import StatusError
+from passopt.cluster.parcels import Parcel
+from passopt.cluster.setups import Setup
+from passopt.errors import PassoptError, ServerError
+from passopt.policy import Policy
+from ppo.console import GOOD, TROUBLE, say
+from ppo.fleet import JOBS_FOR_A_CORE, Fleet, Result, ServerLost
+from ppo.station import Orders, Station
+
+MAX_STATIONS = 256  # each takes two threads of the trainer
+_POLL_SECONDS = 0.5
+_SHARED_ARGUMENTS = 8
+
+
+class _SharedArguments:
+    """The weights go into the object store once for each update, and from there once to each node."""
+
+    def __init__(self) -> None:
+        self._stored: OrderedDict[int, tuple[object, object]] = OrderedDict()  # holding an object keeps its id its own
+        self._lock = threading.Lock()
+
+    def __call__(self, argument: object) -> object:
+        if argument is None or isinstance(argument, int | float | str):
+            return argument
+        with self._lock:
+            entry = self._stored.pop(id(argument), None) or (argument, ray.put(argument))
+            self._stored[id(argument)] = entry
+            if len(self._stored) > _SHARED_ARGUMENTS:
+                self._stored.popitem(last=False)
+            return entry[1]
+
+
+class _RemoteStation:
+    """A member of the fleet."""
+
+    width = JOBS_FOR_A_CORE
+
+    def __init__(self, actor: Any, share: _SharedArguments) -> None:
+        self._actor, self._share = actor, share
+        self.trouble: str | None = "Ray has no free CPU"
+        self.dropped, self.node, self.running = False, "", set[int]()
+        self._opening: Any = None
+
+    def run(self, job: Callable[..., Result], arguments: Sequence[object]) -> Result:
+        self.running.add(threading.get_ident())
+        try:
+            result = self._wait(None if self.trouble else self._actor.run.remote(job, *map(self._share, arguments)))
+        except RayTaskError as error:
+            raise ServerError(f"a job failed on a node: {error.cause!r:.300}") from error
+        except RayError as error:
+            self.trouble = self.trouble or "Ray is starting a lost server again"
+            raise ServerLost(self.trouble) from error
+        finally:
+            self.running.discard(threading.get_ident())
+        if isinstance(result, StatusError):  # about the request or the corpus, so any node would say the same
+            raise result
+        if isinstance(result, PassoptError):
+            self.trouble = str(result)
+            raise ServerLost(self.trouble)
+        return cast(Result, result)
+
+    def _wait(self, reply: Any) -> object:
+        """A call to an actor whose node is gone may wait until Ray finds it another."""
+        while reply and not self.trouble:
+            with suppress(GetTimeoutError):
+                return ray.get(reply, timeout=_POLL_SECONDS)
+        raise ServerLost(self.trouble)
+
+    def tend(self, gone: set[str]) -> str | None:
+        """Take the station back into use once it answers. Gives the reason if it never can."""
+        if self.node in gone:
+            self.node, self.trouble = "", "its node was lost, and Ray has no free CPU"
+        if self.dropped or not self.trouble:
+            return None
+        self._opening = self._opening or self._actor.open.options(max_task_retries=-1).remote()
+        if not ray.wait([self._opening], timeout=0)[0]:
+            return None
+        try:
+            self.node, refusal = ray.get(self._opening)
+        except RayError as error:
+            refusal = f"is passopt installed there? {str(error).strip().splitlines()[-1][:200]}"
+        self._opening, self.dropped = None, bool(refusal)
+        self.trouble = f"a node cannot serve: {refusal}" if refusal else None
+        return self.trouble
+
+
+class _Keeper:
+    def __init__(self, orders: Orders, workers: int, wait_seconds: float) -> None:
+        self.fleet, self.stations = Fleet((), wait_seconds), list[_RemoteStation]()
+        self._orders, self._share, self._serving = ray.put(orders), _SharedArguments(), 0
+        self._asked_for = min(MAX_STATIONS, math.ceil(workers / JOBS_FOR_A_CORE))
+        self._kind = ray.remote(num_cpus=1, max_restarts=-1, max_concurrency=2 * JOBS_FOR_A_CORE)(Station)
+        self._warn_once = cache(say)
+
+    def tend(self) -> None:
+        nodes = ray.nodes()
+        cpus = sum(int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"])
+        # More than there are CPUs simply wait, which is also what makes Ray's autoscaler add nodes.
+        while len(self.stations) < (self._asked_for or min(MAX_STATIONS, max(1, cpus))):
+            self.stations.append(_RemoteStation(self._kind.remote(self._orders), self._share))
+            self.fleet.add(self.stations[-1])
+        gone = {node["NodeID"] for node in nodes if not node["Alive"]}
+        for station in self.stations:
+            if refusal := station.tend(gone):
+                self._warn_once(refusal, TROUBLE)
+        serving = [station.node for station in self.stations if not station.trouble]
+        if len(serving) != self._serving:
+            colour = GOOD if len(serving) > self._serving else TROUBLE
+            say(f"Ray: {len(serving)} server(s) on {len(set(serving))} node(s)", colour)
+            self._serving = len(serving)
+
+
+@contextmanager
+def fleet_on_ray(
+    policy: Policy, setup: Setup, parcels: Sequence[Parcel], workers: int, wait_seconds: float
+) -> Iterator[Fleet]:
+    """With `workers`, only as many CPUs as those keep busy."""
+    orders = Orders(policy, setup, {parcel.digest: ray.put(parcel.archive) for parcel in parcels})
+    keeper, stopping = _Keeper(orders, workers, wait_seconds), threading.Event()
+
+    def keep() -> None:
+        while not stopping.wait(_POLL_SECONDS):
+            with suppress(RayError):  # the head may be out of reach for a moment
+                keeper.tend()
+
+    keeper.tend()
+    thread = threading.Thread(target=keep, name="keeper", daemon=True)
+    thread.start()
+    try:
+        with keeper.fleet as fleet:
+            yield fleet
+    finally:
+        stopping.set()
+        thread.join()
+        for station in keeper.stations:
+            station.trouble = "the run has ended"
+        while any(station.running for station in keeper.stations):  # Ray aborts if it is shut down under a call
+            time.sleep(_POLL_SECONDS / 10)
