@@ -5,6 +5,7 @@ import os
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -18,8 +19,12 @@ from passopt.engines.pool import available_cores
 from passopt.errors import InputError, ToolchainError
 from passopt.storage import write_atomically, write_json
 from passopt.toolchain import ENGINES, find_toolchain
+from ppo.config import VARIANTS
 
-_SUBJECTS = ("gains", "ablation", "speed", "scaling", "builds", "launcher")
+if TYPE_CHECKING:
+    from passopt.bench.subjects import Benchmark, Report
+
+_SUBJECTS = ("gains", "ablation", "speed", "scaling", "builds", "launcher", "learners")
 _REPORT_VERSION = 1
 
 
@@ -38,15 +43,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("subjects", nargs="*", type=subject, metavar="SUBJECT", help=f"{', '.join(_SUBJECTS)} (default: all)")
     add("-o", "--output", type=Path, default=Path("bench-results"), metavar="DIR", help="(default: bench-results)")
-    add("--corpus", type=Path, metavar="DIR", help="for gains and ablation (default: build the standard one)")
+    add("--corpus", type=Path, metavar="DIR", help="for gains, ablation and learners (default: build the standard one)")
     add("--split", choices=SPLITS, default="validation")
-    add("--targets", nargs="+", choices=TARGETS, default=list(TARGETS), help="speed uses the first")
+    add("--targets", nargs="+", choices=TARGETS, default=list(TARGETS), help="speed and learners use the first")
     add("--projects", nargs="+", default=[], metavar="NAME", help="only these")
     add("--files", nargs="+", default=[], metavar="GLOB", help="only these, by their names in their projects")
     add("--efforts", nargs="+", type=effort, default=[], metavar="EFFORT", help=f"{', '.join(EFFORTS)} or a budget")
     add("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="for gains (default: all)")
     add("--seeds", type=counted(1, 100), default=3, metavar="N", help="seeds 0 to N-1 (default: 3)")
     add("--functions", type=counted(3, 10_000), default=150, metavar="N", help="in scaling's smaller file")
+    add("--learners", nargs="+", choices=VARIANTS, default=list(VARIANTS), help="(default: all)")
+    add("--steps", type=counted(16, 10**9), default=4000, metavar="N", help="of each learner's run (default: 4000)")
     add("--policy", type=Path, metavar="DIR", help="a policy or a training run (default: the shipped policy)")
     add("--engine", choices=ENGINES, default="auto")
     add("--cc", metavar="PATH", help="the clang to use")
@@ -63,6 +70,16 @@ def _methods(arguments: Namespace, subjects: list[str]) -> tuple[str, ...]:
         warnings.warn("OpenTuner is not installed, so its row is left out: pip install opentuner", stacklevel=1)
         return tuple(method for method in methods if method != "opentuner")
     return methods
+
+
+def _report(name: str, benchmark: "Benchmark", arguments: Namespace) -> "Report | None":
+    """A subject that trains lives in ppo/, which the compiler side may not import."""
+    if name == "learners":
+        from ppo.bench.learners import compare_learners
+
+        return compare_learners(benchmark, list(dict.fromkeys(arguments.learners)), arguments.steps, arguments.cc)
+    report: Report | None = getattr(benchmark, name)()
+    return report
 
 
 def run(arguments: Namespace) -> int:
@@ -99,12 +116,13 @@ def run(arguments: Namespace) -> int:
     heading = {"version": _REPORT_VERSION, "engine": selection.engine, "policy": policy, "split": selection.split}
     figures = {}
     for name in subjects:
-        if not (report := getattr(benchmark, name)()):
+        if not (report := _report(name, benchmark, arguments)):
             continue
         figures[name] = msgspec.to_builtins(report.figures)
-        text = f"## {name} ({selection.engine}, policy {policy}, {selection.split} split)\n\n{report.markdown}\n"
+        split = "development" if name == "learners" else selection.split
+        text = f"## {name} ({selection.engine}, policy {policy}, {split} split)\n\n{report.markdown}\n"
         write_atomically(folder / f"{name}.md", text.encode())
-        write_json(folder / f"{name}.json", {**heading, name: figures[name]})
+        write_json(folder / f"{name}.json", {**heading, "split": split, name: figures[name]})
         if report.plot:
             write_atomically(folder / f"{name}.png", report.plot)
         if not arguments.json:

@@ -16,6 +16,13 @@ MAX_CONFIG_BYTES = 1 << 20
 ALGORITHMS = ("ppo", "a2c", "a3c", "impala", "dqn", "apex")
 Q_LEARNERS = ("dqn", "apex")
 OPTIONS = ("lstm_units", "repeats", "curiosity")  # of the other learners
+# What `passopt bench learners` compares: each learner, and PPO with each option.
+VARIANTS: dict[str, dict[str, Any]] = {
+    **{name: {"algorithm": name} for name in ALGORITHMS},
+    "ppo+lstm": {"lstm_units": 64},
+    "ppo+repeats": {"repeats": 3},
+    "ppo+curiosity": {"curiosity": 0.05},
+}
 
 
 def _about(description: str, **limits: Any) -> Meta:
