@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from cli.counts import counted
+from cli.counts import counted, measured
 from cli.output import print_json
 from passopt.bench.records import METHODS
 from passopt.budget import EFFORTS, MAX_BUDGET
@@ -24,7 +24,7 @@ from ppo.config import VARIANTS
 if TYPE_CHECKING:
     from passopt.bench.subjects import Benchmark, Report
 
-_SUBJECTS = ("gains", "ablation", "speed", "scaling", "builds", "launcher", "learners")
+_SUBJECTS = ("gains", "ablation", "speed", "scaling", "builds", "launcher", "learners", "adapt")
 _REPORT_VERSION = 1
 
 
@@ -54,6 +54,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--functions", type=counted(3, 10_000), default=150, metavar="N", help="in scaling's smaller file")
     add("--learners", nargs="+", choices=VARIANTS, default=list(VARIANTS), help="(default: all)")
     add("--steps", type=counted(16, 10**9), default=4000, metavar="N", help="of each learner's run (default: 4000)")
+    add("--minutes", type=measured(0.001, 1440), default=10.0, metavar="N", help="of CPU for each adapt (default: 10)")
     add("--policy", type=Path, metavar="DIR", help="a policy or a training run (default: the shipped policy)")
     add("--engine", choices=ENGINES, default="auto")
     add("--cc", metavar="PATH", help="the clang to use")
@@ -78,6 +79,10 @@ def _report(name: str, benchmark: "Benchmark", arguments: Namespace) -> "Report 
         from ppo.bench.learners import compare_learners
 
         return compare_learners(benchmark, list(dict.fromkeys(arguments.learners)), arguments.steps, arguments.cc)
+    if name == "adapt":
+        from passopt.bench.adaptation import adaptation_report
+
+        return adaptation_report(benchmark, arguments.minutes)
     report: Report | None = getattr(benchmark, name)()
     return report
 

@@ -10,14 +10,17 @@ COMMANDS = {
     "stats": "bytes saved, cache hits and fallbacks of cc",
     "bisect": "find the function and pass that make a test fail",
     "doctor": "the compilers and engines found, and what to install",
+    "adapt": "fit a policy to your own code, in a few minutes",
     "train": "train or evaluate a policy",
     "serve": "run the gRPC services",
     "corpus": "build, split and describe a corpus",
     "mine": "search a corpus for actions and for examples to clone",
+    "metatrain": "make a start for adapt with MAML",
+    "portfolio": "train policies that together suit every family of programs",
     "bench": "measure gains and costs beside their controls",
     "difftest": "check that optimised programs print what the baseline prints",
 }
-_TAKE_COMPILER_FLAGS = ("infer", "tune", "corpus")
+_TAKE_COMPILER_FLAGS = ("infer", "tune", "adapt", "corpus")
 
 
 def _run(words: list[str]) -> int:

@@ -20,7 +20,7 @@ _FUNCTIONS = 480
 _CLIP = 0.1
 
 
-def _edit(passes: Passes, usual: Sequence[str], rng: np.random.Generator) -> Passes:
+def edited(passes: Passes, usual: Sequence[str], rng: np.random.Generator) -> Passes:
     at, kind = int(rng.integers(len(passes) + 1)), rng.random()
     new = (usual[int(rng.integers(len(usual)))],)
     if kind < 0.3:
@@ -48,7 +48,7 @@ def polish(starts: Sequence[Passes], sampler: TaskSampler, pool: EnginePool, edi
     usual = [name for name in catalogue.FUNCTION_PASSES for _ in range(2 + counts[name] // 6)]
     for _ in tqdm(range(edits), "polishing", disable=None):
         slot, order = int(rng.choice(len(team), p=odds)), rng.permutation(len(probes))
-        rival = [*team[:slot], _edit(team[slot], usual, rng), *team[slot + 1 :]]
+        rival = [*team[:slot], edited(team[slot], usual, rng), *team[slot + 1 :]]
         shorter = len(rival[slot]) < len(team[slot])  # and so quicker, which is worth a tie
         for count, margin in _RACE:
             drawn = [probes[index] for index in order[:count]]

@@ -1,11 +1,13 @@
 """Measuring many lists of passes on one function."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from passopt.cache import Cache, cache_folder
 from passopt.catalogue import Passes
 from passopt.corpus.sampling import TaskSampler
+from passopt.corpus.store import Entry
 from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
@@ -13,6 +15,7 @@ from passopt.task import FunctionTask
 
 LARGEST_GAIN = 0.15  # of one function; a freak must not decide what is learned
 _LARGEST_FUNCTION = 600  # instructions: for the same time, many functions teach more than a few large ones
+_LARGEST_FILE = 60_000  # bytes
 
 
 class Probe:
@@ -48,3 +51,13 @@ def fresh_probes(sampler: TaskSampler, pool: EnginePool, rng: np.random.Generato
             yield Probe(task, pool)
         if len(seen) == count:
             return
+
+
+def without_giants(entries: Sequence[Entry]) -> Sequence[Entry]:
+    """Where few functions are drawn, staging a very large file for one of them would take most of the time."""
+    return [entry for entry in entries if entry.functions and entry.baseline_bytes <= _LARGEST_FILE] or entries
+
+
+def tries_cache() -> Cache:
+    """Long runs share it, so that one that was stopped soon gets back to where it was."""
+    return Cache(cache_folder() / "tries.sqlite")

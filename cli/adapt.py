@@ -1,0 +1,126 @@
+"""passopt adapt: fit a policy to the user's own code."""
+
+import argparse
+import os
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cli.counts import counted, measured
+from passopt.errors import InputError
+from passopt.toolchain import ENGINES, find_toolchain
+
+if TYPE_CHECKING:
+    from passopt.adaptation.choices import Choices
+    from passopt.adaptation.run import Adaptation, Gains
+    from passopt.policy import Policy
+
+METHODS = ("fine-tuning", "maml")  # the first wins on the development split
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Compiler flags go after --."
+    add, start = parser.add_argument, parser.add_mutually_exclusive_group()
+    add("project", type=Path, metavar="PROJECT", help="a folder, a compile_commands.json or one file")
+    add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the policy")
+    add("--minutes", type=measured(0.001, 1440), default=5.0, metavar="N", help="at most about this long (default: 5)")
+    add("--cpu-time", action="store_true", help="count the minutes in CPU time over all processes")
+    start.add_argument(
+        "--method", choices=METHODS, help=f"maml starts from the meta-trained policy (default: {METHODS[0]})"
+    )
+    start.add_argument("--policy", type=Path, metavar="DIR", help="the policy to start from (default: the shipped one)")
+    add(
+        "--test-share", type=measured(0, 0.8), default=0.0, metavar="X", help="also report on code that decides nothing"
+    )
+    add("--target", metavar="TRIPLE", help="the machine to compile for")
+    add("--seed", type=counted(0, 2**32 - 1), default=0, metavar="N")
+    add("--engine", choices=ENGINES, default="auto")
+    add("--cc", metavar="PATH", help="the clang to use, and so the LLVM")
+    add("--jobs", type=counted(1, 1024), metavar="N", help="compile workers (default: one for each core)")
+    add("--json", action="store_true", help="print one JSON document")
+
+
+def _fine_tuned(policy: "Policy", choices: "Choices") -> "Policy":
+    from ppo.adaptation.fine_tuning import fine_tuned  # TensorFlow is slow to load, and the search needs its memory
+
+    return fine_tuned(policy, choices)
+
+
+def _say(text: str) -> None:
+    print(f"passopt: {text}", file=sys.stderr)
+
+
+def _policies(arguments: argparse.Namespace) -> "tuple[Policy, list[Policy]]":
+    """The one to start from, and those to beat."""
+    from passopt.adaptation.run import ADAPTED
+    from passopt.policy import RUN_POLICIES, SPEC_FILE, load_policy, shipped_policy
+    from passopt.portfolio.store import is_portfolio
+
+    output = arguments.output
+    if any(map(is_portfolio, filter(None, (output, arguments.policy)))):
+        raise InputError("adapt works on one policy, not on a portfolio")
+    if any(os.path.isfile(output / name / SPEC_FILE) for name in RUN_POLICIES):
+        raise InputError(f"{output} holds a training run: choose another folder")
+    given = load_policy(arguments.policy)
+    rivals = [load_policy(output), given] if os.path.isfile(output / SPEC_FILE) else [given]
+    if other := next((policy.objective for policy in rivals if policy.objective != "size"), None):
+        raise InputError(f"adapt is for size, not for a policy for {other[:40]!r}")
+    if (given.training or {}).get("method") == ADAPTED:
+        warnings.warn(f"{arguments.policy} may have trained on the functions that are held back now", stacklevel=1)
+    is_meta = not arguments.policy and (arguments.method or METHODS[0]) == "maml"
+    return load_policy(shipped_policy("size-maml")) if is_meta else given, rivals
+
+
+def _line(label: str, gains: "Gains") -> str:
+    scope = f"{gains.functions:,} {label} functions, {gains.baseline_bytes:,} bytes"
+    return f"gain at fast effort on {scope}: {gains.before:.2%} before, {gains.after:.2%} after"
+
+
+def _report(result: "Adaptation", arguments: argparse.Namespace) -> None:
+    import msgspec
+
+    from cli.output import print_json, printable
+
+    if arguments.json:
+        figures = vars(result) | {"policy": str(arguments.output), "habits": result.policy.actions.habits}
+        print_json(msgspec.to_builtins(figures))
+        return
+    print(_line("held-back", result.held_back))
+    if result.test:
+        print(_line("test", result.test))
+    verdict = "the new policy is better: it is" if result.improved else "the new policy is no better: the old one is"
+    print(f"{verdict} in {printable(arguments.output)}")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the cores are for LLVM
+    from passopt.adaptation.clock import Clock
+    from passopt.adaptation.run import Adapter
+    from passopt.adaptation.sides import project_sides
+    from passopt.corpus.sources import user_sources
+    from passopt.destinations import check_destinations
+    from passopt.engines.pool import EnginePool
+    from passopt.mining.probe import tries_cache
+    from passopt.policy import SPEC_FILE
+
+    check_destinations([arguments.output / SPEC_FILE], [], folders_to_come=True)
+    start, rivals = _policies(arguments)
+    sources = user_sources([arguments.project], arguments.target, arguments.flags)
+    toolchain = find_toolchain(arguments.cc, arguments.engine)
+    with EnginePool(toolchain.library, arguments.jobs, cache=tries_cache()) as pool:
+        clock, threads = Clock(60 * arguments.minutes, pool, arguments.cpu_time), ThreadPoolExecutor(pool.jobs)
+        try:
+            sides = project_sides(
+                sources, toolchain.compiler, pool, threads, clock, arguments.test_share, arguments.seed
+            )
+            result = Adapter(pool, threads, clock, _fine_tuned, _say, arguments.seed).adapt(start, rivals, sides)
+        except KeyboardInterrupt:
+            _say("interrupted: no policy was changed, and the same command reuses the tries so far")
+            raise
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+    result.policy.save(arguments.output)
+    _report(result, arguments)
+    return 0

@@ -1,0 +1,71 @@
+"""passopt metatrain: make a start for `passopt adapt` with MAML, and compare it with plain fine-tuning."""
+
+import argparse
+import os
+from pathlib import Path
+
+from cli.counts import counted
+from passopt.errors import InputError
+from passopt.toolchain import ENGINES, find_toolchain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("corpus", type=Path, metavar="CORPUS", help="a folder that `passopt corpus` built")
+    add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the policy")
+    add("--policy", type=Path, metavar="DIR", help="the policy to start from (default: the shipped one)")
+    add("--targets", nargs="+", default=[], metavar="NAME", help="as the corpus names them (default: all)")
+    add("--functions", type=counted(2, 10_000), default=40, metavar="N", help="in each task (default: 40)")
+    add("--updates", type=counted(1, 10**6), default=60, metavar="N", help="outer updates (default: 60)")
+    add("--seed", type=counted(0, 2**32 - 1), default=0, metavar="N")
+    add("--engine", choices=ENGINES, default="auto")
+    add("--cc", metavar="PATH", help="the clang to use, and so the LLVM")
+    add("--jobs", type=counted(1, 1024), metavar="N", help="compile workers (default: one for each core)")
+    add("--json", action="store_true", help="print one JSON document")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the cores are for LLVM
+    import msgspec
+    from tqdm import tqdm
+
+    from cli.output import print_json, print_table, printable
+    from passopt.adaptation.choices import gather_choices
+    from passopt.adaptation.meta_tasks import compare_starts, task_probes
+    from passopt.corpus.store import Corpus
+    from passopt.destinations import check_destinations
+    from passopt.engines.pool import EnginePool
+    from passopt.mining.probe import tries_cache
+    from passopt.policy import SPEC_FILE, load_policy
+
+    check_destinations([arguments.output / SPEC_FILE], [], folders_to_come=True)
+    corpus, policy, seed = Corpus.open(arguments.corpus), load_policy(arguments.policy), arguments.seed
+    if policy.objective != "size":
+        raise InputError(f"metatrain is for size, not for a policy for {policy.objective[:40]!r}")
+    toolchain = find_toolchain(arguments.cc, arguments.engine)
+    with EnginePool(toolchain.library, arguments.jobs, cache=tries_cache()) as pool:
+        training, development = (
+            list(task_probes(corpus, entries, toolchain.compiler, pool, arguments.functions, seed).values())
+            for split in ("training", "development")
+            for entries in [[e for e in corpus.entries(split) if e.target in (arguments.targets or [e.target])]]
+        )
+        if not training:
+            raise InputError(f"no project of {corpus.folder} has {arguments.functions} training functions for a target")
+        tasks = [gather_choices(policy, probes, pool, seed) for probes in tqdm(training, "tasks", disable=None)]
+
+        from ppo.adaptation.fine_tuning import fine_tuned  # TensorFlow is slow to load
+        from ppo.adaptation.maml import meta_trained
+
+        starts = {"fine-tuning": policy, "maml": meta_trained(policy, tasks, arguments.updates, seed)}
+        starts["maml"].save(arguments.output)
+        gains = compare_starts(starts, development, fine_tuned, pool, seed) if development else {}
+    if arguments.json:
+        counts = {"tasks": len(tasks), "development_tasks": len(development)}
+        print_json({"policy": str(arguments.output), **counts, "gains": msgspec.to_builtins(gains)})
+        return 0
+    print(f"wrote a policy meta-trained on {len(tasks)} tasks to {printable(arguments.output)}")
+    if gains:
+        print(f"gain over the stock passes on {len(development)} development tasks, before and after adapting:")
+        rows = [(name, f"{each.before:.2%}", f"{each.after:.2%}") for name, each in gains.items()]
+        print_table(("method", "before", "after"), rows, ("left", "right", "right"))
+    return 0

@@ -1,0 +1,114 @@
+"""Finding a project's habits: each rival is built as whole objects, with the general list for every function."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from passopt import backend, stages
+from passopt.actions import ActionSet
+from passopt.budget import EFFORTS, Budget
+from passopt.errors import CompileFailure
+from passopt.habits import Habits
+from passopt.objects import ObjectFile
+from passopt.options import SearchOptions
+from passopt.stage_search import StageSearch
+from passopt.staging import StagedModule, Staging
+from passopt.whole_tries import WholeTries
+
+_MARGIN = 0.002  # of the size, for a change of stage, outlining or ending
+_STANDARD_ERRORS = 1.0  # by which a back-end option must lead, over the functions
+
+
+def fast_start(staging: Staging, actions: ActionSet) -> tuple[WholeTries, StagedModule]:
+    """Where a search at fast effort starts."""
+    tries = WholeTries(staging, actions, SearchOptions(EFFORTS["fast"]), Budget(0))
+    return tries, StageSearch(tries).run()
+
+
+@dataclass(frozen=True)
+class _Build:
+    staging: Staging
+    bitcode: bytes  # ready for the code generator; empty if LLVM failed
+    options: tuple[str, ...]
+    built: ObjectFile
+
+    @property
+    def cost(self) -> int:
+        """Growth of what no other file shares counts twice, since it can cost a file its whole gain."""
+        return self.built.size + max(0, self.built.unshared_size - self.staging.unit.baseline.unshared_size)
+
+    def with_code(self, bitcode: bytes, options: tuple[str, ...]) -> "_Build":
+        if (bitcode, options) == (self.bitcode, self.options):
+            return self
+        unit = self.staging.unit
+        try:
+            return _Build(self.staging, bitcode, options, unit.emit(bitcode, options) if bitcode else unit.baseline)
+        except CompileFailure:
+            return _Build(self.staging, bitcode, options, unit.baseline)
+
+    def under(self, actions: ActionSet) -> "_Build":
+        try:
+            tries, staged = fast_start(self.staging, actions)
+            return self.with_code(self.staging.finish(staged, tries.plan_for(staged.stage)), staged.stage.backend)
+        except CompileFailure:
+            return self.with_code(b"", ())
+
+    def toggled(self, architecture: str, option: str) -> "_Build":
+        applies = self.options and self.built.architecture == architecture
+        return self.with_code(self.bitcode, backend.toggled(self.options, option)) if applies else self
+
+
+def _cost(builds: Sequence[_Build]) -> int:
+    return sum(build.cost for build in builds)
+
+
+def _standard_error(builds: Sequence[_Build], rivals: Sequence[_Build]) -> float:
+    changes: list[int] = []
+    for build, rival in zip(builds, rivals, strict=True):
+        change = Counter(build.built.functions)
+        change.subtract(rival.built.functions)
+        changes += change.values()
+    return math.hypot(*changes)
+
+
+class HabitSearch:
+    """One choice at a time, for as long as `has_time`."""
+
+    def __init__(
+        self, stagings: Sequence[Staging], actions: ActionSet, threads: Executor, has_time: Callable[[], bool]
+    ) -> None:
+        self._actions, self._threads, self._has_time = actions, threads, has_time
+        self._habits, self._runs_modules = actions.habits, stagings[0].pool.info.runs_modules
+        blank = [_Build(staging, b"", (), staging.unit.baseline) for staging in stagings]
+        self._best = list(threads.map(lambda build: build.under(actions), blank))
+
+    def run(self) -> Habits:
+        if self._runs_modules:
+            self._try(outlining=not self._habits.outlining)
+            for stage in stages.STAGES:
+                self._try(stage=stage)
+            for ending in stages.ENDINGS:
+                self._try(ending=ending)
+        for architecture, options in {b.built.architecture: b.options for b in self._best if b.options}.items():
+            for option in backend.options_for(architecture):
+                if self._has_time() and self._toggle(architecture, option):
+                    options = backend.toggled(options, option)
+                    self._habits = replace(self._habits, backend=self._habits.backend | {architecture: options})
+        return self._habits
+
+    def _try(self, **change: object) -> None:
+        if (habits := replace(self._habits, **change)) != self._habits and self._has_time():
+            actions = ActionSet(self._actions.names, self._actions.unchecked, habits)
+            rivals = list(self._threads.map(lambda build: build.under(actions), self._best))
+            if _cost(rivals) < _cost(self._best) * (1 - _MARGIN):
+                self._habits, self._best = habits, rivals
+
+    def _toggle(self, architecture: str, option: str) -> bool:
+        rivals = list(self._threads.map(lambda build: build.toggled(architecture, option), self._best))
+        if better := _cost(self._best) - _cost(rivals) > _STANDARD_ERRORS * _standard_error(self._best, rivals):
+            self._best = rivals
+        return better

@@ -1,0 +1,108 @@
+"""A project's own leading lists. At fast effort a function gets one to three of them and little else."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from passopt import catalogue
+from passopt.actions import MAX_PASSES, Action
+from passopt.catalogue import Passes
+from passopt.engines.pool import EnginePool
+from passopt.mining.polish import edited
+from passopt.mining.probe import Probe
+from passopt.mining.sequences import greedy_cover
+from passopt.policy import Layers, Policy
+
+_TEAM_SIZE = 3
+_SLOT_ODDS = np.array([3, 2, 1]) / 6
+_RACE = ((0.2, 0.0), (0.45, 0.5), (1.0, 1.2))  # share of the functions, and standard errors that an edit must lead by
+_EDITS_FOR_EACH_FUNCTION = 25  # at most: more would only fit the noise of a small project
+_LARGEST_GAIN = 0.1
+_LARGEST_WEIGHT = 1500  # bytes
+
+
+def saved_bytes(probe: Probe, passes: Passes) -> float:
+    """Against the stock passes, but bounded, so that neither a freak nor a giant decides what is learned."""
+    stock = probe.measure(probe.task.stock)
+    return max(-_LARGEST_GAIN, min(_LARGEST_GAIN, probe.gain(passes))) * min(
+        stock.size if stock else 0, _LARGEST_WEIGHT
+    )
+
+
+def _team_savings(probes: Sequence[Probe], team: Sequence[Passes], pool: EnginePool) -> NDArray[np.float64]:
+    """Summed over a function getting one try, two, and so on."""
+    table = list(pool.threads.map(lambda probe: [saved_bytes(probe, passes) for passes in team], probes))
+    return np.asarray(np.maximum.accumulate(table, axis=1).sum(axis=1))
+
+
+def _polished(
+    team: list[Passes],
+    starts: Sequence[Passes],
+    probes: Sequence[Probe],
+    pool: EnginePool,
+    has_time: Callable[[], bool],
+    rng: np.random.Generator,
+) -> list[Passes]:
+    counts = Counter(name for passes in starts for name in set(passes))
+    usual = [n for n in catalogue.FUNCTION_PASSES if n in pool.info.passes for _ in range(1 + counts[n] // 3)]
+    odds = _SLOT_ODDS[: len(team)] / _SLOT_ODDS[: len(team)].sum()
+    for _ in range(_EDITS_FOR_EACH_FUNCTION * len(probes)):
+        if not has_time():
+            break
+        slot, order = int(rng.choice(len(team), p=odds)), rng.permutation(len(probes))
+        passes = edited(team[slot], usual, rng)
+        if passes in (*team, *starts) or len(passes) > MAX_PASSES:
+            continue
+        rival = [*team[:slot], passes, *team[slot + 1 :]]
+        for share, margin in _RACE:
+            drawn = [probes[index] for index in order[: int(np.ceil(share * len(probes)))]]
+            lead = _team_savings(drawn, rival, pool) - _team_savings(drawn, team, pool)
+            if lead.sum() <= margin * np.linalg.norm(lead):
+                break
+        else:
+            team = rival
+    return team
+
+
+def _with_first_start(policy: Policy, action: int) -> Policy:
+    """The same policy, with `action` and the first start in one another's places."""
+    starts = policy.actions.starts.tolist()
+    outputs, inputs = np.arange(len(policy.action_names)), np.arange(len(policy.features))
+    outputs[[starts[0], action]] = action, starts[0]
+    for feature in ("tried_start", "excess_of_start"):
+        pair = [policy.features.index(f"{feature}_{slot}") for slot in (0, starts.index(action))]
+        inputs[pair] = pair[::-1]
+
+    def reading(layers: Layers) -> Layers:
+        (kernel, bias), *rest = layers
+        return [(kernel[inputs], bias), *rest]
+
+    *hidden, (kernel, bias) = reading(policy.actor)
+    return replace(
+        policy,
+        action_names=tuple(policy.action_names[index] for index in outputs),
+        mean=policy.mean[inputs],
+        deviation=policy.deviation[inputs],
+        actor=[*hidden, (kernel[:, outputs], bias[outputs])],
+        critic=reading(policy.critic),
+    )
+
+
+def with_own_lists(
+    policy: Policy, probes: Sequence[Probe], pool: EnginePool, has_time: Callable[[], bool], seed: int
+) -> Policy:
+    """The starts that together suit `probes` best are edited to suit them better. The best becomes the general list."""
+    actions = policy.actions
+    usable = actions.starts[actions.available(pool.info.passes)[actions.starts]]
+    starts = [actions[index].passes for index in usable]
+    chosen = greedy_cover(np.array([[saved_bytes(probe, passes) for passes in starts] for probe in probes]), _TEAM_SIZE)
+    team = _polished([starts[at] for at in chosen], starts, probes, pool, has_time, np.random.default_rng(seed))
+    names = list(policy.action_names)
+    for at, passes in zip(chosen, team, strict=True):
+        names[usable[at]] = Action("start", passes).name
+    own = replace(policy, action_names=tuple(names))
+    # Lists for the compiler's optimised IR would make a poor general list for a module stage's.
+    return own if all(probe.task.optimised for probe in probes) else _with_first_start(own, int(usable[chosen[0]]))

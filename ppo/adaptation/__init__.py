@@ -1,0 +1,1 @@
+"""The gradient steps of `passopt adapt`: plain fine-tuning, and MAML to make a start for it."""

@@ -1,0 +1,55 @@
+"""Fine-tuning a policy's choice among its starts. It is also the inner update of MAML.
+
+Every start has been measured, so the policy gradient is exact: the loss is the saving that a sampled start would bring.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from passopt.adaptation.choices import Choices
+from passopt.policy import Floats, Policy
+from ppo.backend import tf
+
+STEPS = 10
+RATE = 0.05
+_TEMPERATURE = 3.0  # a trained actor is so sure of itself that a start which it dislikes would get no gradient
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Floats
+    savings: Floats  # scaled, so that one rate suits projects of small and of large functions
+
+    @classmethod
+    def of(cls, policy: Policy, choices: Choices) -> "Batch":
+        spread = np.nanstd(choices.savings, axis=1).mean()
+        return cls(policy.normalise(choices.observations), choices.savings / max(spread, np.float32(1)))
+
+
+@tf.function(reduce_retracing=True)  # type: ignore[untyped-decorator]
+def _gradients(weights: list[tf.Tensor], starts: tf.Tensor, inputs: tf.Tensor, savings: tf.Tensor) -> list[tf.Tensor]:
+    with tf.GradientTape() as tape:
+        tape.watch(weights)
+        for kernel, bias in zip(weights[:-2:2], weights[1:-2:2], strict=True):
+            inputs = tf.nn.relu(tf.matmul(inputs, kernel) + bias)
+        logits = tf.gather(tf.matmul(inputs, weights[-2]) + weights[-1], starts, axis=1) / _TEMPERATURE
+        legal = tf.math.is_finite(savings)
+        odds = tf.nn.softmax(tf.where(legal, logits, -1e9))
+        loss = -tf.reduce_mean(tf.reduce_sum(odds * tf.where(legal, savings, 0.0), axis=1))
+    return list(tape.gradient(loss, weights))
+
+
+def gradients(policy: Policy, batch: Batch) -> list[tf.Tensor]:
+    """For each array of the actor in turn."""
+    weights = [array for layer in policy.actor for array in layer]
+    return list(_gradients(weights, policy.actions.starts, batch.inputs, batch.savings))
+
+
+def fine_tuned(policy: Policy, choices: Choices) -> Policy:
+    batch, starts = Batch.of(policy, choices), policy.actions.starts
+    weights = [array for layer in policy.actor for array in layer]
+    for _ in range(STEPS):
+        steps = _gradients(weights, starts, batch.inputs, batch.savings)
+        weights = [weight - np.float32(RATE) * step.numpy() for weight, step in zip(weights, steps, strict=True)]
+    return replace(policy, actor=list(zip(weights[::2], weights[1::2], strict=True)))
