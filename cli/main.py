@@ -7,6 +7,7 @@ COMMANDS = {
     "cc": "run in front of the compiler in a build",
     "infer": "make one file, or a whole project, smaller",
     "tune": "make a program faster on your workload",
+    "noise": "measure how much each workload's time varies on this machine",
     "stats": "bytes saved, cache hits and fallbacks of cc",
     "bisect": "find the function and pass that make a test fail",
     "doctor": "the compilers and engines found, and what to install",
@@ -19,6 +20,7 @@ COMMANDS = {
     "portfolio": "train policies that together suit every family of programs",
     "bench": "measure gains and costs beside their controls",
     "difftest": "check that optimised programs print what the baseline prints",
+    "drill": "break things on purpose, and check what must hold",
 }
 _TAKE_COMPILER_FLAGS = ("infer", "tune", "adapt", "corpus")
 

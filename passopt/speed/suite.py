@@ -66,7 +66,10 @@ def _workload(entry: _Kernel | _Driver, project: str, sources: list[Path], flags
 
 
 _DEFLATE = "deflate.c trees.c adler32.c crc32.c zutil.c"
-_ERFA = "ab.c cal2jd.c cp.c ir.c jd2cal.c ld.c ldsun.c pdp.c pm.c pn.c ppp.c ppsp.c pvu.c pxp.c rx.c rxp.c rz.c s2c.c sxp.c zp.c"
+_ERFA = (
+    "ab.c cal2jd.c cp.c ir.c jd2cal.c ld.c ldsun.c pdp.c pm.c pn.c ppp.c ppsp.c pvu.c "
+    "pxp.c rx.c rxp.c rz.c s2c.c sxp.c zp.c"
+)
 _DOUBLE_CONVERSION = (
     "double-to-string.cc string-to-double.cc fast-dtoa.cc fixed-dtoa.cc bignum-dtoa.cc bignum.cc strtod.cc "
     "cached-powers.cc"
@@ -87,38 +90,38 @@ _WORLD = (
 )
 
 _ENTRIES: tuple[_Kernel | _Driver, ...] = (
-    _Kernel("sorting", 650, 18, "sorting.c"),
+    _Kernel("sorting", 700, 18, "sorting.c"),
     _Kernel("hash-table", 320, 8, "hash_table.c"),
-    _Kernel("interpreter", 4100, 113, "interpreter.c"),
-    _Kernel("alignment", 830, 12, "alignment.c"),
-    _Kernel("stencil", 1700, 14, "stencil.c"),
-    _Kernel("sparse-solver", 870, 11, "sparse_solver.c"),
-    _Kernel("dense-algebra", 1800, 22, "dense_algebra.c"),
+    _Kernel("interpreter", 4500, 113, "interpreter.c"),
+    _Kernel("alignment", 940, 12, "alignment.c"),
+    _Kernel("stencil", 1900, 14, "stencil.c"),
+    _Kernel("sparse-solver", 1100, 11, "sparse_solver.c"),
+    _Kernel("dense-algebra", 2100, 22, "dense_algebra.c"),
     _Kernel("fourier", 6700, 61, "fourier.c"),
-    _Kernel("n-body", 910, 15, "n_body.cpp"),
-    _Kernel("graph-search", 530, 20, "graph_search.cpp"),
+    _Kernel("n-body", 980, 15, "n_body.cpp"),
+    _Kernel("graph-search", 620, 20, "graph_search.cpp"),
     _Kernel("entropy-coding", 670, 13, "entropy_coding.c"),
-    _Kernel("tokeniser", 580, 9, "tokeniser.c"),
-    _Kernel("image-filter", 850, 10, "image_filter.c"),
+    _Kernel("tokeniser", 860, 9, "tokeniser.c"),
+    _Kernel("image-filter", 870, 10, "image_filter.c"),
     _Driver("zlib-deflate", 640, 17, "zlib_deflate.c", "zlib", _DEFLATE),
     _Driver("zlib-inflate", 3800, 83, "zlib_inflate.c", "zlib", f"inflate.c inffast.c inftrees.c {_DEFLATE}"),
-    _Driver("pycryptodome", 6500, 73, "pycryptodome.c", "pycryptodome", "chacha20.c poly1305.c SHA256.c keccak.c"),
-    _Driver("erfa", 7300, 150, "erfa.c", "erfa", _ERFA),
-    _Driver("hiredis", 2500, 40, "hiredis.c", "hiredis", "read.c sds.c alloc.c"),
-    _Kernel("ray-tracer", 500, 8, "ray_tracer.cpp", "development"),
-    _Driver("lz4", 5500, 99, "lz4.c", "lz4", "lz4.c"),
+    _Driver("pycryptodome", 7100, 73, "pycryptodome.c", "pycryptodome", "chacha20.c poly1305.c SHA256.c keccak.c"),
+    _Driver("erfa", 7600, 150, "erfa.c", "erfa", _ERFA),
+    _Driver("hiredis", 2700, 40, "hiredis.c", "hiredis", "read.c sds.c alloc.c"),
+    _Kernel("ray-tracer", 530, 8, "ray_tracer.cpp", "development"),
+    _Driver("lz4", 6100, 99, "lz4.c", "lz4", "lz4.c"),
     _Driver("libyaml", 620, 8, "libyaml.c", "libyaml", "scanner.c parser.c reader.c api.c"),
-    _Driver("double-conversion", 12000, 168, "double_conversion.cpp", "double-conversion", _DOUBLE_CONVERSION),
-    _Driver("cmark-gfm", 350, 7, "cmark_gfm.c", "cmark-gfm", _CMARK),
+    _Driver("double-conversion", 13000, 168, "double_conversion.cpp", "double-conversion", _DOUBLE_CONVERSION),
+    _Driver("cmark-gfm", 460, 7, "cmark_gfm.c", "cmark-gfm", _CMARK),
     _Driver("marisa", 510, 12, "marisa.cpp", "marisa-trie", _MARISA),
     _Driver("stb-png-decode", 2100, 30, "stb_png_decode.c png_files.c", "stb"),
-    _Driver("stb-jpeg-decode", 4700, 61, "stb_jpeg_decode.c jpeg_files.c", "stb"),
-    _Driver("stb-png-write", 190, 4, "stb_png_write.c", "stb"),
+    _Driver("stb-jpeg-decode", 5600, 61, "stb_jpeg_decode.c jpeg_files.c", "stb"),
+    _Driver("stb-png-write", 230, 4, "stb_png_write.c", "stb"),
     _Driver("stb-resize", 760, 7, "stb_resize.c", "stb"),
     _Driver("stb-dxt", 920, 12, "stb_dxt.c", "stb"),
     _Driver("stb-sprintf", 12000, 177, "stb_sprintf.c", "stb"),
     _Driver("stb-c-lexer", 1100, 14, "stb_c_lexer.c", "stb"),
-    _Driver("littlefs", 2000, 28, "littlefs.c", "littlefs", "lfs.c lfs_util.c bd/lfs_rambd.c", "-DLFS_NO_DEBUG"),
+    _Driver("littlefs", 2100, 28, "littlefs.c", "littlefs", "lfs.c lfs_util.c bd/lfs_rambd.c", "-DLFS_NO_DEBUG"),
     _Driver("clipper", 610, 13, "clipper.cpp", "clipper", "clipper.cpp"),
     _Driver("world", 98, 1, "world.cpp", "world", _WORLD),
 )

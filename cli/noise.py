@@ -1,0 +1,86 @@
+"""`passopt noise`"""
+
+import argparse
+from pathlib import Path
+
+import msgspec
+
+from cli.output import print_json, print_table, printable, progress_bar
+from passopt.corpus.projects import SPLITS
+from passopt.engines.pool import EnginePool
+from passopt.errors import InputError
+from passopt.speed import noise
+from passopt.speed.arena import Arena
+from passopt.speed.profilers import PROFILERS, open_profiler
+from passopt.speed.suite import builtin_workloads
+from passopt.speed.workload import Workload
+from passopt.speed.workload_files import load_workload_files
+from passopt.toolchain import find_toolchain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--workloads", type=Path, action="append", metavar="FILE", help="a TOML file (default: the built-in workloads)")
+    add("--split", type=str.lower, choices=SPLITS, help="only the workloads of this split")
+    add("--only", action="append", metavar="NAME", help="only this workload; may be repeated")
+    add("--profiler", type=str.lower, choices=list(PROFILERS), default="wall", help="(default: %(default)s)")
+    add("--runs", type=int, default=noise.DEFAULT_RUNS, metavar="N", help="pairs of runs (default: %(default)s)")
+    add("--cc", metavar="PATH", help="the clang to build with")
+    add("-o", "--output", type=Path, metavar="FILE", help="the table to add to (default: one in the cache folder)")
+    add("--json", action="store_true", help="print one JSON document")
+
+
+def _chosen(arguments: argparse.Namespace) -> list[Workload]:
+    if not arguments.workloads:
+        return builtin_workloads(arguments.split, arguments.only)
+    declared = load_workload_files(arguments.workloads)
+    by_name = {workload.name.lower(): workload for workload in declared if arguments.split in (None, workload.split)}
+    names = dict.fromkeys(name.lower() for name in arguments.only or by_name)
+    if missing := [name for name in names if name not in by_name]:
+        raise InputError(f"there is no {arguments.split or 'declared'} workload {missing[0]!r:.80}")
+    if not names:
+        raise InputError(f"no declared workload is in the {arguments.split} split")
+    return [by_name[name] for name in names]
+
+
+def _table_so_far(profiler: str, path: Path | None) -> noise.NoiseTable:
+    """Read before measuring, so that a wrong path costs no time and a file of another kind is never replaced."""
+    if path is None or (path.is_file() and path.stat().st_size):
+        return noise.load_noise(profiler, path)
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
+    return noise.NoiseTable(machine=noise.this_machine(), profiler=profiler)
+
+
+def _figure(cost: float) -> str:
+    return f"{cost:,.0f}" if cost >= 100 else f"{cost:.4f}"
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not noise.FEWEST_RUNS <= arguments.runs <= noise.MOST_RUNS:
+        arguments.usage_error(f"--runs must be from {noise.FEWEST_RUNS} to {noise.MOST_RUNS}")
+    table = _table_so_far(arguments.profiler, arguments.output)
+    toolchain = find_toolchain(arguments.cc)
+    profiler = open_profiler(arguments.profiler, toolchain.compiler)
+    workloads, measured = _chosen(arguments), []
+    try:
+        with EnginePool(toolchain.library) as pool, progress_bar("workloads", len(workloads)) as bar:
+            for workload in workloads:
+                with Arena(workload, toolchain.compiler, pool, profiler) as arena:
+                    measured.append(noise.measure_noise(arena, arguments.runs))
+                bar.update()
+    except KeyboardInterrupt:
+        if measured:
+            noise.save_noise(table.updated(measured), arguments.output)
+        raise
+    path = noise.save_noise(table.updated(measured), arguments.output)
+    if arguments.json:
+        print_json(msgspec.to_builtins(table) | {"workloads": msgspec.to_builtins(measured), "path": str(path)})
+        return 0
+    rows = [
+        (printable(entry.name, 60), _figure(entry.mean), _figure(entry.sigma), f"{entry.sigma / (entry.mean or 1):.1%}")
+        for entry in measured
+    ]
+    print_table(("workload", "mean", "sigma", "sigma / mean"), rows, ("left", "right", "right", "right"))
+    print(f"\n{arguments.runs} pairs of runs each with the {profiler.name} profiler, stored in {printable(path)}")
+    return 0
