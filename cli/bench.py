@@ -24,7 +24,8 @@ from ppo.config import VARIANTS
 if TYPE_CHECKING:
     from passopt.bench.subjects import Benchmark, Report
 
-_SUBJECTS = ("gains", "ablation", "speed", "scaling", "builds", "launcher", "learners", "adapt")
+_SPEED_SUBJECTS = ("tune", "tune-without-counts", "predictions", "profilers", "false-wins")
+_SUBJECTS = (*_SPEED_SUBJECTS, "gains", "ablation", "speed", "scaling", "builds", "launcher", "learners", "adapt")
 _REPORT_VERSION = 1
 
 
@@ -53,8 +54,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seeds", type=counted(1, 100), default=3, metavar="N", help="seeds 0 to N-1 (default: 3)")
     add("--functions", type=counted(3, 10_000), default=150, metavar="N", help="in scaling's smaller file")
     add("--learners", nargs="+", choices=VARIANTS, default=list(VARIANTS), help="(default: all)")
-    add("--steps", type=counted(16, 10**9), default=4000, metavar="N", help="of each learner's run (default: 4000)")
+    add("--steps", type=counted(16, 10**9), default=3000, metavar="N", help="of each learner's run (default: 3000)")
     add("--minutes", type=measured(0.001, 1440), default=10.0, metavar="N", help="of CPU for each adapt (default: 10)")
+    add("--workloads", nargs="+", default=[], metavar="NAME", help="for the subjects that time programs: only these")
+    add("--candidates", type=counted(1, 100_000), default=100, metavar="N", help="of each tuning (default: 100)")
+    add("--speed-policy", type=Path, metavar="DIR", help="for tune and predictions (default: the shipped one)")
     add("--policy", type=Path, metavar="DIR", help="a policy or a training run (default: the shipped policy)")
     add("--engine", choices=ENGINES, default="auto")
     add("--cc", metavar="PATH", help="the clang to use")
@@ -83,7 +87,12 @@ def _report(name: str, benchmark: "Benchmark", arguments: Namespace) -> "Report 
         from passopt.bench.adaptation import adaptation_report
 
         return adaptation_report(benchmark, arguments.minutes)
-    report: Report | None = getattr(benchmark, name)()
+    owner: object = benchmark
+    if name in _SPEED_SUBJECTS:
+        from passopt.bench.speed_subjects import SpeedBenchmark
+
+        owner = SpeedBenchmark(benchmark, arguments.workloads, arguments.candidates, arguments.speed_policy)
+    report: Report | None = getattr(owner, name.replace("-", "_"))()
     return report
 
 
@@ -124,7 +133,7 @@ def run(arguments: Namespace) -> int:
         if not (report := _report(name, benchmark, arguments)):
             continue
         figures[name] = msgspec.to_builtins(report.figures)
-        split = "development" if name == "learners" else selection.split
+        split = "development" if name in ("learners", "profilers") else selection.split
         text = f"## {name} ({selection.engine}, policy {policy}, {split} split)\n\n{report.markdown}\n"
         write_atomically(folder / f"{name}.md", text.encode())
         write_json(folder / f"{name}.json", {**heading, "split": split, name: figures[name]})

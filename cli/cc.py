@@ -17,7 +17,8 @@ def add_arguments(parser: "argparse.ArgumentParser") -> None:
     parser.add_argument("words", metavar="ARGS", nargs="...", help="the compiler's own arguments")
     parser.epilog = (
         'Use it as make CC="passopt cc clang", or cmake "-DCMAKE_C_COMPILER_LAUNCHER=passopt;cc". It acts at -Os and '
-        "-Oz. Set it with passopt.toml, or with PASSOPT_EFFORT, PASSOPT_POLICY, PASSOPT_CACHE_DIR, PASSOPT_PLANS, "
+        "-Oz, and at -O2 and -O3 where `passopt tune` has left a plan. "
+        "Set it with passopt.toml, or with PASSOPT_EFFORT, PASSOPT_POLICY, PASSOPT_CACHE_DIR, PASSOPT_PLANS, "
         "PASSOPT_SERVER and PASSOPT_DISABLE=1."
     )
 

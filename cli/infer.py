@@ -8,14 +8,14 @@ from pathlib import Path
 
 from cli.plan_server import ask_server
 from passopt.budget import EFFORTS
-from passopt.errors import InputError, PassoptError
+from passopt.errors import InputError
 from passopt.objects import DEFAULT_FRAME_GROWTH
 from passopt.toolchain import ENGINES
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.usage = "passopt infer INPUT [options] [-- COMPILER FLAGS]"
-    parser.epilog = "Words after -- go to the compiler. The baseline is -Oz, unless they name a level."
+    parser.epilog = "Words after -- go to the compiler. The baseline is -Oz (-O3 for speed), unless they name a level."
     add = parser.add_argument
     add("input", type=Path, metavar="INPUT", help="C, C++, .ll or .bc; or a compile_commands.json")
     where = parser.add_mutually_exclusive_group().add_argument
@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     amount("--budget", type=int, metavar="N", help="tries for each function, on average")
     add("--policy", metavar="DIR|random", help="a policy, a training run or a portfolio (default: the shipped policy)")
     add("--seed", type=int, metavar="N", help="of the search (default: 0)")
-    add("--objective", choices=("size", "speed"), default="size", help="only size is available")
+    add("--objective", choices=("size", "speed"), default="size", help="a speed plan is predicted: `tune` measures one")
     add("--plan", type=Path, metavar="FILE", help="replay this plan, with no search; for a project, a folder")
     add("--plan-out", type=Path, metavar="FILE", help="save the plan; for a project, a folder")
     add("--engine", choices=ENGINES, help="the compiler's own libLLVM, or the embedded llvmlite (default: auto)")
@@ -58,8 +58,8 @@ def run(arguments: Namespace) -> int:
     is_project = arguments.input.suffix.lower() == ".json"
     if arguments.in_place and not is_project:
         arguments.usage_error("--in-place is for a compile_commands.json")
-    if arguments.objective != "size":
-        raise PassoptError("this release optimises for size only: leave out --objective speed")
+    if arguments.objective == "speed" and arguments.report:
+        arguments.usage_error("--report shows bytes saved, so it is for size")
     if arguments.ray is not None and not is_project:
         arguments.usage_error("--ray is for a compile_commands.json")
     address = os.environ.get("PASSOPT_SERVER", "").strip() if arguments.server is None else arguments.server

@@ -52,9 +52,12 @@ def run_file(arguments: Namespace, optimiser: Optimiser) -> None:
     if arguments.json:
         print_json({"output": str(output), **result.to_dict()})
         return
-    if not result.fallback:
-        _print_functions(result)
-    _print_total(output, result)
+    if result.objective == "speed":
+        _print_for_speed(output, [result])
+    else:
+        if not result.fallback:
+            _print_functions(result)
+        _print_total(output, result)
     if result.fallback:
         print(paint(f"kept the baseline: {printable(result.fallback)}", Fore.YELLOW))
 
@@ -77,8 +80,21 @@ def run_project(arguments: Namespace, optimiser: Optimiser) -> None:
     if arguments.json:
         print_json(project.to_dict())
         return
+    if any(result.objective == "speed" for _, result in project.done):
+        _print_for_speed(folder or "in place", [result for _, result in project.done])
+        return
     _print_files(project)
     _print_total(folder or "in place", project)
+
+
+def _print_for_speed(output: object, results: list[Result]) -> None:
+    functions = [each for result in results if not result.fallback for each in result.functions if each.bytes]
+    edited = [each for each in functions if each.summary != "stock"][:_TABLE_ROWS]
+    if rows := [(printable(demangle(f.name), _NAME_WIDTH), printable(f.summary, _PASSES_WIDTH)) for f in edited]:
+        print_table(("function", "passes"), rows, ("left", "left"))
+    predicted = any(result.predicted for result in results)
+    how = "predicted, not measured: `passopt tune` times one on your workload" if predicted else "one that tune timed"
+    print(f"{printable(output)}: {sum(result.bytes for result in results):,} bytes. The plan for speed is {how}")
 
 
 def _page(source: Path, project: ProjectResult) -> bytes:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from passopt.errors import InputError, PassoptError
 from passopt.optimiser import Optimiser, Options
-from passopt.plan import PLAN_VERSION, Plan
+from passopt.plan import Plan, parse_plan
 from passopt.result import FunctionResult, Result
-from passopt.storage import parse_versioned
 
 __all__ = ["FunctionResult", "Options", "PassoptError", "Result", "optimise_file", "optimise_module"]
 
@@ -44,7 +43,7 @@ def _parse_plan(text: str) -> Plan:
         document = json.loads(text.encode())
     except (ValueError, RecursionError) as error:
         raise InputError(f"the plan is not valid JSON: {error}") from error
-    return parse_versioned(document, Plan, "plan", PLAN_VERSION, "the text")
+    return parse_plan(document, "the text")
 
 
 def _optimise(

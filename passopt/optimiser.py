@@ -18,20 +18,24 @@ from passopt.compile_commands import with_response_files
 from passopt.demangle import demangle
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
+from passopt.flags import level_of
 from passopt.objects import DEFAULT_FRAME_GROWTH
 from passopt.options import SearchOptions
 from passopt.outcome import Outcome
-from passopt.plan import Plan
+from passopt.plan import Plan, SpeedPlan
+from passopt.policy import shipped_policy
 from passopt.portfolio.proposers import load_proposer
 from passopt.proposers import Proposer, RandomProposer
 from passopt.replay import replay
 from passopt.result import Result
 from passopt.search import search
 from passopt.shared_server import SharedServer
+from passopt.speed.prediction import predict
 from passopt.toolchain import ENGINES, Toolchain, find_toolchain
 from passopt.unit import Unit, load_unit
 
 MAX_JOBS = 1024
+OBJECTIVES = ("size", "speed")
 # Their objects name a file in the scratch folder where the compiler writes, so each run would give other bytes.
 _NAMES_ITS_OUTPUT = re.compile(
     r"--?coverage|-fprofile-arcs|-ftest-coverage|-gsplit-dwarf(=.*)?|-[fg]record-(gcc-switches|command-line)"
@@ -53,9 +57,10 @@ class Options:
     frame_growth: int = DEFAULT_FRAME_GROWTH
     exclude: Sequence[str] = ()
     unchecked_passes: bool = False
+    objective: str = "size"
 
     def __post_init__(self) -> None:
-        for name, choices in (("effort", tuple(EFFORTS)), ("engine", ENGINES)):
+        for name, choices in (("effort", tuple(EFFORTS)), ("engine", ENGINES), ("objective", OBJECTIVES)):
             if getattr(self, name) not in choices:
                 raise InputError(f"unknown {name} {getattr(self, name)!r}: choose from {', '.join(choices)}")
         for name, (least, most) in _RANGES.items():
@@ -86,10 +91,10 @@ class Optimiser:
 
     @cached_property
     def proposer(self) -> Proposer:
-        folder = self.options.policy
+        folder, objective = self.options.policy, self.options.objective
         if folder == "random":
-            return RandomProposer(default_actions())
-        return load_proposer(None if folder is None else Path(folder), self.options.unchecked_passes)
+            return RandomProposer(default_actions(objective))
+        return load_proposer(Path(folder or shipped_policy(objective)), self.options.unchecked_passes, objective)
 
     def toolchain(self, plan: Plan | None = None) -> Toolchain:
         """Left to choose, a replay takes the engine that made the plan, since the same bytes need it."""
@@ -120,7 +125,8 @@ class Optimiser:
         )
 
     def search(self, unit: Unit, toolchain: Toolchain, progress: Callable[[int, int], None] | None = None) -> Outcome:
-        return search(unit, self.pool(toolchain.library), self.proposer, self._searching(progress))
+        find = predict if self.options.objective == "speed" else search
+        return find(unit, self.pool(toolchain.library), self.proposer, self._searching(progress))
 
     def optimise(
         self,
@@ -144,13 +150,16 @@ class Optimiser:
         chooser = plan or self.proposer  # a bad policy is noticed before anything is compiled
         toolchain = toolchain or self.toolchain(plan)
         pool = self.pool(toolchain.library)
+        objective = "speed" if isinstance(plan, SpeedPlan) else options.objective
+        if objective == "speed" and not level_of(flags):
+            flags = (*flags, "-O3")
         unit = load_unit(source, flags, toolchain.compiler, pool, language, directory)
         if not isinstance(chooser, Plan):
-            if self._server and (served := self._server.search(unit, pool, searching)):
+            if objective == "size" and self._server and (served := self._server.search(unit, pool, searching)):
                 return replace(Result.of(served, time.monotonic() - started), server=self._server.address)
             return Result.of(self.search(unit, toolchain, progress), time.monotonic() - started)
-        if chooser.objective != "size":
-            raise InputError(f"the plan is for {chooser.objective[:40]!r}, not for size")
+        if chooser.objective != objective:
+            raise InputError(f"the plan is for {chooser.objective[:40]!r}, not for {objective}")
         outcome = replay(unit, pool, chooser, searching, options.unchecked_passes)
         if outcome.stale:
             warnings.warn(f"the plan is stale: it was not made for {unit.name} as it is now", stacklevel=2)

@@ -91,7 +91,7 @@ def check_plan(plan: Plan, unchecked: bool = False) -> None:
 
 def parse_plan(document: object, name: str) -> Plan:
     """The passes are checked when it is replayed."""
-    for_speed = isinstance(document, dict) and document.get("objective") == "speed"
+    for_speed = isinstance(document, dict) and document.get("objective") == "speed" and document.get("version") != 1
     return parse_versioned(document, SpeedPlan if for_speed else Plan, "plan", PLAN_VERSION, name)
 
 

@@ -7,7 +7,7 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
 from passopt.options import SearchOptions
 from passopt.outcome import Outcome
-from passopt.plan import Plan, check_plan
+from passopt.plan import Plan, SpeedPlan, check_plan
 from passopt.staging import Staging
 from passopt.unit import Unit
 from passopt.verdict import baseline_outcome, best_outcome, judge, reason_not_to_try
@@ -20,6 +20,10 @@ def replay(unit: Unit, pool: EnginePool, plan: Plan, options: SearchOptions, unc
     staging, budget = Staging(unit, pool, options.excluded, options.frame_growth), Budget(0)
     if plan.stage and not pool.info.runs_modules and (plan.stage.prepare or plan.stage.pipeline or plan.ending):
         raise InputError("the plan needs the libllvm engine, and this is llvmlite: install clang, or search anew")
+    if isinstance(plan, SpeedPlan):
+        from passopt.speed.speed_replay import replay_for_speed  # a build for size does without it
+
+        return replay_for_speed(unit, pool, plan, options)
     try:
         if reason := reason_not_to_try(staging):
             return baseline_outcome(staging, reason, budget)

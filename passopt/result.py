@@ -7,8 +7,10 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Self
 
-from passopt.catalogue import STOCK
+from passopt.catalogue import STOCK, Passes
 from passopt.outcome import FunctionOutcome, Outcome
+from passopt.plan import SpeedPlan
+from passopt.speed import pipelines
 
 _MOST_NAMED = 4  # passes in a summary
 
@@ -46,6 +48,8 @@ class Result:
     stale: bool  # the replayed plan was made for other code
     functions: tuple[FunctionResult, ...] = field(repr=False)  # most bytes saved first
     server: str | None = None  # the shared server that made the plan
+    objective: str = "size"
+    predicted: bool = False  # a speed plan that nobody has timed
 
     @property
     def gain(self) -> float:
@@ -69,6 +73,8 @@ class Result:
             engine=outcome.engine,
             fallback=outcome.fallback,
             stale=outcome.stale,
+            objective=outcome.plan.objective,
+            predicted=isinstance(outcome.plan, SpeedPlan) and outcome.plan.speedup is None,
             functions=tuple(sorted(functions, key=lambda function: (-function.saved, function.name))),
         )
 
@@ -119,6 +125,7 @@ class ProjectResult:
     def to_dict(self) -> dict[str, object]:
         return {
             **{name: getattr(self, name) for name in ("gain", "baseline_bytes", "bytes", "tries", "seconds")},
+            "predicted": any(result.predicted for _, result in self.done),
             "timeouts": sum(result.timeouts for _, result in self.done),
             "files": [{"file": f.name, "output": f.output, **f.result.to_dict()} for f in self.files if f.result],
             "left_out": [{"file": file.name, "reason": file.error} for file in self.failed],
@@ -130,20 +137,27 @@ def _summary(function: FunctionOutcome, outcome: Outcome) -> str:
         return "the compiler's own"
     if function.name not in outcome.result.functions:
         return "inlined, merged or dropped"
+    if isinstance(outcome.plan, SpeedPlan):
+        return summarise_for_speed(outcome.plan, function.name)
     return summarise_passes(function.passes, outcome.plan.stage.optimised)
+
+
+def summarise_for_speed(plan: SpeedPlan, name: str) -> str:
+    passes = summarise_passes(plan.passes_of(name), not plan.stage or plan.stage.optimised, pipelines.STOCK)
+    return " ".join((passes, *plan.options.get(name, ())))
 
 
 def _short_names(pipeline: str) -> list[str]:
     return re.findall(r"[\w-]+", re.sub(r"<[^>]*>|[\w-]+\(", "", pipeline))
 
 
-def summarise_passes(pipeline: str, after_stock: bool) -> str:
+def summarise_passes(pipeline: str, after_stock: bool, stock_passes: Passes = STOCK) -> str:
     """How the passes differ from the stock ones, if by little; else the first few, without their parameters."""
     names = _short_names(pipeline)
     listing = ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
     if after_stock:
         return f"stock, then {listing}" if names else "stock"
-    listed, stock = Counter(names), Counter(_short_names(",".join(STOCK)))
+    listed, stock = Counter(names), Counter(_short_names(",".join(stock_passes)))
     edits = [
         f"{sign}{name}{f'*{count}' if count > 1 else ''}"
         for sign, difference in (("-", stock - listed), ("+", listed - stock))
@@ -153,4 +167,4 @@ def summarise_passes(pipeline: str, after_stock: bool) -> str:
         return listing or "the module stage alone"
     if edits:
         return " ".join(("stock", *edits))
-    return "stock" if names == _short_names(",".join(STOCK)) else "stock, reordered"
+    return "stock" if names == _short_names(",".join(stock_passes)) else "stock, reordered"

@@ -4,6 +4,7 @@ import os
 import re
 
 from passopt.flags import LANGUAGES, level_of, reason_to_decline
+from passopt.speed.plan_places import speed_plan_path
 
 MAX_RESPONSE_DEPTH = 8
 NOT_LLD = "LTO with a linker other than lld"
@@ -14,6 +15,7 @@ _WITH_VALUE = frozenset(
     -ivfsoverlay -Xclang -Xlinker -Xassembler -Xpreprocessor -mllvm -target -arch -meabi -mthread-model -rpath
     -resource-dir --sysroot --config --param --serialize-diagnostics""".split()
 )
+_SPEED_LEVELS = ("-O2", "-O3")
 _NO_OBJECT = frozenset({"-E", "-S", "-M", "-MM", "-fsyntax-only", "-emit-llvm", "--analyze", "--precompile", "-###"})
 # What these write would describe the compiler's code, not ours.
 _REPORTS = ("-fstack-usage", "-save-temps", "--save-temps", "-fsave-optimization-record", "-foptimization-record")
@@ -36,6 +38,8 @@ class Call:
         self.source = source  # empty for a link
         self.output = output
         self.language = ""
+        self.for_speed = level_of(flags) in _SPEED_LEVELS
+        self.tuned: list[tuple[str, str]] = []  # the sources that have a speed plan, with their languages
 
 
 def _expanded(words: list[str], depth: int = 0) -> list[str]:
@@ -85,11 +89,11 @@ def _lto_of(flags: list[str]) -> str | None:
     return None if last in ("", "-fno-lto") else "thin" if last == "-flto=thin" else "full"
 
 
-def _check_flags(flags: list[str], linking: bool) -> None:
+def _check_flags(flags: list[str], linking: bool, tuned: bool) -> None:
     level = level_of(flags)
-    if level in ("-O2", "-O3"):
+    if level in _SPEED_LEVELS and not tuned:
         raise Declined(f"{level} has no speed plan")
-    if level not in ("-Os", "-Oz") and not (linking and level is None):
+    if level not in ("-Os", "-Oz", *_SPEED_LEVELS) and not (linking and level is None):
         raise Declined(f"{level or '-O0'} does not ask for size")
     if reason := reason_to_decline(flags):
         raise Declined(reason)
@@ -107,12 +111,13 @@ def _language_of(source: str, named: str, command: list[str]) -> str | None:
 
 
 def read_calls(given: list[str]) -> list[Call]:
-    """A call for each source, or one for a link with full LTO. Raises Declined for all else."""
+    """A call for each source, or one for a link with full LTO or of tuned sources. Raises Declined for all else."""
     command = _command_of(given)
     flags: list[str] = []
     inputs: list[tuple[str, str]] = []
     output, named, compiling = "", "none", False
-    words = iter(_expanded(given[len(command) :]))
+    expanded = _expanded(given[len(command) :])
+    words = iter(expanded)
     for word in words:
         option = [word, next(words, "")] if word in _WITH_VALUE else [word]
         if word in _NO_OBJECT or word.startswith(("--version", "--help", "-print-", "--print-", "-dump")):
@@ -138,7 +143,12 @@ def read_calls(given: list[str]) -> list[Call]:
     languages = [_language_of(path, named, command) for path, named in inputs]
     if (lto := _lto_of(flags)) == "thin":
         raise Declined("ThinLTO")
-    if not compiling:
+    tuned = [
+        (path, language)
+        for (path, _), language in zip(inputs, languages, strict=True)
+        if language and level_of(flags) in _SPEED_LEVELS and not lto and os.path.isfile(speed_plan_path(path))
+    ]
+    if not compiling and not (tuned and all(named == "none" for _, named in inputs)):
         if any(language not in (None, "ir") for language in languages):
             raise Declined("it compiles and links in one call")
         if not lto:
@@ -147,18 +157,21 @@ def read_calls(given: list[str]) -> list[Call]:
             raise Declined(NOT_LLD)
     elif lto:
         raise Declined("an LTO object, which is optimised at the link")
-    elif None in languages or "ir" in languages or (output and len(inputs) > 1):
+    elif compiling and (None in languages or "ir" in languages or (output and len(inputs) > 1)):
         raise Declined("the input is not C or C++")
     elif not all(os.path.isfile(path) and path != "-" for path, _ in inputs):
         raise Declined("the input is not a file")
-    _check_flags(flags, linking=not compiling)
+    _check_flags(flags, not compiling, bool(tuned))
     _check_compiler(command)
     if not compiling:
-        return [Call(command, flags, given, "", output or "a.out")]
+        link = Call(command, flags, [*command, *expanded] if tuned else given, "", output or "a.out")
+        link.tuned = tuned
+        return [link]
     calls = []
     for (source, named), language in zip(inputs, languages, strict=True):
         target = output or os.path.splitext(os.path.basename(source))[0] + ".o"
         alone = given if len(inputs) == 1 else [*command, *flags, "-c", "-x", named, source]
         calls.append(Call(command, flags, alone, source, target))
         calls[-1].language = str(language)
+        calls[-1].tuned = [each for each in tuned if each[0] == source]
     return calls

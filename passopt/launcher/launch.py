@@ -30,6 +30,10 @@ def _build(calls: list[Call], ask_server: "AskServer | None") -> int:
     from passopt.launcher.settings import load_settings
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch folders are removed
+    if calls[0].for_speed:
+        from passopt.launcher.speed_plans import build_for_speed
+
+        return max(list(map(build_for_speed, calls)))
     if not calls[0].source:
         from passopt.launcher.lto import link
 
@@ -41,7 +45,7 @@ def _build(calls: list[Call], ask_server: "AskServer | None") -> int:
 
 
 def launch(words: list[str], ask_server: "AskServer | None" = None) -> int:
-    """Do what the compiler command `words` does, with smaller output where that is safe. Returns its exit code."""
+    """Do what the compiler command `words` does, with better output where that is safe. Returns its exit code."""
     try:
         if os.environ.get("PASSOPT_DISABLE", "0") not in ("", "0"):
             raise Declined("PASSOPT_DISABLE is set")

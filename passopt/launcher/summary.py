@@ -31,7 +31,7 @@ def summarise(totals: Totals) -> Summary:
 
     before, after = (sum(numbers[column] for numbers in totals.values()) for column in (1, 2))
     return Summary(
-        calls=times("smaller", "kept", "passed"),
+        calls=times("smaller", "faster", "kept", "passed"),
         smaller=times("smaller"),
         baseline_bytes=before,
         bytes=after,

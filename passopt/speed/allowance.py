@@ -16,6 +16,10 @@ class Allowance:
     def left(self) -> int:
         return max(0, self.limit - self.spent)
 
+    def part(self, limit: int) -> "Allowance":
+        """What is spent from it is spent from this too."""
+        return Allowance(min(limit, self.left), progress=lambda _: self.spend())
+
     def spend(self) -> None:
         self.spent += 1
         if self.progress:

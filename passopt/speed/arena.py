@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Self
 
@@ -15,7 +16,7 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
 from passopt.plan import SpeedPlan
 from passopt.speed.profilers import Profile, Profiler
-from passopt.speed.program import ELSEWHERE, Part, Program, compile_flags, linked, plain_part
+from passopt.speed.program import ELSEWHERE, Part, Program, check_workload, compile_flags, linked, plain_part
 from passopt.speed.running import RunFailure, Runner
 from passopt.speed.speed_staging import SpeedStaging
 from passopt.speed.workload import Workload
@@ -30,6 +31,12 @@ _HOT_FILE_SHARE = 0.02
 _turns = itertools.count()
 
 
+@dataclass(frozen=True)
+class Build:
+    plans: Plans
+    program: Program
+
+
 def total(profile: Profile) -> float:
     return sum(profile.values())
 
@@ -42,6 +49,7 @@ class Arena:
         self._part = lru_cache(maxsize=4 * len(workload.sources))(self._build_part)
 
     def __enter__(self) -> Self:
+        check_workload(self.workload)
         with ExitStack() as stack:
             try:
                 parts = list(
@@ -99,12 +107,9 @@ class Arena:
             self.failures[failure.reason] += 1
             raise
 
-    def keep(self, plans: Plans) -> Program:
+    def keep(self, plans: Plans) -> Build:
         """A program that lasts as long as the arena."""
-        with ExitStack() as stack:
-            program = stack.enter_context(self.program(plans))
-            self._stack.push(stack.pop_all())
-        return program
+        return Build(plans, self._stack.enter_context(self.program(plans)))
 
     def compare(self, candidate: Program, reference: Program) -> tuple[Profile, Profile]:
         """A profile of each, in that order."""

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Self
 
 from passopt.actions import ActionSet
 from passopt.catalogue import Passes
 from passopt.engines.interface import Measurement
-from passopt.episode import UNBOUNDED, Episode
-from passopt.speed.arena import Arena, Plans, total
+from passopt.episode import Episode
+from passopt.speed.arena import Arena, Build, Plans, total
 from passopt.speed.profilers import Profile
 from passopt.speed.program import ELSEWHERE, FunctionId, Program
 from passopt.speed.speed_staging import with_lists
@@ -16,13 +17,14 @@ from passopt.speed.speed_staging import with_lists
 WHOLE_RUN = 1_000_000  # costs are millionths of the run in which every function has the stock passes
 MOST_FUNCTIONS = 8
 _HOT_SHARE = 0.02
+_DIGESTS_KEPT = 4096
 
 Lists = Mapping[FunctionId, Passes]
 Costs = dict[FunctionId, float]
 
 
 def charged(after: Costs, before: Costs, changed: Collection[FunctionId]) -> Costs:
-    """The cost of each changed function. What the others gained in cost is paid for by those that seem to have saved."""
+    """The cost of each changed function. Those that seem to have saved pay for any rise in the others."""
     moved = max(0.0, sum(cost - before[function] for function, cost in after.items() if function not in changed))
     savings = {function: max(0.0, before[function] - after[function]) for function in changed}
     saved = sum(savings.values())
@@ -30,9 +32,10 @@ def charged(after: Costs, before: Costs, changed: Collection[FunctionId]) -> Cos
 
 
 class HotFunctions:
-    def __init__(self, arena: Arena, plans: Plans, actions: ActionSet, length: int = UNBOUNDED) -> None:
-        self.arena, self._plans = arena, plans
-        self.reference = arena.keep(plans)
+    def __init__(self, arena: Arena, start: Build, actions: ActionSet) -> None:
+        self.arena, self._plans, self.reference = arena, start.plans, start.program
+        self._digest = lru_cache(_DIGESTS_KEPT)(self._digest_once)
+        plans = start.plans
         profile, baseline = arena.compare(self.reference, arena.baseline)
         self.first_speedup = total(baseline) / total(profile)
         shares = {function: cost / total(profile) for function, cost in profile.items() if function.source in plans}
@@ -40,14 +43,13 @@ class HotFunctions:
         info = arena.pool.info
         available = actions.available(info.passes, info.runs_modules)
         self.episodes = {
-            function: Episode(task, actions, available, length + 1, retry=False)
+            function: Episode(task, actions, available, retry=False)
             for function in hot[:MOST_FUNCTIONS]
             for task in arena.files[function.source].tasks(plans[function.source], [function.name])
         }
         self.first_costs = {function: max(1, round(WHOLE_RUN * shares[function])) for function in self.episodes}
         for function, episode in self.episodes.items():
-            seen = self.preview(function, episode.passes)
-            episode.record(episode.passes, Measurement(seen.digest, self.first_costs[function], features=seen.features))
+            episode.record(episode.passes, self.preview(function, episode.passes, self.first_costs[function]))
 
     def fork(self) -> Self:
         twin = copy.copy(self)
@@ -65,10 +67,16 @@ class HotFunctions:
         """Over the baseline, by the profiler."""
         return self.first_speedup * WHOLE_RUN / sum(self.costs.values())
 
-    def preview(self, function: FunctionId, passes: Passes) -> Measurement:
-        """The IR that `passes` give, with no cost yet. IR that has been seen needs no run."""
+    def preview(self, function: FunctionId, passes: Passes, cost: int = 0) -> Measurement:
+        """The IR that `passes` give. Where the episode knows it, the digest alone: it needs no run."""
+        if not cost and (digest := self._digest(function, passes)) in self.episodes[function].known:
+            return Measurement(digest)
         file, plan = self.arena.files[function.source], self._plans[function.source]
-        return file.preview(with_lists(plan, {function.name: passes}), self.episodes[function].task.slice)
+        return file.preview(with_lists(plan, {function.name: passes}), self.episodes[function].task.slice, cost)
+
+    def _digest_once(self, function: FunctionId, passes: Passes) -> bytes:
+        file, plan = self.arena.files[function.source], self._plans[function.source]
+        return file.digest(with_lists(plan, {function.name: passes}), self.episodes[function].task.slice)
 
     def plans(self, trial: Lists | None = None) -> Plans:
         """With each function's best list so far, or the one on trial."""

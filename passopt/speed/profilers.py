@@ -13,6 +13,10 @@ from passopt.toolchain import Compiler
 # What has no caller in the program stands under ELSEWHERE: the costs add up to the whole run's.
 Profile = Mapping[FunctionId, float]
 
+# Both chosen by how well they predict confirmed timings: `passopt bench profilers`.
+COUNTED_PROFILER = "blocks"
+TRAINING_PROFILER = "wall"
+
 PROFILERS = {
     "blocks": ("block_counts", "BlockCountProfiler"),
     "callgrind": ("callgrind", "CallgrindProfiler"),

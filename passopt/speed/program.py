@@ -14,15 +14,17 @@ from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from passopt.errors import CompileFailure
-from passopt.flags import level_of, without_side_effects
+from passopt.errors import CompileFailure, InputError
+from passopt.flags import level_of, reason_to_decline, without_side_effects
 from passopt.objects import ObjectFile, read_object
 from passopt.speed.workload import Workload
+from passopt.storage import read_bytes
 from passopt.toolchain import Compiler
-from passopt.unit import language_of, run_compiler
+from passopt.unit import MAX_INPUT_BYTES, language_of, run_compiler
 
-_STRIPPING = ("-s", "-Wl,-s", "-Wl,--strip-all")  # profilers need the symbols
+STRIPPING = ("-s", "-Wl,-s", "-Wl,--strip-all")  # profilers need the symbols
 
+_NOT_A_PROGRAM = re.compile(r"-(E|S|M|MM|emit-llvm|fsyntax-only|flto(=.*)?|o|shared)")
 _WAITING = re.compile(
     r"(pthread|thrd)_create|_ZNSt6thread.*|__kmpc_fork_call|(u|nano|clock_nano|thrd_)?sleep|p?(poll|select)|epoll_p?wait"
 )
@@ -81,6 +83,20 @@ def compile_flags(workload: Workload) -> tuple[str, ...]:
     return workload.flags if level_of(workload.flags) else (*workload.flags, "-O3")
 
 
+def check_workload(workload: Workload) -> None:
+    """Refuse what passopt cannot build a faster program from, before any time is spent."""
+    flags = compile_flags(workload)
+    if (level := level_of(flags)) not in ("-O2", "-O3"):
+        raise InputError(f"{level} does not ask for speed: give -O2 or -O3, or no level")
+    if reason := reason_to_decline(flags):
+        raise InputError(reason)
+    if flag := next(filter(_NOT_A_PROGRAM.fullmatch, flags + workload.link_flags), None):
+        raise InputError(f"the flag {flag} does not go with building a program from each file's own object")
+    for source in workload.sources:
+        read_bytes((workload.folder or Path()) / source, MAX_INPUT_BYTES)
+        language_of(source, flags)
+
+
 def plain_part(workload: Workload, compiler: Compiler, source: Path, more: Sequence[str] = ()) -> Part:
     """As the compiler builds it, with `more` flags."""
     flags = (*without_side_effects(compile_flags(workload)), *more)
@@ -98,7 +114,7 @@ def link(
     flags = without_side_effects((*compile_flags(workload), *workload.link_flags))
     command = (
         *(*compiler.command, *(["--driver-mode=g++"] if is_cxx else []), *map(str, inputs)),
-        *(*(flag for flag in flags if flag not in _STRIPPING), *more, "-lm", "-w", "-o", str(output)),
+        *(*(flag for flag in flags if flag not in STRIPPING), *more, "-lm", "-w", "-o", str(output)),
     )
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd=workload.folder)
     if done.returncode:

@@ -23,6 +23,7 @@ from passopt.staging import StagedModule, Staging
 from passopt.task import FunctionTask
 from passopt.unit import Unit
 
+COMPILERS_OWN = "compiler's"  # the stage that is all of its -O3, so that a plan only adds passes
 FRAME_GROWTH = 4096  # bytes: inlining and unrolling are meant to use more stack
 MAX_PROFILE_BYTES = 256 << 20
 _USE_COUNTS = "pgo-instr-use"
@@ -80,7 +81,7 @@ class SpeedStaging:
             stage=ModuleStage(backend=() if self.rules.frozen else (backend.ALIGNED_FUNCTIONS,)),
             frozen=tuple(sorted(self.rules.frozen)),
         )
-        if not self.stageable:
+        if stage == COMPILERS_OWN or not self.stageable:
             return plan
         prepare = pipelines.WITH_COUNTS if profile else pipelines.PREPARE
         return replace(
@@ -135,11 +136,15 @@ class SpeedStaging:
             backend=(),
         )
 
-    def preview(self, plan: SpeedPlan, piece: Slice) -> Measurement:
+    def digest(self, plan: SpeedPlan, piece: Slice) -> bytes:
+        """Of one function's IR after its passes."""
+        return self.pool.survey(self.pool.transform(piece.bitcode, self.own_passes(plan)))[0].digest
+
+    def preview(self, plan: SpeedPlan, piece: Slice, cost: int = 0) -> Measurement:
         """The digest and features of one function's IR after its passes. No code is generated."""
         bitcode = self.pool.transform(piece.bitcode, self.own_passes(plan))
         (summary,), (after,) = self.pool.survey(bitcode), self.pool.slices(bitcode, [piece.name])
-        return Measurement(summary.digest, features=after.features)
+        return Measurement(summary.digest, cost, features=after.features)
 
     def finished(self, plan: SpeedPlan) -> bytes:
         """The functions that the plan does not name go first, so that a search does that work once."""

@@ -1,0 +1,169 @@
+"""`passopt tune`: a faster program for one workload, with proof."""
+
+import os
+import signal
+import sys
+import time
+import warnings
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from colorama import Fore
+
+from cli.counts import counted
+from cli.output import paint, print_json, print_table, printable, progress_bar
+from passopt.demangle import demangle
+from passopt.destinations import check_destinations
+from passopt.engines.pool import EnginePool
+from passopt.errors import InputError, PassoptError
+from passopt.flags import level_of
+from passopt.speed.allowance import DEFAULT_CANDIDATES, MOST_CANDIDATES, Allowance
+from passopt.speed.arena import Arena
+from passopt.speed.plan_places import speed_plan_path
+from passopt.speed.profilers import PROFILERS, open_profiler
+from passopt.speed.program import compile_flags
+from passopt.speed.tuned import Tuned, tune
+from passopt.speed.workload import Workload, parse_command
+from passopt.speed.workload_files import load_workloads
+from passopt.storage import write_atomically
+from passopt.toolchain import find_toolchain
+
+_SHORTEST_RUN = 0.05  # seconds
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "passopt tune SOURCE... --run 'CMD {exe}' [options] [-- COMPILER FLAGS]"
+    parser.epilog = "Words after -- go to the compiler and the linker. The baseline is -O3, unless they name -O2."
+    add = parser.add_argument
+    add(
+        "sources", nargs="+", type=Path, metavar="SOURCE", help="the program's C and C++ files, or one workload's .toml"
+    )
+    add("--run", dest="run_command", metavar="'CMD {exe}'", help="the workload: {exe} stands for the program")
+    add("--check", metavar="'CMD'", help="reads a run's output and exits 0 if it is right (default: equal to -O3's)")
+    add("--writes", action="append", default=[], metavar="FILE", help="a file outside the run's folder to compare too")
+    add("-o", "--output", type=Path, metavar="EXE", help="the program (default: the first source's name)")
+    add(
+        "--budget",
+        type=counted(1, MOST_CANDIDATES),
+        default=DEFAULT_CANDIDATES,
+        metavar="N",
+        help="candidates to build",
+    )
+    add("--policy", metavar="DIR|random", help="a speed policy or training run (default: the shipped policy)")
+    add("--profiler", type=str.lower, choices=PROFILERS, default="wall", help="guides the search (default: wall)")
+    add("--no-branch-counts", action="store_true", help="do not let the passes know which way the branches go")
+    add("--seed", type=counted(0, 2**64 - 1), default=0, metavar="N", help="of the search (default: 0)")
+    add("--cc", metavar="PATH", help="the clang to use")
+    add("--json", action="store_true", help="print one JSON document")
+
+
+def _workload(arguments: Namespace) -> Workload:
+    first, *others = sources = tuple(dict.fromkeys(arguments.sources))
+    if first.suffix.lower() == ".toml":
+        if others or arguments.run_command or arguments.check or arguments.writes or arguments.flags:
+            arguments.usage_error("a workload's file names its own sources, flags and commands")
+        if len(workloads := load_workloads(first)) != 1:
+            raise InputError(f"{first} has {len(workloads)} workloads, and tune takes one")
+        return workloads[0]
+    if arguments.run_command is None:
+        arguments.usage_error("the following arguments are required: --run")
+    try:
+        run = parse_command(arguments.run_command, "--run")
+        check = () if arguments.check is None else parse_command(arguments.check, "--check", needs_executable=False)
+    except InputError as error:
+        arguments.usage_error(str(error))
+    return Workload(
+        name=first.stem,
+        sources=sources,
+        run=run,
+        flags=tuple(arguments.flags),
+        check=check,
+        outputs=tuple(arguments.writes),
+        folder=Path.cwd(),
+    )
+
+
+def _save_plans(workload: Workload, tuned: Tuned) -> list[str]:
+    """The plans were timed together, so an older one of another source goes."""
+    saved = []
+    for source in workload.sources if tuned.plans else ():
+        path = Path(speed_plan_path(source))
+        try:
+            if source in tuned.plans:
+                path.parent.mkdir(exist_ok=True)
+                tuned.plans[source].save(path)
+                saved.append(str(path))
+            else:
+                path.unlink(missing_ok=True)
+        except (OSError, PassoptError) as error:
+            warnings.warn(f"the plan of {source} was not saved: {error}", stacklevel=1)
+    return saved
+
+
+def _print(tuned: Tuned, level: str, output: Path, plans: list[str]) -> None:
+    rows = [(printable(demangle(f.name), 60), f"{f.share:.0%}", f.summary) for f in tuned.functions]
+    if rows:
+        print_table(("function", "share", "passes"), rows, ("left", "right", "left"))
+    if timing := tuned.timing:
+        low, high = timing.interval
+        print(f"{timing.speedup:.3f}x the speed of {level}: 95% interval {low:.3f} to {high:.3f}, {timing.pairs} pairs")
+    verdict = f"kept {level}: {tuned.fallback}" if tuned.fallback else "faster"
+    print(f"{printable(output)}: {paint(verdict, Fore.YELLOW if tuned.fallback else Fore.GREEN)}")
+    for path in plans:
+        print(f"plan: {printable(os.path.relpath(path))}")
+
+
+def run(arguments: Namespace) -> int:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads would spin beside the timed runs
+    from passopt.actions import default_actions
+    from passopt.policy import shipped_policy
+    from passopt.portfolio.proposers import load_proposer
+    from passopt.proposers import RandomProposer
+
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch folders are removed
+    workload, started = _workload(arguments), time.monotonic()
+    level, output = str(level_of(compile_flags(workload))), arguments.output or Path(workload.name)
+    check_destinations([output], [*workload.sources, *arguments.sources])
+    if arguments.policy == "random":
+        proposer = RandomProposer(default_actions("speed"))
+    else:
+        proposer = load_proposer(Path(arguments.policy or shipped_policy("speed")), False, "speed")
+    toolchain = find_toolchain(arguments.cc)
+    profiler = open_profiler(arguments.profiler, toolchain.compiler)
+    with (
+        EnginePool(toolchain.library) as pool,
+        Arena(workload, toolchain.compiler, pool, profiler) as arena,
+        progress_bar("candidates", arguments.budget) as bar,
+    ):
+        if arena.runner.baseline_seconds < _SHORTEST_RUN and not profiler.short:
+            warnings.warn("the run is too short to time well: give it 0.3 s of work or more", stacklevel=1)
+        allowance = Allowance(arguments.budget, progress=lambda _: bar.update())
+        tuned = tune(arena, proposer, allowance, arguments.seed, not arguments.no_branch_counts)
+    if wrong := arena.failures["wrong output"] + arena.failures["crash"]:
+        warnings.warn(
+            f"{wrong} candidates crashed or gave other output, and were dropped: check for undefined behaviour",
+            stacklevel=1,
+        )
+    write_atomically(output, tuned.executable)
+    if output.is_file():  # whoever may read it may run it
+        output.chmod((mode := output.stat().st_mode) | (mode & 0o444) >> 2)
+    plans = _save_plans(workload, tuned)
+    if not arguments.json:
+        _print(tuned, level, output, plans)
+        return 0
+    print_json(
+        {
+            "speedup": tuned.speedup,
+            "interval": tuned.interval,
+            "fallback": tuned.fallback,
+            "best_candidate": tuned.timing and asdict(tuned.timing),
+            "candidates": allowance.spent,
+            "failures": arena.failures,
+            "seconds": time.monotonic() - started,
+            "output": str(output),
+            "plans": plans,
+            "functions": [asdict(function) for function in tuned.functions],
+        }
+    )
+    return 0

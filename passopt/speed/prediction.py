@@ -1,0 +1,52 @@
+"""A speed plan with no workload: the policy's word for it. It is predicted, not measured."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from passopt.catalogue import Passes
+from passopt.engines.pool import EnginePool
+from passopt.episode import Episode
+from passopt.errors import CompileFailure
+from passopt.features import FEATURE_NAMES
+from passopt.options import SearchOptions
+from passopt.outcome import Outcome
+from passopt.plan import SpeedPlan
+from passopt.proposers import Proposer
+from passopt.speed.hot_functions import WHOLE_RUN
+from passopt.speed.speed_replay import built, kept
+from passopt.speed.speed_staging import SpeedStaging, with_lists
+from passopt.task import FunctionTask
+from passopt.unit import Unit
+from passopt.verdict import reason_not_to_try
+
+_LOOPS = FEATURE_NAMES.index("loops")
+_ASSUMED_COST = WHOLE_RUN // 3  # with no profile, each function is treated as a typical hot one
+
+
+def _first_edit(
+    file: SpeedStaging, plan: SpeedPlan, task: FunctionTask, proposer: Proposer, rng: np.random.Generator
+) -> Passes:
+    info = file.pool.info
+    episode = Episode(task, proposer.actions, proposer.actions.available(info.passes, info.runs_modules), retry=False)
+    episode.record(task.stock, file.preview(with_lists(plan, {task.name: task.stock}), task.slice, _ASSUMED_COST))
+    return next((proposal.passes for proposal in proposer.proposals(episode, rng)), task.stock)
+
+
+def predict(unit: Unit, pool: EnginePool, proposer: Proposer, options: SearchOptions) -> Outcome:
+    """Each function with a loop gets the proposer's first choice."""
+    file = SpeedStaging(unit, pool, options.excluded)
+    try:
+        if reason := reason_not_to_try(file.rules):
+            return kept(file, reason)
+        plan, rng = file.plan(), np.random.default_rng(options.seed)
+        if not (tasks := [task for task in file.tasks(plan) if task.slice.features[_LOOPS]]):
+            return kept(file, "no function has a loop")
+        lists = {}
+        for task in tasks:
+            lists[task.name] = _first_edit(file, plan, task, proposer, rng)
+            if options.progress:
+                options.progress(len(lists), len(tasks))
+        return replace(built(file, with_lists(plan, lists)), tries=len(lists))
+    except CompileFailure as failure:
+        return replace(kept(file, f"the module stage failed: {failure}"), timeouts=int(failure.reason == "timeout"))

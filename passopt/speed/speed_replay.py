@@ -1,0 +1,43 @@
+"""Building a speed plan with no workload. Nothing here can time it, so on any doubt the baseline stays."""
+
+from dataclasses import replace
+
+from passopt.engines.pool import EnginePool
+from passopt.errors import CompileFailure
+from passopt.options import SearchOptions
+from passopt.outcome import Outcome
+from passopt.plan import SpeedPlan
+from passopt.speed.speed_staging import SpeedStaging
+from passopt.unit import Unit
+from passopt.verdict import reason_not_to_try
+
+
+def kept(file: SpeedStaging, reason: str) -> Outcome:
+    info, baseline = file.pool.info, file.unit.baseline
+    return Outcome(baseline, baseline, SpeedPlan(engine=info.name, llvm=info.llvm_version), info.name, reason)
+
+
+def built(file: SpeedStaging, plan: SpeedPlan) -> Outcome:
+    result = file.build(plan)
+    if flaw := file.flaw(result, linked=plan.speedup is not None):
+        return kept(file, f"the candidate was refused: {flaw}")
+    return Outcome(file.unit.baseline, result, plan, file.pool.info.name)
+
+
+def replay_for_speed(unit: Unit, pool: EnginePool, plan: SpeedPlan, options: SearchOptions) -> Outcome:
+    """The plan's passes have been checked."""
+    file = SpeedStaging(unit, pool, options.excluded)
+    try:
+        if reason := reason_not_to_try(file.rules):
+            return kept(file, reason)
+        if plan.stage is None:
+            return kept(file, "the plan keeps the baseline")
+        if plan.fingerprint and plan.fingerprint != file.fingerprint:
+            return replace(kept(file, "the code or its flags have changed since the plan was made"), stale=True)
+        if plan.llvm.partition(".")[0] not in ("", pool.info.llvm_version.partition(".")[0]):
+            return replace(kept(file, "the plan was made with another LLVM"), stale=True)
+        if (file.rules.frozen and plan.stage.backend) or not (file.stageable or plan.stage.optimised):
+            return kept(file, "the plan would change a function that is excluded, placed or fortified")
+        return built(file, plan.without_withdrawn())
+    except CompileFailure as failure:
+        return kept(file, f"the module stage failed: {failure}")
