@@ -13,6 +13,17 @@ READY = "listening on "
 _EXIT_SECONDS = 10
 
 
+def passopt_command() -> list[str]:
+    # -P: a user's own cli.py in the working folder must not shadow ours.
+    return [sys.executable, "-P", "-m", "cli.main"]
+
+
+def passopt_environment() -> dict[str, str]:
+    """In which that command runs this very copy of the code."""
+    search_path = os.pathsep.join(filter(None, (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH"))))
+    return os.environ | {"PYTHONPATH": search_path}
+
+
 @contextmanager
 def local_server(
     corpus: Sequence[Path | str] = (),
@@ -42,14 +53,12 @@ def local_server(
         *(f"--{name}={value}" for name, value in single.items() if value is not None),
         *(["--unchecked-passes"] if unchecked_passes or pipelines else []),
     ]
-    search_path = os.pathsep.join(filter(None, (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH"))))
     with subprocess.Popen(
-        # -P: a user's own cli.py in the working folder must not shadow ours.
-        [sys.executable, "-P", "-m", "cli.main", "serve", "--listen=127.0.0.1:0", "--child", *words],
+        [*passopt_command(), "serve", "--listen=127.0.0.1:0", "--child", *words],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         errors="replace",
-        env=os.environ | {"PYTHONPATH": search_path},
+        env=passopt_environment(),
         start_new_session=True,  # Ctrl-C is for the parent, which may still need the server while it saves
     ) as child:
         assert child.stdin and child.stdout

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import grpc
 
 from env_service.limits import ServerLimits
+from passopt.engines.worker_process import WorkerKilled
 from passopt.errors import CompileFailure, InputError, LimitError, PassoptError
 from passopt.supervision import Cancelled, Supervisor, supervised
 
@@ -34,7 +35,9 @@ def _status(error: BaseException, context: grpc.ServicerContext) -> tuple[grpc.S
         return status, "the client no longer waits"
     if isinstance(error, OSError):
         return grpc.StatusCode.FAILED_PRECONDITION, f"the server's machine failed it: {error.strerror}"
-    if isinstance(cause := error.__cause__, CompileFailure) and cause.reason in ("memory", "timeout"):
+    if isinstance(cause := error.__cause__, WorkerKilled):
+        return grpc.StatusCode.ABORTED, f"{cause}, again and again: try later"
+    if isinstance(cause, CompileFailure) and cause.reason in ("memory", "timeout"):
         return grpc.StatusCode.RESOURCE_EXHAUSTED, str(cause)
     return next(status for kind, status in _STATUSES if isinstance(error, kind)), str(error)
 

@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 Backend = tuple[str, ...] | None  # None: the job does not depend on back-end options
 
 _BACKENDS_KEPT = 4  # idle workers for each job, so that a corpus of several targets does not restart them
-_RETRIES_AFTER_KILL = 3
+_RETRIES_AFTER_KILL = 5
 
 
 @dataclass(frozen=True)
