@@ -25,7 +25,18 @@ if TYPE_CHECKING:
     from passopt.bench.subjects import Benchmark, Report
 
 _SPEED_SUBJECTS = ("tune", "tune-without-counts", "predictions", "profilers", "false-wins")
-_SUBJECTS = (*_SPEED_SUBJECTS, "gains", "ablation", "speed", "scaling", "builds", "launcher", "learners", "adapt")
+_SUBJECTS = (
+    *_SPEED_SUBJECTS,
+    "gains",
+    "ablation",
+    "speed",
+    "scaling",
+    "builds",
+    "launcher",
+    "learners",
+    "intake",
+    "adapt",
+)
 _REPORT_VERSION = 1
 
 
@@ -83,6 +94,10 @@ def _report(name: str, benchmark: "Benchmark", arguments: Namespace) -> "Report 
         from ppo.bench.learners import compare_learners
 
         return compare_learners(benchmark, list(dict.fromkeys(arguments.learners)), arguments.steps, arguments.cc)
+    if name == "intake":
+        from ppo.bench.intake import intake_report
+
+        return intake_report(benchmark)
     if name == "adapt":
         from passopt.bench.adaptation import adaptation_report
 
