@@ -20,6 +20,7 @@ from passopt.errors import InputError, PassoptError
 from passopt.speed.arena import Arena, total
 from passopt.speed.profilers import Profile
 from passopt.speed.program import FunctionId
+from passopt.speed.running import RunFailure
 from passopt.speed.workload import Workload
 from passopt.storage import read_bytes, read_versioned, write_json
 from passopt.toolchain import Compiler
@@ -31,7 +32,7 @@ _Cost = Annotated[float, msgspec.Meta(ge=0, le=1e300)]  # in the profiler's unit
 
 
 def reward_scale(change: float, sigma: float) -> float:
-    """What to multiply a reward by. `change` and `sigma` are in one unit; with no noise, every change counts in full."""
+    """What to multiply a reward by. `change` and `sigma` are in one unit; with no noise, any change counts in full."""
     rho = abs(change) / (2 * sigma) if sigma else float("inf")
     return 0.1 if rho < 0.5 else 0.5 if rho < 1 else 1.0
 
@@ -93,7 +94,10 @@ def fingerprint(workload: Workload, compiler: Compiler) -> str:
 
 def measure_noise(arena: Arena, runs: int = DEFAULT_RUNS) -> WorkloadNoise:
     """Compares the baseline with itself `runs` times, as a candidate would be compared with it."""
-    pairs = [arena.compare(arena.baseline, arena.baseline) for _ in range(runs)]
+    try:
+        pairs = [arena.compare(arena.baseline, arena.baseline) for _ in range(runs)]
+    except RunFailure as failure:
+        raise InputError(f"{arena.workload.name}: {failure}") from failure
     references = [total(reference) for _, reference in pairs]
 
     def spread(cost: Callable[[Profile], float]) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-/* JPEG files for the decoder. */
+/* JPEG files for the decoder. The writer shifts bits out of a signed int, which clang compiles as a plain shift. */
 #define STB_IMAGE_WRITE_IMPLEMENTATION
 #define STB_IMAGE_WRITE_STATIC
 #define STBI_WRITE_NO_STDIO
