@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--target", nargs="+", choices=TARGETS, default=list(TARGETS), help="Csmith programs take them in turn")
     add("--budget", type=counted(0, MAX_BUDGET), default=EFFORTS["fast"], metavar="N", help="of the search; 0 for none")
     add("--random-builds", type=counted(0, 1000), default=1, metavar="N", help="of each program (default 1)")
+    add("--objective", choices=("size", "speed"), default="size", help="whose passes to test (default size)")
     add("--policy", type=Path, metavar="DIR", help="in place of the shipped one")
     add(
         "--unchecked-pass",
@@ -70,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads: compiling needs the cores
     from passopt.difftest.campaign import Finished, cases, run_cases
     from passopt.difftest.trial import TrialOptions
-    from passopt.policy import SPEC_FILE, find_policy, load_policy
+    from passopt.policy import SPEC_FILE, find_policy, load_policy, shipped_policy
     from passopt.proposers import PolicyProposer
 
     real = [] if arguments.real is None else list(dict.fromkeys(arguments.real or REAL_PROGRAMS))
@@ -80,9 +81,12 @@ def run(arguments: argparse.Namespace) -> int:
     toolchain = find_toolchain(arguments.cc, arguments.engine)
     if arguments.unchecked_pass and toolchain.engine == "llvmlite":
         raise PassoptError("--unchecked-pass needs the libllvm engine")
-    proposer = PolicyProposer(load_policy(arguments.policy))
-    choices = (arguments.budget, arguments.random_builds, tuple(arguments.unchecked_pass))
-    policy = read_bytes(find_policy(arguments.policy) / SPEC_FILE) if arguments.budget else b""
+    if arguments.unchecked_pass and arguments.objective == "speed":
+        arguments.usage_error("--unchecked-pass is for size")
+    folder = arguments.policy or shipped_policy(arguments.objective)
+    proposer = PolicyProposer(load_policy(folder))
+    choices = (arguments.budget, arguments.random_builds, tuple(arguments.unchecked_pass), arguments.objective)
+    policy = read_bytes(find_policy(folder) / SPEC_FILE) if arguments.budget else b""
     tools = (__version__, toolchain.compiler.identity, toolchain.engine, catalogue.FUNCTION_PASSES)
     settings = cache_key(tools, policy, choices).hex()
     journal = Journal(arguments.output / "results.jsonl", Finished)

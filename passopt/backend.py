@@ -1,7 +1,7 @@
 """Passes of the code generator to leave out, and its thresholds, as options that clang's -mllvm takes.
 
-Like the catalogue this is an allow-list. An option only turns an optimisation off or moves a cost threshold:
-none turns on a transformation that LLVM does not run by default.
+Like the catalogue this is an allow-list. An option only turns an optimisation off, moves a cost threshold, or
+lays code out in another way: none turns on a transformation that LLVM does not run by default.
 """
 
 from collections.abc import Iterable
@@ -30,11 +30,11 @@ _X86_ONLY = ("-disable-x86-lea-opt", "-x86-br-merging-base-cost=-1")
 _SPEED_CHOICES = (
     ("-x86-cmov-converter=false", "-x86-cmov-converter-force-all"),
     ("-tail-dup-placement-threshold=12", "-tail-dup-placement=false"),
+    ("-enable-ext-tsp-block-placement", "-disable-block-placement", "-force-precise-rotation-cost"),
     ("-enable-misched=false",),
     ("-disable-lsr", "-lsr-insns-cost=false"),
     ("-x86-experimental-pref-innermost-loop-alignment=6", "-x86-experimental-pref-innermost-loop-alignment=5"),
     ("-disable-machine-licm",),
-    ("-disable-block-placement", "-force-precise-rotation-cost"),
     ("-enable-tail-merge=false",),
     ("-align-all-nofallthru-blocks=5",),
     ("-min-jump-table-entries=64",),

@@ -44,6 +44,7 @@ def prediction_table(records: Sequence[PredictionRecord]) -> str:
     speedups = [record.timing.speedup for record in records]
     return (
         f"Predicted plans ran at {geometric_mean(speedups):.3f} times the speed of -O3 on {len(records)} workloads, "
-        f"from {min(speedups):.3f} to {max(speedups):.3f}: {sum(record.timing.is_faster for record in records)} confirmed "
-        f"faster, and {sum(record.timing.interval[1] < 1 for record in records)} slower."
+        f"from {min(speedups):.3f} to {max(speedups):.3f}: "
+        f"{sum(record.timing.is_faster for record in records)} confirmed faster, "
+        f"and {sum(record.timing.interval[1] < 1 for record in records)} slower."
     )

@@ -2,11 +2,16 @@
 
 import random
 from collections.abc import Sequence
+from itertools import compress
 
 from msgspec.structs import replace
 
 from passopt import backend, catalogue, stages
-from passopt.plan import ModuleStage, Plan
+from passopt.actions import Action, ActionSet
+from passopt.plan import ModuleStage, Plan, SpeedPlan
+from passopt.speed import pipelines
+from passopt.speed.edits import speed_action_names
+from passopt.speed.speed_staging import COMPILERS_OWN, SpeedStaging, with_lists
 from passopt.staging import StagedModule, Staging
 
 _LONGEST_LIST = 30
@@ -59,3 +64,22 @@ def random_plan(staging: Staging, rng: random.Random, extra_passes: Sequence[str
         ending=rng.choice(list(stages.ENDINGS.values())) if pool.info.runs_modules else "",
     )
     return plan, staged
+
+
+def random_speed_plan(file: SpeedStaging, rng: random.Random) -> tuple[SpeedPlan, StagedModule]:
+    """A few of a speed policy's edits on each function, and passes at any place, under any options."""
+    plan, info = file.plan(rng.choice((*pipelines.STAGES, COMPILERS_OWN))), file.pool.info
+    assert plan.stage
+    if not plan.frozen:
+        rivals = backend.speed_choices(file.unit.baseline.architecture)
+        options = backend.toggled(plan.stage.backend, *map(rng.choice, rng.sample(rivals, rng.randint(0, 4))))
+        plan = replace(plan, stage=replace(plan.stage, backend=options), inline_threshold=rng.choice((None, 60, 1000)))
+    actions = ActionSet(speed_action_names())
+    edits = list(compress(actions.actions, actions.available(info.passes, info.runs_modules)))
+    edits += [Action("insert", (name,)) for name in catalogue.SPEED_PASSES if name in info.passes]
+    staged, lists = file.staged(plan), {}
+    for name in sorted(staged.functions.keys() - file.rules.frozen):
+        lists[name] = catalogue.split_pipeline(plan.default)
+        for edit in rng.choices(edits, k=rng.randint(1, _MOST_STOCK_EDITS)):
+            lists[name] = edit.apply(lists[name])
+    return with_lists(plan, lists), staged

@@ -8,26 +8,31 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from passopt import catalogue, stages
 from passopt.difftest.execution import NOT_LINKED, PATIENT_MILLISECONDS, Behaviour, execute
 from passopt.difftest.programs import Program
-from passopt.difftest.random_plans import random_plan
+from passopt.difftest.random_plans import random_plan, random_speed_plan
 from passopt.difftest.reduction import fewest, reduce_plan
 from passopt.difftest.tally import Finding, Tally
 from passopt.engines.interface import Measurement, Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, PassoptError, ToolchainError
 from passopt.objects import ObjectFile
-from passopt.plan import Plan
+from passopt.plan import Plan, SpeedPlan
 from passopt.proposers import Proposer
 from passopt.search import SearchOptions, search
+from passopt.speed.prediction import predict
+from passopt.speed.speed_staging import SpeedStaging
 from passopt.staging import Staging
 from passopt.storage import read_bytes, write_atomically
 from passopt.toolchain import Compiler
 from passopt.unit import language_of, load_unit, run_compiler
 
 _HASTY_MILLISECONDS = 60  # a generated program ends at once, or never
+
+File = Staging | SpeedStaging
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class TrialOptions:
     budget: int = 2  # of the policy's search; 0 leaves it out
     random_builds: int = 1
     extra_passes: tuple[str, ...] = ()  # from outside the catalogue, to vet them
+    objective: str = "size"
 
 
 @dataclass(frozen=True)
@@ -78,14 +84,21 @@ def _passes(plan: Plan, functions: Sequence[str]) -> list[str]:
     outlining = [stages.OUTLINING] if plan.stage and plan.stage.pipeline.endswith(stages.OUTLINING) else []
     flips = [f"inlining: {decision}" for decision in plan.stage.inlining.values()] if plan.stage else []
     own = [name for function in functions for name in catalogue.split_pipeline(plan.passes_of(function))]
-    return [*flips, *outlining, *own, *catalogue.module_leaves(plan.ending)]
+    options = [option for each in plan.options.values() for option in each] if isinstance(plan, SpeedPlan) else []
+    return [*flips, *outlining, *own, *options, *catalogue.module_leaves(plan.ending)]
+
+
+def _built(file: File, plan: Plan) -> ObjectFile:
+    return file.build(cast(SpeedPlan, plan))
 
 
 class Trial:
     def __init__(self, program: Program, compiler: Compiler, pool: WatchedPool, options: TrialOptions) -> None:
         self._program, self._compiler, self._pool, self._options = program, compiler, pool, options
         self._tally = Tally()
-        self._files = [Staging(load_unit(path, program.flags, compiler, pool), pool) for path in program.sources]
+        self._level = "-O3" if options.objective == "speed" else "-Oz"
+        units = [load_unit(path, (*program.flags, self._level), compiler, pool) for path in program.sources]
+        self._files: list[File] = [SpeedStaging(u, pool) if self._level == "-O3" else Staging(u, pool) for u in units]
         self._expected = self._execute({}, _HASTY_MILLISECONDS if program.generated else PATIENT_MILLISECONDS)
 
     def run(self, seed: int) -> Tally:
@@ -106,16 +119,21 @@ class Trial:
         objects = [changed.get(index, file.unit.baseline).content for index, file in enumerate(self._files)]
         return execute(self._program, objects, self._compiler, milliseconds)
 
-    def _searched(self, file: Staging, seed: int) -> Build | None:
-        found = search(file.unit, self._pool, self._options.proposer, SearchOptions(self._options.budget, seed))
+    def _searched(self, file: File, seed: int) -> Build | None:
+        find = predict if isinstance(file, SpeedStaging) else search
+        found = find(file.unit, self._pool, self._options.proposer, SearchOptions(self._options.budget, seed))
         if found.fallback and re.search("did not compile|stage failed", found.fallback):
             self._tally.failures[cause_of(CompileFailure("search", found.fallback))] += 1
         names = tuple(found.result.functions.keys() | found.plan.functions.keys())
         return None if found.fallback else Build(found.plan, names, found.result)
 
     def _random(self, index: int, rng: random.Random) -> Build | None:
-        file, plan = self._files[index], None
+        file = self._files[index]
+        plan: Plan | None = None
         try:
+            if isinstance(file, SpeedStaging):
+                plan, staged = random_speed_plan(file, rng)
+                return Build(plan, tuple(staged.functions), file.build(plan))
             plan, staged = random_plan(file, rng, self._options.extra_passes)
             return Build(plan, tuple(staged.functions), file.emit(staged, plan))
         except CompileFailure as failure:
@@ -127,9 +145,9 @@ class Trial:
             return None
 
     @staticmethod
-    def _cause(file: Staging, plan: Plan) -> str | None:
+    def _cause(file: File, plan: Plan) -> str | None:
         try:
-            file.build(plan)
+            _built(file, plan)
         except CompileFailure as failure:
             return cause_of(failure)
         return None
@@ -172,7 +190,7 @@ class Trial:
         def faulty_in(index: int) -> Callable[[Plan], bool]:
             def faulty(plan: Plan) -> bool:
                 with suppress(CompileFailure):
-                    return differs(objects | {index: self._files[index].build(plan)})
+                    return differs(objects | {index: _built(self._files[index], plan)})
                 return False
 
             return faulty
@@ -181,7 +199,7 @@ class Trial:
         plans = {}
         for index in objects:
             plans[index] = reduce_plan(builds[index].plan, sorted(builds[index].functions), faulty_in(index))
-            objects[index] = self._files[index].build(plans[index])
+            objects[index] = _built(self._files[index], plans[index])
         return plans
 
     def _save(self, origin: str, label: str, problem: str, plans: Mapping[int, Plan]) -> Finding:
@@ -193,7 +211,7 @@ class Trial:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
-        write_atomically(folder / "flags.txt", f"{shlex.join(program.flags)} -Oz\n".encode())
+        write_atomically(folder / "flags.txt", f"{shlex.join(program.flags)} {self._level}\n".encode())
         for index, plan in plans.items():
             source = program.sources[index]
             write_atomically(folder / source.name, read_bytes(source))

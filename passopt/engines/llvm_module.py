@@ -30,6 +30,12 @@ class Llvm:
         text = self.take(self.api.LLVMGetDiagInfoDescription(diagnostic))
         self.diagnostics.append((self.api.LLVMGetDiagInfoSeverity(diagnostic), text.decode(errors="replace")))
 
+    def raise_reported_error(self) -> None:
+        """A pass or a back end that reports one goes on, and its caller is told nothing."""
+        for severity, text in self.diagnostics:
+            if severity == c_api.SEVERITY_ERROR:
+                raise LlvmError(text)
+
     def configure(self, options: list[str]) -> None:
         self._configured = options
         self._set(options)
@@ -178,6 +184,7 @@ class Module:
             text = string_at(message).decode(errors="replace")
             self.api.LLVMDisposeErrorMessage(message)
             raise LlvmError(text)
+        self.llvm.raise_reported_error()
 
     def verify(self) -> None:
         message = c_void_p()
@@ -211,9 +218,7 @@ class Module:
         if failed:
             raise self.llvm.fail(message)
         try:
-            for severity, text in self.llvm.diagnostics:
-                if severity == c_api.SEVERITY_ERROR:
-                    raise LlvmError(text)
+            self.llvm.raise_reported_error()
             binary = api.LLVMCreateBinary(buffer, None, byref(message))
             if not binary:
                 raise self.llvm.fail(message)

@@ -61,6 +61,7 @@ class Runner:
         if len(self._entries) > MAX_FOLDER_ENTRIES:
             raise LimitError(f"{workload.folder} has more entries than the limit of {MAX_FOLDER_ENTRIES}")
         self._rewritten: set[Path] = set()
+        self._outputs = workload.outputs
         try:
             stamps = self._stamps()
             first = self._run(baseline, workload.seconds)
@@ -68,7 +69,8 @@ class Runner:
             written = {path for path, stamp in self._stamps().items() if stamps.get(path) != stamp}
             self._rewritten = set(filter(Path.is_file, written.intersection(self._entries)))
             self._shared_writes = written - self._rewritten
-            first = self._run(baseline, workload.seconds) if self._rewritten else first
+            self._outputs += tuple(str(path) for path in sorted(self._shared_writes) if path.is_file())
+            first = self._run(baseline, workload.seconds) if written else first
             self._expected = first.outputs
             self.baseline_seconds = first.seconds
             self.run(baseline)
@@ -84,7 +86,7 @@ class Runner:
 
     def _stamps(self) -> dict[Path, int]:
         """Of what the command names, and of the folders beside it."""
-        folder = self._workload.folder or Path()
+        folder = (self._workload.folder or Path()).absolute()
         words = [word.rpartition("=")[2] for word in self._command if EXECUTABLE not in word]
         paths = [*self._entries, *(folder / word for word in words if 0 < len(word) < _LONGEST_NAME)]
         return {path: path.stat().st_mtime_ns for path in paths if os.path.isfile(path) or os.path.isdir(path)}
@@ -96,7 +98,7 @@ class Runner:
         environment: Mapping[str, str] | None = None,
         slowdown: float = 1,
     ) -> float:
-        """The seconds that a right run took. `wrapper` goes before the command, and may take `slowdown` times as long."""
+        """The seconds that a right run took. `wrapper` goes before the command; `slowdown` stretches the deadline."""
         deadline = slowdown * _DEADLINE_FACTOR * self.baseline_seconds + _DEADLINE_SLACK
         done = self._run(executable, deadline, wrapper, environment)
         for name in sorted(done.outputs.keys() | self._expected.keys()):
@@ -127,7 +129,7 @@ class Runner:
                 return _Run(seconds, {})
             made = [Path(folder, name) for folder, _, names in os.walk(work) for name in names]
             files = {str(path.relative_to(work)): path for path in made if path.is_file() and not path.is_symlink()}
-            files |= {name: work / name for name in self._workload.outputs} | {_PRINTED: printed}
+            files |= {name: work / name for name in self._outputs} | {_PRINTED: printed}
             if missing := [name for name, path in files.items() if not path.is_file()]:
                 raise RunFailure("crash", f"the run wrote no {missing[0]}")
             return _Run(seconds, {name: _digest(path) for name, path in files.items()})

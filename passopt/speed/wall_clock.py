@@ -31,7 +31,7 @@ class WallClockProfiler:
     def profile(self, program: Program, runner: Runner) -> Profile:
         """In seconds. A sample that falls while the program waits for a core is not taken, so load adds little."""
         period = min(_LONGEST_PERIOD, max(_SHORTEST_PERIOD, runner.baseline_seconds / _SAMPLES_A_RUN))
-        # A signal would cut a wait short, or land on the thread that waits. The CPU's clock does neither, but is coarse.
+        # A signal would cut a wait short, or land on the thread that waits. The coarser CPU clock does neither.
         clock = {"PASSOPT_CPU_CLOCK": "1"} if program.waits else {}
         period = _LONGEST_PERIOD if clock else period
         with tempfile.NamedTemporaryFile(dir=self._folder.name) as samples:

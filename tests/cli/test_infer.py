@@ -202,7 +202,7 @@ class TestBadInput:
         ("twins.c --plan absent.json", "cannot read absent.json"),
         ("twins.c --plan twins.c", "not valid JSON"),
         ("twins.c --cc ./absent", "cannot run the compiler"),
-        ("twins.c --objective speed", "size only"),
+        ("twins.c --objective speed --policy absent", "no policy in absent"),
         ("twins.c -- -S", "-S"),
         ("twins.c -- -g -gsplit-dwarf", "-gsplit-dwarf"),
         ("twins.c -- -g -gsplit-dwarf=single", "-gsplit-dwarf=single"),

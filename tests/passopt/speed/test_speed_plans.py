@@ -1,0 +1,139 @@
+import json
+import random
+import subprocess
+import zlib
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from passopt import backend, catalogue
+from passopt.actions import ActionSet, default_actions
+from passopt.difftest.random_plans import random_speed_plan
+from passopt.errors import InputError
+from passopt.options import SearchOptions
+from passopt.plan import check_plan, load_plan, parse_plan
+from passopt.replay import replay
+from passopt.speed import pipelines
+from passopt.speed.branch_counts import branch_counts
+from passopt.speed.edits import speed_action_names
+from passopt.speed.speed_staging import SpeedStaging, with_lists
+from passopt.unit import load_unit
+
+
+@pytest.fixture(scope="module")
+def arena(open_arena, two_loops):
+    return open_arena(two_loops)
+
+
+@pytest.fixture(scope="module")
+def file(arena):
+    return arena.files[0]
+
+
+@pytest.fixture(scope="module")
+def plan(arena, file):
+    return with_lists(file.plan("light", branch_counts(arena)), {"scan": (*pipelines.STOCK, "-unroll-count=8")})
+
+
+def test_the_shipped_policy_has_the_speed_actions_and_may_leave_out_any_speed_pass():
+    actions = ActionSet(speed_action_names())
+    assert default_actions("speed").names == actions.names
+    assert set(actions.drops) <= set(pipelines.STOCK)
+    for name in ("loop-vectorize", "slp-vectorizer", "loop-unroll<O3>", pipelines.UNSWITCH, catalogue.LICM):
+        assert any(name not in action.apply(pipelines.STOCK) for action in actions.actions), name
+
+
+def test_this_llvm_knows_every_option(toolchain):
+    def compiles(options):
+        command = [*toolchain.compiler.command, *backend.flags(options), "-xc", "-c", "/dev/null", "-o", "/dev/null"]
+        return subprocess.run(command, capture_output=True).returncode == 0
+
+    assert compiles([*catalogue.PASS_OPTIONS, *(o for rivals in backend.speed_choices("EM_X86_64") for o in rivals)])
+    assert not compiles(["-no-such-option"])
+
+
+def test_an_option_holds_for_its_function_alone_and_for_no_later_build(file):
+    stock = with_lists(file.plan("light"), dict.fromkeys(("scan", "add"), pipelines.STOCK))
+    before = file.build(stock).functions
+    after = file.build(replace(stock, options={"scan": ("-unroll-runtime=false",)})).functions
+    assert after["scan"] < before["scan"]
+    assert after["add"] == before["add"]
+    assert SpeedStaging(file.unit, file.pool).build(stock).functions == before
+
+
+def test_a_forced_vector_width_does_not_reorder_a_floating_point_sum(arena, file):
+    forced = with_lists(file.plan("light"), {"add": (*pipelines.STOCK, "-force-vector-width=8")})
+    with arena.program({0: forced}) as program:
+        arena.runner.run(program.executable)
+
+
+def test_branch_counts_reach_the_passes_also_for_static_functions(file, plan, toolchain):
+    ir = subprocess.run(
+        [*toolchain.compiler.command, "-xir", "-", "-S", "-emit-llvm", "-o", "-"],
+        input=file.staged(plan).bitcode,
+        capture_output=True,
+        check=True,
+    ).stdout.decode()
+    assert '"branch_weights"' in ir
+    assert all(" !prof " in line for line in ir.splitlines() if line.startswith("define"))
+
+
+def test_a_saved_plan_replays_to_the_same_bytes_from_another_folder(file, plan, toolchain, pool, tmp_path):
+    plan.save(tmp_path / "plan.json")
+    source = file.unit.name
+    folder, _, name = source.rpartition("/")
+    unit = load_unit(Path(name), ["-O3"], toolchain.compiler, pool, directory=Path(folder))
+    outcome = replay(unit, pool, load_plan(tmp_path / "plan.json"), SearchOptions())
+    assert outcome.result.content == file.build(plan).content != unit.baseline.content
+
+
+@pytest.mark.parametrize("flag", ["-Dfloat=double", "-mavx2", "-ffast-math"])
+def test_a_plan_for_other_code_or_another_cpu_keeps_the_baseline(two_loops, plan, toolchain, pool, tmp_path, flag):
+    text = two_loops.sources[0].read_text()
+    (source := tmp_path / "loops.c").write_text(text.replace("float", "double") if flag.startswith("-D") else text)
+    unit = load_unit(source, ["-O3", *[flag] * (flag[1] != "D")], toolchain.compiler, pool)
+    outcome = replay(unit, pool, plan, SearchOptions())
+    assert outcome.stale
+    assert outcome.result is unit.baseline
+
+
+def test_a_plan_does_not_touch_an_excluded_function(file, plan):
+    outcome = replay(file.unit, file.pool, plan, SearchOptions(excluded="scan".__eq__))
+    assert "excluded" in outcome.fallback
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"options": {"scan": ["-enable-unsafe-fp-math"]}}, "not in the catalogue"),
+        ({"functions": {"scan": "-unroll-count=8"}}, "not in the catalogue"),
+        ({"level": "-Ofast"}, "not a valid plan"),
+        ({"profile": "AAAA"}, "profile is corrupt"),
+        ({"version": 3}, "upgrade"),
+    ],
+)
+def test_a_plan_with_anything_unlisted_is_refused(file, plan, change, cause):
+    with pytest.raises(InputError, match=cause):
+        replay(file.unit, file.pool, parse_plan(json.loads(plan.to_json()) | change, "it"), SearchOptions())
+
+
+def test_a_profile_that_llvm_cannot_read_keeps_the_baseline(file, plan):
+    outcome = replay(file.unit, file.pool, replace(plan, profile=zlib.compress(b"not a profile")), SearchOptions())
+    assert outcome.result is file.unit.baseline
+
+
+def test_random_plans_are_legal_and_keep_the_programs_output(arena, file):
+    rng = random.Random(1)
+    for _ in range(6):
+        check_plan(drawn := random_speed_plan(file, rng)[0])
+        with arena.program({0: drawn}) as program:
+            arena.runner.run(program.executable)
+
+
+def test_the_embedded_engine_adds_passes_to_the_compilers_own(two_loops, embedded_toolchain, embedded_pool):
+    unit = load_unit(two_loops.sources[0], ["-O3"], embedded_toolchain.compiler, embedded_pool)
+    file = SpeedStaging(unit, embedded_pool)
+    drawn = random_speed_plan(file, random.Random(0))[0]
+    assert drawn.stage.optimised
+    assert file.build(drawn).functions.keys() == unit.baseline.functions.keys()
