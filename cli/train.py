@@ -41,6 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--noise", type=Path, metavar="FILE", help="for speed: a noise table")
     add("--target", metavar="TRIPLE", help="the machine to compile the corpus for")
     add("--env", action="append", default=[], metavar="HOST:PORT", help="a running server (default: start one)")
+    add("--check-share", type=float, metavar="X", help="of --env episodes to compile again here (default: 0.05)")
+    add("--server-wait", type=float, default=300, metavar="SECONDS", help="when no server is left (default: 300)")
+    add("--ray", metavar="ADDRESS|local", help="run the servers and rollouts on a Ray cluster; local starts one here")
     add("--algorithm", type=str.lower, metavar="NAME", help=f"the learner: {', '.join(ALGORITHMS)} (default: ppo)")
     add(
         "--init",
@@ -63,6 +66,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.algorithm not in (None, *ALGORITHMS):
         raise InputError(f"there is no learner {arguments.algorithm!r}: choose from {', '.join(ALGORITHMS)}")
+    if arguments.ray is not None and arguments.env:
+        arguments.usage_error("--ray starts its own servers: leave out --env")
+    if not 0 <= (arguments.check_share or 0) <= 1:
+        arguments.usage_error("--check-share must be from 0 to 1")
+    if not arguments.server_wait >= 0:
+        arguments.usage_error("--server-wait must be 0 or more")
     sources = {name: value for name in _SOURCES if (value := getattr(arguments, name))}
     if arguments.env and sources:
         warnings.warn(f"a server named by --env has its own {' and '.join(sources)}: tell `serve`", stacklevel=1)
@@ -81,7 +90,14 @@ def run(arguments: argparse.Namespace) -> int:
     from ppo.servers import Servers
 
     logdir = Logdir(arguments.logdir, arguments.unchecked_passes)
-    servers = Servers(arguments.env, objective=arguments.objective or "size", **sources)
+    servers = Servers(
+        arguments.env,
+        objective=arguments.objective or "size",
+        ray=arguments.ray,
+        check_share=arguments.check_share,
+        wait_seconds=arguments.server_wait,
+        **sources,
+    )
     if arguments.training == "Y":
         report = train(logdir, servers, settings, arguments.init, arguments.objective)
     else:

@@ -100,7 +100,7 @@ _OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
     # A step builds and runs a whole program, and each of its functions gives a sample.
     "for speed": {
         **{"steps": 400, "first_layer": 64, "second_layer": 0, "batch_size": 16, "actor_learning_rate": 2e-3},
-        **{"decay_period": 10, "checkpoint_period": 10, "gain_limit": 0.25, "evaluation_functions": 4},
+        **{"decay_period": 10, "checkpoint_period": 10, "gain_limit": 0.25, "evaluation_functions": 6},
     },
     "from a policy": _FROM_A_POLICY,
 }

@@ -51,7 +51,7 @@ def _row(name: str, runs: Sequence[LearnerRun]) -> list[object]:
 def learner_table(runs: Sequence[LearnerRun]) -> str:
     first = runs[0]
     legend = (
-        f"Each run takes {first.conditions.steps:,} environment steps from fresh weights, on {first.conditions.target}. "
+        f"Each run takes {first.conditions.steps:,} environment steps from fresh weights on {first.conditions.target}. "
         f"Gain is that of its last policy, by total bytes, at {first.tries} tries on each of {first.functions} small "
         "development functions, averaged over seeds. CPU is the trainer's for one run, without the compiler's."
     )
@@ -63,7 +63,7 @@ def plot_learners(runs: Sequence[LearnerRun]) -> bytes:
     """A PNG: the training curves, and beside them each seed's gain."""
     figure, groups = Figure(figsize=(10, 3.9), dpi=120, layout="constrained"), _by_name(runs)
     curves, gains = figure.subplots(1, 2)
-    for row, (name, own) in enumerate(groups.items()):
+    for row, own in enumerate(groups.values()):
         colour = colormaps["tab10"](row % 10) if own[0].curve else "black"
         gains.plot([run.gain for run in own], [row] * len(own), "o", color=colour, alpha=0.7)
         if parts := len(own[0].curve):

@@ -117,7 +117,9 @@ def test_the_command_survives_kill_9_saves_on_sigterm_and_evaluates_without_a_ch
     config.write_text("".join(f"{name} = {value}\n" for name, value in settings.items()))
     command = [passopt_command, "train", "-t", "y", "-l", folder]
 
-    with subprocess.Popen([*command, "--env", training_server, "--config", config, "--steps", "100000"]) as process:
+    with subprocess.Popen(
+        [*command, "--env", training_server, "--check-share", "0", "--config", config, "--steps", "100000"]
+    ) as process:
         try:
             wait_for_step(process, folder, 1)
         finally:
@@ -143,7 +145,7 @@ def test_the_command_survives_kill_9_saves_on_sigterm_and_evaluates_without_a_ch
     assert rates == pytest.approx([0.01 * 0.99 ** (update // 2) for update in range(len(steps))])
 
     before = contents(folder)
-    words = ("train", "-t", "N", "-l", folder, "--env", training_server, "--json")
+    words = ("train", "-t", "N", "-l", folder, "--env", training_server, "--check-share", "0", "--json")
     result = run_passopt(*words, env={"PYTHONPROFILEIMPORTTIME": "1"})
     report = json.loads(result.stdout)
     assert (report["steps"], report["updates"], report["episodes"]) == (saved.steps, saved.updates, saved.episodes)
@@ -180,3 +182,24 @@ def test_what_cannot_be_done_gets_one_line_and_leaves_no_file(run_passopt, no_se
 def test_a_flag_out_of_range_is_wrong_usage(run_passopt, tmp_path):
     result = run_passopt("train", "-t", "Y", "--steps", "0", cwd=tmp_path)
     assert result.returncode == 2 and "--steps: must be a whole number from 1" in result.stderr
+
+
+_SUM = """
+#include <stdio.h>
+__attribute__((noinline)) unsigned mix(unsigned x) { for (int i = 0; i < 40; i++) x = x * 33 + (x >> 7); return x; }
+int main(void) { unsigned x = 1; for (int i = 0; i < 20000; i++) x = mix(x) ^ i; printf("%u\\n", x); }
+"""
+
+
+def test_a_run_for_speed_counts_program_steps_and_shows_the_speed_up(toolchain, tmp_path):
+    if toolchain.engine != "libllvm":
+        pytest.skip("the speed objective needs clang")
+    (tmp_path / "sum.c").write_text(_SUM)
+    (workloads := tmp_path / "sum.toml").write_text('[[workload]]\nname = "sum"\nsources = ["sum.c"]\nrun = "{exe}"\n')
+    logdir, servers = Logdir(tmp_path / "run"), Servers(objective="speed", workloads=[workloads])
+    report = train(logdir, servers, {"steps": 4, "episode_length": 2, "evaluation_functions": 1})
+    assert (report.objective, report.steps, report.episodes, report.functions) == ("speed", 4, 2, 1)
+    assert load_policy(logdir.path).objective == logdir.checkpoint().policy.objective == "speed"
+    logged = curves(logdir.path)
+    assert logged["speedup/overall"][-1][1] == pytest.approx(1 / (1 - logged["gain/overall"][-1][1]))
+    assert logged["speedup/development"][-1][1] >= 1
