@@ -48,8 +48,6 @@ class SpeedPrograms(ExitStack):
     ) -> None:
         super().__init__()
         self._own = {workload.name: workload for workload in workloads}
-        if len(self._own) < len(workloads):
-            raise InputError("two workloads have one name")
         self._actions, self._compiler, self._pool, self._profiler, self._noise = (
             actions,
             compiler,

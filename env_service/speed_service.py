@@ -21,7 +21,7 @@ from passopt.policy import Policy
 from passopt.speed.noise import load_noise
 from passopt.speed.profilers import TRAINING_PROFILER, open_profiler
 from passopt.speed.program import check_workload
-from passopt.speed.workload_files import load_workloads
+from passopt.speed.workload_files import load_workload_files
 from passopt.toolchain import Compiler
 
 
@@ -86,7 +86,7 @@ def speed_service(
     profiler_name: str | None,
     noise_file: Path | None,
 ) -> Iterator[SpeedService]:
-    workloads = [workload for path in workload_files for workload in load_workloads(path)]
+    workloads = load_workload_files(workload_files)
     for workload in workloads:
         check_workload(workload)
     profiler = open_profiler(profiler_name or TRAINING_PROFILER, compiler)

@@ -1,34 +1,23 @@
-"""Running a workload's command: in a scratch folder, under a deadline and a memory cap, with its output checked."""
+"""Running a workload's command: in a scratch folder, with its output held to the baseline's."""
 
 import hashlib
 import os
 import shutil
-import signal
-import subprocess
 import tempfile
-import threading
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from passopt.errors import InputError, LimitError, PassoptError, ToolchainError
+from passopt.errors import InputError, LimitError
+from passopt.speed.processes import Caps, RunFailure, execute
 from passopt.speed.workload import EXECUTABLE, Command, Workload
 
+__all__ = ["RunFailure", "Runner"]
+
 MAX_FOLDER_ENTRIES = 20_000
-MAX_OUTPUT_BYTES = 4 << 30  # for each file that a run writes
 _DEADLINE_FACTOR, _DEADLINE_SLACK = 10, 5.0  # of the baseline's time, and seconds more
 _LONGEST_NAME = 256
 _PRINTED = "standard output"
-
-
-class RunFailure(PassoptError):
-    """A run gave no right result. `reason` is `crash`, `timeout` or `wrong output`."""
-
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -40,11 +29,6 @@ class _Run:
 def _digest(path: Path) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
-
-
-def _kill_group(process: "subprocess.Popen[bytes]") -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
 
 
 class Runner:
@@ -119,11 +103,12 @@ class Runner:
             for entry in self._entries:
                 (shutil.copy2 if entry in self._rewritten else os.symlink)(entry, work / entry.name)
             command = (*wrapper, *self._words(self._command, executable))
-            seconds = self._execute(command, work, Path(os.devnull), printed, deadline, environment)
+            caps = Caps(deadline, self._workload.memory_bytes)
+            seconds = execute(command, work, Path(os.devnull), printed, caps, environment)
             if self._workload.check:
                 check = self._words(self._workload.check, executable)
                 try:
-                    self._execute(check, work, printed, Path(os.devnull), self._workload.seconds)
+                    execute(check, work, printed, Path(os.devnull), caps._replace(seconds=self._workload.seconds))
                 except RunFailure as failure:
                     raise RunFailure("wrong output", f"the check failed: {failure}") from failure
                 return _Run(seconds, {})
@@ -138,44 +123,3 @@ class Runner:
         folder = (self._workload.folder or Path()).absolute()
         anchored = (f"{folder}/{word}" if word.startswith("../") else word for word in command)
         return tuple(word.replace(EXECUTABLE, str(executable)) for word in anchored)
-
-    def _execute(
-        self,
-        command: Command,
-        folder: Path,
-        source: Path,
-        sink: Path,
-        deadline: float,
-        environment: Mapping[str, str] | None = None,
-    ) -> float:
-        caps = (f"--as={self._workload.memory_bytes}", f"--fsize={MAX_OUTPUT_BYTES}", "--core=0")
-        with source.open("rb") as stdin, sink.open("wb") as stdout, tempfile.TemporaryFile() as stderr:
-            started = time.perf_counter()
-            try:
-                process = subprocess.Popen(
-                    ("setpriv", "--pdeathsig=KILL", "prlimit", *caps, "--", *command),
-                    stdin=stdin,
-                    stdout=stdout,
-                    stderr=stderr,
-                    cwd=folder,
-                    env={**os.environ, **(environment or {})},
-                    process_group=0,
-                )
-            except FileNotFoundError as error:
-                raise ToolchainError("running a workload needs setpriv and prlimit: install util-linux") from error
-            alarm = threading.Timer(deadline, _kill_group, (process,))  # waiting with a time-out would poll
-            alarm.start()
-            try:
-                status, seconds = process.wait(), time.perf_counter() - started
-            finally:
-                alarm.cancel()
-                _kill_group(process)
-                process.wait()
-            if seconds >= deadline:
-                raise RunFailure("timeout", f"the run went past its deadline of {deadline:.3g} s")
-            if status:
-                stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 300))
-                said = stderr.read().decode(errors="replace").strip().splitlines()[-1:]
-                how = f"exited with status {status}" if status > 0 else f"was killed: {signal.strsignal(-status)}"
-                raise RunFailure("crash", ": ".join((f"the command {how}", *said)))
-            return seconds

@@ -91,7 +91,8 @@ def test_a_program_that_sleeps_and_has_threads_is_profiled_undisturbed(open_aren
     (source := tmp_path / "threads.c").write_text("""#include <pthread.h>
         #include <unistd.h>
         void *work(void *unused) { for (volatile int n = 0; n < 100000000; n++); return 0; }
-        int main(void) { pthread_t one; pthread_create(&one, 0, work, 0); pthread_join(one, 0); return usleep(30000); }""")
+        int main(void) { pthread_t one; pthread_create(&one, 0, work, 0); pthread_join(one, 0);
+            return usleep(30000); }""")
     profile = open_arena(replace(two_loops, sources=(source,), flags=("-pthread",))).baseline_profile
     assert total(profile) > 0
     assert ELSEWHERE not in profile or len(profile) > 1
