@@ -21,6 +21,7 @@ COMMANDS = {
     "bench": "measure gains and costs beside their controls",
     "difftest": "check that optimised programs print what the baseline prints",
     "drill": "break things on purpose, and check what must hold",
+    "completion": "print a script that completes passopt's words in a shell",
 }
 _TAKE_COMPILER_FLAGS = ("infer", "tune", "adapt", "corpus")
 
@@ -33,7 +34,8 @@ def _run(words: list[str]) -> int:
     from passopt import __version__
 
     warnings.formatwarning = lambda message, *_, **__: f"passopt: warning: {message}\n"
-    parser = argparse.ArgumentParser(prog="passopt", description="Smaller objects than clang -Oz, never larger ones.")
+    about = "A learned LLVM pass order for each function: smaller than clang -Oz, or faster than -O3."
+    parser = argparse.ArgumentParser(prog="passopt", description=about)
     parser.add_argument("--version", action="version", version=f"passopt {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     flags: list[str] = []
@@ -45,7 +47,7 @@ def _run(words: list[str]) -> int:
             command.set_defaults(run=module.run, usage_error=command.error)
             if name in _TAKE_COMPILER_FLAGS and "--" in words:
                 words, flags = words[: words.index("--")], words[words.index("--") + 1 :]
-    arguments = parser.parse_args(words, argparse.Namespace(flags=flags))
+    arguments = parser.parse_args(words, argparse.Namespace(flags=flags, parser=parser, commands=commands.choices))
     return int(arguments.run(arguments))
 
 
