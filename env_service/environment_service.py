@@ -3,25 +3,17 @@
 import grpc
 
 from env_service.draws import Draws
+from env_service.environment_messages import describe, read_action, read_reset
 from env_service.given_tasks import given_task, task_message
-from env_service.limits import DEFAULT_EPISODE_LENGTH, ServerLimits
+from env_service.limits import ServerLimits
 from env_service.open_episodes import OpenEpisodes
 from env_service.rewards import RewardedEpisode
 from env_service.statuses import rpc, while_wanted
 from env_service.v1 import environment_pb2 as messages
-from passopt import __version__
 from passopt.actions import ActionSet
 from passopt.engines.pool import EnginePool
-from passopt.episode import Episode, observation_names
-from passopt.errors import InputError, LimitError
+from passopt.episode import Episode
 from passopt.toolchain import Compiler
-
-_SPLITS = {
-    messages.SPLIT_UNSPECIFIED: "training",
-    messages.SPLIT_TRAINING: "training",
-    messages.SPLIT_DEVELOPMENT: "development",
-    messages.SPLIT_VALIDATION: "validation",
-}
 
 
 class EnvironmentService:
@@ -34,31 +26,17 @@ class EnvironmentService:
 
     @rpc
     def Describe(self, request: messages.DescribeRequest, context: grpc.ServicerContext) -> messages.DescribeResponse:
-        return messages.DescribeResponse(
-            version=__version__,
-            engine=self._pool.info.name,
-            llvm_version=self._pool.info.llvm_version,
-            compiler=f"{self._compiler.name} {self._compiler.version}",
-            objective="size",
-            action_names=self._actions.names,
-            feature_names=observation_names(self._actions),
-            unchecked_passes=self._actions.unchecked,
-        )
+        return describe("size", self._actions, self._compiler, self._pool)
 
     @rpc
     def Reset(self, request: messages.ResetRequest, context: grpc.ServicerContext) -> messages.ResetResponse:
-        if request.split not in _SPLITS:
-            raise InputError(f"{request.split} is not a split")
-        if request.length > self._limits.episode_length:
-            raise LimitError(f"a length of {request.length} is past the limit of {self._limits.episode_length}")
+        split, length, keep_best = read_reset(request, self._limits)
         self._episodes.check_room()
-        length = request.length or DEFAULT_EPISODE_LENGTH
-        keep_best = request.keep_best or not request.HasField("keep_best")
         with while_wanted(context, self._limits):
             if request.HasField("task"):
                 program, target, drawn = "", "", [given_task(request.task, self._compiler, self._pool)]
             else:
-                draw = self._draws.draw(_SPLITS[request.split], request.seed, request.whole_program)
+                draw = self._draws.draw(split, request.seed, request.whole_program)
                 program, target, drawn = draw.entry.label, draw.entry.target, draw.functions
         functions = [
             RewardedEpisode(Episode(task, self._actions, self._available, length, keep_best), baseline, self._pool)
@@ -74,9 +52,7 @@ class EnvironmentService:
 
     @rpc
     def Step(self, request: messages.StepRequest, context: grpc.ServicerContext) -> messages.StepResponse:
-        action = request.action
-        if action >= len(self._actions):
-            raise InputError(f"there is no action {action}: the last is {len(self._actions) - 1}")
+        action = read_action(request, self._actions)
         with self._episodes.use(request.episode_id) as functions, while_wanted(context, self._limits):
             if len(functions) == 1:  # no hand-over to another thread
                 states = [functions[0].step(action)]

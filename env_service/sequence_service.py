@@ -97,7 +97,7 @@ class SequenceService:
         if job.objective == "speed":
             from passopt.speed.prediction import predict
 
-            return predict(unit, self._pool, served.policy, options), served.identity
+            return predict(unit, self._pool, served.proposer, options), served.identity
         return search(unit, self._pool, served.proposer, options), served.identity
 
     def _response(

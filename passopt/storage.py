@@ -12,20 +12,30 @@ MAX_FILE_BYTES = 1 << 30
 Document = TypeVar("Document")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replace `path` with `content`, or leave it as it was."""
+def write_atomically(path: Path, content: bytes, durable: bool = False) -> None:
+    """Replace `path` with `content`, or leave it as it was. With `durable`, that holds after a power cut too."""
     if path.is_char_device() or path.is_fifo():  # /dev/null must stay a device
         path.write_bytes(content)
         return
     partial = path.with_name(f".{os.urandom(16).hex()}.partial")
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(partial, path)
     except OSError as error:
         raise PassoptError(f"cannot write {path}: {error.strerror}") from error
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those that a killed writer left. The caller must know that nobody is writing there."""
+    for partial in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+        partial.unlink(missing_ok=True)
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:

@@ -53,8 +53,11 @@ class SupervisedThreads(ThreadPoolExecutor):
         return super().submit(copy_context().run, function, *arguments, **options)
 
 
-def _kill_on_hang_up(pipe: int, owner: int) -> None:
-    """The kernel does it when the pipe's other end closes, so it works after `kill -9` of this process too."""
+def kill_on_hang_up(pipe: int, owner: int) -> None:
+    """Kill the process `owner`, or the group `-owner`, which holds this end of a pipe, when the other end closes.
+
+    The kernel does it, so it works after `kill -9` of this process too.
+    """
     fcntl.fcntl(pipe, fcntl.F_SETOWN, owner)
     fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
@@ -95,7 +98,7 @@ def run_supervised(command: Sequence[str], cwd: Path | None, timeout: float) -> 
         ) as process,
         lifeline,  # closes first, so that leaving the Popen waits for a process that is dying
     ):
-        _kill_on_hang_up(theirs, -process.pid if supervisor else process.pid)
+        kill_on_hang_up(theirs, -process.pid if supervisor else process.pid)
         if supervisor:
             _cap(process.pid, supervisor)
         stdout, stderr = _wait(process, timeout)
