@@ -1,3 +1,4 @@
+import subprocess
 import time
 from contextlib import contextmanager
 
@@ -49,13 +50,30 @@ def limited_client(program, toolchain, pool):
     """A client of a server in this process, with the limits given."""
 
     @contextmanager
-    def start(**chosen):
+    def start(address=None, **chosen):
         limits, compiler, actions = ServerLimits(**chosen), toolchain.compiler, default_actions()
         draws = Draws(lambda: open_corpora([program], compiler, pool), compiler, pool)
         environment = EnvironmentService(actions, draws, compiler, pool, limits)
         sequence = SequenceService(LivePolicy(), compiler, pool, limits)
-        with serving(Address("127.0.0.1", 0), environment, sequence, limits) as bound, Client(str(bound)) as connected:
+        address = address or Address("127.0.0.1", 0)
+        with serving(address, environment, sequence, limits) as bound, Client(str(bound)) as connected:
             yield connected
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def serve(passopt_command):
+    """The command itself, on a free port. Gives its process and its address."""
+
+    @contextmanager
+    def start(*words, **options):
+        command = [passopt_command, "serve", "--listen=127.0.0.1:0", "--jobs=1", *words]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as server:
+            try:
+                yield server, server.stdout.readline().removeprefix("listening on ").strip()
+            finally:
+                server.kill()
 
     return start
 
