@@ -72,7 +72,7 @@ class Endpoint:
                         self._recover(error)
 
     def _recover(self, error: PassoptError) -> None:
-        self.trouble = str(error)
+        self.trouble, told = str(error), None
         if not self._closing.is_set():
             say(f"lost {self.name}, and its episodes will be played again: {error}", TROUBLE)
         self._connection.close()  # which also ends the calls that wait on a machine that has vanished
@@ -82,9 +82,9 @@ class Endpoint:
                 self._examine()
             except PassoptError as refusal:
                 self._connection.close()
-                if str(refusal) != self.trouble and not isinstance(refusal, StatusError):
-                    say(f"cannot take {self.name} back: {refusal}", TROUBLE)
                 self.trouble = str(refusal)
+                if self.trouble != told and not isinstance(refusal, StatusError):
+                    say(f"cannot take {self.name} back: {(told := self.trouble)}", TROUBLE)
                 self._closing.wait(_HEARTBEAT_SECONDS - _RETRY_SECONDS)
             else:
                 self.trouble = None

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Generic, Protocol, Self, TypeVar
 
@@ -58,14 +58,15 @@ class _GivenClient:
 @dataclass
 class _Load:
     member: Member
-    jobs: int = 0
+    starts: list[float] = field(default_factory=list)  # of the jobs that it has now
     seconds: float = 0.0  # of a job, lately
     turn: int = 0
 
     @property
-    def rank(self) -> tuple[float, int, int]:
-        """An idle server comes first, so one that was slow for a while is tried again."""
-        return self.jobs * self.seconds, self.jobs, self.turn
+    def rank(self) -> tuple[float, int]:
+        """The work ahead. An idle server comes first, so one that was slow for a while is tried again."""
+        oldest = time.monotonic() - self.starts[0] if self.starts else 0.0
+        return len(self.starts) * max(self.seconds, oldest), self.turn
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Fleet:
     def deliver(self, job: Callable[..., Result], *arguments: Any, prefer: int | None = None) -> Delivery[Result]:
         losses: list[float] = []
         while True:
-            load, started = self._take(prefer), time.monotonic()
+            load, started = self._take(prefer)
             try:
                 result = load.member.run(job, arguments)
                 seconds = time.monotonic() - started
@@ -123,16 +124,17 @@ class Fleet:
                     raise ServerError(f"an episode was lost {len(losses)} times: {loss}") from loss
             finally:
                 with self._lock:
-                    load.jobs -= 1
+                    load.starts.remove(started)
 
-    def _take(self, prefer: int | None) -> _Load:
+    def _take(self, prefer: int | None) -> tuple[_Load, float]:
         deadline = time.monotonic() + self._wait_seconds
         while not self._closed:
             with self._lock:
                 if live := [load for load in self._loads if not load.member.trouble]:
                     load = min(live, key=lambda load: load.rank) if prefer is None else self._preferred(live, prefer)
-                    load.jobs, load.turn = load.jobs + 1, next(self._turns)
-                    return load
+                    load.turn = next(self._turns)
+                    load.starts.append(time.monotonic())
+                    return load, load.starts[-1]
             troubles = "; ".join(list(dict.fromkeys(str(load.member.trouble) for load in self._loads))[:3])
             if all(load.member.dropped for load in self._loads):
                 raise ServerError(f"no server is left: {troubles}")

@@ -9,7 +9,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 
-from passopt.cluster.local_node import ENVIRONMENT, local_node
+from passopt.cluster.local_node import keep_ray_at_home, local_node
 from passopt.engines.pool import available_cores
 from passopt.errors import InputError, ServerError, ToolchainError
 
@@ -36,11 +36,12 @@ def check_address(address: str) -> None:
 def ray_cluster(address: str, cpus: int | None = None) -> Iterator[None]:
     """Import Ray only inside this. `cpus` is for a local cluster. Call it from the main thread."""
     check_address(address)
-    os.environ.update(ENVIRONMENT)
     if address == LOCAL:  # or any user of this machine could run code in it
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    keep_ray_at_home()
     import ray
 
+    logging.getLogger("ray").setLevel(logging.CRITICAL)
     on_termination = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
         try:

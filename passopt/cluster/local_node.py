@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-# Ray reads these when it is imported, and hands them down to the processes that it starts.
-ENVIRONMENT = {
+_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # On any system. Otherwise Ray points a socket at a public address to learn its own, and listens there.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -16,6 +15,14 @@ _LOOPBACK = "127.0.0.1"
 _OBJECT_STORE_BYTES = 256 << 20  # what does not fit goes to disk
 # Left to choose these, a node gives its agents 15 s to report them, and dies of that on a busy machine.
 _AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
+
+
+def keep_ray_at_home() -> None:
+    """For this process and those that it starts."""
+    os.environ.update(_ENVIRONMENT)
+    from ray._private import ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # read from the environment on import, which may have been earlier
 
 
 def _free_ports() -> dict[str, int]:
@@ -28,7 +35,7 @@ def _free_ports() -> dict[str, int]:
 @contextmanager
 def local_node(cpus: int, head: str | None = None) -> Iterator[str]:
     """Gives the cluster's address. With no `head` to join, it is the head. Leaving kills it, as if the power failed."""
-    os.environ.update(ENVIRONMENT)
+    keep_ray_at_home()
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 

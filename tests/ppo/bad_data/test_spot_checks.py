@@ -1,0 +1,181 @@
+import random
+import time
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+import pytest
+from faulty_environment import ATTACKS, FaultyEnvironment, served
+
+from env_service.client import Client, StatusError
+from env_service.local_server import local_server
+from env_service.v1.environment_pb2 import Task
+from passopt.errors import ServerError
+from passopt.unit import front_end_bitcode
+from ppo.actor import Actor
+from ppo.config import Config
+from ppo.endpoint import Endpoint
+from ppo.fleet import Fleet
+from ppo.rollouts import Rollouts
+from ppo.servers import Servers
+from ppo.spot_checks import FIRST_CHECKED, CheckedServer
+
+
+@pytest.fixture
+def actor(preferring):
+    return Actor(preferring({}), Config(episode_length=2, workers=1))
+
+
+@pytest.fixture
+def checked(training_client, actor):
+    """Makes a fleet of checked servers. The judge is real, and shared: one takes seconds to start."""
+    with ExitStack() as stack:
+
+        def make(*environments, share=1.0, required=True):
+            addresses = [stack.enter_context(served(environment)) for environment in environments]
+            endpoints = [
+                stack.enter_context(Endpoint(each, partial(Client, each), lambda _: None)) for each in addresses
+            ]
+            members = [CheckedServer(e, Fleet.of([training_client]), actor.policy, share, required) for e in endpoints]
+            return Fleet(members), *members
+
+        yield make
+
+
+def play(fleet, actor, episodes):
+    rng = np.random.default_rng(0)
+    return [fleet.run(actor.play, 2, rng) for _ in range(episodes)]
+
+
+def tampered(address, method, change):
+    environment = FaultyEnvironment(address, seeds=4)
+
+    def answer(request, context):
+        reply = getattr(FaultyEnvironment, method)(environment, request, context)
+        change(reply, reply.functions[0])
+        return reply
+
+    setattr(environment, method, answer)
+    return environment
+
+
+def halve_the_cost(reply, state):
+    state.reward += (state.cost - state.cost // 2) / state.baseline_cost
+    state.cost //= 2
+
+
+def set_first_feature(value):
+    return lambda reply, state: setattr(state, "observation", np.float32(value).tobytes() + state.observation[4:])
+
+
+@pytest.mark.parametrize(
+    ("method", "change", "cause"),
+    [
+        ("Reset", set_first_feature(9), "at the start of .* another observation"),
+        ("Step", set_first_feature(9), "in step 1 of .* another observation"),
+        ("Step", lambda reply, state: setattr(state, "mask", bytes([1] * len(state.mask))), "another mask"),
+        ("Step", lambda reply, state: setattr(state, "failure", "crash"), "another mask or failure"),
+        ("Step", set_first_feature("nan"), "values that no function has"),
+        ("Step", lambda reply, state: setattr(state, "reward", 0.5), "a reward is not the change in cost"),
+        ("Step", lambda reply, state: setattr(state, "observation", b"odd"), "not a list of numbers"),
+        ("Step", lambda reply, state: reply.ClearField("functions"), "shape"),
+        ("Reset", lambda reply, state: reply.ClearField("task"), "did not send"),
+    ],
+)
+def test_each_kind_of_lie_drops_the_server_before_its_episode_is_used(
+    training_server, checked, actor, method, change, cause
+):
+    fleet, server = checked(tampered(training_server, method, change))
+    with pytest.raises(ServerError, match=f"no server is left: .* failed a spot check: .*{cause}"):
+        play(fleet, actor, 1)
+    assert server.dropped and not server.tally.episodes
+
+
+def test_forged_costs_that_fit_their_rewards_are_caught_by_the_compile(training_server, checked, actor):
+    fleet, _ = checked(tampered(training_server, "Step", halve_the_cost))
+    with pytest.raises(ServerError, match=r"in step 1 of 'scale_\d' it gave \d+ of \d+ bytes, and the compiler here"):
+        fleet.run(actor.play, 1, np.random.default_rng(0))
+
+
+def test_a_server_cannot_hide_behind_functions_that_give_no_verdict(training_server, checked, actor):
+    fleet, _ = checked(tampered(training_server, "Reset", lambda reply, _: setattr(reply.task, "ir", b"junk")))
+    with pytest.raises(ServerError, match="4 of 4 checks gave no verdict"):
+        play(fleet, actor, 5)
+
+
+def test_a_rare_liar_is_dropped_and_the_honest_server_finishes_the_run(training_server, checked, actor, capsys):
+    liar = FaultyEnvironment(training_server, ATTACKS["any poor"], share=0.0, seeds=4)
+    fleet, honest, lying = checked(FaultyEnvironment(training_server, seeds=4), liar, share=0.1)
+    honest.chance, lying.chance = random.Random(0), random.Random(0)
+    play(fleet, actor, 4 * FIRST_CHECKED)
+    liar.share = 0.5
+    while not lying.dropped:
+        play(fleet, actor, 1)
+    played = liar.played
+    assert len(play(fleet, actor, 4)) == 4 and liar.played == played
+    assert not honest.dropped and FIRST_CHECKED <= honest.tally.checked < honest.tally.episodes / 2
+    assert f"up to {lying.tally.episodes} earlier ones have been used" in capsys.readouterr().err
+
+
+def test_the_waiting_episodes_of_a_dropped_server_are_not_learned_from(training_server, checked, actor):
+    liar = FaultyEnvironment(training_server, ATTACKS["any poor"], share=0.0, seeds=4)
+    fleet, server = checked(liar)
+    with Rollouts(fleet, actor, actor.config, 1, 0) as rollouts:
+        while server.tally.episodes < 2:
+            time.sleep(0.05)
+        liar.share = 1.0
+        while not server.dropped:
+            time.sleep(0.05)
+        with pytest.raises(ServerError, match="failed a spot check"):
+            rollouts.take()
+
+
+def test_a_server_of_an_older_release_is_used_after_a_warning_unless_checks_were_asked_for(
+    training_server, checked, actor, capsys
+):
+    fleet, server = checked(
+        tampered(training_server, "Reset", lambda reply, _: reply.ClearField("task")), required=False
+    )
+    assert len(play(fleet, actor, 2)) == 2 and not server.tally.checked
+    assert capsys.readouterr().err.count("is not checked") == 1
+
+
+def test_a_server_with_another_llvm_is_used_after_a_warning_unless_checks_were_asked_for(
+    training_server, actor, capsys
+):
+    environment = FaultyEnvironment(training_server, seeds=4)
+    environment.description.compiler, environment.description.llvm_version = "clang-7 7.0.1", "7.0.1"
+    with served(environment) as address:
+        with Servers([address], check_share=None).connected(actor.policy) as fleet:
+            assert play(fleet, actor, 1)[0].steps == 2
+        assert "is not checked" in capsys.readouterr().err
+        with pytest.raises(ServerError, match=r"cannot be checked: .*7\.0\.1.*--check-share 0"):
+            Servers([address], check_share=0.05).connected(actor.policy).__enter__()
+
+
+def test_honest_servers_of_both_engines_pass_every_check(training_server, tiny_corpus, actor, tmp_path, capsys):
+    actor.policy.save(tmp_path)
+    with (
+        local_server([tiny_corpus], tmp_path, engine="llvmlite", jobs=1) as embedded,
+        Servers([training_server, embedded], check_share=1.0).connected(actor.policy) as fleet,
+    ):
+        servers = {fleet.deliver(actor.play, 2, np.random.default_rng(seed)).source for seed in range(6)}
+    assert [(server.tally.checked, server.tally.doubtful) for server in servers] == [(3, 0)] * 2
+    assert "dropped" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("code", "backend", "cause"),
+    [
+        ('void f(void) { __asm__(".incbin \\"SECRET\\""); }', (), "refuses the assembly"),
+        ("void f(void) {}", ("-stats",), "not in the catalogue"),
+        ("void g(void) {}", (), "does not define 'f'"),
+    ],
+)
+def test_a_remote_servers_function_gets_no_more_trust_than_a_clients(
+    training_client, toolchain, tmp_path, code, backend, cause
+):
+    (secret := tmp_path / "secret").write_text("secret")
+    ir = front_end_bitcode(toolchain.compiler, ["-Oz"], code.replace("SECRET", str(secret)).encode(), "c")
+    with pytest.raises(StatusError, match=cause):
+        training_client.reset(0, task=Task(name="f", ir=ir, backend=backend))

@@ -1,0 +1,122 @@
+import os
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import psutil
+import pytest
+from faulty_environment import FaultyEnvironment, served
+
+from env_service import client as client_module
+from passopt.errors import ServerError
+from ppo.actor import Actor
+from ppo.config import Config
+from ppo.evaluation import Evaluation
+from ppo.rollouts import Rollouts
+from ppo.servers import Servers
+
+
+@pytest.fixture
+def policy(preferring):
+    return preferring({})
+
+
+@pytest.fixture
+def relay(training_server):
+    """Makes honest servers that are quick to start and stop."""
+    return lambda: FaultyEnvironment(training_server, seeds=4)
+
+
+@pytest.fixture
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as reserved:
+        return reserved.getsockname()[1]
+
+
+def episode(client, interrupt=lambda client: None):
+    opened = client.reset(0)
+    interrupt(client)
+    return client.step(opened.episode_id, 1).functions[0].cost, client.address
+
+
+def once(action):
+    pending = [action]
+    return lambda client: pending and pending.pop()(client)
+
+
+def test_an_episode_in_which_a_server_is_lost_is_played_again_on_another(relay, training_server, policy):
+    with ExitStack() as first:
+        address = first.enter_context(served(relay()))
+        with Servers([address, training_server]).connected(policy) as fleet:
+            cost, used = fleet.run(episode, prefer=0)
+            assert used == address
+            assert fleet.run(episode, once(lambda _: first.close()), prefer=0) == (cost, training_server)
+
+
+def test_an_evaluation_waits_for_a_restarted_server_and_gives_the_same_gain(relay, policy, port, capsys):
+    with ExitStack() as running:
+        address = running.enter_context(served(relay(), port))
+        with Servers([address]).connected(policy) as fleet, ThreadPoolExecutor() as threads:
+            evaluation = Evaluation(fleet, Config(evaluation_functions=4, episode_length=2), 2)
+            before = evaluation.gain(None)
+            running.close()
+            after = threads.submit(evaluation.gain, None)
+            while "lost the server" not in capsys.readouterr().err:
+                time.sleep(0.05)
+            running.enter_context(served(relay(), port))
+            assert after.result() == before
+    assert "is back" in capsys.readouterr().err
+
+
+def test_a_server_that_comes_back_with_other_actions_is_not_used(relay, rash_server, policy, port, capsys):
+    with ExitStack() as running:
+        address = running.enter_context(served(relay(), port))
+        with Servers([address], wait_seconds=0).connected(policy) as fleet:
+            running.close()
+            with pytest.raises(ServerError, match=f"no server is left after 0 s of waiting: .*{address}"):
+                fleet.run(episode)
+            running.enter_context(served(stranger := FaultyEnvironment(rash_server), port))
+            while "cannot take" not in capsys.readouterr().err:
+                time.sleep(0.1)
+            with pytest.raises(ServerError, match="other actions"):
+                fleet.run(episode)
+    assert not stranger.played
+
+
+def test_a_server_of_another_objective_is_refused(relay, policy):
+    environment = relay()
+    environment.description.objective = "speed"
+    with served(environment) as address:
+        for attempt in (Servers([address]).action_names, Servers([address]).connected(policy).__enter__):
+            with pytest.raises(ServerError, match="measures 'speed', and this run is for size"):
+                attempt()
+
+
+def test_the_faster_server_plays_more_episodes(relay, policy):
+    quick, stuck, release = relay(), relay(), threading.Event()
+    stuck.Step = lambda request, context: release.wait() and FaultyEnvironment.Step(stuck, request, context)
+    config = Config(episode_length=1, workers=4)
+    with served(stuck) as one, served(quick) as other, Servers([one, other]).connected(policy) as fleet:
+        try:
+            with Rollouts(fleet, Actor(policy, config), config, 4, 0) as rollouts:
+                for _ in range(40):
+                    rollouts.take()
+                assert 1 <= stuck.played <= 2 and quick.played >= 40
+                release.set()
+        finally:
+            release.set()
+
+
+@pytest.mark.parametrize("stroke", [signal.SIGKILL, signal.SIGSTOP])
+def test_the_trainers_own_server_is_started_again_if_it_dies_or_hangs(tiny_corpus, policy, monkeypatch, stroke):
+    others = set(psutil.Process().children())
+    with Servers(corpus=[tiny_corpus]).connected(policy) as fleet:
+        (server,) = set(psutil.Process().children()) - others
+        cost, address = fleet.run(episode)
+        monkeypatch.setattr(client_module.Client.describe, "__defaults__", (3.0,))
+        again, new_address = fleet.run(episode, once(lambda _: os.kill(server.pid, stroke)))
+        assert again == cost and new_address != address and not server.is_running()
+    assert set(psutil.Process().children()) <= others
