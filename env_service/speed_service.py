@@ -19,7 +19,7 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.policy import Policy
 from passopt.speed.noise import load_noise
-from passopt.speed.profilers import TRAINING_PROFILER, open_profiler
+from passopt.speed.profilers import COUNTED_PROFILER, open_profiler
 from passopt.speed.program import check_workload
 from passopt.speed.workload_files import load_workload_files
 from passopt.toolchain import Compiler
@@ -89,7 +89,7 @@ def speed_service(
     workloads = load_workload_files(workload_files)
     for workload in workloads:
         check_workload(workload)
-    profiler = open_profiler(profiler_name or TRAINING_PROFILER, compiler)
+    profiler = open_profiler(profiler_name or COUNTED_PROFILER, compiler)
     noise = load_noise(profiler.name, noise_file)
     with SpeedPrograms(workloads, policy.actions, compiler, pool, profiler, noise) as programs:
         yield SpeedService(policy.actions, programs, compiler, pool, limits)

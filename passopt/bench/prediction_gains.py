@@ -17,7 +17,7 @@ from passopt.speed.program import linked
 from passopt.speed.workload import Workload
 from passopt.toolchain import Compiler
 
-_ROUNDS = 20
+_ROUNDS = 12
 
 
 class PredictionRecord(Struct, frozen=True):
@@ -36,7 +36,7 @@ def measure_prediction(
         for index, file in arena.files.items():
             parts[index] = replace(parts[index], object=predict(file.unit, pool, proposer, SearchOptions()).result)
         with linked(workload, compiler, parts) as program:
-            (timing,) = confirm(arena.runner, arena.baseline.executable, [program.executable], _ROUNDS)
+            (timing,) = confirm(arena.runner, arena.baseline.executable, [program.executable], True, _ROUNDS)
     return PredictionRecord(workload.name, workload.split, policy, timing)
 
 

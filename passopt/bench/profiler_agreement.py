@@ -23,7 +23,7 @@ from passopt.speed.running import Runner
 from passopt.speed.workload import Workload
 from passopt.toolchain import Compiler
 
-_ROUNDS = 15
+_ROUNDS = 10
 _EDITS = 3  # on each hot function
 _CLEAR = math.log(1.02)  # a smaller change has no sign worth predicting
 
@@ -69,7 +69,7 @@ def measure_agreement(workload: Workload, compiler: Compiler, pool: EnginePool, 
         before, *after = (_counted_costs(arena, program, short) for program in programs)
         predicted = {name: [cost / each[name] for each in after] for name, cost in before.items()}
         predicted["wall"] = [speedup_over(arena, program, first, 1) for program in others]
-        timings = confirm(arena.runner, first.executable, [program.executable for program in others], _ROUNDS)
+        timings = confirm(arena.runner, first.executable, [program.executable for program in others], True, _ROUNDS)
     return Agreement(workload.name, workload.split, [timing.speedup for timing in timings], predicted)
 
 

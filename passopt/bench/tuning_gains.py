@@ -26,7 +26,8 @@ from passopt.speed.workload import Workload
 from passopt.toolchain import Compiler
 
 TUNE, RANDOM, FILES, PGO, NO_COUNTS = "tune", "random", "whole-file choices", "-O3 with PGO", "no branch counts"
-_ROUNDS = 30
+WHOLE_RUNS = "tune, by whole runs"
+_ROUNDS = 20
 
 
 class TuningRecord(Struct, frozen=True):
@@ -80,17 +81,21 @@ def measure_tuning(
             costs.append((allowance.spent, time.monotonic() - started))
         if count_branches:
             programs |= {FILES: start.program, PGO: _with_pgo(arena, stack)}
-        timings = confirm(arena.runner, arena.baseline.executable, [p.executable for p in programs.values()], _ROUNDS)
+        baseline, executables = arena.baseline.executable, [program.executable for program in programs.values()]
+        timings = dict(zip(programs, confirm(arena.runner, baseline, executables, True, _ROUNDS), strict=True))
+        if TUNE in programs:
+            (timings[WHOLE_RUNS],) = confirm(arena.runner, baseline, [programs[TUNE].executable], False, _ROUNDS)
         return TuningRecord(
             *(workload.name, workload.split, policy, budget, arena.runner.baseline_seconds),
-            *(dict(zip(programs, timings, strict=True)), _counted(arena, dict([next(iter(programs.items()))]))),
+            *(timings, _counted(arena, dict([next(iter(programs.items()))]))),
             *(*costs[0], dict(arena.failures)),
         )
 
 
-def _delivered(method: str, timing: Timing) -> float:
+def _delivered(method: str, timings: Mapping[str, Timing]) -> float:
     """tune keeps -O3 unless the gain is proved. PGO's user has no such check."""
-    return timing.speedup if timing.is_faster or method == PGO else 1.0
+    proof = timings[TUNE if method == WHOLE_RUNS else method]
+    return timings[method].speedup if proof.is_faster or method == PGO else 1.0
 
 
 def tuning_table(records: Sequence[TuningRecord]) -> str:
@@ -98,19 +103,21 @@ def tuning_table(records: Sequence[TuningRecord]) -> str:
     for record in records:
         timings.setdefault(record.workload, {}).update(record.timings)
     tuned = [record for record in records if TUNE in record.timings]
-    others = [m for m in (RANDOM, FILES, PGO, NO_COUNTS) if all(m in timings[record.workload] for record in tuned)]
+    others = [
+        m for m in (WHOLE_RUNS, RANDOM, FILES, PGO, NO_COUNTS) if all(m in timings[record.workload] for record in tuned)
+    ]
     rows = []
     for record in tuned:
         own, counted = record.timings[TUNE], record.counted.get(TUNE)
         rows.append(
             (
-                *(record.workload, f"{record.baseline_seconds:.2f}", f"{_delivered(TUNE, own):.3f}"),
+                *(record.workload, f"{record.baseline_seconds:.2f}", f"{_delivered(TUNE, record.timings):.3f}"),
                 *(f"{own.interval[0]:.3f} to {own.interval[1]:.3f}", f"{counted:.3f}" if counted else ""),
-                *(f"{_delivered(method, timings[record.workload][method]):.3f}" for method in others),
+                *(f"{_delivered(method, timings[record.workload]):.3f}" for method in others),
                 *(str(record.candidates), f"{record.seconds:.0f}"),
             )
         )
-    mean = {m: f"{geometric_mean(_delivered(m, timings[r.workload][m]) for r in tuned):.3f}" for m in (TUNE, *others)}
+    mean = {m: f"{geometric_mean(_delivered(m, timings[r.workload]) for r in tuned):.3f}" for m in (TUNE, *others)}
     counted_mean = f"{geometric_mean(r.counted[TUNE] for r in tuned):.3f}" if all(r.counted for r in tuned) else ""
     rows.append(("geometric mean", "", mean[TUNE], "", counted_mean, *(mean[method] for method in others), "", ""))
     headers = ("workload", "-O3, s", TUNE, "95% interval", "counted", *others, "candidates", "search, s")

@@ -1,10 +1,8 @@
 """Where a workload's candidates are built, run and compared."""
 
-import itertools
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -15,6 +13,7 @@ from msgspec import msgpack
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
 from passopt.plan import SpeedPlan
+from passopt.speed.processes import threads_on_one_core
 from passopt.speed.profilers import Profile, Profiler
 from passopt.speed.program import ELSEWHERE, Part, Program, check_workload, compile_flags, linked, plain_part
 from passopt.speed.running import RunFailure, Runner
@@ -28,7 +27,6 @@ Plans = Mapping[int, SpeedPlan]  # by source. A source with none is built as the
 Failure = (CompileFailure, RunFailure)
 
 _HOT_FILE_SHARE = 0.02
-_turns = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -115,7 +113,7 @@ class Arena:
         """A profile of each, in that order."""
         if not self.profiler.noisy:
             return self.profiler.profile(candidate, self.runner), self._exact(reference)
-        if self._shares_a_core:
+        if self.shares_a_core:
             return self._together(candidate, reference)
         return self.profiler.profile(candidate, self.runner), self.profiler.profile(reference, self.runner)
 
@@ -130,13 +128,11 @@ class Arena:
 
     def _together(self, *programs: Program) -> tuple[Profile, Profile]:
         """Both at once on one core. They take turns every few milliseconds, so a busy machine slows both alike."""
-        cores = sorted(os.sched_getaffinity(0))
-        core = cores[next(_turns) % len(cores)]
-        with ThreadPoolExecutor(2, initializer=os.sched_setaffinity, initargs=(0, {core})) as threads:
+        with threads_on_one_core(2) as threads:
             first, second = threads.map(lambda program: self.profiler.profile(program, self.runner), programs)
         return first, second
 
     @cached_property
-    def _shares_a_core(self) -> bool:
+    def shares_a_core(self) -> bool:
         """Not a program with threads, nor one whose two runs would write to the same file."""
         return not self.baseline.waits and self.runner.isolated

@@ -5,13 +5,15 @@ import random
 import shutil
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from passopt.speed.processes import threads_on_one_core
 from passopt.speed.running import Runner
 
-_SECONDS = 30.0  # that the pairs may take, within these counts
-_FEWEST_PAIRS, _MOST_PAIRS = 10, 60
+_SECONDS = 20.0  # that the pairs may take, within these counts
+_FEWEST_PAIRS, _MOST_PAIRS = 10, 40
 _TRIMMED = 0.2  # at each end: a stall of the machine spoils one pair, by a lot
 
 
@@ -35,14 +37,31 @@ def paired_timing(baseline_seconds: Sequence[float], seconds: Sequence[float]) -
     return Timing(math.exp((low + high) / 2), (math.exp(low), math.exp(high)), len(logs))
 
 
-def confirm(runner: Runner, baseline: Path, candidates: Sequence[Path], rounds: int | None = None) -> list[Timing]:
-    """The number of rounds is fixed beforehand, since stopping at a good moment would make false wins."""
+def _seconds(runner: Runner, program: Path, turns: Executor | None = None) -> float:
+    # Where a file's pages lie in memory sways its speed for as long as it lasts, so each run has a new copy.
+    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+        return runner.run(Path(shutil.copy(program, scratch)), turns=turns)
+
+
+def _round(runner: Runner, programs: Sequence[Path], in_turns: bool) -> list[float]:
+    if not in_turns:
+        return [_seconds(runner, program) for program in programs]
+    with threads_on_one_core(1) as turns, ThreadPoolExecutor(len(programs)) as threads:
+        return list(threads.map(lambda program: _seconds(runner, program, turns), programs))
+
+
+def confirm(
+    runner: Runner, baseline: Path, candidates: Sequence[Path], in_turns: bool = False, rounds: int | None = None
+) -> list[Timing]:
+    """A round runs each program once, in random order: whole, or `in_turns` of some milliseconds on one core.
+
+    The number of rounds is fixed beforehand, since stopping at a good moment would make false wins.
+    """
     rounds = rounds or min(_MOST_PAIRS, max(_FEWEST_PAIRS, int(_SECONDS / 2 / runner.baseline_seconds)))
-    programs, order = (baseline, *candidates), random.Random()
+    programs = (baseline, *candidates)
     seconds: list[list[float]] = [[] for _ in programs]
     for _ in range(rounds):
-        for index in order.sample(range(len(programs)), len(programs)):
-            # Where a file's pages lie in memory sways its speed for as long as it lasts, so each run has a new copy.
-            with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-                seconds[index].append(runner.run(Path(shutil.copy(programs[index], scratch))))
+        order = random.sample(range(len(programs)), len(programs))
+        for index, taken in zip(order, _round(runner, [programs[at] for at in order], in_turns), strict=True):
+            seconds[index].append(taken)
     return [paired_timing(seconds[0], own) for own in seconds[1:]]

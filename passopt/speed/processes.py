@@ -1,13 +1,16 @@
 """Timing one command under a deadline and a memory cap. Nothing that it starts outlives it, or this process."""
 
+import itertools
 import os
 import resource
+import selectors
 import signal
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -16,6 +19,8 @@ from passopt.speed.workload import Command
 from passopt.supervision import kill_on_hang_up
 
 MAX_OUTPUT_BYTES = 4 << 30  # for each file that a run writes
+_TURN_SECONDS = 0.01  # long beside refilling the caches, and short beside a busy machine's changes of pace
+_calls = itertools.count()
 
 
 class RunFailure(PassoptError):
@@ -31,6 +36,12 @@ class Caps(NamedTuple):
     memory_bytes: int  # of address space
 
 
+def threads_on_one_core(count: int) -> ThreadPoolExecutor:
+    """What they start stays on that core too. Each call takes the next core."""
+    cores = sorted(os.sched_getaffinity(0))
+    return ThreadPoolExecutor(count, initializer=os.sched_setaffinity, initargs=(0, {cores[next(_calls) % len(cores)]}))
+
+
 def _within_ours(kind: int, wanted: int) -> int:
     ours = resource.getrlimit(kind)[0]
     return wanted if ours == resource.RLIM_INFINITY else min(ours, wanted)
@@ -43,22 +54,41 @@ def _crash(status: int, stderr: IO[bytes]) -> RunFailure:
     return RunFailure("crash", ": ".join((f"the command {how}", *said)))
 
 
+def _for_a_while(process: "subprocess.Popen[bytes]", seconds: float) -> float:
+    """Let it run until it ends, or for `seconds` and then stop it. Returns how long it ran."""
+    with open(os.pidfd_open(process.pid), "rb") as ended, selectors.DefaultSelector() as selector:
+        selector.register(ended, selectors.EVENT_READ)
+        started = time.perf_counter()
+        os.killpg(process.pid, signal.SIGCONT)
+        if not selector.select(seconds):
+            os.killpg(process.pid, signal.SIGSTOP)
+        return time.perf_counter() - started
+
+
 def execute(
-    command: Command, folder: Path, source: Path, sink: Path, caps: Caps, environment: Mapping[str, str] | None = None
+    command: Command,
+    folder: Path,
+    source: Path,
+    sink: Path,
+    caps: Caps,
+    environment: Mapping[str, str] | None = None,
+    turns: Executor | None = None,
 ) -> float:
-    """The seconds that it took, reading `source` and writing `sink`."""
+    """The wall-clock seconds that it took, reading `source` and writing `sink`.
+
+    Commands that share `turns`, an executor of one thread, run one at a time, for some milliseconds each.
+    """
     memory = _within_ours(resource.RLIMIT_AS, caps.memory_bytes)
     file_size = _within_ours(resource.RLIMIT_FSIZE, MAX_OUTPUT_BYTES)
     theirs, ours = os.pipe()
-    with (
-        open(theirs, "rb"),
-        open(ours, "wb") as lifeline,
-        source.open("rb") as stdin,
-        sink.open("wb") as stdout,
-        tempfile.TemporaryFile() as stderr,
-    ):
-        started = time.perf_counter()
-        try:
+    with ExitStack() as stack:
+        stack.enter_context(open(theirs, "rb"))
+        lifeline, stderr = stack.enter_context(open(ours, "wb")), stack.enter_context(tempfile.TemporaryFile())
+        stdin, stdout = stack.enter_context(source.open("rb")), stack.enter_context(sink.open("wb"))
+        turn = _TURN_SECONDS if turns else caps.seconds
+
+        def start() -> tuple["subprocess.Popen[bytes]", float]:
+            started = time.perf_counter()
             process = subprocess.Popen(
                 ("prlimit", f"--as={memory}", f"--fsize={file_size}", "--core=0", "--", *command),
                 stdin=stdin,
@@ -69,18 +99,18 @@ def execute(
                 pass_fds=[theirs],
                 process_group=0,
             )
+            kill_on_hang_up(theirs, -process.pid)
+            stack.callback(process.wait)
+            stack.callback(lifeline.close)
+            return process, time.perf_counter() - started + _for_a_while(process, turn)
+
+        try:
+            process, seconds = turns.submit(start).result() if turns else start()
         except FileNotFoundError as error:
             raise ToolchainError("running a workload needs prlimit: install util-linux") from error
-        kill_on_hang_up(theirs, -process.pid)
-        alarm = threading.Timer(caps.seconds, lifeline.close)  # waiting with a time-out would poll
-        alarm.start()
-        try:
-            status, seconds = process.wait(), time.perf_counter() - started
-        finally:
-            alarm.cancel()
-            lifeline.close()
-            process.wait()
-        if seconds >= caps.seconds:
+        while turns and process.poll() is None and seconds < caps.seconds:
+            seconds += turns.submit(_for_a_while, process, turn).result()
+        if (status := process.poll()) is None:
             raise RunFailure("timeout", f"the run went past its deadline of {caps.seconds:.3g} s")
         if status:
             raise _crash(status, stderr)

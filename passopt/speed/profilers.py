@@ -1,6 +1,7 @@
 """Profilers: what each function of a program costs in one run."""
 
 import importlib
+import platform
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -13,9 +14,8 @@ from passopt.toolchain import Compiler
 # What has no caller in the program stands under ELSEWHERE: the costs add up to the whole run's.
 Profile = Mapping[FunctionId, float]
 
-# Both chosen by how well they predict confirmed timings: `passopt bench profilers`.
-COUNTED_PROFILER = "blocks"
-TRAINING_PROFILER = "wall"
+# Block counts predict confirmed timings better (`passopt bench profilers`), but are for x86-64 only.
+COUNTED_PROFILER = "blocks" if platform.machine() == "x86_64" else "callgrind"
 
 PROFILERS = {
     "blocks": ("block_counts", "BlockCountProfiler"),

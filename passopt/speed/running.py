@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,10 +82,11 @@ class Runner:
         wrapper: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
         slowdown: float = 1,
+        turns: Executor | None = None,
     ) -> float:
         """The seconds that a right run took. `wrapper` goes before the command; `slowdown` stretches the deadline."""
         deadline = slowdown * _DEADLINE_FACTOR * self.baseline_seconds + _DEADLINE_SLACK
-        done = self._run(executable, deadline, wrapper, environment)
+        done = self._run(executable, deadline, wrapper, environment, turns)
         for name in sorted(done.outputs.keys() | self._expected.keys()):
             if done.outputs.get(name) != self._expected.get(name):
                 raise RunFailure("wrong output", f"{name} differs")
@@ -96,6 +98,7 @@ class Runner:
         deadline: float,
         wrapper: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
+        turns: Executor | None = None,
     ) -> _Run:
         with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
             work, printed = Path(scratch, "work"), Path(scratch, "printed")
@@ -104,7 +107,7 @@ class Runner:
                 (shutil.copy2 if entry in self._rewritten else os.symlink)(entry, work / entry.name)
             command = (*wrapper, *self._words(self._command, executable))
             caps = Caps(deadline, self._workload.memory_bytes)
-            seconds = execute(command, work, Path(os.devnull), printed, caps, environment)
+            seconds = execute(command, work, Path(os.devnull), printed, caps, environment, turns)
             if self._workload.check:
                 check = self._words(self._workload.check, executable)
                 try:

@@ -64,5 +64,5 @@ def prove(arena: Arena, candidates: Sequence[Build]) -> tuple[Build, Timing] | N
         baseline = arena.baseline.executable
         runner = Runner(arena.workload, baseline) if arena.profiler.short else arena.runner
         with suppress(*Failure):
-            return winner, confirm(runner, baseline, [winner.program.executable])[0]
+            return winner, confirm(runner, baseline, [winner.program.executable], arena.shares_a_core)[0]
     return None
