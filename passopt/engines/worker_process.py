@@ -1,6 +1,7 @@
 """The parent's end of a compile worker: starting it, calling it, and telling why it died."""
 
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -41,7 +42,8 @@ class WorkerProcess:
                 pass_fds=[theirs.fileno()],
                 env={"PYTHONPATH": str(package_parent), **os.environ, "MALLOC_ARENA_MAX": "1"},
             )
-        self._connection = Connection(ours.detach())
+        self._connection, self._replies = Connection(ours.detach()), select.poll()
+        self._replies.register(self._connection, select.POLLIN)  # Connection.poll would set this up for every job
         self.cpu_seconds = self.llvm_seconds = 0.0
         self.backend: tuple[str, ...] | None = None  # until it is configured
         self._first_peak = self._peak = 0
@@ -54,7 +56,7 @@ class WorkerProcess:
         try:
             self._connection.send_bytes(msgpack.encode((method, seconds, arguments)))
             deadline = time.monotonic() + seconds * _WALL_CLOCK_FACTOR + _WALL_CLOCK_SECONDS
-            while not self._connection.poll(POLL_SECONDS):
+            while not self._replies.poll(1000 * POLL_SECONDS):
                 check_wanted()
                 if time.monotonic() > deadline:
                     raise CompileFailure("timeout", "LLVM stopped answering")
