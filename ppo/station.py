@@ -1,6 +1,5 @@
 """The Ray actor on each CPU of a cluster: an environment server of its own, and the jobs that play against it."""
 
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +9,7 @@ import ray
 
 from passopt.cluster.parcels import unpacked
 from passopt.cluster.setups import Setup, server_options
-from passopt.errors import PassoptError
+from passopt.errors import PassoptError, ServerError
 from passopt.policy import Policy
 from ppo.fleet import Fleet
 from ppo.own_server import own_server
@@ -28,31 +27,24 @@ class Orders:
 class Station:
     """Errors that users can mend are returned, since Ray would wrap them in a traceback."""
 
-    def __init__(self, orders: Orders) -> None:
-        self._orders, self._lock = orders, threading.Lock()
+    def __init__(self) -> None:
         self._fleet: Fleet | None = None
 
-    def _started(self) -> Fleet:
-        """Not in the constructor, from which Ray gives no error back. The server ends with this process."""
-        with self._lock:
-            if not self._fleet:
-                options = server_options(self._orders.setup.toolchain())
-                corpus = [unpacked(digest, partial(ray.get, each)) for digest, each in self._orders.corpora.items()]
-                server = own_server("a node's server", self._orders.policy, corpus=corpus, jobs=1, **options)
-                self._fleet = Fleet([server.__enter__()], _RESTART_SECONDS)
-            return self._fleet
-
-    def open(self) -> tuple[str, PassoptError | None]:
-        """This node's id, and the reason if it cannot serve."""
+    def open(self, orders: Orders) -> tuple[str, PassoptError | None]:
+        """This node's id, and the reason if it cannot serve. The server ends with this process."""
         node = ray.get_runtime_context().get_node_id()
         try:
-            self._started()
+            if not self._fleet:
+                options = server_options(orders.setup.toolchain())
+                corpus = [unpacked(digest, partial(ray.get, archive)) for digest, archive in orders.corpora.items()]
+                server = own_server("a node's server", orders.policy, corpus=corpus, jobs=1, **options)
+                self._fleet = Fleet([server.__enter__()], _RESTART_SECONDS)
         except PassoptError as error:
             return node, error
         return node, None
 
     def run(self, job: Callable[..., object], *arguments: object) -> object:
         try:
-            return self._started().run(job, *arguments)
+            return self._fleet.run(job, *arguments) if self._fleet else ServerError("Ray has started a server again")
         except PassoptError as error:
             return error

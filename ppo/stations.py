@@ -80,13 +80,13 @@ class _RemoteStation:
                 return ray.get(reply, timeout=_POLL_SECONDS)
         raise ServerLost(self.trouble)
 
-    def tend(self, gone: set[str]) -> str | None:
+    def tend(self, orders: object, gone: set[str]) -> str | None:
         """Take the station back into use once it answers. Gives the reason if it never can."""
         if self.node in gone:
             self.node, self.trouble = "", "its node was lost, and Ray has no free CPU"
         if self.dropped or not self.trouble:
             return None
-        self._opening = self._opening or self._actor.open.options(max_task_retries=-1).remote()
+        self._opening = self._opening or self._actor.open.options(max_task_retries=-1).remote(orders)
         if not ray.wait([self._opening], timeout=0)[0]:
             return None
         try:
@@ -111,11 +111,11 @@ class _Keeper:
         cpus = sum(int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"])
         # More than there are CPUs simply wait, which is also what makes Ray's autoscaler add nodes.
         while len(self.stations) < (self._asked_for or min(MAX_STATIONS, max(1, cpus))):
-            self.stations.append(_RemoteStation(self._kind.remote(self._orders), self._share))
+            self.stations.append(_RemoteStation(self._kind.remote(), self._share))
             self.fleet.add(self.stations[-1])
         gone = {node["NodeID"] for node in nodes if not node["Alive"]}
         for station in self.stations:
-            if refusal := station.tend(gone):
+            if refusal := station.tend(self._orders, gone):
                 self._warn_once(refusal, TROUBLE)
         serving = [station.node for station in self.stations if not station.trouble]
         if len(serving) != self._serving:

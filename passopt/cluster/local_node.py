@@ -1,10 +1,12 @@
 """A Ray node on this machine that listens on loopback and talks to no other machine. `ray.init` cannot start one."""
 
 import os
-import socket
+import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from unittest import mock
+
+from passopt.supervision import kill_on_hang_up
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -13,8 +15,6 @@ _ENVIRONMENT = {
 }
 _LOOPBACK = "127.0.0.1"
 _OBJECT_STORE_BYTES = 256 << 20  # what does not fit goes to disk
-# Left to choose these, a node gives its agents 15 s to report them, and dies of that on a busy machine.
-_AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
 
 
 def keep_ray_at_home() -> None:
@@ -25,17 +25,24 @@ def keep_ray_at_home() -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False  # read from the environment on import, which may have been earlier
 
 
-def _free_ports() -> dict[str, int]:
-    with ExitStack() as stack:
-        return {
-            name: stack.enter_context(socket.create_server((_LOOPBACK, 0))).getsockname()[1] for name in _AGENT_PORTS
-        }
+@contextmanager
+def _tied(pid: int) -> Iterator[None]:
+    """Kills it on leaving, or when this process dies. `cat` only holds the pipe's other end."""
+    reading, writing = os.pipe()
+    with (
+        subprocess.Popen(["cat"], stdin=reading, stdout=subprocess.DEVNULL, start_new_session=True),
+        open(writing, "wb"),
+    ):
+        kill_on_hang_up(reading, pid)
+        os.close(reading)
+        yield
 
 
 @contextmanager
 def local_node(cpus: int, head: str | None = None) -> Iterator[str]:
     """Gives the cluster's address. With no `head` to join, it is the head. Leaving kills it, as if the power failed."""
     keep_ray_at_home()
+    import psutil
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
@@ -50,14 +57,16 @@ def local_node(cpus: int, head: str | None = None) -> Iterator[str]:
         include_dashboard=False,
         include_log_monitor=False,
         no_monitor=True,
+        dashboard_agent_listen_port=0,
         _system_config=None if head else {"enable_metrics_collection": False},
-        **_free_ports(),
     )
     # Even with the dashboard and usage statistics off, a head starts the process that serves both, which asks three
     # clouds' metadata servers where it is. No option stops that. If Ray renames the method, this fails.
     with mock.patch.object(Node, "start_api_server"):
         node = Node(settings, head=not head, shutdown_at_exit=False)
-    try:
+    with ExitStack() as stack:
+        # The raylet dies with this process, but its agents would go on for a minute, trying to report that.
+        for agent in psutil.Process(node.all_processes["raylet"][0].process.pid).children():
+            stack.enter_context(_tied(agent.pid))
+        stack.callback(node.kill_all_processes, check_alive=False, allow_graceful=False, wait=True)
         yield node.gcs_address
-    finally:
-        node.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
