@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 
 # The linker puts the objects' counters end to end, and block_counts.c writes them out.
 _COUNTERS = '\t.section passopt_counts,"awR",@nobits\n\t.p2align 3\n.Lpassopt_counts:\n\t.zero {bytes}\n'
+_GUESSES = "\t.lcomm .Lpassopt_guesses,{bytes}\n"
+# A function's jumps share a table of guesses, each from its own start. So no function changes another's cost.
+_HISTORIES, _JUMP_SPACING = 1 << 16, 61
 _UNCOUNTED = -1
 _FUNCTION = re.compile(r'\t\.type\t"?(.+?)"?,@function')
 _INSTRUCTION = re.compile(r"\t([a-z]\w*)\s*([^#]*)")
 _CALLEE = re.compile(r"\*?([A-Za-z_][\w.$]*)(?:@PLT|@GOTPCREL\(%rip\))?")
 _SETS_ALL_FLAGS = re.compile(r"(?:cmp|test|add|sub|and|or|xor|neg)[bwlq]|v?u?comis[sd]|retq")
+_CONDITIONAL_JUMP = re.compile(r"j(n?(?:[abgl]e?|[eops]))")
 _TAKES_A_LENGTH = frozenset({"memcpy", "memmove", "memset", "memcmp", "bcmp"})
 _RETURNS_A_LENGTH = frozenset({"strlen", "wcslen"})
 
@@ -34,6 +38,7 @@ class Block:
     label: str = ""
     instructions: list[Instruction] = field(default_factory=list)
     counter: int = _UNCOUNTED
+    misses: int | None = None  # the counter of wrong guesses, if it ends in a conditional jump
     lengths: list[int] = field(default_factory=list)  # counters of the bytes given to memcpy and its like
 
 
@@ -56,11 +61,26 @@ def _count_keeping_flags(counter: int) -> str:
     )
 
 
+def _guess_jump(condition: str, first: int, place: int) -> str:
+    """A branch predictor that sets no flag: it guesses what the jump did after the same 16 outcomes before.
+
+    The guess plus the outcome picks one of three counters, so the middle one has the misses. A fourth is the history.
+    """
+    history = _address(first + 3)
+    return f"""\tleaq -128(%rsp), %rsp; pushq %rax; pushq %rcx; pushq %rdx
+    movl $0, %edx; set{condition} %dl
+    movzwl {history}, %eax; leal (%rdx,%rax,2), %ecx; movl %ecx, {history}
+    leaq .Lpassopt_guesses+{place}(%rip), %rcx; leaq (%rcx,%rax), %rcx; movzbl (%rcx), %eax; movb %dl, (%rcx)
+    leal (%rax,%rdx), %eax; leaq {_address(first)}, %rcx
+    movq (%rcx,%rax,8), %rdx; leaq 1(%rdx), %rdx; movq %rdx, (%rcx,%rax,8)
+    popq %rdx; popq %rcx; popq %rax; leaq 128(%rsp), %rsp"""
+
+
 class _Rewriter:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.blocks: list[Block] = []
-        self.counters = 0
+        self.counters = self.guess_bytes = 0
         self._block: Block | None = None  # None between functions
         self._start: int | None = None  # the blank line where the block's counter goes, if it finds no cheaper place
         self._in_inline_assembly = False
@@ -75,6 +95,7 @@ class _Rewriter:
             self._begin(Block(function[1]))
         elif line.startswith(".Lfunc_end"):
             self._begin(None)
+            self.guess_bytes += _HISTORIES
         elif block and line.startswith(".LBB"):
             self._begin(Block(block.function, line.partition(":")[0]))
         elif block and line.strip() == "#APP":
@@ -94,13 +115,18 @@ class _Rewriter:
         callee = instruction.callee if instruction.mnemonic.startswith(("call", "jmp")) else None
         if callee in _TAKES_A_LENGTH:
             self._add_length(block, "%rdx")
+        if conditional := _CONDITIONAL_JUMP.fullmatch(instruction.mnemonic):
+            self.lines.append(_guess_jump(conditional[1], self.counters, self.guess_bytes))
+            block.misses = self.counters + 1
+            self.counters += 4
+            self.guess_bytes += _JUMP_SPACING
         self.lines.append(line)
         if callee in _RETURNS_A_LENGTH and instruction.mnemonic.startswith("call"):
             self._add_length(block, "%rax")
         block.instructions.append(instruction)
         if instruction.mnemonic.startswith("j"):
             self._begin(after := Block(block.function))
-            if not instruction.mnemonic.startswith("jmp"):
+            if conditional:
                 self._reserve(after)
 
     def _add_length(self, block: Block, register: str) -> None:
@@ -126,5 +152,5 @@ def add_counters(assembly: str) -> CountedAssembly:
     rewriter = _Rewriter()
     for line in assembly.split("\n"):
         rewriter.read(line)
-    text = "\n".join((*rewriter.lines, _COUNTERS.format(bytes=8 * rewriter.counters)))
-    return CountedAssembly(text, rewriter.blocks, rewriter.counters)
+    storage = (_COUNTERS.format(bytes=8 * rewriter.counters), _GUESSES.format(bytes=rewriter.guess_bytes))
+    return CountedAssembly("\n".join((*rewriter.lines, *storage)), rewriter.blocks, rewriter.counters)

@@ -1,7 +1,7 @@
 """The cycles that a block of x86-64 code takes on a recent out-of-order core, estimated from a small table.
 
 A block takes as long as its busiest resource. A block that loops to itself also waits for the chain of results that
-one turn hands to the next. Caches are not modelled.
+one turn hands to the next. Jumps cost more when taken, and much more when mispredicted. Caches are not modelled.
 """
 
 import re
@@ -14,9 +14,7 @@ from passopt.speed.block_assembly import Block, Instruction
 
 _ISSUE_WIDTH = 4
 _LOAD_LATENCY = 4
-_TAKEN_JUMP = 0.5
-_MISPREDICTION = 8.0  # for each time that a jump goes its rarer way. Many of these are predicted all the same
-_LOOP_EXIT = 3.0
+_TAKEN_JUMP, _MISPREDICTION = 0.3, 10.0  # fitted to timings of the kernels, each built in several ways
 _INDIRECT_JUMP = 4.0
 _BYTES_A_CYCLE = 24  # of memcpy and its like
 _LIBRARY_CALL = 40.0
@@ -114,18 +112,15 @@ def block_cycles(
     blocks: Sequence[Block], counts: Sequence[int], own_functions: Container[str]
 ) -> Iterator[tuple[str, float]]:
     """The function and the cycles of each block that ran. A call to any but `own_functions` is charged here."""
-    passed = set()
     for index, block in enumerate(blocks):
-        passed.add(block.label)
         if not (count := counts[block.counter]):
             continue
         cycles = count * _straight_cycles(block, own_functions)
         cycles += sum(counts[length] for length in block.lengths) / _BYTES_A_CYCLE
-        last = block.instructions[-1] if block.instructions else Instruction("", "")
-        if last.mnemonic.startswith("jmp"):
+        if block.misses is not None:
+            taken = max(0, count - counts[blocks[index + 1].counter])
+            # A real predictor is never much worse than always guessing the usual way.
+            cycles += taken * _TAKEN_JUMP + min(counts[block.misses], taken, count - taken) * _MISPREDICTION
+        elif block.instructions and block.instructions[-1].mnemonic.startswith("jmp"):
             cycles += count * _TAKEN_JUMP
-        elif last.mnemonic.startswith("j") and index + 1 < len(blocks):
-            fell = min(count, counts[blocks[index + 1].counter])
-            rarer_way = _LOOP_EXIT if last.operands in passed else _MISPREDICTION
-            cycles += (count - fell) * _TAKEN_JUMP + min(fell, count - fell) * rarer_way
         yield block.function, cycles

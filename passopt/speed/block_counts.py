@@ -19,7 +19,7 @@ from passopt.toolchain import Compiler
 from passopt.unit import run_compiler
 
 _PARTS_REMEMBERED = 128
-_SLOWDOWN = 4
+_SLOWDOWN = 5
 _REFUSAL = "the blocks profiler counts x86-64 code only, not {}: use the callgrind or wall profiler"
 
 

@@ -57,11 +57,20 @@ int main() {
     printf("%d %d\\n", sum, calls);
 }
 """
+# The top bit of this generator is random, and its lowest bit alternates. Each is set half of the time.
+BRANCHES = """
+volatile int sink;
+#define DEFINE(name, bit) __attribute__((noinline)) void name(unsigned x) { \\
+    for (int turn = 0; turn < 100000; turn++) if ((x = x * 1664525 + 1013904223) >> bit & 1) sink = turn; }
+DEFINE(at_random, 31)
+DEFINE(by_turns, 0)
+int main(int count, char **words) { at_random(count); by_turns(count); }
+"""
 
 
 def cycles(body, counts):
     counted = add_counters("\t.type\tf,@function\nf:\n" + body + ".Lfunc_end0:\n")
-    assert counted.counters == len(counts)
+    counts = [*counts, *[0] * (counted.counters - len(counts))]
     return sum(cost for _, cost in block_cycles(counted.blocks, counts, {"f", "ours"}))
 
 
@@ -89,12 +98,16 @@ def test_a_loop_waits_for_what_one_turn_hands_to_the_next():
     def loop(second):
         return f".LBB0_1:\n\taddsd\t(%rdi), %xmm0\n\taddsd\t8(%rdi), {second}\n\taddq\t$16, %rdi\n\tjne\t.LBB0_1\n"
 
-    assert cycles(loop("%xmm0"), [1000, 1]) > 1.5 * cycles(loop("%xmm1"), [1000, 1])
+    assert cycles(loop("%xmm0"), [1000]) > 1.5 * cycles(loop("%xmm1"), [1000])
 
 
-def test_a_branch_that_goes_both_ways_costs_more_than_one_that_does_not():
-    branch = "\ttestl\t%edi, %edi\n\tje\t.LBB0_2\n.LBB0_2:\n\tretq\n"
-    assert cycles(branch, [100, 50, 100]) > max(cycles(branch, [100, 0, 100]), cycles(branch, [100, 100, 100]))
+@x86_only
+def test_a_random_branch_costs_more_than_one_with_a_pattern(toolchain, tmp_path):
+    (tmp_path / "branches.c").write_text(BRANCHES)
+    workload = Workload(name="branches", sources=(tmp_path / "branches.c",), run=("{exe}",))
+    with plain_program(workload, toolchain.compiler) as program:
+        profile = BlockCountProfiler(toolchain.compiler).profile(program, Runner(workload, program.executable))
+    assert profile[FunctionId(0, "at_random")] > 1.5 * profile[FunctionId(0, "by_turns")]
 
 
 def test_work_moved_into_a_library_is_still_paid_for():
