@@ -2,7 +2,7 @@
 
 from passopt.bench.controls import FixedProposer, GeneticProposer, GreedyProposer
 from passopt.cache import cache_key
-from passopt.policy import Policy
+from passopt.policy import NETWORKS, Policy
 from passopt.proposers import PolicyProposer, Proposer, RandomProposer
 
 _CONTROLS = {"random": RandomProposer, "greedy": GreedyProposer, "genetic": GeneticProposer, "fixed": FixedProposer}
@@ -20,6 +20,6 @@ def proposer_for(method: str, policy: Policy) -> Proposer:
 
 def method_identity(method: str, policy: Policy) -> str:
     """A control uses only the policy's actions, so its results outlive a change of weights."""
-    layers = (*policy.actor, *policy.critic, *policy.inliner, (policy.mean, policy.deviation))
+    layers = (*(layer for network in NETWORKS for layer in getattr(policy, network)), (policy.mean, policy.deviation))
     weights = [array.tobytes() for layer in layers for array in layer] if method == "policy" else []
     return cache_key(policy.action_names, weights, *filter(None, [policy.habits])).hex()[:12]

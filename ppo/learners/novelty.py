@@ -29,7 +29,7 @@ def episodic_bonus(distances: Floats, usual_distance: float) -> float:
 
 
 def lifelong_factors(errors: Floats, mean: float, deviation: float) -> Floats:
-    return np.clip(1 + (errors - mean) / deviation, 1, _MOST_LIFELONG)
+    return np.asarray(np.clip(1 + (errors - mean) / deviation, 1, _MOST_LIFELONG))
 
 
 @dataclass(frozen=True)

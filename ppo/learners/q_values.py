@@ -39,7 +39,7 @@ def q_values(policy: Policy, observations: Floats, masks: NDArray[np.bool_]) -> 
 
 
 def _chosen(values: Floats, actions: NDArray[np.integer]) -> Floats:
-    return values[np.arange(len(values)), actions]
+    return np.take_along_axis(values, actions[:, None], axis=1)[:, 0]
 
 
 def double_q_targets(rewards: Floats, discounts: Floats, online: Floats, target: Floats) -> Floats:
