@@ -96,7 +96,7 @@ class Checkpoint:
             arrays |= layer_arrays(network, getattr(policy, network))
         packed, text = io.BytesIO(), np.frombuffer(msgspec.json.encode(header), np.uint8)
         np.savez(packed, header=text, mean=policy.mean, deviation=policy.deviation, **arrays)
-        write_atomically(path, packed.getvalue())
+        write_atomically(path, packed.getvalue(), durable=True)
 
 
 def layer_arrays(network: str, layers: Layers) -> dict[str, Floats]:

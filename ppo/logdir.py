@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from passopt.errors import InputError
 from passopt.policy import RUN_POLICIES, SPEC_FILE, Policy, load_policy
+from passopt.storage import remove_partial_files
 from ppo.checkpoint import Checkpoint, load_checkpoint
 
 _BEST, _LATEST = RUN_POLICIES
@@ -60,6 +61,8 @@ class Logdir:
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from error
         try:
+            for name in ("", *RUN_POLICIES):
+                remove_partial_files(self.path / name)
             yield
         finally:
             if is_new:

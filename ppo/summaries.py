@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from tensorboard.backend.event_processing.event_file_loader import RawEventFileL
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 
+from passopt.errors import PassoptError
 from ppo.backend import tf
 
 _PATTERN = "events.out.tfevents.{}.passopt"
@@ -33,7 +35,9 @@ class Summaries:
         folder = folder.resolve()  # TensorFlow would take some names for URLs
         for path in folder.glob(_PATTERN.format("*")):
             _forget_after(path, step)
-        self._file = tf.io.TFRecordWriter(str(folder / _PATTERN.format(time.time_ns())))
+        self._folder = folder
+        with self._writing():
+            self._file = tf.io.TFRecordWriter(str(folder / _PATTERN.format(time.time_ns())))
         self._write(Event(file_version="brain.Event:2"))
 
     def scalars(self, step: int, scalars: Mapping[str, float]) -> None:
@@ -50,9 +54,18 @@ class Summaries:
         self._write(Event(step=step, summary=Summary(value=[value])))
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(tf.errors.OpError):  # each event was flushed, so the error has been raised already
+            self._file.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            raise PassoptError(f"cannot write the curves in {self._folder}: {error.message}") from error
 
     def _write(self, event: Event) -> None:
         event.wall_time = time.time()
-        self._file.write(event.SerializeToString())
-        self._file.flush()
+        with self._writing():
+            self._file.write(event.SerializeToString())
+            self._file.flush()
