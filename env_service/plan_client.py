@@ -28,7 +28,7 @@ def ask_for_plan(request: PlanRequest) -> PlanReply:
     options = request.options
 
     def advance(progress: Progress) -> None:
-        if options.progress and progress.allowed_tries:
+        if options.progress:
             options.progress(progress.tries, progress.allowed_tries)
 
     with Client(request.address, keepalive=True) as client:

@@ -61,9 +61,16 @@ class SharedServer:
         return None
 
     def _search(self, unit: Unit, pool: EnginePool, options: SearchOptions) -> Outcome:
+        def advance(spent: int, allowed: int) -> None:
+            if pool.closed:  # Ctrl-C reaches the main thread alone, and a project's files each have their own
+                raise KeyboardInterrupt
+            if options.progress and allowed:
+                options.progress(spent, allowed)
+
         names = (function.name for function in pool.survey(unit.bitcode)) if options.excluded else ()
         excluded = tuple(filter(options.excluded, names))
-        reply = self._ask(PlanRequest(self.address, pool.info, unit.bitcode, unit.flags, excluded, options))
+        asking = replace(options, progress=advance)
+        reply = self._ask(PlanRequest(self.address, pool.info, unit.bitcode, unit.flags, excluded, asking))
         try:
             plan = parse_plan(json.loads(reply.plan), "the server's answer")
         except (ValueError, RecursionError) as error:

@@ -77,6 +77,10 @@ class EnginePool:
         self._slots.release()  # so that a late caller is refused instead of left waiting
 
     @property
+    def closed(self) -> bool:
+        return self._closed
+
+    @property
     def worker_pids(self) -> list[int]:
         return [worker.process.pid for worker in self._started]
 

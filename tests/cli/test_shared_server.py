@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from dataclasses import replace
 
 import pytest
 
+from cli.drills.samples import small_functions
 from env_service.local_server import local_server
 from passopt.objects import read_object
 from passopt.options import SearchOptions
@@ -87,6 +89,21 @@ def test_cc_takes_its_plan_from_the_server_or_says_why_not(run_passopt, toolchai
     alone = run_passopt("cc", *command, "-o", "b.o", cwd=tmp_path, env={"PASSOPT_SERVER": absent_server})
     assert alone.returncode == 0 and "working locally: no server answers" in alone.stderr
     assert (tmp_path / "b.o").read_bytes() == (tmp_path / "a.o").read_bytes()
+
+
+def test_ctrl_c_ends_a_project_without_waiting_for_the_server(passopt_command, toolchain, tmp_path, server):
+    (tmp_path / "a.c").write_text(small_functions(200))
+    entry = {"directory": str(tmp_path), "file": "a.c", "arguments": [*toolchain.compiler.command, "-c", "a.c"]}
+    (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
+    words = ("infer", "compile_commands.json", "--budget=4096", "--server", server)
+    command = [sys.executable, "-X", "importtime", passopt_command, *words]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as running:
+        try:
+            assert any(line.endswith(b" env_service.plan_client\n") for line in running.stderr)
+            running.send_signal(signal.SIGINT)
+            assert running.wait(60) == 130
+        finally:
+            running.kill()
 
 
 def test_the_launcher_loads_no_grpc_until_it_asks_a_server():
