@@ -60,8 +60,8 @@ class Config(Struct, frozen=True, kw_only=True):
     curiosity: Annotated[float, _about("bonus for a novel state, in percent of gain; 0 is none", ge=0, le=100)] = 0.0
     return_steps: Annotated[int, _about("a2c, a3c, dqn, apex: rewards in an n-step return", ge=1, le=256)] = 3
     environments: Annotated[int, _about("a2c: episodes that share a forward pass", ge=1, le=256)] = 8
-    first_epsilon: Annotated[float, _about("dqn: share of random actions at first", ge=0, le=1)] = 1.0
-    last_epsilon: Annotated[float, _about("dqn: share of random actions in the end", ge=0, le=1)] = 0.1
+    first_epsilon: Annotated[float, _about("share of random actions: dqn's first, apex's highest", ge=0, le=1)] = 1.0
+    last_epsilon: Annotated[float, _about("share of random actions: dqn's last, apex's lowest", ge=0, le=1)] = 0.1
     exploration_share: Annotated[float, _about("dqn: share of the run over which epsilon falls", gt=0, le=1)] = 0.5
     target_period: Annotated[int, _about("dqn, apex: updates between copies to the target", ge=1, le=10**9)] = 10
     replay_size: Annotated[int, _about("dqn, apex: steps kept for replay", ge=1, le=10**6)] = 50_000

@@ -94,8 +94,8 @@ def test_an_apex_actor_gives_each_step_its_n_step_error(q_policy):
 def test_epsilon_falls_and_levels_for_dqn_and_is_a_ladder_for_apex():
     config = Config(steps=1000, first_epsilon=1, last_epsilon=0.2, exploration_share=0.4)
     assert [scheduled_epsilon(steps, config) for steps in (0, 100, 400, 900)] == pytest.approx([1, 0.8, 0.2, 0.2])
-    assert epsilon_ladder(8) == pytest.approx([0.4**power for power in range(1, 9)])
-    assert epsilon_ladder(1) == (0.4,)
+    assert epsilon_ladder(0.4, 0.4**8, 8) == pytest.approx([0.4**power for power in range(1, 9)])
+    assert epsilon_ladder(1, 0.25, 1) == (0.5,)
 
 
 def test_each_worker_explores_at_its_own_rate_and_never_takes_a_masked_action(q_policy):
