@@ -9,5 +9,6 @@ extern char __start_passopt_counts[], __stop_passopt_counts[];
 __attribute__((destructor(101))) static void write_counts(void) {
     const char *destination = getenv("PASSOPT_COUNTS");
     int file = destination ? open(destination, O_WRONLY | O_APPEND) : -1;
-    if (file >= 0 && write(file, __start_passopt_counts, __stop_passopt_counts - __start_passopt_counts) >= 0) close(file);
+    if (file >= 0 && write(file, __start_passopt_counts, __stop_passopt_counts - __start_passopt_counts) >= 0)
+        close(file);
 }

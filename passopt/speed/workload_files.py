@@ -1,6 +1,7 @@
 """Users' own workloads: a TOML file of `[[workload]]` tables, with paths relative to the file."""
 
 import shlex
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -81,7 +82,7 @@ def _workload(table: dict[str, Any], folder: Path, where: str) -> Workload:
     except msgspec.ValidationError as error:
         raise InputError(f"{where}: {str(error).replace('$.', '').removeprefix('Object '):.300}") from error
     name, split = declared.name.strip(), declared.split.strip().lower()
-    if not name or not name.isprintable():
+    if not name or any(unicodedata.category(letter) == "Cc" for letter in name):
         raise InputError(f"{where}: its name must be one line of text")
     if split not in SPLITS:
         raise InputError(f"{where}: there is no split {declared.split!r:.80}: choose from {', '.join(SPLITS)}")

@@ -34,7 +34,8 @@ static void make_words(void) {
     for (int word = 0; word < WORDS; word++) {
         word_lengths[word] = 2 + random_below(word < 32 ? 3 : 10);
         for (int at = 0; at < word_lengths[word]; at++)
-            words[word][at] = (at + word) % 2 ? vowels[random_below(1 + random_below(6))] : consonants[random_below(16)];
+            words[word][at] =
+                (at + word) % 2 ? vowels[random_below(1 + random_below(6))] : consonants[random_below(16)];
     }
 }
 
@@ -67,9 +68,15 @@ void fill_prose(char *text, int count) {
 
 void fill_source_code(char *text, int count) {
     static const char *const lines[] = {
-        "    @ = @ + @[#];\n",           "    if (@ <= # && @->@ != 0x#) {\n", "    }\n",
-        "    return @(@, \"@ @\\n\");\n", "    /* @ @ @ @ */\n",                "    for (int @ = 0; @ < #; @++)\n",
-        "    @ *= #.#e-3; // @ @\n",     "static int @(char *@) {\n",          "    while (@ >> # == 'x') @--;\n",
+        "    @ = @ + @[#];\n",
+        "    if (@ <= # && @->@ != 0x#) {\n",
+        "    }\n",
+        "    return @(@, \"@ @\\n\");\n",
+        "    /* @ @ @ @ */\n",
+        "    for (int @ = 0; @ < #; @++)\n",
+        "    @ *= #.#e-3; // @ @\n",
+        "static int @(char *@) {\n",
+        "    while (@ >> # == 'x') @--;\n",
     };
     char *at = text, *end = text + count;
     while (end - at > 128)
@@ -89,7 +96,8 @@ void fill_picture(uint8_t *pixels, int width, int height, int channels) {
             uint32_t patch = (scene + (x + y / 3) / 23 * 97 + y / 19 * 31) * 2654435761u;
             int grain = patch >> 30 ? (2 << (patch >> 30)) - 1 : 0, stripes = patch & 0x300000 ? 0 : 40;
             for (int run = 0; run < 8 && x < width; run++, x++) {
-                uint32_t shade = (grain ? abs((x + 2 * y) % 128 - 64) : 0) + (x & 4 ? stripes : 0), noise = random_word();
+                uint32_t shade = (grain ? abs((x + 2 * y) % 128 - 64) : 0) + (x & 4 ? stripes : 0),
+                         noise = random_word();
                 for (int channel = 0; channel < channels; channel++)
                     *pixels++ = shade + (patch >> 6 * channel & 127) + (noise >> 8 * channel & grain);
             }

@@ -11,7 +11,8 @@ static Paths random_islands(int count) {
         int corners = 12 + random_below(30), x = random_below(100000), y = random_below(100000);
         for (int corner = 0; corner < corners; corner++) {
             double angle = 2 * M_PI * corner / corners, radius = 9000 + random_below(12000);
-            island.emplace_back(x + static_cast<cInt>(radius * std::cos(angle)), y + static_cast<cInt>(radius * std::sin(angle)));
+            island.emplace_back(x + static_cast<cInt>(radius * std::cos(angle)),
+                                y + static_cast<cInt>(radius * std::sin(angle)));
         }
     }
     return islands;

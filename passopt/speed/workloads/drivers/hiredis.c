@@ -30,7 +30,9 @@ static void *seen(const redisReadTask *task, uint64_t value) {
     observe(value * 16 + task->type);
     return &checksum;
 }
-static void *on_string(const redisReadTask *task, char *text, size_t length) { return seen(task, length * 256 + text[length / 2]); }
+static void *on_string(const redisReadTask *task, char *text, size_t length) {
+    return seen(task, length * 256 + text[length / 2]);
+}
 static void *on_array(const redisReadTask *task, size_t count) { return seen(task, count); }
 static void *on_integer(const redisReadTask *task, long long value) { return seen(task, value); }
 static void *on_nil(const redisReadTask *task) { return seen(task, 0); }

@@ -19,7 +19,8 @@ static void use_file(lfs_t *disk, const char *path, const char *text) {
         for (int count; (count = lfs_file_read(disk, &file, back, sizeof back)) > 0;) observe_bytes(back, count);
     } else {
         int length = 1 + random_skewed(LONGEST), adding = exists && action == 5 && info.size < LONGEST;
-        REQUIRE(lfs_file_open(disk, &file, path, LFS_O_WRONLY | LFS_O_CREAT | (adding ? LFS_O_APPEND : LFS_O_TRUNC)) == 0);
+        REQUIRE(lfs_file_open(disk, &file, path, LFS_O_WRONLY | LFS_O_CREAT | (adding ? LFS_O_APPEND : LFS_O_TRUNC)) ==
+                0);
         REQUIRE(lfs_file_write(disk, &file, text + random_below(LONGEST), length) == length);
     }
     REQUIRE(lfs_file_close(disk, &file) == 0);
@@ -40,12 +41,22 @@ void work(int rounds) {
     lfs_rambd_t memory;
     struct lfs_rambd_config geometry = {.read_size = 16, .prog_size = 16, .erase_size = BLOCK, .erase_count = BLOCKS};
     struct lfs_config config = {
-        .context = &memory, .read = lfs_rambd_read, .prog = lfs_rambd_prog, .erase = lfs_rambd_erase, .sync = lfs_rambd_sync,
-        .read_size = 16, .prog_size = 16, .block_size = BLOCK, .block_count = BLOCKS, .block_cycles = 500,
-        .cache_size = 64, .lookahead_size = 16,
+        .context = &memory,
+        .read = lfs_rambd_read,
+        .prog = lfs_rambd_prog,
+        .erase = lfs_rambd_erase,
+        .sync = lfs_rambd_sync,
+        .read_size = 16,
+        .prog_size = 16,
+        .block_size = BLOCK,
+        .block_count = BLOCKS,
+        .block_cycles = 500,
+        .cache_size = 64,
+        .lookahead_size = 16,
     };
     fill_prose(text, sizeof text);
-    REQUIRE(lfs_rambd_create(&config, &geometry) == 0 && lfs_format(&disk, &config) == 0 && lfs_mount(&disk, &config) == 0);
+    REQUIRE(lfs_rambd_create(&config, &geometry) == 0 && lfs_format(&disk, &config) == 0 &&
+            lfs_mount(&disk, &config) == 0);
     for (int folder = 0; folder < FOLDERS; folder++) REQUIRE(lfs_mkdir(&disk, folders[folder]) == 0);
     for (int round = 0; round < rounds; round++) {
         for (int use = 0; use < 10; use++) {

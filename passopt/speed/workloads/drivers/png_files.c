@@ -40,14 +40,16 @@ static void deflate(const uint8_t *raw) {
 
 static int predict(int filter, int left, int above, int corner) {
     if (filter < 4) return filter == 1 ? left : filter == 2 ? above : (left + above) / 2;
-    int a = __builtin_abs(above - corner), b = __builtin_abs(left - corner), c = __builtin_abs(left + above - 2 * corner);
+    int a = __builtin_abs(above - corner), b = __builtin_abs(left - corner),
+        c = __builtin_abs(left + above - 2 * corner);
     return a <= b && a <= c ? left : b <= c ? above : corner;
 }
 
 /* The checksums are left at zero: stb_image reads none of them. */
 int encode(int number, uint8_t *file) {
-    static const uint8_t head[] = {137, 'P', 'N', 'G', 13, 10, 26, 10, 0, 0, 0, 13, 'I', 'H', 'D', 'R', 0, 0, 0, SIDE, 0,
-                                   0,   0,   SIDE, 8,  2,  0,  0,  0,  0, 0, 0, 0,  0,   0,   0,   0,   'I', 'D', 'A', 'T'};
+    static const uint8_t head[] = {137, 'P', 'N', 'G', 13, 10,   26, 10, 0, 0,    0,   13,  'I', 'H',
+                                   'D', 'R', 0,   0,   0,  SIDE, 0,  0,  0, SIDE, 8,   2,   0,   0,
+                                   0,   0,   0,   0,   0,  0,    0,  0,  0, 'I',  'D', 'A', 'T'};
     static const uint8_t tail[] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 'I', 'E', 'N', 'D', 0, 0, 0, 0};
     static uint8_t pixels[SIDE + 1][ROW], raw[RAW + 2];
     fill_picture((uint8_t *)pixels + ROW, SIDE, SIDE, 3);
@@ -55,7 +57,8 @@ int encode(int number, uint8_t *file) {
     for (int y = 1; y <= SIDE; y++) {
         int filter = *at++ = 1 + (number + y / 4) % 4;
         for (int x = 0; x < ROW; x++)
-            *at++ = pixels[y][x] - predict(filter, x < 3 ? 0 : pixels[y][x - 3], pixels[y - 1][x], x < 3 ? 0 : pixels[y - 1][x - 3]);
+            *at++ = pixels[y][x] -
+                    predict(filter, x < 3 ? 0 : pixels[y][x - 3], pixels[y - 1][x], x < 3 ? 0 : pixels[y - 1][x - 3]);
     }
     memcpy(file, head, sizeof head);
     out = file + sizeof head;

@@ -24,7 +24,8 @@ static void sing(double *samples) {
 void work(int rounds) {
     static double heard[SAMPLES], sung[SAMPLES], envelope_bins[MOST_FRAMES][BINS], breath_bins[MOST_FRAMES][BINS];
     double times[MOST_FRAMES], rough[MOST_FRAMES], pitch[MOST_FRAMES], *envelope[MOST_FRAMES], *breath[MOST_FRAMES];
-    for (int frame = 0; frame < MOST_FRAMES; frame++) envelope[frame] = envelope_bins[frame], breath[frame] = breath_bins[frame];
+    for (int frame = 0; frame < MOST_FRAMES; frame++)
+        envelope[frame] = envelope_bins[frame], breath[frame] = breath_bins[frame];
     DioOption dio;
     CheapTrickOption trick;
     D4COption d4c;

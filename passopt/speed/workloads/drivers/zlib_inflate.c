@@ -17,7 +17,8 @@ void work(int rounds) {
     static uint8_t packed[MOST_FILES][BLOCK], piece[4096];
     unsigned sizes[MOST_FILES];
     int files = 0; /* a short run has few, so that making them stays a small part of it */
-    for (; files < MOST_FILES && files * ROUNDS_A_FILE < rounds; files++) sizes[files] = make_file(files, packed[files]);
+    for (; files < MOST_FILES && files * ROUNDS_A_FILE < rounds; files++)
+        sizes[files] = make_file(files, packed[files]);
     z_stream stream = {0};
     REQUIRE(inflateInit2(&stream, GZIP) == Z_OK);
     for (int round = 0; round < rounds; round++) {

@@ -55,7 +55,8 @@ ENTRY int rice_encode(const uint8_t *text, int count, uint8_t *packed) {
     for (int at = 0; at < 256; at++) recent[at] = at;
     for (int at = 0; at < count; at++) {
         int rank = 0;
-        for (uint8_t moving = recent[0], next; moving != text[at]; moving = next) next = recent[++rank], recent[rank] = moving;
+        for (uint8_t moving = recent[0], next; moving != text[at]; moving = next)
+            next = recent[++rank], recent[rank] = moving;
         recent[0] = text[at];
         filled += rank >> RICE_BITS;
         bits |= (uint64_t)(2 * (rank & ((1 << RICE_BITS) - 1)) + 1) << filled;

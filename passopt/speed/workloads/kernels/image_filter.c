@@ -7,7 +7,8 @@ enum { WIDTH = 200, HEIGHT = 120 };
 static int clamp(int value, int low, int high) { return value < low ? low : value > high ? high : value; }
 
 ENTRY void to_grey(const uint8_t *rgb, uint8_t *grey, int count) {
-    for (int at = 0; at < count; at++) grey[at] = (77 * rgb[3 * at] + 150 * rgb[3 * at + 1] + 29 * rgb[3 * at + 2]) >> 8;
+    for (int at = 0; at < count; at++)
+        grey[at] = (77 * rgb[3 * at] + 150 * rgb[3 * at + 1] + 29 * rgb[3 * at + 2]) >> 8;
 }
 
 ENTRY void blur(const uint8_t *in, uint8_t *out, int width, int height, const int *weights, int radius, int vertical) {

@@ -2,7 +2,23 @@
 #include "../harness.h"
 
 enum { VARIABLES = 8, MOST_NODES = 4096, STATEMENTS = 12, REPEATS = 60, CHECK_EVERY = 6 };
-typedef enum { PUSH, LOAD, ADD, SUBTRACT, MULTIPLY, XOR, AND, SHIFT, LESS, MODULO, CHOOSE, STORE, JUMP, JUMP_IF_ZERO, HALT } Op;
+typedef enum {
+    PUSH,
+    LOAD,
+    ADD,
+    SUBTRACT,
+    MULTIPLY,
+    XOR,
+    AND,
+    SHIFT,
+    LESS,
+    MODULO,
+    CHOOSE,
+    STORE,
+    JUMP,
+    JUMP_IF_ZERO,
+    HALT
+} Op;
 typedef struct Node {
     Op op;
     uint32_t value;
@@ -29,7 +45,8 @@ static Node *random_tree(int depth) {
 uint32_t evaluate(const Node *node, const uint32_t *variables) {
     if (node->op == PUSH) return node->value;
     if (node->op == LOAD) return variables[node->value];
-    if (node->op == CHOOSE) return evaluate(evaluate(node->condition, variables) & 1 ? node->left : node->right, variables);
+    if (node->op == CHOOSE)
+        return evaluate(evaluate(node->condition, variables) & 1 ? node->left : node->right, variables);
     uint32_t left = evaluate(node->left, variables), right = evaluate(node->right, variables);
     switch (node->op) {
     case ADD: return left + right;
@@ -77,7 +94,7 @@ static uint32_t operand(Machine *machine) {
 static void push(Machine *machine, uint32_t value) { machine->stack[machine->depth++] = value; }
 static uint32_t pop(Machine *machine) { return machine->stack[--machine->depth]; }
 
-#define BINARY(op, result) \
+#define BINARY(op, result)                                                                                             \
     case op: right = pop(machine), left = pop(machine), push(machine, result); break
 
 void execute(Machine *machine) {
@@ -91,14 +108,14 @@ void execute(Machine *machine) {
             left = operand(machine);
             if (!(pop(machine) & 1)) machine->next = left;
             break;
-        BINARY(ADD, left + right);
-        BINARY(SUBTRACT, left - right);
-        BINARY(MULTIPLY, left * (right | 1));
-        BINARY(XOR, left ^ right);
-        BINARY(AND, left & right);
-        BINARY(SHIFT, left >> (right & 7));
-        BINARY(LESS, left < right);
-        BINARY(MODULO, left % (right | 1));
+            BINARY(ADD, left + right);
+            BINARY(SUBTRACT, left - right);
+            BINARY(MULTIPLY, left * (right | 1));
+            BINARY(XOR, left ^ right);
+            BINARY(AND, left & right);
+            BINARY(SHIFT, left >> (right & 7));
+            BINARY(LESS, left < right);
+            BINARY(MODULO, left % (right | 1));
         default: return;
         }
 }

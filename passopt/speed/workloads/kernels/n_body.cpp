@@ -51,7 +51,8 @@ Tree::Cell &Tree::child_for(Cell &cell, const Vector &position) {
     if (!child) {
         REQUIRE(used < MOST_CELLS);
         child = &cells[used++];
-        *child = {cell.middle + Vector{east - 0.5, north - 0.5, up - 0.5} * cell.half, {}, cell.half / 2, 0, nullptr, {}};
+        *child = {
+            cell.middle + Vector{east - 0.5, north - 0.5, up - 0.5} * cell.half, {}, cell.half / 2, 0, nullptr, {}};
     }
     return *child;
 }
@@ -90,11 +91,13 @@ void work(int rounds) {
     static Tree tree;
     for (int round = 0; round < rounds; round++) {
         if (round % 50 == 0)
-            for (Body &body : bodies) body = {random_vector(), random_vector() * 0.3, {}, (0.1 + random_unit()) / BODIES};
+            for (Body &body : bodies)
+                body = {random_vector(), random_vector() * 0.3, {}, (0.1 + random_unit()) / BODIES};
         int count = BODIES - round % 3;
         sum_pairs(bodies, count);
         tree.build(bodies, count);
-        for (int at = 0; at < count; at++) bodies[at].velocity += (bodies[at].pull + tree.pull_at(bodies[at].position)) * STEP;
+        for (int at = 0; at < count; at++)
+            bodies[at].velocity += (bodies[at].pull + tree.pull_at(bodies[at].position)) * STEP;
         for (Body &body : bodies) body.position += body.velocity * STEP;
         observe_bytes(bodies, sizeof bodies);
     }

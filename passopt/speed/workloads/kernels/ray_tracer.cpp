@@ -95,7 +95,8 @@ void work(int rounds) {
         Vector eye = random_vector() + Vector{-0.5, 1.5, 0}, light = (random_vector() + Vector{0, 1, -1}).unit();
         for (int y = 0; y < SIDE; y++)
             for (int x = 0; x < SIDE; x++)
-                picture[y][x] = trace(scene, {eye, Vector{x - SIDE / 2.0, SIDE / 3.0 - y, SIDE * 0.8}.unit()}, light, BOUNCES);
+                picture[y][x] =
+                    trace(scene, {eye, Vector{x - SIDE / 2.0, SIDE / 3.0 - y, SIDE * 0.8}.unit()}, light, BOUNCES);
         observe_bytes(picture, sizeof picture);
     }
 }

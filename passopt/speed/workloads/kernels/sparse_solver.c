@@ -18,7 +18,8 @@ ENTRY void multiply(const Matrix *matrix, const double *x, double *product) {
 ENTRY void precondition(const Matrix *matrix, const double *residual, double *z) {
     for (int row = 0; row < matrix->size; row++) {
         double sum = residual[row];
-        for (int at = matrix->starts[row]; at < matrix->diagonals[row]; at++) sum -= matrix->values[at] * z[matrix->columns[at]];
+        for (int at = matrix->starts[row]; at < matrix->diagonals[row]; at++)
+            sum -= matrix->values[at] * z[matrix->columns[at]];
         z[row] = sum / matrix->values[matrix->diagonals[row]];
     }
     for (int row = matrix->size - 1; row >= 0; row--) {

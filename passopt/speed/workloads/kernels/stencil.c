@@ -62,7 +62,8 @@ void work(int rounds) {
     }
     for (int round = 0; round < rounds; round++) {
         for (int field = U; field <= SMOKE; field++) {
-            for (int gust = 0; gust < 20; gust++) grids[field].cells[random_below(width * height)] = random_below(9) - 4;
+            for (int gust = 0; gust < 20; gust++)
+                grids[field].cells[random_below(width * height)] = random_below(9) - 4;
             diffuse(&grids[SPARE], &grids[field], 0.1f, round & 1);
             if (field == SMOKE) advect(&grids[field], &grids[SPARE], &grids[U], &grids[V]);
             else diffuse(&grids[field], &grids[SPARE], 0.05f, round & 1);

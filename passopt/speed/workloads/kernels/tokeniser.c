@@ -11,7 +11,9 @@ typedef struct {
 
 static int is_digit(int c) { return c >= '0' && c <= '9'; }
 static int is_letter(int c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
-static int peek(const Scanner *scanner, int ahead) { return scanner->end - scanner->at > ahead ? scanner->at[ahead] : 0; }
+static int peek(const Scanner *scanner, int ahead) {
+    return scanner->end - scanner->at > ahead ? scanner->at[ahead] : 0;
+}
 
 static int is_keyword(const char *name, int length) {
     static const char *const keywords[] = {"char", "else", "for", "if", "int", "return", "static", "while"};
@@ -55,10 +57,17 @@ ENTRY Kind next_token(Scanner *scanner) {
         while (peek(scanner, 1) && !(peek(scanner, 0) == '*' && peek(scanner, 1) == '/')) scanner->at++;
         scanner->at += 2;
         return COMMENT;
-    case '+': case '-': case '&': case '|': case '<': case '>':
+    case '+':
+    case '-':
+    case '&':
+    case '|':
+    case '<':
+    case '>':
         if (peek(scanner, 0) == c || peek(scanner, 0) == '=' || (c == '-' && peek(scanner, 0) == '>')) scanner->at++;
         break;
-    case '=': case '!': case '*': scanner->at += peek(scanner, 0) == '='; break;
+    case '=':
+    case '!':
+    case '*': scanner->at += peek(scanner, 0) == '='; break;
     }
     scanner->value = c * 4 + (scanner->at - start);
     return OPERATOR;
@@ -85,7 +94,8 @@ ENTRY int escape_html(const char *text, int count, char *escaped) {
     for (int at = 0; at < count; at++) {
         const char *entity = text[at] == '<' ? "&lt;" : text[at] == '>' ? "&gt;" : text[at] == '&' ? "&amp;" : NULL;
         if (!entity) *out++ = text[at];
-        else while (*entity) *out++ = *entity++;
+        else
+            while (*entity) *out++ = *entity++;
     }
     return out - escaped;
 }
