@@ -16,7 +16,7 @@ from passopt.speed.workload import EXECUTABLE, Command, Workload
 __all__ = ["RunFailure", "Runner"]
 
 MAX_FOLDER_ENTRIES = 20_000
-_DEADLINE_FACTOR, _DEADLINE_SLACK = 10, 5.0  # of the baseline's time, and seconds more
+_DEADLINE_FACTOR, _DEADLINE_SLACK = 10, 30.0  # of the baseline's time, and seconds more
 _LONGEST_NAME = 256
 _PRINTED = "standard output"
 
