@@ -53,7 +53,7 @@ def _table_so_far(profiler: str, path: Path | None) -> noise.NoiseTable:
 
 
 def _figure(cost: float) -> str:
-    return f"{cost:,.0f}" if cost >= 100 else f"{cost:.4f}"
+    return f"{cost:,.0f}" if cost >= 100 or not cost else f"{cost:.4f}"
 
 
 def run(arguments: argparse.Namespace) -> int:

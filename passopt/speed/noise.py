@@ -130,8 +130,10 @@ def read_noise(path: Path) -> NoiseTable:
 
 def load_noise(profiler: str, path: Path | None = None) -> NoiseTable:
     """This machine's table for `profiler`. With no `path` the default one, which is empty until it is measured."""
-    if path is None and not (path := default_noise_path(profiler)).exists():
-        return NoiseTable(machine=this_machine(), profiler=profiler)
+    if path is None:
+        path = default_noise_path(profiler)
+        if not path.exists():
+            return NoiseTable(machine=this_machine(), profiler=profiler)
     table = read_noise(path)
     if reason := table.mismatch(profiler):
         raise InputError(f"cannot use the noise table {path}: {reason}")
