@@ -51,6 +51,19 @@ _IN_THE_MIDDLE: tuple[Passes, ...] = (
 )
 
 
+# Most edits help now and then, and cost 20% or more elsewhere. These never cost a hot training function over 12%.
+GENTLE_EDITS = frozenset(
+    {
+        *(Action("drop", (name,)) for name in ("jump-threading", "loop-load-elim", "loop-sink", CFG_COMMON)),
+        *(
+            Action("append", (option,))
+            for option in ("-slp-threshold=-2", "-slp-threshold=4", "-unswitch-threshold=400")
+        ),
+        *(Action("insert", (name,)) for name in ("gvn-hoist", "slp-vectorizer", "loop-unroll<O3;partial;runtime>")),
+    }
+)
+
+
 def speed_action_names() -> tuple[str, ...]:
     actions = (
         Action("stop"),

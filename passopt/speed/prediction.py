@@ -13,6 +13,7 @@ from passopt.options import SearchOptions
 from passopt.outcome import Outcome
 from passopt.plan import SpeedPlan
 from passopt.proposers import Proposer
+from passopt.speed.edits import GENTLE_EDITS
 from passopt.speed.hot_functions import WHOLE_RUN
 from passopt.speed.speed_replay import built, kept
 from passopt.speed.speed_staging import SpeedStaging, with_lists
@@ -27,14 +28,15 @@ _ASSUMED_COST = WHOLE_RUN // 3  # with no profile, each function is treated as a
 def _first_edit(
     file: SpeedStaging, plan: SpeedPlan, task: FunctionTask, proposer: Proposer, rng: np.random.Generator
 ) -> Passes:
-    info = file.pool.info
-    episode = Episode(task, proposer.actions, proposer.actions.available(info.passes, info.runs_modules), retry=False)
+    actions, info = proposer.actions, file.pool.info
+    gentle = np.array([action in GENTLE_EDITS for action in actions.actions])
+    episode = Episode(task, actions, gentle & actions.available(info.passes, info.runs_modules), retry=False)
     episode.record(task.stock, file.preview(with_lists(plan, {task.name: task.stock}), task.slice, _ASSUMED_COST))
     return next((proposal.passes for proposal in proposer.proposals(episode, rng)), task.stock)
 
 
 def predict(unit: Unit, pool: EnginePool, proposer: Proposer, options: SearchOptions) -> Outcome:
-    """Each function with a loop gets the proposer's first choice."""
+    """Each function with a loop gets the proposer's first choice among the edits that risk little."""
     file = SpeedStaging(unit, pool, options.excluded)
     try:
         if reason := reason_not_to_try(file.rules):

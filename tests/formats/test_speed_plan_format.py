@@ -1,0 +1,19 @@
+"""Never change the sample: a plan that `tune` left must still count as made for its source."""
+
+from pathlib import Path
+
+from passopt.options import SearchOptions
+from passopt.plan import load_plan
+from passopt.replay import replay
+from passopt.unit import load_unit
+
+SAMPLES = Path(__file__).parent
+
+
+def test_a_plan_of_version_2_replays_with_its_branch_counts_and_options(toolchain, pool):
+    plan = load_plan(SAMPLES / "plan-2.json")
+    assert (plan.speedup, plan.inline_threshold, plan.options) == (1.05, 1000, {"main": ("-unroll-count=2",)})
+    unit = load_unit(SAMPLES / "counted.c", ["--target=x86_64-linux-gnu", "-O3"], toolchain.compiler, pool)
+    outcome = replay(unit, pool, plan, SearchOptions())
+    assert outcome.fallback is None
+    assert b".text.hot." in outcome.result.content
