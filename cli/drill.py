@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import signal
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -63,6 +64,7 @@ def run(arguments: Namespace) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the scratch folder is removed
     results = {}
     for name in DRILLS if "all" in arguments.names else dict.fromkeys(arguments.names):
         results[name] = _findings(name, arguments)

@@ -22,7 +22,7 @@ def _kill(name: str, parent: Started, child: str) -> list[Finding]:
     while (left := parent.family()) and time.monotonic() < started + _SECONDS:
         time.sleep(0.02)
     return [
-        Finding(f"{name}: seconds until its {children} descendants had ended", round(time.monotonic() - started, 2)),
+        Finding(f"{name}: seconds until its descendants ({children}) had ended", round(time.monotonic() - started, 2)),
         none_of(f"{name}: processes left after {_SECONDS:.0f} s", [str(process) for process in left]),
     ]
 

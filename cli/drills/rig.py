@@ -7,7 +7,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from env_service.local_server import READY, passopt_command, passopt_environment
 from passopt.errors import PassoptError
+from passopt.supervision import kill_on_hang_up
 
 PATIENCE_SECONDS = 600.0  # past this, whatever a drill waits for has hung
 _MARK = "PASSOPT_DRILL"  # in the environment of all that a command starts, even of what has lost its parent
@@ -102,6 +103,7 @@ class Rig:
     seed: int
     quick: bool
     corpus: Path | None
+    lifelines: ExitStack
     started: list[Started] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -117,7 +119,9 @@ class Rig:
     def start(self, *words: object, prefix: Sequence[str] = (), **variables: str) -> Started:
         errors, strangers = self.folder / f"command-{len(self.started)}.log", set(psutil.pids())
         own = {"PASSOPT_CACHE_DIR": str(self.folder / "cache"), "TMPDIR": str(self.folder), "PASSOPT_SERVER": ""}
-        with errors.open("wb") as log:
+        theirs, ours = os.pipe()  # so that a drill that is killed takes its commands along
+        self.lifelines.callback(os.close, ours)
+        with errors.open("wb") as log, open(theirs, "rb"):
             process = subprocess.Popen(
                 [*prefix, *passopt_command(), *map(str, words)],
                 stdin=subprocess.DEVNULL,
@@ -125,7 +129,9 @@ class Rig:
                 stderr=log,
                 cwd=self.folder,
                 env=passopt_environment() | own | {_MARK: str(errors)} | variables,
+                pass_fds=[theirs],
             )
+            kill_on_hang_up(theirs, process.pid)
         self.started.append(Started(process, errors, strangers))
         return self.started[-1]
 
@@ -140,8 +146,11 @@ class Rig:
 
 @contextmanager
 def new_rig(seed: int, quick: bool, corpus: Path | None) -> Iterator[Rig]:
-    with tempfile.TemporaryDirectory(prefix="passopt-drill-", ignore_cleanup_errors=True) as scratch:
-        rig = Rig(Path(os.path.realpath(scratch)), seed, quick, corpus and corpus.resolve())
+    with (
+        tempfile.TemporaryDirectory(prefix="passopt-drill-", ignore_cleanup_errors=True) as scratch,
+        ExitStack() as lifelines,
+    ):
+        rig = Rig(Path(os.path.realpath(scratch)), seed, quick, corpus and corpus.resolve(), lifelines)
         try:
             yield rig
         finally:

@@ -59,7 +59,7 @@ def run(rig: Rig) -> list[Finding]:
     larger = [f"{each.bytes} bytes" for each in results if read_object(each.object).size > each.baseline_bytes]
     return [
         Finding("kills", kills),
-        at_least("kills that ended a job", server.metric("passopt_worker_deaths_total"), 1),
+        at_least("kills that ended a job", int(server.metric("passopt_worker_deaths_total")), 1),
         at_least("searches answered", len(results), _CLIENTS),
         none_of("searches with no result", errors),
         none_of("results above their baseline", larger),
