@@ -12,7 +12,6 @@ from typing import Any, cast
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from env_service.client import StatusError
 from passopt.cluster.parcels import Parcel
 from passopt.cluster.setups import Setup
 from passopt.errors import PassoptError, ServerError
@@ -51,7 +50,7 @@ class _RemoteStation:
 
     def __init__(self, actor: Any, share: _SharedArguments) -> None:
         self._actor, self._share = actor, share
-        self.trouble: str | None = "Ray has no free CPU"
+        self.trouble: str | None = "Ray has not started one, perhaps for want of a free CPU"
         self.dropped, self.node, self.running = False, "", set[int]()
         self._opening: Any = None
 
@@ -66,11 +65,11 @@ class _RemoteStation:
             raise ServerLost(self.trouble) from error
         finally:
             self.running.discard(threading.get_ident())
-        if isinstance(result, StatusError):  # about the request or the corpus, so any node would say the same
-            raise result
-        if isinstance(result, PassoptError):
+        if type(result) is ServerError:  # the station has no server
             self.trouble = str(result)
             raise ServerLost(self.trouble)
+        if isinstance(result, PassoptError):  # about the job or the corpus, so any node would say the same
+            raise result
         return cast(Result, result)
 
     def _wait(self, reply: Any) -> object:
@@ -82,8 +81,8 @@ class _RemoteStation:
 
     def tend(self, orders: object, gone: set[str]) -> str | None:
         """Take the station back into use once it answers. Gives the reason if it never can."""
-        if self.node in gone:
-            self.node, self.trouble = "", "its node was lost, and Ray has no free CPU"
+        if self.node in gone:  # its next node may suit, even if this one did not
+            self.node, self.trouble, self.dropped = "", "a node was lost, and Ray has no free CPU", False
         if self.dropped or not self.trouble:
             return None
         self._opening = self._opening or self._actor.open.options(max_task_retries=-1).remote(orders)

@@ -13,6 +13,7 @@ _ENVIRONMENT = {
     # On any system. Otherwise Ray points a socket at a public address to learn its own, and listens there.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
+_SYSTEM = {"enable_metrics_collection": False, "worker_niceness": 0}  # at Ray's 15, any other job starves the compiles
 _LOOPBACK = "127.0.0.1"
 _OBJECT_STORE_BYTES = 256 << 20  # what does not fit goes to disk
 
@@ -58,7 +59,7 @@ def local_node(cpus: int, head: str | None = None) -> Iterator[str]:
         include_log_monitor=False,
         no_monitor=True,
         dashboard_agent_listen_port=0,
-        _system_config=None if head else {"enable_metrics_collection": False},
+        _system_config=None if head else _SYSTEM,
     )
     # Even with the dashboard and usage statistics off, a head starts the process that serves both, which asks three
     # clouds' metadata servers where it is. No option stops that. If Ray renames the method, this fails.

@@ -28,7 +28,7 @@ from ppo.logdir import Logdir
 from ppo.servers import Servers
 from ppo.trajectory import Rollout
 
-EPISODES, STEPS = 64, 4096
+EPISODES, STEPS = 48, 3072
 # Learner, steps in an update, and steps in a gradient.
 SETTINGS = (("ppo", 96, 64), ("ppo", 1024, 512), ("impala", 1024, 1024))
 # The weights stay where the episodes were played, or PPO would end its updates early and seem quicker.

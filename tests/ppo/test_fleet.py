@@ -15,7 +15,9 @@ from passopt.errors import ServerError
 from ppo.actor import Actor
 from ppo.config import Config
 from ppo.evaluation import Evaluation
+from ppo.logdir import Logdir
 from ppo.rollouts import Rollouts
+from ppo.runs import train
 from ppo.servers import Servers
 
 
@@ -84,6 +86,19 @@ def test_a_server_that_comes_back_with_other_actions_is_not_used(relay, rash_ser
             with pytest.raises(ServerError, match="other actions"):
                 fleet.run(episode)
     assert not stranger.played
+
+
+def test_with_no_server_left_the_run_saves_and_stops(relay, tmp_path):
+    settings = {"first_layer": 8, "second_layer": 0, "episode_length": 1, "batch_size": 4, "evaluation_functions": 1}
+    with ExitStack() as running, ThreadPoolExecutor() as threads:
+        servers = Servers([running.enter_context(served(environment := relay()))], wait_seconds=0.5)
+        run = threads.submit(train, Logdir(tmp_path), servers, settings | {"steps": 1000, "checkpoint_period": 1000})
+        while environment.played < 80 and not run.done():
+            time.sleep(0.01)
+        running.close()
+        with pytest.raises(ServerError, match=r"no server is left after 0\.5 s"):
+            run.result()
+    assert Logdir(tmp_path).checkpoint().progress.steps >= 40
 
 
 def test_a_server_of_another_objective_is_refused(relay, policy):

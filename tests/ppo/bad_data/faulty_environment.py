@@ -120,6 +120,9 @@ class DirectClient(Client):
     def _call(self, method, request, timeout):
         return method(request, None)
 
+    def close(self):
+        pass
+
 
 @contextmanager
 def served(environment, port=0):
