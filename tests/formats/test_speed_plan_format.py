@@ -5,6 +5,7 @@ from pathlib import Path
 from passopt.options import SearchOptions
 from passopt.plan import load_plan
 from passopt.replay import replay
+from passopt.speed.speed_staging import SpeedStaging
 from passopt.unit import load_unit
 
 SAMPLES = Path(__file__).parent
@@ -16,4 +17,4 @@ def test_a_plan_of_version_2_replays_with_its_branch_counts_and_options(toolchai
     unit = load_unit(SAMPLES / "counted.c", ["--target=x86_64-linux-gnu", "-O3"], toolchain.compiler, pool)
     outcome = replay(unit, pool, plan, SearchOptions())
     assert outcome.fallback is None
-    assert b".text.hot." in outcome.result.content
+    assert b"function_entry_count" in SpeedStaging(unit, pool).staged(plan).bitcode
