@@ -23,6 +23,7 @@ from passopt.speed.arena import Arena
 from passopt.speed.plan_places import speed_plan_path
 from passopt.speed.profilers import PROFILERS, open_profiler
 from passopt.speed.program import compile_flags
+from passopt.speed.scratch import named_paths
 from passopt.speed.tuned import Tuned, tune
 from passopt.speed.workload import Workload, parse_command
 from passopt.speed.workload_files import load_workloads
@@ -85,17 +86,17 @@ def _workload(arguments: Namespace) -> Workload:
 
 
 def _save_plans(workload: Workload, tuned: Tuned) -> list[str]:
-    """The plans were timed together, so an older one of another source goes."""
     saved = []
-    for source in workload.sources if tuned.plans else ():
+    for source in workload.sources:
         path = Path(speed_plan_path(source))
+        if source not in tuned.plans:
+            if path.exists():  # it may serve another program
+                warnings.warn(f"{path} is from an earlier tuning, and passopt cc still replays it", stacklevel=1)
+            continue
         try:
-            if source in tuned.plans:
-                path.parent.mkdir(exist_ok=True)
-                tuned.plans[source].save(path)
-                saved.append(str(path))
-            else:
-                path.unlink(missing_ok=True)
+            path.parent.mkdir(exist_ok=True)
+            tuned.plans[source].save(path)
+            saved.append(str(path))
         except (OSError, PassoptError) as error:
             warnings.warn(f"the plan of {source} was not saved: {error}", stacklevel=1)
     return saved
@@ -124,7 +125,8 @@ def run(arguments: Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch folders are removed
     workload, started = _workload(arguments), time.monotonic()
     level, output = str(level_of(compile_flags(workload))), arguments.output or Path(workload.name)
-    check_destinations([output], [*workload.sources, *arguments.sources])
+    named = named_paths((*workload.run, *workload.check, *workload.outputs), workload.folder or Path())
+    check_destinations([output], [*workload.sources, *arguments.sources, *filter(os.path.isfile, named)])
     if arguments.policy == "random":
         proposer = RandomProposer(default_actions("speed"))
     else:

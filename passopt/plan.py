@@ -65,7 +65,7 @@ class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 class SpeedPlan(Plan, frozen=True, forbid_unknown_fields=True, kw_only=True):
     version: int = PLAN_VERSION
     objective: str = "speed"
-    level: Literal["-O1", "-O2", "-O3"] = "-O3"  # of the code generator
+    level: Literal["-O2", "-O3"] = "-O3"  # of the code generator
     speedup: float | None = None  # of the whole program, as `tune` confirmed it. None: predicted, not measured
     inline_threshold: Annotated[int, Meta(ge=0, le=100_000)] | None = None
     options: dict[str, tuple[str, ...]] = {}  # for each function, thresholds of its passes

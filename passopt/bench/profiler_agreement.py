@@ -1,4 +1,4 @@
-"""How well each profiler predicts confirmed timings, over builds of a workload that differ as candidates do."""
+"""How well each profiler predicts confirmed timings, over builds with three random edits on each hot function."""
 
 import math
 import random

@@ -37,7 +37,7 @@ class SpeedBenchmark:
         return load_proposer(self.policy_folder or shipped_policy("speed"), False, "speed")
 
     @cached_property
-    def _policy(self) -> str:
+    def policy(self) -> str:
         spec = find_policy(self.policy_folder or shipped_policy("speed")) / SPEC_FILE
         return hashlib.sha256(spec.read_bytes()).hexdigest()[:12]
 
@@ -46,14 +46,17 @@ class SpeedBenchmark:
         names = [name for name in self.names or builtin_names(split) if name.lower() not in done]
         return builtin_workloads(split, names) if self.benchmark.measuring else []
 
+    def _path(self, name: str) -> Path:
+        return self.benchmark.folder / f"{name}-clang-{self.benchmark.selection.toolchain.compiler.version}.jsonl"
+
     def _pool(self) -> EnginePool:
         return EnginePool(self.benchmark.selection.toolchain.library, self.benchmark.jobs)
 
     def _tunings(self, method: str) -> list[TuningRecord]:
-        selection, journal = self.benchmark.selection, Journal(self.benchmark.folder / "tunings.jsonl", TuningRecord)
+        selection, journal = self.benchmark.selection, Journal(self._path("tunings"), TuningRecord)
 
         def known() -> list[TuningRecord]:
-            wanted = (selection.split, self._policy, self.candidates)
+            wanted = (selection.split, self.policy, self.candidates)
             return [record for record in journal.read() if (record.split, record.policy, record.budget) == wanted]
 
         proposers = {method: self._proposer}
@@ -62,7 +65,7 @@ class SpeedBenchmark:
         missing = self._missing([record.workload for record in known() if method in record.timings])
         with self._pool() as pool:
             for workload in tqdm(missing, unit=" workloads", disable=None, leave=False):
-                settings = (proposers, self._policy, self.candidates, method == TUNE)
+                settings = (proposers, self.policy, self.candidates, method == TUNE)
                 journal.append(measure_tuning(workload, selection.toolchain.compiler, pool, *settings))
         return known()
 
@@ -76,23 +79,23 @@ class SpeedBenchmark:
 
     def predictions(self) -> Report | None:
         selection = self.benchmark.selection
-        journal = Journal(self.benchmark.folder / "predictions.jsonl", PredictionRecord)
+        journal = Journal(self._path("predictions"), PredictionRecord)
 
         def known() -> list[PredictionRecord]:
             return [
-                record for record in journal.read() if (record.split, record.policy) == (selection.split, self._policy)
+                record for record in journal.read() if (record.split, record.policy) == (selection.split, self.policy)
             ]
 
         with self._pool() as pool:
             for workload in self._missing([record.workload for record in known()]):
                 journal.append(
-                    measure_prediction(workload, selection.toolchain.compiler, pool, self._proposer, self._policy)
+                    measure_prediction(workload, selection.toolchain.compiler, pool, self._proposer, self.policy)
                 )
         return Report(prediction_table(known()), known()) if known() else None
 
     def profilers(self) -> Report | None:
         """On the development split, since a choice rests on it."""
-        journal = Journal(self.benchmark.folder / "profilers.jsonl", Agreement)
+        journal = Journal(self._path("profilers"), Agreement)
         with self._pool() as pool:
             for workload in self._missing([record.workload for record in journal.read()], "development"):
                 journal.append(
@@ -101,7 +104,10 @@ class SpeedBenchmark:
         return Report(agreement_table(records), records) if (records := journal.read()) else None
 
     def false_wins(self) -> Report | None:
-        journal, workloads = Journal(self.benchmark.folder / "false-wins.jsonl", NullTrial), self._missing([])
+        journal, workloads = (
+            Journal(self._path(f"false-wins-{self.benchmark.selection.split}"), NullTrial),
+            self._missing([]),
+        )
         with self._pool() as pool:
             for index, workload in enumerate(workloads):
                 wanted = _NULL_TRIALS * (index + 1) // len(workloads) - len(journal.read())

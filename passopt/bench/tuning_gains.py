@@ -125,5 +125,6 @@ def tuning_table(records: Sequence[TuningRecord]) -> str:
     return (
         f"{tabulate(rows, headers, 'github', disable_numparse=True)}\n\n"
         f"Speed-ups over -O3. 1.000 is a gain that was not proved, so -O3 was kept. "
+        "Counted is the best candidate's, on the short run. "
         f"{slower} of tune's {len(tuned)} best candidates were confirmed slower."
     )

@@ -43,7 +43,7 @@ def _tuned_object(call: Call, source: str, language: str) -> bytes | None:
         count(("kept", outcome, 0, 0))
         return None
     if outcome.stale:
-        warn(f"{source} has a stale speed plan, and is left as it is: run passopt tune again")
+        warn(f"{source} has a stale speed plan, and is left as it is: run passopt tune with these flags")
         count(("stale", "", 0, 0))
     if outcome.fallback:
         count(("kept", outcome.fallback.partition(":")[0], 0, 0))

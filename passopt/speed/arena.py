@@ -1,11 +1,11 @@
 """Where a workload's candidates are built, run and compared."""
 
-import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from pathlib import Path
 from typing import Self
 
 from msgspec import msgpack
@@ -13,7 +13,7 @@ from msgspec import msgpack
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
 from passopt.plan import SpeedPlan
-from passopt.speed.processes import threads_on_one_core
+from passopt.speed.processes import on_threads
 from passopt.speed.profilers import Profile, Profiler
 from passopt.speed.program import ELSEWHERE, Part, Program, check_workload, compile_flags, linked, plain_part
 from passopt.speed.running import RunFailure, Runner
@@ -43,6 +43,8 @@ class Arena:
     def __init__(self, workload: Workload, compiler: Compiler, pool: EnginePool, profiler: Profiler) -> None:
         self.workload, self.compiler, self.pool, self.profiler = workload, compiler, pool, profiler
         self.failures: Counter[str] = Counter()
+        self._failed: dict[Path, RunFailure] = {}
+        self._exact: dict[Path, Profile] = {}
         self._stack = ExitStack()
         self._part = lru_cache(maxsize=4 * len(workload.sources))(self._build_part)
 
@@ -71,9 +73,9 @@ class Arena:
     @cached_property
     def files(self) -> dict[int, SpeedStaging]:
         """The sources that matter to the run's time, and may be changed."""
-        shares: Counter[int] = Counter()
+        shares = defaultdict[int, float](float)
         for function, cost in self.baseline_profile.items():
-            shares[function.source] += cost / total(self.baseline_profile)  # type: ignore[assignment]
+            shares[function.source] += cost / total(self.baseline_profile)
         hot = [
             index for index, share in sorted(shares.items()) if share >= _HOT_FILE_SHARE and index != ELSEWHERE.source
         ]
@@ -95,41 +97,42 @@ class Arena:
 
     @contextmanager
     def program(self, plans: Plans) -> Iterator[Program]:
-        """A failure of the build, or of a run inside the block, is counted on its way out."""
-        try:
-            built = self.pool.threads.map(lambda index: self._part(index, msgpack.encode(plans[index])), plans)
-            parts = dict(enumerate(self.baseline.parts)) | dict(zip(plans, built, strict=True))
-            with linked(self.workload, self.compiler, list(parts.values())) as program:
-                yield program
-        except Failure as failure:
-            self.failures[failure.reason] += 1
-            raise
+        with ExitStack() as stack:
+            try:
+                built = self.pool.threads.map(lambda index: self._part(index, msgpack.encode(plans[index])), plans)
+                parts = dict(enumerate(self.baseline.parts)) | dict(zip(plans, built, strict=True))
+                program = stack.enter_context(linked(self.workload, self.compiler, list(parts.values())))
+            except CompileFailure as failure:
+                self.failures[failure.reason] += 1
+                raise
+            yield program
 
     def keep(self, plans: Plans) -> Build:
         """A program that lasts as long as the arena."""
         return Build(plans, self._stack.enter_context(self.program(plans)))
 
+    def profile(self, program: Program) -> Profile:
+        """A program that has failed once is not trusted again."""
+        if failure := self._failed.get(program.executable):
+            raise failure
+        try:
+            return self.profiler.profile(program, self.runner)
+        except RunFailure as failure:
+            self.failures[failure.reason] += 1
+            if program is not self.baseline:
+                self._failed[program.executable] = RunFailure(failure.reason, str(failure))
+            raise
+
     def compare(self, candidate: Program, reference: Program) -> tuple[Profile, Profile]:
         """A profile of each, in that order."""
         if not self.profiler.noisy:
-            return self.profiler.profile(candidate, self.runner), self._exact(reference)
-        if self.shares_a_core:
-            return self._together(candidate, reference)
-        return self.profiler.profile(candidate, self.runner), self.profiler.profile(reference, self.runner)
-
-    @cached_property
-    def _exact_profiles(self) -> dict[os.PathLike[str], Profile]:
-        return {self.baseline.executable: self.baseline_profile}
-
-    def _exact(self, program: Program) -> Profile:
-        if program.executable not in self._exact_profiles:
-            self._exact_profiles[program.executable] = self.profiler.profile(program, self.runner)
-        return self._exact_profiles[program.executable]
-
-    def _together(self, *programs: Program) -> tuple[Profile, Profile]:
-        """Both at once on one core. They take turns every few milliseconds, so a busy machine slows both alike."""
-        with threads_on_one_core(2) as threads:
-            first, second = threads.map(lambda program: self.profiler.profile(program, self.runner), programs)
+            if reference.executable not in self._exact:
+                self._exact[reference.executable] = self.profile(reference)
+            return self.profile(candidate), self._exact[reference.executable]
+        if not self.shares_a_core:
+            return self.profile(candidate), self.profile(reference)
+        # On one core they take turns every few milliseconds, so a busy machine slows both alike.
+        first, second = on_threads(self.profile, (candidate, reference), pinned=True)
         return first, second
 
     @cached_property

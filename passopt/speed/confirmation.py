@@ -5,11 +5,11 @@ import random
 import shutil
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 
-from passopt.speed.processes import threads_on_one_core
+from passopt.speed.processes import on_threads, threads_on_one_core
 from passopt.speed.running import Runner
 
 _SECONDS = 20.0  # that the pairs may take, within these counts
@@ -46,8 +46,8 @@ def _seconds(runner: Runner, program: Path, turns: Executor | None = None) -> fl
 def _round(runner: Runner, programs: Sequence[Path], in_turns: bool) -> list[float]:
     if not in_turns:
         return [_seconds(runner, program) for program in programs]
-    with threads_on_one_core(1) as turns, ThreadPoolExecutor(len(programs)) as threads:
-        return list(threads.map(lambda program: _seconds(runner, program, turns), programs))
+    with threads_on_one_core(1) as turns:
+        return on_threads(lambda program: _seconds(runner, program, turns), programs)
 
 
 def confirm(

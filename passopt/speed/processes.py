@@ -8,11 +8,11 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 from passopt.errors import PassoptError, ToolchainError
 from passopt.speed.workload import Command
@@ -21,6 +21,10 @@ from passopt.supervision import kill_on_hang_up
 MAX_OUTPUT_BYTES = 4 << 30  # for each file that a run writes
 _TURN_SECONDS = 0.01  # long beside refilling the caches, and short beside a busy machine's changes of pace
 _calls = itertools.count()
+_lifelines: set[IO[bytes]] = set()
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class RunFailure(PassoptError):
@@ -34,6 +38,17 @@ class RunFailure(PassoptError):
 class Caps(NamedTuple):
     seconds: float
     memory_bytes: int  # of address space
+
+
+def on_threads(job: Callable[[Item], Result], items: Sequence[Item], pinned: bool = False) -> list[Result]:
+    """All at once. Ctrl-C ends every run, or it would have to wait for them."""
+    with threads_on_one_core(len(items)) if pinned else ThreadPoolExecutor(len(items)) as threads:
+        try:
+            return list(threads.map(job, items))
+        except (KeyboardInterrupt, SystemExit):
+            for lifeline in list(_lifelines):
+                lifeline.close()
+            raise
 
 
 def threads_on_one_core(count: int) -> ThreadPoolExecutor:
@@ -85,6 +100,8 @@ def execute(
         stack.enter_context(open(theirs, "rb"))
         lifeline, stderr = stack.enter_context(open(ours, "wb")), stack.enter_context(tempfile.TemporaryFile())
         stdin, stdout = stack.enter_context(source.open("rb")), stack.enter_context(sink.open("wb"))
+        _lifelines.add(lifeline)
+        stack.callback(_lifelines.discard, lifeline)
         turn = _TURN_SECONDS if turns else caps.seconds
 
         def start() -> tuple["subprocess.Popen[bytes]", float]:

@@ -26,7 +26,8 @@ STRIPPING = ("-s", "-Wl,-s", "-Wl,--strip-all")  # profilers need the symbols
 
 _NOT_A_PROGRAM = re.compile(r"-(E|S|M|MM|emit-llvm|fsyntax-only|flto(=.*)?|o|shared)")
 _WAITING = re.compile(
-    r"(pthread|thrd)_create|_ZNSt6thread.*|__kmpc_fork_call|(u|nano|clock_nano|thrd_)?sleep|p?(poll|select)|epoll_p?wait"
+    r"fork|(pthread|thrd)_create|_ZNSt6thread.*|__kmpc_fork_call|"
+    r"(u|nano|clock_nano|thrd_)?sleep|p?(poll|select)|epoll_p?wait"
 )
 
 
@@ -58,6 +59,8 @@ class Program:
         for index, part in enumerate(self.parts):
             for name in part.object.functions:
                 definers[name, part.object.defined[name].binding == "STB_LOCAL"].append(index)
+        for (name, _), sources in definers.items():  # a weak function gives way
+            sources.sort(key=lambda index: self.parts[index].object.defined[name].binding == "STB_WEAK")
         found = []
         with self.executable.open("rb") as file:
             table = ELFFile(file).get_section_by_name(".symtab")
@@ -70,7 +73,7 @@ class Program:
 
     @cached_property
     def waits(self) -> bool:
-        """It has threads, or sleeps."""
+        """It has threads or children, or sleeps."""
         return any(_WAITING.fullmatch(name) for part in self.parts for name in part.object.undefined)
 
     def function_at(self, address: int) -> FunctionId:

@@ -109,7 +109,7 @@ class ProgramTuning:
     def _hot_callees(self) -> list[FunctionId]:
         """Those that are still called, and may be inlined."""
         arena = self._arena
-        profile = arena.profiler.profile(self.best.program, arena.runner)
+        profile = arena.profile(self.best.program)
         return [
             function
             for function in sorted(profile, key=profile.__getitem__, reverse=True)

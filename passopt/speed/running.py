@@ -4,27 +4,29 @@ import hashlib
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 
-from passopt.errors import InputError, LimitError
+from passopt.errors import InputError
 from passopt.speed.processes import Caps, RunFailure, execute
+from passopt.speed.scratch import Scratch, named_paths, stamp
 from passopt.speed.workload import EXECUTABLE, Command, Workload
 
 __all__ = ["RunFailure", "Runner"]
 
-MAX_FOLDER_ENTRIES = 20_000
 _DEADLINE_FACTOR, _DEADLINE_SLACK = 10, 30.0  # of the baseline's time, and seconds more
-_LONGEST_NAME = 256
 _PRINTED = "standard output"
+_NOTHING = {_PRINTED: hashlib.sha256().digest()}
 
 
 @dataclass(frozen=True)
 class _Run:
     seconds: float
     outputs: Mapping[str, bytes]  # digests, by file
+    written: frozenset[str]  # in the scratch folder
 
 
 def _digest(path: Path) -> bytes:
@@ -33,48 +35,46 @@ def _digest(path: Path) -> bytes:
 
 
 class Runner:
-    """Runs builds of one workload, and holds each to what `baseline` does.
-
-    The scratch folder has a link to each entry of the workload's folder, so relative paths work, and new files do
-    not land among the user's.
-    """
+    """Runs builds of one workload, and holds each to what `baseline` does."""
 
     def __init__(self, workload: Workload, baseline: Path, short: bool = False) -> None:
-        self._workload = workload
+        self._workload, self._scratch = workload, Scratch(workload.folder)
+        self._folder = (workload.folder or Path()).absolute()
         self._command = (short and workload.short_run) or workload.run
-        self._entries = list(workload.folder.absolute().iterdir()) if workload.folder else []
-        if len(self._entries) > MAX_FOLDER_ENTRIES:
-            raise LimitError(f"{workload.folder} has more entries than the limit of {MAX_FOLDER_ENTRIES}")
-        self._rewritten: set[Path] = set()
-        self._outputs = workload.outputs
+        self._declared = named_paths(workload.outputs, self._folder)
+        self._outside: list[Path] = []
         try:
-            stamps = self._stamps()
-            first = self._run(baseline, workload.seconds)
-            # What the baseline overwrites is output too. From here on runs get a copy, which a wrong one may spoil.
-            written = {path for path, stamp in self._stamps().items() if stamps.get(path) != stamp}
-            self._rewritten = set(filter(Path.is_file, written.intersection(self._entries)))
-            self._shared_writes = written - self._rewritten
-            self._outputs += tuple(str(path) for path in sorted(self._shared_writes) if path.is_file())
-            first = self._run(baseline, workload.seconds) if written else first
-            self._expected = first.outputs
-            self.baseline_seconds = first.seconds
-            self.run(baseline)
+            first = self._learn_what_it_writes(baseline)
+            self._expected, self.baseline_seconds = first.outputs, first.seconds
+            with tempfile.TemporaryDirectory(prefix="passopt-") as elsewhere:  # as each candidate will be
+                self.run(Path(shutil.copy(baseline, elsewhere)))
         except RunFailure as failure:
             varies = failure.reason == "wrong output" and not workload.check
-            advice = ", even from run to run of the baseline: leave times out of it, or give a check" if varies else ""
-            raise InputError(f"{workload.name}: {failure}{advice}") from failure
+            advice = ", even between runs of the baseline: leave out times and the program's path, or give a check"
+            raise InputError(f"{workload.name}: {failure}{advice * varies}") from failure
+        if self._expected == _NOTHING:
+            warnings.warn(
+                f"{workload.name} prints and writes nothing, so only its exit status is checked", stacklevel=1
+            )
+
+    def _learn_what_it_writes(self, baseline: Path) -> _Run:
+        """Later runs get copies of those files, which a wrong one may spoil."""
+        scratch, named = self._scratch, [*self._declared, *named_paths(self._command, self._folder)]
+        scratch.copied = {path for path in named if scratch.holds(path) and stamp(path)}
+        outside = [path for path in dict.fromkeys(named) if not scratch.holds(path)]
+        before = scratch.stamps() | {path: stamp(path) for path in outside}
+        first = self._run(baseline, self._workload.seconds, learning=True)
+        after = scratch.stamps() | {path: stamp(path) for path in outside}
+        changed = {path for path, now in after.items() if now and now != before.get(path)}
+        rewritten = {path for path in scratch.copied if str(path.relative_to(self._folder)) in first.written}
+        scratch.copied = rewritten | set(filter(scratch.holds, changed))
+        self._outside = [path for path in outside if path in changed or path in self._declared]
+        return self._run(baseline, self._workload.seconds) if changed or self._declared else first
 
     @property
     def isolated(self) -> bool:
         """As far as the workload shows, all that a run writes stays in its scratch folder."""
-        return not self._workload.outputs and not self._shared_writes
-
-    def _stamps(self) -> dict[Path, int]:
-        """Of what the command names, and of the folders beside it."""
-        folder = (self._workload.folder or Path()).absolute()
-        words = [word.rpartition("=")[2] for word in self._command if EXECUTABLE not in word]
-        paths = [*self._entries, *(folder / word for word in words if 0 < len(word) < _LONGEST_NAME)]
-        return {path: path.stat().st_mtime_ns for path in paths if os.path.isfile(path) or os.path.isdir(path)}
+        return not self._outside
 
     def run(
         self,
@@ -99,30 +99,37 @@ class Runner:
         wrapper: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
         turns: Executor | None = None,
+        learning: bool = False,
     ) -> _Run:
-        with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-            work, printed = Path(scratch, "work"), Path(scratch, "printed")
-            work.mkdir()
-            for entry in self._entries:
-                (shutil.copy2 if entry in self._rewritten else os.symlink)(entry, work / entry.name)
+        with tempfile.TemporaryDirectory(prefix="passopt-") as top:
+            work, printed = Path(top, "work"), Path(top, "printed")
+            self._scratch.fill(work)
+            for path in filter(stamp, self._outside):  # so that an earlier run's file cannot pass for this one's
+                os.utime(path, ns=(0, 0))
             command = (*wrapper, *self._words(self._command, executable))
             caps = Caps(deadline, self._workload.memory_bytes)
             seconds = execute(command, work, Path(os.devnull), printed, caps, environment, turns)
-            if self._workload.check:
-                check = self._words(self._workload.check, executable)
-                try:
-                    execute(check, work, printed, Path(os.devnull), caps._replace(seconds=self._workload.seconds))
-                except RunFailure as failure:
-                    raise RunFailure("wrong output", f"the check failed: {failure}") from failure
-                return _Run(seconds, {})
-            made = [Path(folder, name) for folder, _, names in os.walk(work) for name in names]
-            files = {str(path.relative_to(work)): path for path in made if path.is_file() and not path.is_symlink()}
-            files |= {name: work / name for name in self._outputs} | {_PRINTED: printed}
-            if missing := [name for name, path in files.items() if not path.is_file()]:
+            written = self._scratch.written(work)
+            files = written | {str(path): path for path in filter(stamp, self._outside)} | {_PRINTED: printed}
+            declared = [str(p.relative_to(self._folder) if self._scratch.holds(p) else p) for p in self._declared]
+            if not learning and (missing := [name for name in declared if name not in files]):
                 raise RunFailure("crash", f"the run wrote no {missing[0]}")
-            return _Run(seconds, {name: _digest(path) for name, path in files.items()})
+            compared = files.keys() & declared if self._workload.check else files.keys()
+            outputs = {name: _digest(files[name]) for name in compared}
+            self._check(executable, work, printed)
+            return _Run(seconds, outputs, frozenset(written))
+
+    def _check(self, executable: Path, work: Path, printed: Path) -> None:
+        if check := self._words(self._workload.check, executable):
+            try:
+                execute(
+                    check, work, printed, Path(os.devnull), Caps(self._workload.seconds, self._workload.memory_bytes)
+                )
+            except RunFailure as failure:
+                raise RunFailure("wrong output", f"the check failed: {failure}") from failure
 
     def _words(self, command: Command, executable: Path) -> Command:
-        folder = (self._workload.folder or Path()).absolute()
-        anchored = (f"{folder}/{word}" if word.startswith("../") else word for word in command)
-        return tuple(word.replace(EXECUTABLE, str(executable)) for word in anchored)
+        anchored = (f"{self._folder}/{word}" if word.startswith("../") else word for word in command)
+        return tuple(
+            word.replace(f"./{EXECUTABLE}", EXECUTABLE).replace(EXECUTABLE, str(executable)) for word in anchored
+        )

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <link.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -19,6 +20,8 @@ static uintptr_t bias, code_start, code_end;
 static const char *destination;
 static pid_t owner;
 static timer_t timer;
+static clockid_t sampled_clock;
+static struct timespec step;
 
 static int in_program(uintptr_t address) { return address >= code_start && address < code_end; }
 
@@ -49,6 +52,15 @@ static int find_code(struct dl_phdr_info *program, size_t size, void *unused) {
     return 1; /* the program comes first */
 }
 
+static void arm(void) {
+    /* Ignored by default, so one that is pending cannot kill a program that the workload goes on to execute. */
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGURG};
+    taken = 0;
+    if (timer_create(sampled_clock, &event, &timer)) return;
+    owner = getpid();
+    timer_settime(timer, 0, &(struct itimerspec){step, step}, NULL);
+}
+
 __attribute__((constructor)) static void start(void) {
     struct stat wanted, running;
     const char *program = getenv("PASSOPT_PROGRAM"), *period = getenv("PASSOPT_PERIOD_NS");
@@ -57,13 +69,11 @@ __attribute__((constructor)) static void start(void) {
     if (wanted.st_dev != running.st_dev || wanted.st_ino != running.st_ino) return;
     dl_iterate_phdr(find_code, NULL);
     struct sigaction action = {.sa_sigaction = note, .sa_flags = SA_SIGINFO | SA_RESTART};
-    /* Ignored by default, so one that is pending cannot kill a program that the workload goes on to execute. */
-    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGURG};
-    struct timespec step = {.tv_nsec = atol(period)};
-    clockid_t clock = getenv("PASSOPT_CPU_CLOCK") ? CLOCK_PROCESS_CPUTIME_ID : CLOCK_MONOTONIC;
-    if (sigaction(SIGURG, &action, NULL) || timer_create(clock, &event, &timer)) return;
-    owner = getpid();
-    timer_settime(timer, 0, &(struct itimerspec){step, step}, NULL);
+    step.tv_nsec = atol(period);
+    sampled_clock = getenv("PASSOPT_CPU_CLOCK") ? CLOCK_PROCESS_CPUTIME_ID : CLOCK_MONOTONIC;
+    if (sigaction(SIGURG, &action, NULL)) return;
+    pthread_atfork(NULL, NULL, arm); /* a child inherits no timer */
+    arm();
 }
 
 __attribute__((destructor)) static void finish(void) {

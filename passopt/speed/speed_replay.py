@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
+from passopt.flags import level_of
 from passopt.options import SearchOptions
 from passopt.outcome import Outcome
 from passopt.plan import SpeedPlan
@@ -36,6 +37,8 @@ def replay_for_speed(unit: Unit, pool: EnginePool, plan: SpeedPlan, options: Sea
             return replace(kept(file, "the code or its flags have changed since the plan was made"), stale=True)
         if plan.llvm.partition(".")[0] not in ("", pool.info.llvm_version.partition(".")[0]):
             return replace(kept(file, "the plan was made with another LLVM"), stale=True)
+        if plan.level == "-O2" and level_of(unit.flags) == "-O3":
+            return replace(kept(file, "the plan was timed against -O2, not -O3"), stale=True)
         if (file.rules.frozen and plan.stage.backend) or not (file.stageable or plan.stage.optimised):
             return kept(file, "the plan would change a function that is excluded, placed or fortified")
         return built(file, plan.without_withdrawn())

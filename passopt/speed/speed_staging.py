@@ -1,17 +1,18 @@
 """Taking a unit through a speed plan. Tuning, training and replay all come this way, so they get the same bytes."""
 
 import hashlib
+import re
 import tempfile
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace as with_fields
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
 from passopt import backend
-from passopt.catalogue import PASS_OPTIONS, Passes
+from passopt.catalogue import PASS_OPTIONS, Passes, split_pipeline
 from passopt.engines.interface import Measurement, Slice, Transform
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
@@ -30,6 +31,10 @@ _USE_COUNTS = "pgo-instr-use"
 # A static function's counts go by its file's name alone, so they hold from any folder.
 _BEFORE_COUNTS = (f"-inline-threshold={pipelines.EARLY_INLINE_THRESHOLD}", "-static-func-full-module-prefix=false")
 _O3_INLINE_THRESHOLD = 250
+_VECTORISER_FLAG = re.compile(r"-f(no-)?(?:tree-)?(slp-)?vectorize")
+_IN_EVERY_HOSTED_LINK = re.compile(
+    r"mem(cpy|move|set|cmp|chr)|bcmp|strlen|__stack_chk_fail|_GLOBAL_OFFSET_TABLE_|_Z.*|__cxa_.*|__gxx_.*|_Unwind_.*"
+)
 _SAME_FLOATS = "-hints-allow-reordering=false"  # or a forced vector width would let sums be reordered
 
 
@@ -57,6 +62,7 @@ class SpeedStaging:
     def __init__(self, unit: Unit, pool: EnginePool, excluded: Callable[[str], bool] | None = None) -> None:
         self.unit, self.pool = unit, pool
         self.rules = Staging(unit, pool, excluded, FRAME_GROWTH)  # what may be changed is the same for any objective
+        self._at_level = cache(self._unit_at)
         self._transform = lru_cache(maxsize=12)(self._transform_once)
 
     @cached_property
@@ -116,7 +122,7 @@ class SpeedStaging:
         stage = plan.stage
         assert stage, "a plan that keeps the baseline has no stage"
         if stage.optimised:
-            return StagedModule(stage, self.unit.optimised_bitcode, self.pool)
+            return StagedModule(stage, self._at_level(plan.level).optimised_bitcode, self.pool)
         options = _BEFORE_COUNTS if _USE_COUNTS in stage.prepare else ()
         prepared = self._apply(self.unit.bitcode, Transform(pipeline=stage.prepare, options=options), plan.profile)
         # A plan is users' text: its decisions hold only where they are legal now.
@@ -129,7 +135,7 @@ class SpeedStaging:
     def own_passes(self, plan: SpeedPlan) -> Transform:
         """Those of the functions that the plan names."""
         return Transform(
-            functions={name: self.pool.spell(passes) for name, passes in plan.functions.items()},
+            functions={name: self._spell(passes) for name, passes in plan.functions.items()},
             function_options={name: (*options, _SAME_FLOATS) for name, options in plan.options.items()},
             analyses=pipelines.ANALYSES,
             frozen=self.rules.frozen.union(plan.frozen),
@@ -151,7 +157,7 @@ class SpeedStaging:
         own = self.own_passes(plan)
         others = Transform(
             functions=dict.fromkeys(plan.functions, ""),
-            default=self.pool.spell(plan.default),
+            default=self._spell(plan.default),
             analyses=own.analyses,
             frozen=own.frozen,
         )
@@ -160,20 +166,36 @@ class SpeedStaging:
     def build(self, plan: SpeedPlan) -> ObjectFile:
         if plan.stage is None:
             return self.unit.baseline
-        return self._at_level(plan).emit(self.finished(plan), plan.stage.backend)
+        return self._at_level(plan.level).emit(self.finished(plan), plan.stage.backend)
 
     def assembly(self, plan: SpeedPlan) -> bytes:
         if plan.stage is None:
             return self.unit.assembly(self.unit.optimised_bitcode)
-        return self._at_level(plan).assembly(self.finished(plan), plan.stage.backend)
+        return self._at_level(plan.level).assembly(self.finished(plan), plan.stage.backend)
 
-    def _at_level(self, plan: SpeedPlan) -> Unit:
-        return with_fields(self.unit, flags=(*self.unit.flags, plan.level))
+    def _unit_at(self, level: str) -> Unit:
+        return (
+            self.unit if level == level_of(self.unit.flags) else with_fields(self.unit, flags=(*self.unit.flags, level))
+        )
+
+    def _spell(self, passes: str) -> str:
+        """Less the vectorisers that the user's flags turn off."""
+        return self.pool.spell(
+            ",".join(name for name in split_pipeline(passes) if not name.startswith(self._turned_off))
+        )
+
+    @cached_property
+    def _turned_off(self) -> tuple[str, ...]:
+        last = {bool(found[2]): found[1] for flag in self.unit.flags if (found := _VECTORISER_FLAG.fullmatch(flag))}
+        return tuple("slp-vectorizer" if slp else "loop-vectorize" for slp, negated in last.items() if negated)
 
     def flaw(self, built: ObjectFile, linked: bool) -> str | None:
-        """Why `built` cannot stand in for the baseline. Where it was `linked` and run, it may use other symbols."""
-        baseline = self.unit.baseline
-        return objection(built, with_fields(baseline, undefined=built.undefined) if linked else baseline, FRAME_GROWTH)
+        """Why `built` cannot stand in for the baseline. Where it was `linked` and run, it may call a little more."""
+        baseline, called = self.unit.baseline, self.rules.source.callers
+        more = {
+            name for name in built.undefined if linked and (name in called or _IN_EVERY_HOSTED_LINK.fullmatch(name))
+        }
+        return objection(built, with_fields(baseline, undefined=baseline.undefined | more), FRAME_GROWTH)
 
     def tasks(self, plan: SpeedPlan, names: list[str] | None = None) -> list[FunctionTask]:
         tasks = self.rules.tasks(self.staged(plan), names)

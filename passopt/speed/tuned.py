@@ -68,7 +68,9 @@ def _functions(arena: Arena, profile: Profile, plans: Mapping[int, SpeedPlan]) -
 
 def _reason_to_keep(arena: Arena, timing: Timing | None) -> str | None:
     if not arena.files:
-        return "the run spends no time in code that passopt may change"
+        unseen = arena.profiler.name == "wall" and set(arena.baseline_profile) == {ELSEWHERE}
+        hint = ": is it very short, linked statically, or ended by _exit?" * unseen
+        return f"the profile shows no time in code that passopt may change{hint}"
     if not timing:
         return "no candidate was built and ran right"
     if timing.interval[1] < 1:
@@ -80,9 +82,11 @@ def tune(arena: Arena, proposer: Proposer, allowance: Allowance, seed: int, coun
     winner = timing = None
     if arena.files and (start := whole_file_choices(arena, allowance, count_branches)).plans:
         winner, timing = prove(arena, finalists(arena, start, proposer, allowance, seed)) or (None, None)
+    if arena.failures and not arena.runner.isolated:
+        arena.runner.run(arena.baseline.executable)  # a wrong run may have been the last to write the user's files
     if (reason := _reason_to_keep(arena, timing)) or not (winner and timing):
         functions = _functions(arena, arena.baseline_profile, {})
         return Tuned(_executable(arena, arena.baseline), {}, timing, reason, functions)
-    sources, profile = arena.workload.sources, arena.profiler.profile(winner.program, arena.runner)
+    sources, profile = arena.workload.sources, arena.profile(winner.program)
     stamped = {sources[index]: replace(plan, speedup=round(timing.speedup, 4)) for index, plan in winner.plans.items()}
     return Tuned(_executable(arena, winner.program), stamped, timing, None, _functions(arena, profile, winner.plans))

@@ -13,7 +13,7 @@ from passopt.speed.confirmation import Timing, confirm
 from passopt.speed.function_tuning import tune_functions
 from passopt.speed.hot_functions import HotFunctions
 from passopt.speed.program_tuning import ProgramTuning, speedup_over
-from passopt.speed.running import Runner
+from passopt.speed.running import RunFailure, Runner
 
 _PROGRAM_SHARE = 0.3  # of the candidates, at most
 _FEWEST_FOR_THE_PROGRAM = 4
@@ -63,6 +63,8 @@ def prove(arena: Arena, candidates: Sequence[Build]) -> tuple[Build, Timing] | N
     if winner := select(arena, candidates):
         baseline = arena.baseline.executable
         runner = Runner(arena.workload, baseline) if arena.profiler.short else arena.runner
-        with suppress(*Failure):
+        try:
             return winner, confirm(runner, baseline, [winner.program.executable], arena.shares_a_core)[0]
+        except RunFailure as failure:
+            arena.failures[failure.reason] += 1
     return None

@@ -24,7 +24,7 @@ class WallClockProfiler:
         self._folder = tempfile.TemporaryDirectory(prefix="passopt-")
         self._library = Path(self._folder.name, "sampler.so")
         source = Path(__file__).with_name("sampler.c")
-        command = (*compiler.command, "-O2", "-shared", "-fPIC", str(source), "-o", str(self._library))
+        command = (*compiler.command, "-O2", "-shared", "-fPIC", "-xc", str(source), "-o", str(self._library))
         if (done := subprocess.run(command, capture_output=True, text=True, errors="replace")).returncode:
             raise ToolchainError(f"{compiler.name} cannot link a program here: {done.stderr.splitlines()[0]}")
 

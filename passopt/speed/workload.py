@@ -1,5 +1,6 @@
 """A workload: a program's sources, a command that runs it, and a check of its output."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from passopt.errors import InputError
 
 EXECUTABLE = "{exe}"
-_SHELL_OPERATORS = frozenset({"<", ">", ">>", "2>", "2>&1", "|", "||", "&&", ";", "&"})
+_SHELL_OPERATOR = re.compile(r"(\d*[<>]|&>)[^<>]*|>>.*|[|&;]{1,2}")  # <b> is more likely the program's own
 
 Command = tuple[str, ...]
 
@@ -37,8 +38,8 @@ def parse_command(text: str, what: str, needs_executable: bool = True) -> Comman
         raise InputError(f"{what} is not a command: {error}") from error
     if not words or "\0" in text:
         raise InputError(f"{what} is not a command")
-    if operator := next(filter(_SHELL_OPERATORS.__contains__, words), None):
-        raise InputError(f"{what} has {operator}, but no shell runs it: write it as sh -c '...'")
+    if operator := next(filter(_SHELL_OPERATOR.fullmatch, words), None):
+        raise InputError(f"{what} has {operator[:80]}, but no shell runs it: write it as sh -c '...'")
     if needs_executable and EXECUTABLE not in text:
         raise InputError(f"{what} must have {EXECUTABLE} where the program goes")
     return words

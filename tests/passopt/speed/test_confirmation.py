@@ -27,9 +27,21 @@ def test_under_drift_and_stalls_it_seldom_claims_a_false_win_and_finds_a_true_on
     assert least <= np.mean(wins) <= most
 
 
+def test_runs_that_take_turns_never_run_at_once_and_each_is_checked(script, tmp_path):
+    log = tmp_path / "log"
+    work = "n=0; while [ $n -lt 20000 ]; do n=$((n + 1)); printf {} >> " + f"{log}; done; echo $n"
+    baseline, candidate = (script(name, work.format(name)) for name in "bc")
+    runner = Runner(Workload(name="job", sources=(), run=("{exe}",)), baseline)
+    log.unlink()
+    confirm(runner, baseline, [candidate], in_turns=True, rounds=2)
+    assert 4 < log.read_text().count("bc") < 4000
+    with pytest.raises(RunFailure):
+        confirm(runner, baseline, [script("wrong", "echo no")], in_turns=True, rounds=2)
+
+
 def test_runs_are_interleaved_in_random_order_and_each_is_checked(script, tmp_path):
     log = tmp_path / "log"
-    baseline, candidate = (script(name, f"printf {name} >> {log}") for name in "bc")
+    baseline, candidate = (script(name, f"printf {name} >> {log}; echo") for name in "bc")
     runner = Runner(Workload(name="job", sources=(), run=("{exe}",)), baseline)
     log.unlink()
     (timing,) = confirm(runner, baseline, [candidate], rounds=30)

@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def test_a_run_that_differs_from_the_baseline_in_any_way_fails(script, text, rea
 
 
 def test_a_run_past_its_deadline_is_killed_with_all_that_it_started(script, tmp_path, monkeypatch):
-    runner = Runner(workload(), script("baseline", "true"))
+    runner = Runner(workload(), script("baseline", "echo"))
     monkeypatch.setattr(running, "_DEADLINE_SLACK", 1.0)
     assert failure_of(runner, script("hangs", f"sleep 600 & echo $! > {tmp_path}/pid; wait")) == "timeout"
     pid = int((tmp_path / "pid").read_text())
@@ -49,7 +50,9 @@ def test_a_run_past_its_deadline_is_killed_with_all_that_it_started(script, tmp_
 
 
 def test_a_run_cannot_take_more_memory_than_its_cap(script):
-    runner = Runner(workload(memory_bytes=300 << 20), script("baseline", f"{sys.executable} -Sc 'bytes(1 << 20)'"))
+    runner = Runner(
+        workload(memory_bytes=300 << 20), script("baseline", f"{sys.executable} -Sc 'print(len(bytes(1 << 20)))'")
+    )
     assert failure_of(runner, script("greedy", f"{sys.executable} -Sc 'bytes(1 << 30)'")) == "crash"
 
 
@@ -64,28 +67,54 @@ def test_relative_paths_are_read_from_the_users_folder_and_new_files_stay_out_of
     assert [path.name for path in folder.iterdir()] == ["data"]
 
 
-def test_a_file_that_the_baseline_overwrites_is_compared_and_a_wrong_run_does_not_spoil_it(script, tmp_path):
+@pytest.mark.parametrize("name", ["out", "sub/deep/out"])
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_file_that_the_baseline_writes_is_compared_and_no_wrong_run_spoils_it(script, tmp_path, name, named, exists):
     folder = tmp_path / "work"
-    folder.mkdir()
-    (folder / "out").write_text("of an earlier run")
-    runner = Runner(workload(folder=folder), script("baseline", "echo right > out"))
-    assert failure_of(runner, script("wrong", "echo wrong > out")) == "wrong output"
-    assert (folder / "out").read_text() == "right\n"
+    (folder / "sub/deep").mkdir(parents=True)
+    if exists:
+        (folder / name).write_text("mine")
+        os.utime(folder / name, (1, 1))
+    runner = Runner(workload(*[name] * named, folder=folder), script("baseline", f"echo right > {name}"))
+    assert runner.isolated
+    assert failure_of(runner, script("wrong", f"echo wrong > {name}")) == "wrong output"
+    assert failure_of(runner, script("idle", "true")) == "wrong output"
+    assert not (folder / name).exists() or (folder / name).read_text() in ("mine", "right\n")
 
 
-@pytest.mark.parametrize("where", ["sub/out", "ABSOLUTE"])
-def test_a_file_that_the_command_names_and_writes_elsewhere_is_compared_too(script, tmp_path, where):
-    folder = tmp_path / "work"
-    (folder / "sub").mkdir(parents=True)
-    named = where.replace("ABSOLUTE", str(tmp_path / "out"))
-    runner = Runner(workload(named, folder=folder), script("baseline", 'echo right > "$1"'))
+def test_a_named_input_that_the_run_edits_is_fresh_for_each_run_and_stays_as_it_was(script, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    (folder / "db").write_text("mine")
+    os.utime(folder / "db", (1, 1))
+    Runner(workload("db", folder=folder), script("baseline", 'echo more >> "$1"; cat "$1"'))
+    assert (folder / "db").read_text() == "mine"
+
+
+def test_a_file_that_the_command_names_outside_its_folder_is_compared_too(script, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    runner = Runner(workload(str(tmp_path / "out"), folder=folder), script("baseline", 'echo right > "$1"'))
     assert not runner.isolated
+    assert failure_of(runner, script("idle", "true")) == "wrong output"
     assert failure_of(runner, script("wrong", 'echo wrong > "$1"')) == "wrong output"
+
+
+def test_a_declared_file_is_compared_even_under_a_check(script, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    runner = Runner(workload(check=("true",), outputs=("out",), folder=folder), script("baseline", "echo 1 > out"))
+    assert failure_of(runner, script("wrong", "echo 2 > out")) == "wrong output"
+
+
+def test_the_user_hears_of_output_that_cannot_be_checked(script):
+    with pytest.raises(InputError, match="the program's path"):
+        Runner(workload(), script("names itself", "echo $0"))
+    with pytest.warns(UserWarning, match="only its exit status"):
+        Runner(workload(), script("silent", "echo 1 >&2"))
 
 
 def test_a_check_takes_the_place_of_equal_output(script):
     baseline = script("baseline", "echo ok $$")
-    with pytest.raises(InputError, match="even from run to run of the baseline"):
+    with pytest.raises(InputError, match="even between runs of the baseline"):
         Runner(workload(), baseline)
     runner = Runner(workload(check=("grep", "-q", "^ok")), baseline)
     runner.run(script("right", "echo ok"))
@@ -104,6 +133,8 @@ def test_a_baseline_that_fails_is_the_users_to_mend(script):
     [
         ("./program 3", "must have {exe}"),
         ("{exe} < in", "no shell"),
+        ("{exe} <in", "no shell"),
+        ("{exe} 2>/dev/null", "no shell"),
         ("{exe} 'open", "quotation"),
         ("", "not a command"),
     ],

@@ -17,7 +17,7 @@ from passopt.replay import replay
 from passopt.speed import pipelines
 from passopt.speed.branch_counts import branch_counts
 from passopt.speed.edits import speed_action_names
-from passopt.speed.speed_staging import SpeedStaging, with_lists
+from passopt.speed.speed_staging import COMPILERS_OWN, SpeedStaging, with_lists
 from passopt.unit import load_unit
 
 
@@ -137,3 +137,21 @@ def test_the_embedded_engine_adds_passes_to_the_compilers_own(two_loops, embedde
     drawn = random_speed_plan(file, random.Random(0))[0]
     assert drawn.stage.optimised
     assert file.build(drawn).functions.keys() == unit.baseline.functions.keys()
+
+
+def test_a_vectoriser_that_the_users_flags_turn_off_stays_off(toolchain, pool):
+    def vectorised(*flags):
+        source = b"void twice(float *restrict p, int n) { for (int at = 0; at < n; at++) p[at] *= 3; }"
+        unit = load_unit(source, ["-O3", "--target=x86_64-linux-gnu", *flags], toolchain.compiler, pool, "c")
+        file = SpeedStaging(unit, pool)
+        return b"mulps" in file.assembly(file.plan())
+
+    assert vectorised("-fno-vectorize", "-fvectorize")
+    assert not vectorised("-fno-tree-vectorize", "-fno-slp-vectorize")
+
+
+def test_a_plan_gives_the_object_that_was_timed_at_any_level_that_it_was_proved_for(two_loops, file, toolchain, pool):
+    own = file.plan(COMPILERS_OWN)
+    at_o2 = load_unit(two_loops.sources[0], ["-O2"], toolchain.compiler, pool)
+    assert replay(at_o2, pool, own, SearchOptions()).result.content == file.build(own).content
+    assert "-O2" in replay(file.unit, pool, replace(own, level="-O2"), SearchOptions()).fallback

@@ -34,7 +34,7 @@ def clang(toolchain):
 
 
 def test_tune_writes_a_right_program_and_claims_only_what_its_interval_proves(run_passopt, folder, clang, output_of):
-    done = run_passopt("tune", "loops.c", "--run", "{exe} 3000000", "--budget", 6, "-o", "fast", "--json", cwd=folder)
+    done = run_passopt("tune", "loops.c", "--run", "./{exe} 3000000", "--budget", 6, "-o", "fast", "--json", cwd=folder)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     subprocess.run([clang, "-O3", "loops.c", "-o", "plain"], cwd=folder, check=True)
@@ -103,3 +103,10 @@ def test_infer_says_that_its_plan_for_speed_is_predicted(run_passopt, folder):
     done = run_passopt("infer", "loops.c", "--plan", "plan.json", "-o", "again.o", cwd=folder)
     assert "predicted, not measured" in done.stdout
     assert (folder / "again.o").read_bytes() == (folder / "loops.o").read_bytes()
+
+
+def test_the_program_never_replaces_a_file_that_the_run_reads(run_passopt, folder):
+    (folder / "loops").write_text("input")
+    done = run_passopt("tune", "loops.c", "--run", "{exe} 1 --from=loops", cwd=folder)
+    assert "also an input" in done.stderr
+    assert (folder / "loops").read_text() == "input"

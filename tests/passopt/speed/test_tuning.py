@@ -70,6 +70,7 @@ def test_a_wrong_finalist_is_never_the_winner(open_arena, two_loops, toolchain):
     arena = open_arena(two_loops)
     with plain_program(two_loops, toolchain.compiler, ["-ffast-math"]) as reordered:
         assert prove(arena, [Build({}, reordered)]) is None
+    assert arena.failures == {"wrong output": 1}
 
 
 def test_the_wall_clock_tells_static_functions_apart_and_charges_the_library_to_its_caller(open_arena, tmp_path):
@@ -96,3 +97,13 @@ def test_a_program_that_sleeps_and_has_threads_is_profiled_undisturbed(open_aren
     profile = open_arena(replace(two_loops, sources=(source,), flags=("-pthread",))).baseline_profile
     assert total(profile) > 0
     assert ELSEWHERE not in profile or len(profile) > 1
+
+
+def test_time_goes_to_the_function_that_overrides_a_weak_one_and_to_a_forked_child(open_arena, two_loops, tmp_path):
+    (tmp_path / "a.c").write_text("""#include <stdio.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        __attribute__((weak)) void hook(void) {}
+        int main(void) { if (fork()) wait(0), puts("done"); else hook(); }""")
+    (tmp_path / "b.c").write_text("void hook(void) { for (volatile int n = 0; n < 100000000; n++); }")
+    assert FunctionId(1, "hook") in open_arena(two_loops, sources=(tmp_path / "a.c", tmp_path / "b.c")).baseline_profile
