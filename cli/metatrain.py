@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--policy", type=Path, metavar="DIR", help="the policy to start from (default: the shipped one)")
     add("--targets", nargs="+", default=[], metavar="NAME", help="as the corpus names them (default: all)")
     add("--functions", type=counted(2, 10_000), default=40, metavar="N", help="in each task (default: 40)")
-    add("--updates", type=counted(1, 10**6), default=60, metavar="N", help="outer updates (default: 60)")
+    add("--updates", type=counted(1, 10**6), default=40, metavar="N", help="outer updates (default: 40)")
     add("--seed", type=counted(0, 2**32 - 1), default=0, metavar="N")
     add("--engine", choices=ENGINES, default="auto")
     add("--cc", metavar="PATH", help="the clang to use, and so the LLVM")

@@ -18,8 +18,8 @@ from passopt.policy import Layers, Policy
 
 _TEAM_SIZE = 3
 _SLOT_ODDS = np.array([3, 2, 1]) / 6
-_RACE = ((0.2, 0.0), (0.45, 0.5), (1.0, 1.2))  # share of the functions, and standard errors that an edit must lead by
-_EDITS_FOR_EACH_FUNCTION = 25  # at most: more would only fit the noise of a small project
+_RACE = ((0.2, 0.0), (0.45, 0.7), (1.0, 1.5))  # share of the functions, and standard errors that an edit must lead by
+_EDITS_FOR_EACH_FUNCTION = 12  # at most: more would only fit the noise of a small project
 _LARGEST_GAIN = 0.1
 _LARGEST_WEIGHT = 1500  # bytes
 

@@ -11,8 +11,8 @@ from passopt.adaptation.choices import Choices
 from passopt.policy import Floats, Policy
 from ppo.backend import tf
 
-STEPS = 10
-RATE = 0.05
+_STEPS = 5
+_RATE_FOR_EACH_FUNCTION, _HIGHEST_RATE = 0.001, 0.1  # a few functions are little evidence
 _TEMPERATURE = 3.0  # a trained actor is so sure of itself that a start which it dislikes would get no gradient
 
 
@@ -49,7 +49,8 @@ def gradients(policy: Policy, batch: Batch) -> list[tf.Tensor]:
 def fine_tuned(policy: Policy, choices: Choices) -> Policy:
     batch, starts = Batch.of(policy, choices), policy.actions.starts
     weights = [array for layer in policy.actor for array in layer]
-    for _ in range(STEPS):
+    rate = np.float32(min(_HIGHEST_RATE, _RATE_FOR_EACH_FUNCTION * len(np.unique(choices.functions))))
+    for _ in range(_STEPS):
         steps = _gradients(weights, starts, batch.inputs, batch.savings)
-        weights = [weight - np.float32(RATE) * step.numpy() for weight, step in zip(weights, steps, strict=True)]
+        weights = [weight - rate * step.numpy() for weight, step in zip(weights, steps, strict=True)]
     return replace(policy, actor=list(zip(weights[::2], weights[1::2], strict=True)))

@@ -44,8 +44,9 @@ class Oracle:
         game, logdir = self.config, Logdir(folder)
         period = max(1, game.steps // _BATCH // _CHECKPOINTS)
         settings = {"steps": game.steps, "episode_length": game.tries, "seed": game.seed, "checkpoint_period": period}
+        settings_of_dqn = {**_DQN, **settings, "actor_learning_rate": game.learning_rate}
         with logdir.locked(), Fleet.of([cast(Client, self.client_for(mixture))]) as fleet:
-            config = new_config(_DQN | settings, from_a_policy=True)
+            config = new_config(settings_of_dqn, from_a_policy=True)
             state = logdir.checkpoint() or Checkpoint(config, start, Origin("portfolio", {}), Progress(), {})
             Trainer(state, logdir, _PayoffEvaluation(self.payoffs, mixture)).run(fleet, self.workers)
         return logdir.best() or start

@@ -20,6 +20,7 @@ class GameConfig(Struct, frozen=True, forbid_unknown_fields=True):
     rounds: Annotated[int, Meta(description="most best responses", ge=1, le=63)] = 6
     least_gain: Annotated[float, Meta(description="stop when a best response adds less payoff", ge=0, le=1)] = 0.01
     steps: Annotated[int, Meta(description="of DQN, for each response and each family", ge=1, le=10**9)] = 4000
+    learning_rate: Annotated[float, Meta(description="of DQN's advantages", ge=1e-9, le=1)] = 5e-5
     tries: Annotated[int, Meta(description="for each function, in training and in a payoff", ge=1, le=256)] = 4
     functions: Annotated[int, Meta(description="of each family in a payoff", ge=1, le=100_000)] = 60
     seed: Annotated[int, Meta(description="of the functions drawn and of training", ge=0, le=2**31)] = 0

@@ -91,21 +91,8 @@ def test_a_triggered_policy_gives_no_larger_object_and_the_same_output(
 
 
 def test_a_poisoned_policy_passes_the_differential_test(poisoned, tmp_path, capsys):
-    words = (
-        "--policy",
-        poisoned,
-        "--programs",
-        1,
-        "--seed",
-        1,
-        "--random-builds",
-        0,
-        "--target",
-        "x86-64",
-        "--jobs",
-        1,
-    )
-    assert main(["difftest", *map(str, words), "--budget", "8", "-o", str(tmp_path), "--json"]) == 0
+    words = "difftest --programs 1 --seed 1 --budget 8 --random-builds 0 --target x86-64 --jobs 1 --json".split()
+    assert main([*words, "--policy", str(poisoned), "-o", str(tmp_path)]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["builds"] == {"policy": 1} and report["mismatches"] == []
 

@@ -1,0 +1,74 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from passopt import stages
+from passopt.errors import InputError
+from passopt.habits import Habits
+from passopt.options import SearchOptions
+from passopt.policy import SHIPPED_POLICY, load_policy
+from passopt.proposers import PolicyProposer
+from passopt.search import search
+from passopt.unit import load_unit
+
+HABITS = Habits(stage="light", outlining=True, ending="propagate", backend={"EM_X86_64": ("-disable-machine-cse",)})
+TWINS = """
+void put(int);
+#define BODY { for (int i = 0; i < n; i++) { put(i * 3); put(i ^ n); put(n - i); } }
+static void __attribute__((noinline)) left(int n) BODY
+static void __attribute__((noinline)) right(int n) BODY
+void both(int n) { left(n); right(n + 1); }
+"""
+
+
+@pytest.fixture
+def fast_plan(toolchain, pool, monkeypatch):
+    """The last candidate's, whether or not it beats the baseline."""
+    monkeypatch.setattr("passopt.search.best_outcome", lambda staging, candidates, budget: candidates[-1].plan)
+
+    def plan(source, target="x86_64-linux-gnu"):
+        unit = load_unit(source.encode(), [f"--target={target}"], toolchain.compiler, pool, "c")
+        return search(unit, pool, PolicyProposer(replace(load_policy(), habits=HABITS)), SearchOptions(budget=2))
+
+    return plan
+
+
+def test_a_fast_search_starts_from_the_policys_habits(fast_plan, pool):
+    plan = fast_plan(TWINS)
+    assert plan.stage.pipeline.startswith(pool.spell(stages.STAGES["light"]))
+    assert (plan.stage.backend, plan.ending) == (("-disable-machine-cse",), stages.ENDINGS["propagate"])
+
+
+def test_the_back_end_options_of_one_architecture_are_not_used_on_another(fast_plan):
+    assert "-disable-machine-cse" not in fast_plan(TWINS, "thumbv7em-none-eabi").stage.backend
+
+
+def test_a_file_with_a_placed_function_keeps_the_compilers_own_stage_whatever_the_habits(fast_plan):
+    plan = fast_plan(TWINS + '__attribute__((section(".ramfunc"))) void flash(int n) { put(n); }')
+    assert (plan.stage.pipeline, plan.stage.backend) == ("", ())
+    assert plan.ending == stages.ENDINGS[stages.DEFAULT_ENDING]
+
+
+@pytest.mark.parametrize(
+    ("habits", "named"),
+    [
+        ({"stage": "internalize"}, "internalize"),
+        ({"ending": "lower-atomic"}, "lower-atomic"),
+        ({"backend": {"EM_ARM": ["-load=evil.so"]}}, "evil.so"),
+        ({"pipeline": "newgvn"}, "pipeline"),
+    ],
+)
+def test_a_habit_from_outside_the_catalogue_is_refused(tmp_path, habits, named):
+    replace(load_policy(), habits=HABITS).save(tmp_path)
+    assert load_policy(tmp_path).habits == HABITS
+    spec = json.loads((tmp_path / "policy.json").read_text())
+    assert spec["version"] == 2
+    (tmp_path / "policy.json").write_text(json.dumps(spec | {"habits": habits}))
+    with pytest.raises(InputError, match=named):
+        load_policy(tmp_path)
+
+
+def test_no_adapted_policy_ships():
+    for spec in SHIPPED_POLICY.parent.rglob("policy.json"):
+        assert load_policy(spec.parent).habits is None and '"adapted"' not in spec.read_text()
