@@ -24,6 +24,7 @@ COMMANDS = {
     "completion": "print a script that completes passopt's words in a shell",
 }
 _TAKE_COMPILER_FLAGS = ("infer", "tune", "adapt", "corpus")
+_LONGEST_ERROR = 2000
 
 
 def _run(words: list[str]) -> int:
@@ -63,7 +64,8 @@ def main(words: list[str] | None = None) -> int:
             return launch(words[1:])
         return _run(words)
     except PassoptError as error:
-        print(f"passopt: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        line = " ".join(str(error).splitlines())  # it may quote any amount of a user's text
+        print(f"passopt: {line if len(line) <= _LONGEST_ERROR else f'{line[:700]} ... {line[-200:]}'}", file=sys.stderr)
         return 1
     except OSError as error:  # such as a full disk under a scratch file
         print(f"passopt: {error.strerror or error}{f': {error.filename}' if error.filename else ''}", file=sys.stderr)

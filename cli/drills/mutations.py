@@ -144,10 +144,10 @@ def _try(name: str, case: Case, examples: int, seed: int) -> list[Finding]:
             counts["results"] += 1
         except Exception as error:
             status = error.status if isinstance(error, StatusError) else _CLEAR_STATUSES[0]
-            if isinstance(error, PassoptError) and status in _CLEAR_STATUSES and len(str(error)) < 1000:
+            if isinstance(error, PassoptError) and status in _CLEAR_STATUSES:
                 counts["errors"] += 1
             else:
-                problems.append(f"{error!r:.150} for {damaged!r:.2000}")
+                problems.append(f"{error!r:.150} for {damaged!r:.150}")
 
     attempt()
     return [

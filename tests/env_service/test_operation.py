@@ -69,6 +69,10 @@ def test_a_clients_passes_must_be_in_the_catalogue_though_the_servers_own_need_n
     refusal("INVALID_ARGUMENT", client.optimise, SMALL, "c", plan=Plan(stage=ModuleStage(), default=passes).to_json())
 
 
+def test_a_plan_with_half_a_surrogate_pair_is_refused(client, refusal):
+    refusal("INVALID_ARGUMENT", client.optimise, SMALL, "c", plan=r'{"version": 1, "fingerprint": "\ud800"}')
+
+
 def test_a_plan_for_speed_is_said_to_be_predicted(client):
     source = "int sum(int *p, int n) { int s = 0; while (n--) s += *p++; return s; }"
     speed, size = (client.optimise(source, "c", budget=0, objective=name) for name in ("speed", "size"))

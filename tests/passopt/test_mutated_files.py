@@ -1,6 +1,5 @@
 """A damaged plan or policy gives a clear error or a right result, and nothing else."""
 
-import copy
 import json
 import shutil
 import warnings
@@ -9,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from passopt import catalogue
+from cli.drills.damage import damaged_json
 from passopt.errors import InputError
 from passopt.plan import load_plan
 from passopt.policy import SHIPPED_POLICY, SPEC_FILE, load_policy
@@ -24,12 +23,6 @@ STEPS(first) STEPS(second) STEPS(third)
 static int twice(int x) { return x + x; }
 int main(void) { printf("%d %d %d", first(start), second(twice(start)), third(twice(start + 5))); }
 """
-PASSES = st.sampled_from([*catalogue.FUNCTION_PASSES, *sorted(catalogue.MODULE_PASSES), "internalize", "(", ""])
-VALUES = st.one_of(
-    st.lists(PASSES, max_size=5).map(",".join),
-    st.sampled_from([None, True, 0, -1, 2, 1e308, 1e-300, float("nan"), "always", "never", "\0", "\ud800", [], {}]),
-    st.text(max_size=8),
-)
 QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
 
@@ -54,30 +47,12 @@ def check(system_rig, unit):
     return check
 
 
-def mutate(document, data):
-    """One value, at any depth, is replaced, removed or added to."""
-    parent = document = copy.deepcopy(document)
-    while True:
-        key = data.draw(st.sampled_from(list(parent) if isinstance(parent, dict) else range(len(parent))))
-        if not (isinstance(parent[key], dict | list) and parent[key] and data.draw(st.integers(0, 3))):
-            break
-        parent = parent[key]
-    way = data.draw(st.sampled_from(["replace", "extend", "remove"]))
-    if way == "remove":
-        del parent[key]
-    elif way == "extend" and isinstance(parent[key], str):
-        parent[key] += f",{data.draw(PASSES)}"
-    else:
-        parent[key] = data.draw(VALUES)
-    return json.dumps(document)
-
-
 @QUICK
 @given(data=st.data())
 def test_a_mutated_plan_is_refused_or_gives_a_right_program(system_rig, unit, check, tmp_path_factory, data):
     plan = system_rig.plan({"twice": "never"}, functions={"main": "gvn,simplifycfg"}, ending="mergefunc,globaldce")
     path = tmp_path_factory.mktemp("plan") / "plan.json"
-    path.write_text(mutate(json.loads(plan.to_json()), data))
+    path.write_text(data.draw(damaged_json(json.loads(plan.to_json()))))
     check(lambda: system_rig.replay(unit, load_plan(path)))
 
 
@@ -87,7 +62,7 @@ def test_a_mutated_policy_is_refused_or_gives_a_right_program(system_rig, unit, 
     folder = shutil.copytree(SHIPPED_POLICY, tmp_path_factory.mktemp("policy"), dirs_exist_ok=True)
     spec = json.loads((folder / SPEC_FILE).read_text())
     if data.draw(st.integers(0, 3)):
-        (folder / SPEC_FILE).write_text(mutate(spec, data))
+        (folder / SPEC_FILE).write_text(data.draw(damaged_json(spec)))
     else:
         weights = bytearray((folder / spec["weights"]).read_bytes())
         at = data.draw(st.integers(-200, 200) | st.integers(0, len(weights) - 1))

@@ -21,5 +21,12 @@ def test_bash_completes_commands_flags_choices_and_files(script, tmp_path, line,
     assert done.stdout.split() == [wanted]
 
 
+def test_an_error_that_quotes_much_text_stays_short(run_passopt, tmp_path):
+    (tmp_path / "passopt.toml").write_text("k" * 50_000 + " = 1")
+    (tmp_path / "a.c").touch()
+    refused = run_passopt("cc", "clang", "-Oz", "-c", "a.c", cwd=tmp_path)
+    assert refused.returncode == 1 and "unknown key" in refused.stderr and len(refused.stderr) < 1000
+
+
 def test_the_version_is_printed(run_passopt):
     assert run_passopt("--version").stdout == f"passopt {__version__}\n"
