@@ -127,10 +127,11 @@ def run(arguments: Namespace) -> int:
     level, output = str(level_of(compile_flags(workload))), arguments.output or Path(workload.name)
     named = named_paths((*workload.run, *workload.check, *workload.outputs), workload.folder or Path())
     check_destinations([output], [*workload.sources, *arguments.sources, *filter(os.path.isfile, named)])
-    if arguments.policy == "random":
-        proposer = RandomProposer(default_actions("speed"))
-    else:
-        proposer = load_proposer(Path(arguments.policy or shipped_policy("speed")), False, "speed")
+    proposer = (
+        RandomProposer(default_actions("speed"))
+        if arguments.policy == "random"
+        else load_proposer(Path(arguments.policy or shipped_policy("speed")), False, "speed")
+    )
     toolchain = find_toolchain(arguments.cc)
     profiler = open_profiler(arguments.profiler, toolchain.compiler)
     with (

@@ -88,8 +88,8 @@ class PolicyProposer:
             if repeats_left and mask[action]:
                 repeats_left -= 1
             else:
-                logits = logits + _TEMPERATURE * rng.gumbel(size=len(mask))
-                action, repeats_left = int(np.argmax(np.where(mask, logits, -np.inf))), int(np.argmax(repeats))
+                drawn = logits + _TEMPERATURE * rng.gumbel(size=len(mask))
+                action, repeats_left = int(np.argmax(np.where(mask, drawn, -np.inf))), int(np.argmax(repeats))
             value = float(self.policy.value(observation))
             yield Proposal(episode.candidate(action), fading_promise(episode) * (0.5 + max(0.0, value)), action)
 

@@ -36,7 +36,8 @@ class Station:
         try:
             if not self._fleet:
                 options = server_options(orders.setup.toolchain())
-                corpus = [unpacked(digest, partial(ray.get, archive)) for digest, archive in orders.corpora.items()]
+                fetched: Callable[[Any], bytes] = ray.get
+                corpus = [unpacked(digest, partial(fetched, archive)) for digest, archive in orders.corpora.items()]
                 server = own_server("a node's server", orders.policy, corpus=corpus, jobs=1, **options)
                 self._fleet = Fleet([server.__enter__()], _RESTART_SECONDS)
         except PassoptError as error:

@@ -102,7 +102,7 @@ class _Keeper:
         self.fleet, self.stations = Fleet((), wait_seconds), list[_RemoteStation]()
         self._orders, self._share, self._serving = ray.put(orders), _SharedArguments(), 0
         self._asked_for = min(MAX_STATIONS, math.ceil(workers / JOBS_FOR_A_CORE))
-        self._kind = ray.remote(num_cpus=1, max_restarts=-1, max_concurrency=2 * JOBS_FOR_A_CORE)(Station)
+        self._kind = ray.remote(Station).options(num_cpus=1, max_restarts=-1, max_concurrency=2 * JOBS_FOR_A_CORE)
         self._warn_once = cache(say)
 
     def tend(self) -> None:

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from passopt import catalogue
 
 _PASSES = st.sampled_from([*catalogue.FUNCTION_PASSES, *sorted(catalogue.MODULE_PASSES), "internalize", "(", ""])
-_ODD = [None, True, 0, -1, 2, 2**64, 1e308, 1e-300, float("nan"), "always", "never", "speed", "\0", "\ud800", [], {}]
+_ODD_NUMBERS = (0, -1, 2, 2**64, 1e308, 1e-300, float("nan"))
+_ODD: list[object] = [None, True, *_ODD_NUMBERS, "always", "never", "speed", "\0", "\ud800", [], {}]
 _VALUES = st.one_of(st.lists(_PASSES, max_size=5).map(",".join), st.sampled_from(_ODD), st.text(max_size=8))
 _WORDS = [
     "",

@@ -111,13 +111,13 @@ class _Cases:
 
         episode = self.client.reset(0, length=10_000, include_task=True)
         options = sequence_pb2.CompileOptions(
-            target="aarch64-none-elf", cpu="generic", standard="c11", level="LEVEL_OS"
+            target="aarch64-none-elf", cpu="generic", standard="c11", level=sequence_pb2.LEVEL_OS
         )
         search = {"text": "int f(int a) { return a; }", "language": "LANGUAGE_C", "budget": 1, "frame_growth": 1}
         good = [
             (
                 "Environment/Reset",
-                environment_pb2.ResetRequest(split="SPLIT_TRAINING", seed=1, length=2, keep_best=True),
+                environment_pb2.ResetRequest(split=environment_pb2.SPLIT_TRAINING, seed=1, length=2, keep_best=True),
             ),
             ("Environment/Reset", environment_pb2.ResetRequest(task=episode.task, include_task=True)),
             ("Environment/Step", environment_pb2.StepRequest(episode_id=episode.episode_id, action=3)),

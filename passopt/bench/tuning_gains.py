@@ -86,9 +86,16 @@ def measure_tuning(
         if TUNE in programs:
             (timings[WHOLE_RUNS],) = confirm(arena.runner, baseline, [programs[TUNE].executable], False, _ROUNDS)
         return TuningRecord(
-            *(workload.name, workload.split, policy, budget, arena.runner.baseline_seconds),
-            *(timings, _counted(arena, dict([next(iter(programs.items()))]))),
-            *(*costs[0], dict(arena.failures)),
+            workload=workload.name,
+            split=workload.split,
+            policy=policy,
+            budget=budget,
+            baseline_seconds=arena.runner.baseline_seconds,
+            timings=timings,
+            counted=_counted(arena, dict([next(iter(programs.items()))])),
+            candidates=costs[0][0],
+            seconds=costs[0][1],
+            failures=dict(arena.failures),
         )
 
 

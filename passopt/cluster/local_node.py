@@ -56,10 +56,10 @@ def local_node(cpus: int, head: str | None = None) -> Iterator[str]:
         resources={"TPU": 0},
         object_store_memory=_OBJECT_STORE_BYTES,
         include_dashboard=False,
-        include_log_monitor=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
         no_monitor=True,
         dashboard_agent_listen_port=0,
-        _system_config=None if head else _SYSTEM,
+        _system_config=None if head else _SYSTEM,  # type: ignore[arg-type]
     )
     # Even with the dashboard and usage statistics off, a head starts the process that serves both, which asks three
     # clouds' metadata servers where it is. No option stops that. If Ray renames the method, this fails.

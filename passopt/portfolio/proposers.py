@@ -10,7 +10,7 @@ from passopt.actions import ActionSet
 from passopt.episode import Episode
 from passopt.errors import InputError
 from passopt.inlining import Flip
-from passopt.policy import load_policy
+from passopt.policy import Floats, load_policy
 from passopt.portfolio.store import Portfolio, is_portfolio, load_portfolio
 from passopt.proposers import PolicyProposer, Proposal, Proposer, fading_promise, open_masks
 
@@ -44,7 +44,7 @@ class QMixingProposer(PortfolioProposer):
         policies, classifier = self.portfolio.policies, self.portfolio.classifier
         assert classifier
         belief = classifier.belief(episode.task, self.portfolio.shares)
-        memories = [None for _ in policies]
+        memories: list[Floats | None] = [None for _ in policies]
         for mask in open_masks(episode):
             observation = episode.observation()
             scores = [policy.scores(observation, memory) for policy, memory in zip(policies, memories, strict=True)]

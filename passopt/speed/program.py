@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from passopt.errors import CompileFailure, InputError
 from passopt.flags import level_of, reason_to_decline, without_side_effects
@@ -64,7 +65,7 @@ class Program:
         found = []
         with self.executable.open("rb") as file:
             table = ELFFile(file).get_section_by_name(".symtab")
-            for symbol in table.iter_symbols() if table else ():
+            for symbol in table.iter_symbols() if isinstance(table, SymbolTableSection) else ():
                 local = definers[symbol.name, True] if symbol["st_info"]["bind"] == "STB_LOCAL" else []
                 if symbol["st_size"] and (sources := local or definers[symbol.name, False]):
                     function = FunctionId(sources.pop(0), symbol.name)

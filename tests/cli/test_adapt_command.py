@@ -33,7 +33,9 @@ def test_an_adapted_policy_gains_more_on_the_projects_later_code(passopt, tmp_pa
     (project := tmp_path / "my prójèct").mkdir()
     (project / "a.c").write_text(source(*range(1, 11)))
     (project / "broken.c").write_text("int f( {")
-    unsuited = fresh_policy(ActionSet(["stop", "start:reg2mem", "start:reg2mem,adce", "start:reg2mem,dse", "start:sink"]), (8,), 0)
+    unsuited = fresh_policy(
+        ActionSet(["stop", "start:reg2mem", "start:reg2mem,adce", "start:reg2mem,dse", "start:sink"]), (8,), 0
+    )
     unsuited.actor[-1][1][1:] = 3, 2, 1, -1
     unsuited.save(tmp_path / "old")
     with pytest.warns(UserWarning, match="broken.c is left out"):
@@ -44,7 +46,9 @@ def test_an_adapted_policy_gains_more_on_the_projects_later_code(passopt, tmp_pa
 
     (tmp_path / "later.c").write_text(source(21, 22, 23))
     old, adapted = (
-        json.loads(passopt("infer", "later.c", "--effort", "fast", "--jobs", 1, "--json", "--policy", policy)[1])["bytes"]
+        json.loads(passopt("infer", "later.c", "--effort", "fast", "--jobs", 1, "--json", "--policy", policy)[1])[
+            "bytes"
+        ]
         for policy in ("old", "own")
     )
     assert adapted < old

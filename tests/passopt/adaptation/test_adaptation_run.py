@@ -17,8 +17,12 @@ from passopt.unit import load_unit
 from ppo.first_policy import fresh_layers, fresh_policy
 
 # The general list puts every value into memory, which any other start beats.
-ACTIONS = ActionSet(["stop", "start:reg2mem", "start:reg2mem,adce", "start:instcombine<no-verify-fixpoint>,simplifycfg"])
-LOOP = "int f{n}(int *p, int k) {{ int s = {n}; for (int i = 0; i < k; i++) s += p[i] > s ? p[i] * {n} : s; return s; }}\n"
+ACTIONS = ActionSet(
+    ["stop", "start:reg2mem", "start:reg2mem,adce", "start:instcombine<no-verify-fixpoint>,simplifycfg"]
+)
+LOOP = (
+    "int f{n}(int *p, int k) {{ int s = {n}; for (int i = 0; i < k; i++) s += p[i] > s ? p[i] * {n} : s; return s; }}\n"
+)
 
 
 @pytest.fixture(scope="module")

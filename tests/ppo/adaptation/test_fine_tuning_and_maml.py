@@ -23,7 +23,9 @@ def task(sign, rng, functions=64):
 
 def expected_saving(policy, choices):
     legal = np.array([False, False, True, True, False])
-    return (np.exp(policy.log_probabilities(choices.observations, legal))[:, 2:4] * choices.savings[:, :2]).sum(1).mean()
+    return (
+        (np.exp(policy.log_probabilities(choices.observations, legal))[:, 2:4] * choices.savings[:, :2]).sum(1).mean()
+    )
 
 
 def test_fine_tuning_learns_a_choice_that_depends_on_the_function():

@@ -15,7 +15,9 @@ from ppo.portfolio.record import RunRecord
 
 ACTIONS = ActionSet(["stop", "start:reg2mem", "start:sink,tailcallelim"])
 # The stock passes hoist the invariant out of the loop, which costs bytes.
-LOOP = "void put(T);\nvoid f@(T *p, int n, int k) { for (int i = 0; i < n; i++) put(p[i] * (k * n + (k ^ @) * (n | 5))); }\n"
+LOOP = """void put(T);
+void f@(T *p, int n, int k) { for (int i = 0; i < n; i++) put(p[i] * (k * n + (k ^ @) * (n | 5))); }
+"""
 FUNCTIONS = {"floats": LOOP.replace("T", "float"), "words": LOOP.replace("T", "int")}
 
 
