@@ -134,8 +134,8 @@ def _serve(arguments: argparse.Namespace) -> None:
         EnginePool(toolchain.library, arguments.jobs, Limits(memory_bytes=limits.memory_megabytes << 20)) as pool,
         _environment(arguments, policy.current().policy, compiler, pool, limits) as environment,
         exporting(metrics, pool) if metrics else nullcontext() as exported,
-        # A child shares its parent's terminal, where only a fault is worth a line.
-        json_logs("error" if arguments.child else arguments.log_level),
+        # A child shares its parent's terminal, where warnings stay plain and only a fault is worth a record.
+        json_logs("error", notices=False) if arguments.child else json_logs(arguments.log_level),
         serving(address, environment, SequenceService(policy, compiler, pool, limits), limits, tls, token) as bound,
     ):
         lines = [f"{READY}{bound}", *([f"metrics on http://{exported}/metrics"] if exported else [])]

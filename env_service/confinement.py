@@ -20,9 +20,9 @@ from passopt.unit import Unit, load_unit, run_compiler
 
 _INPUT = Path("input")
 # A diagnostic would quote the file that a line marker or debug information names.
-_QUIET = ("-w", "-fno-caret-diagnostics")
+QUIET = ("-w", "-fno-caret-diagnostics")
 # Text, because writing bitcode already runs the assembler over a module's own assembly.
-_AS_TEXT = ("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
+AS_TEXT = ("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
 
 
 def _check(
@@ -34,7 +34,7 @@ def _check(
     limits: ServerLimits,
 ) -> None:
     try:
-        ir, _ = run_compiler(compiler, (*flags, *_AS_TEXT), code, language, folder)
+        ir, _ = run_compiler(compiler, (*flags, *AS_TEXT), code, language, folder)
     except CompileFailure as failure:
         hint = " (the server reads no files: send what `clang -E` writes)" if "not found" in str(failure) else ""
         raise InputError(f"{failure}{hint}") from failure
@@ -49,7 +49,7 @@ def _load_ir(ir: bytes, options: CompileOptions, compiler: Compiler, pool: Engin
     except CompileFailure as failure:
         raise InputError(f"the input is not valid IR for LLVM {pool.info.llvm_version}: {failure}") from failure
     check_target(triple)
-    flags = (*compiler_flags(options, triple or platform.machine()), *_QUIET)
+    flags = (*compiler_flags(options, triple or platform.machine()), *QUIET)
     if triple and options.target and triple.partition("-")[0] != options.target.partition("-")[0]:
         raise InputError(f"the IR is for {triple}, not {options.target}: leave the target out")
     _check(compiler, (*([f"--target={triple}"] if triple else []), *flags), ir, "ir", None, limits)
@@ -60,7 +60,7 @@ def _load_source(
     source: bytes, language: str, options: CompileOptions, compiler: Compiler, pool: EnginePool, limits: ServerLimits
 ) -> Unit:
     """Clang obeys #include even in preprocessed source, so it gets a file system that holds the input alone."""
-    flags = (*compiler_flags(options, platform.machine()), *_QUIET)
+    flags = (*compiler_flags(options, platform.machine()), *QUIET)
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         folder = Path(scratch).resolve()
         write_atomically(folder / _INPUT, source)

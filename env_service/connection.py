@@ -1,5 +1,6 @@
 """A client's channel: its transport, its token, and its errors."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,6 +20,7 @@ _KEEPALIVE = (
     ("grpc.http2.ping_timeout_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
+_HUNG_UP = re.compile(r"failed to connect.*(Socket closed|reset by peer|Broken pipe)")
 _TOKEN_HINT = "; set PASSOPT_TOKEN_FILE or PASSOPT_TOKEN, and use tls://HOST:PORT beyond loopback"
 
 
@@ -57,6 +59,8 @@ class Connection:
             return f"the server at {self._address}: {details}{_TOKEN_HINT if status == 'UNAUTHENTICATED' else ''}"
         if self._address.startswith(_TLS) and any(word in details.lower() for word in ("handshake", "verif")):
             return f"TLS to {self._address} failed: it must serve TLS, under that name, as PASSOPT_TLS_CA certifies"
+        if not self._address.startswith(_TLS) and _HUNG_UP.search(details):
+            return f"no server answers at {self._address} in the clear: if it serves TLS, use {_TLS}HOST:PORT"
         return f"no server answers at {self._address}"
 
     @contextmanager

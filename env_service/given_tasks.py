@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from env_service.assembly import check_assembly
 from env_service.compile_options import check_target
+from env_service.confinement import AS_TEXT, QUIET
 from env_service.v1.environment_pb2 import Task
 from passopt.backend import check_options
 from passopt.engines.interface import Measurement
@@ -14,7 +15,6 @@ from passopt.toolchain import Compiler
 from passopt.unit import run_compiler
 
 MAX_TASK_BYTES = 16 << 20
-_AS_TEXT = ("-w", "-fno-caret-diagnostics", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
 
 
 def task_message(task: FunctionTask) -> Task:
@@ -37,7 +37,11 @@ def given_task(message: Task, compiler: Compiler, pool: EnginePool) -> tuple[Fun
     check_options(message.backend)
     try:
         check_target(triple := pool.read(message.ir).triple)
-        check_assembly(run_compiler(compiler, (f"--target={triple}", *_AS_TEXT), message.ir, "ir")[0])
+        # On the pool's threads, or every call in progress could run a compiler at once.
+        printing = pool.threads.submit(
+            run_compiler, compiler, (f"--target={triple}", *QUIET, *AS_TEXT), message.ir, "ir"
+        )
+        check_assembly(printing.result()[0])
         if not (slices := pool.slices(message.ir, [message.name])):
             raise InputError(f"the task's IR does not define {message.name[:80]!r}")
         task = FunctionTask(

@@ -1,11 +1,12 @@
 """The server's log: one JSON object for each line of standard error."""
 
+import io
 import logging
 import os
 import queue
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, redirect_stderr, suppress
 
 from pythonjsonlogger.json import JsonFormatter
 
@@ -40,18 +41,24 @@ class _Lines(logging.Handler):
         self._writer.join(_FLUSH_SECONDS)
 
 
+class _Notices(io.TextIOBase):
+    def write(self, text: str) -> int:
+        if text.strip():
+            LOG.warning("notice", extra={"text": text.strip()})
+        return len(text)
+
+
 @contextmanager
-def json_logs(level: str) -> Iterator[None]:
-    """Warnings, and those of libraries' own logs, go there too."""
+def json_logs(level: str, notices: bool = True) -> Iterator[None]:
+    """Libraries' own logs go there too and, with `notices`, all else that is meant for standard error."""
     handler, names = _Lines(), {"levelname": "level", "message": "event", "exc_info": "traceback"}
     handler.setFormatter(JsonFormatter(["levelname", "message"], rename_fields=names, timestamp="time"))
     handler.setLevel(level.upper())
     LOG.setLevel(level.upper())
     logging.root.addHandler(handler)
-    logging.captureWarnings(True)
     try:
-        yield
+        with redirect_stderr(_Notices()) if notices else nullcontext():
+            yield
     finally:
-        logging.captureWarnings(False)
         logging.root.removeHandler(handler)
         handler.finish()

@@ -1,6 +1,8 @@
 """The one place where errors become gRPC statuses."""
 
+import errno
 import functools
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn, TypeVar
@@ -15,6 +17,7 @@ from passopt.supervision import Cancelled, Supervisor, supervised
 Reply = TypeVar("Reply")
 
 _LONGEST_MESSAGE = 600  # characters; each may take 12 bytes on the wire, and gRPC drops metadata past 8 KiB
+_NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 class UnknownEpisode(PassoptError):
@@ -39,6 +42,10 @@ def _status(error: BaseException, context: grpc.ServicerContext) -> tuple[grpc.S
         return grpc.StatusCode.ABORTED, f"{cause}, again and again: try later"
     if isinstance(cause, CompileFailure) and cause.reason in ("memory", "timeout"):
         return grpc.StatusCode.RESOURCE_EXHAUSTED, str(cause)
+    if isinstance(cause, CompileFailure) and (
+        isinstance(cause.__cause__, OSError) or any(words in str(cause) for words in _NO_ROOM)
+    ):
+        return grpc.StatusCode.FAILED_PRECONDITION, f"the server's machine failed it: {cause}"
     return next(status for kind, status in _STATUSES if isinstance(error, kind)), str(error)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from passopt.engines.interface import EngineInfo
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, ServerError
+from passopt.flags import level_of
 from passopt.options import SearchOptions
 from passopt.outcome import Outcome
 from passopt.plan import parse_plan
@@ -67,6 +68,8 @@ class SharedServer:
             if options.progress and allowed:
                 options.progress(spent, allowed)
 
+        if (level := level_of(unit.flags)) not in ("-Os", "-Oz"):
+            raise ServerError(f"a server searches against -Os or -Oz, not {level}")
         names = (function.name for function in pool.survey(unit.bitcode)) if options.excluded else ()
         excluded = tuple(filter(options.excluded, names))
         asking = replace(options, progress=advance)

@@ -29,8 +29,8 @@ class SequenceStub:
     """The server reads no file, and runs no flag or program, that a client names.
 
     Statuses: INVALID_ARGUMENT for code that does not compile or that could read a file, and for an option outside
-    its list; RESOURCE_EXHAUSTED past a limit. A deadline or a cancellation stops the work; UNAUTHENTICATED
-    without the server's token, which goes in the metadata as "authorization: Bearer TOKEN".
+    its list; RESOURCE_EXHAUSTED past a limit; UNAUTHENTICATED without the server's token, which goes in the metadata
+    as "authorization: Bearer TOKEN". A deadline or a cancellation stops the work.
     """
 
     def __init__(self, channel):
@@ -55,12 +55,12 @@ class SequenceServicer:
     """The server reads no file, and runs no flag or program, that a client names.
 
     Statuses: INVALID_ARGUMENT for code that does not compile or that could read a file, and for an option outside
-    its list; RESOURCE_EXHAUSTED past a limit. A deadline or a cancellation stops the work; UNAUTHENTICATED
-    without the server's token, which goes in the metadata as "authorization: Bearer TOKEN".
+    its list; RESOURCE_EXHAUSTED past a limit; UNAUTHENTICATED without the server's token, which goes in the metadata
+    as "authorization: Bearer TOKEN". A deadline or a cancellation stops the work.
     """
 
     def Optimise(self, request, context):
-        """Search for the smallest object. The result is never larger than the baseline.
+        """Search for a plan. For size, the result is never larger than the baseline.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -98,8 +98,8 @@ class Sequence:
     """The server reads no file, and runs no flag or program, that a client names.
 
     Statuses: INVALID_ARGUMENT for code that does not compile or that could read a file, and for an option outside
-    its list; RESOURCE_EXHAUSTED past a limit. A deadline or a cancellation stops the work; UNAUTHENTICATED
-    without the server's token, which goes in the metadata as "authorization: Bearer TOKEN".
+    its list; RESOURCE_EXHAUSTED past a limit; UNAUTHENTICATED without the server's token, which goes in the metadata
+    as "authorization: Bearer TOKEN". A deadline or a cancellation stops the work.
     """
 
     @staticmethod

@@ -127,6 +127,12 @@ def test_a_bad_plan_from_a_server_is_not_used(toolchain, pool, plan, cause):
     assert len(said) == 1 and cause in said[0]
 
 
+def test_code_at_a_level_that_no_server_has_is_not_sent(toolchain, pool):
+    unit, said = load_unit(b"int f(void) { return 1; }", ("-O1",), toolchain.compiler, pool, "c"), []
+    assert SharedServer("there", pytest.fail, said.append).search(unit, pool, SearchOptions()) is None
+    assert "not -O1" in said[0]
+
+
 def test_a_dependency_file_names_the_object(infer, tmp_path):
     infer("--", "-MD", source="int a;")
     assert (tmp_path / "a.d").read_text().startswith("a.o: a.c")

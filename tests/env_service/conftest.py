@@ -50,8 +50,8 @@ def limited_client(program, toolchain, pool):
     """A client of a server in this process, with the limits given."""
 
     @contextmanager
-    def start(address=None, **chosen):
-        limits, compiler, actions = ServerLimits(**chosen), toolchain.compiler, default_actions()
+    def start(address=None, compiler=toolchain.compiler, **chosen):
+        limits, actions = ServerLimits(**chosen), default_actions()
         draws = Draws(lambda: open_corpora([program], compiler, pool), compiler, pool)
         environment = EnvironmentService(actions, draws, compiler, pool, limits)
         sequence = SequenceService(LivePolicy(), compiler, pool, limits)

@@ -66,7 +66,7 @@ def test_a_server_that_the_authority_did_not_certify_is_not_trusted(guarded, fil
     trusting.setenv("PASSOPT_TLS_CA", str(files / "other-ca.pem"))
     with Client(f"tls://{guarded}") as client, Client(guarded) as plain:
         assert "TLS to" in refusal("UNAVAILABLE", client.describe)
-        refusal("UNAVAILABLE", plain.describe)
+        assert "use tls://" in refusal("UNAVAILABLE", plain.describe)
 
 
 def test_the_token_never_crosses_a_network_in_the_clear(monkeypatch):

@@ -3,8 +3,10 @@
 import json
 import shutil
 import signal
+import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import grpc
@@ -19,6 +21,8 @@ from env_service.code_limits import check_nesting
 from env_service.connection import Connection
 from env_service.limits import ServerLimits
 from env_service.live_policy import LivePolicy
+from env_service.local_server import local_server
+from env_service.logs import json_logs
 from passopt.errors import InputError, LimitError
 from passopt.plan import ModuleStage, Plan
 from passopt.policy import SPEC_FILE, shipped_policy
@@ -96,6 +100,16 @@ def test_a_request_past_a_limit_is_refused_and_the_next_is_served(limited_client
         assert client.optimise(SMALL, "c", budget=0).bytes
 
 
+@pytest.mark.parametrize("fault", ["compiler gone", "full disk"])
+def test_a_fault_of_the_servers_machine_is_not_blamed_on_the_request(
+    limited_client, refusal, toolchain, tmp_path, fault
+):
+    full = ("sh", "-c", 'exec "$@" -o - >/dev/full', "sh", *toolchain.compiler.command)
+    command = full if fault == "full disk" else (str(tmp_path / "clang"),)
+    with limited_client(compiler=replace(toolchain.compiler, command=command)) as client:
+        refusal("FAILED_PRECONDITION", client.optimise, SMALL, "c")
+
+
 def test_brackets_in_strings_and_comments_are_no_nesting():
     limits, deep = ServerLimits(nesting=3), b"(((("
     check_nesting(b'char *s = "\\"%b", c = \'(\'; /* %b */ // %b' % (deep, deep, deep), False, limits)
@@ -154,9 +168,26 @@ def test_a_running_server_takes_up_a_new_policy_and_tells_of_it_in_its_log_and_m
     ]
 
 
+def test_plain_lines_become_records_of_the_log(capfd):
+    with json_logs("info"):
+        print("compiling a corpus", file=sys.stderr)
+    assert json.loads(capfd.readouterr().err)["text"] == "compiling a corpus"
+
+
+def test_a_child_servers_warnings_reach_the_parents_terminal(capfd):
+    with local_server(jobs=1) as address, Client(address) as client:
+        client.optimise(SMALL, "c", plan=Plan(stage=ModuleStage(), default="newgvn").to_json())
+    assert capfd.readouterr().err.startswith("passopt: warning: the plan's newgvn is left out")
+
+
 def test_a_log_that_nobody_reads_stops_neither_calls_nor_the_exit(serve, refusal):
     with serve(stderr=-1) as (server, address), Client(address) as client:
         for _ in range(400):  # of some 300 bytes, and a pipe holds 64 KiB
             refusal("NOT_FOUND", client.step, "x" * 40, 0)
         server.terminate()
         assert server.wait(60) == 0
+
+
+def test_an_episode_opens_on_the_task_that_another_sent_back(client):
+    first = client.reset(0, include_task=True)
+    assert client.reset(1, task=first.task).functions[0].baseline_cost == first.functions[0].baseline_cost
