@@ -72,6 +72,8 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.usage_error("--check-share must be from 0 to 1")
     if not arguments.server_wait >= 0:
         arguments.usage_error("--server-wait must be 0 or more")
+    if arguments.check_share and not arguments.env:
+        arguments.usage_error("--check-share is for servers named by --env: no others are checked")
     sources = {name: value for name in _SOURCES if (value := getattr(arguments, name))}
     if arguments.env and sources:
         warnings.warn(f"a server named by --env has its own {' and '.join(sources)}: tell `serve`", stacklevel=1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,17 +47,16 @@ class Actor:
 
         def opened(seed: int, steps: int) -> Playthrough:
             episode = client.reset(seed, "training", OPEN_ENDED, whole_program=self.whole_program)
-            return Playthrough(client, episode, steps, self.policy.lstm_units)
+            return stack.enter_context(closing(Playthrough(client, episode, steps, self.policy.lstm_units)))
 
-        with ThreadPoolExecutor(len(lengths)) as threads:
+        # Closed after an error too, or a busy server would fill up with the episodes that it refused a step of.
+        with ExitStack() as stack, ThreadPoolExecutor(len(lengths)) as threads:
             each = threads.map if len(lengths) > 1 else map
             games, dropped = list(each(opened, seeds, lengths)), dict[Playthrough, str]()
             while running := [game for game in games if not game.over and game not in dropped]:
                 for game, scores in zip(running, self._scores(running), strict=True):
                     game.choose(scores, lambda log_probabilities: self.pick(log_probabilities, rng, worker))
                 dropped |= {game: why for game, why in zip(running, each(self._step, running), strict=True) if why}
-        for game in games:
-            game.close()
         kept = [game for game in games if game not in dropped]
         return Rollout(
             steps=sum(game.steps for game in games),

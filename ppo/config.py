@@ -39,27 +39,27 @@ class Config(Struct, frozen=True, kw_only=True):
     second_layer: Annotated[int, _about("units in the second hidden layer; 0 leaves it out", ge=0, le=4096)] = 128
     actor_learning_rate: Annotated[float, _about("the actor's rate before decay", gt=0, le=1)] = 4e-4
     critic_learning_rate: Annotated[float, _about("the critic's rate before decay", gt=0, le=1)] = 5e-4
-    decay_factor: Annotated[float, _about("multiplies both rates once in each decay period", gt=0, le=1)] = 0.8
+    decay_factor: Annotated[float, _about("multiplies both rates once in each period; not a2c", gt=0, le=1)] = 0.8
     decay_period: Annotated[int, _about("updates between decays", ge=1, le=10**9)] = 50
     critic_warmup: Annotated[int, _about("first updates, in which only the critic learns", ge=0, le=10**9)] = 0
     gamma: Annotated[float, _about("discount for each step", ge=0, le=1)] = 0.9
-    gae_lambda: Annotated[float, _about("weight of longer returns in the advantage", ge=0, le=1)] = 0.95
+    gae_lambda: Annotated[float, _about("ppo: weight of longer returns in the advantage", ge=0, le=1)] = 0.95
     gain_limit: Annotated[float, _about("an episode's gain or loss past this earns no more reward", gt=0, le=1)] = 0.1
     clip: Annotated[float, _about("how far PPO's ratio may move from 1 and still pay", gt=0, le=1)] = 0.2
     entropy_weight: Annotated[float, _about("bonus for keeping many actions likely", ge=0, le=10)] = 0.01
-    kl_limit: Annotated[float, _about("an update ends after an epoch whose mean KL is past this", gt=0, le=100)] = 0.05
+    kl_limit: Annotated[float, _about("ppo: an update ends once an epoch's mean KL is past this", gt=0, le=100)] = 0.05
     gradient_limit: Annotated[float, _about("largest norm of each network's gradient", gt=0, le=1000)] = 0.5
-    epochs: Annotated[int, _about("passes over the batch in each update", ge=1, le=100)] = 3
+    epochs: Annotated[int, _about("ppo: passes over the batch in each update", ge=1, le=100)] = 3
     batch_size: Annotated[int, _about("steps in each update, rounded up to whole episodes", ge=1, le=65536)] = 96
-    minibatch_size: Annotated[int, _about("most steps in one gradient", ge=1, le=65536)] = 64
-    drop_share: Annotated[float, _about("share of a batch left out: the advantages nearest 0", ge=0, lt=1)] = 0.0
+    minibatch_size: Annotated[int, _about("ppo, dqn, apex: most steps in one gradient", ge=1, le=65536)] = 64
+    drop_share: Annotated[float, _about("ppo: share of a batch left out, the advantages nearest 0", ge=0, lt=1)] = 0.0
     checkpoint_period: Annotated[int, _about("updates between checkpoints", ge=1, le=10**9)] = 50
     evaluation_functions: Annotated[int, _about("development episodes in an evaluation", ge=1, le=100_000)] = 128
     lstm_units: Annotated[int, _about("units of an LSTM in the actor; 0 leaves it out", ge=0, le=1024)] = 0
     repeats: Annotated[int, _about("most times in a row that the actor may choose to take an action", ge=1, le=16)] = 1
     curiosity: Annotated[float, _about("bonus for a novel state, in percent of gain; 0 is none", ge=0, le=100)] = 0.0
     return_steps: Annotated[int, _about("a2c, a3c, dqn, apex: rewards in an n-step return", ge=1, le=256)] = 3
-    environments: Annotated[int, _about("a2c: episodes that share a forward pass", ge=1, le=256)] = 8
+    environments: Annotated[int, _about("a2c: episodes that share a forward pass, within one batch", ge=1, le=256)] = 8
     first_epsilon: Annotated[float, _about("share of random actions: dqn's first, apex's highest", ge=0, le=1)] = 1.0
     last_epsilon: Annotated[float, _about("share of random actions: dqn's last, apex's lowest", ge=0, le=1)] = 0.1
     exploration_share: Annotated[float, _about("dqn: share of the run over which epsilon falls", gt=0, le=1)] = 0.5
@@ -88,8 +88,6 @@ def _batches(steps: int, **others: Any) -> dict[str, Any]:
     return {"batch_size": steps, "decay_period": period, "checkpoint_period": period, **others}
 
 
-# A trained actor has much to lose, and its critic has not seen this corpus.
-_FROM_A_POLICY = {"actor_learning_rate": 5e-5, "critic_warmup": 5, "first_epsilon": 0.2}
 # Defaults that take the place of Config's, where they apply. Later ones win.
 _OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
     "for a2c": _batches(64, actor_learning_rate=2e-3, critic_learning_rate=2e-3),
@@ -102,9 +100,9 @@ _OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
         **{"steps": 400, "first_layer": 64, "second_layer": 0, "batch_size": 16, "actor_learning_rate": 2e-3},
         **{"decay_period": 10, "checkpoint_period": 10, "gain_limit": 0.25, "evaluation_functions": 6},
     },
-    "from a policy": _FROM_A_POLICY,
+    # A trained actor has much to lose, and its critic has not seen this corpus.
+    "from a policy": {"actor_learning_rate": 5e-5, "critic_warmup": 5, "first_epsilon": 0.2},
 }
-FINE_TUNING = msgspec.structs.replace(Config(), **_FROM_A_POLICY)
 
 
 @dataclass(frozen=True)

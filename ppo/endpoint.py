@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Self
 
 from env_service.client import Client, Description, StatusError
+from env_service.limits import ServerLimits
 from passopt.errors import PassoptError
 from ppo.console import GOOD, TROUBLE, say
 from ppo.fleet import Result, ServerLost, width_of_this_machine
@@ -13,9 +14,10 @@ from ppo.fleet import Result, ServerLost, width_of_this_machine
 _HEARTBEAT_SECONDS = 2.0
 _RETRY_SECONDS = 0.25
 _JOIN_SECONDS = 5.0
+_MOST_JOBS = ServerLimits.calls - 1  # a server refuses more calls, and one is the watcher's
 _BUSY = "RESOURCE_EXHAUSTED"
 # A server that is killed in mid-reply can show as any of these. NOT_FOUND: it has started again since the reset.
-_PASSING = ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED", "UNKNOWN", "INTERNAL", "NOT_FOUND", _BUSY)
+_PASSING = ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED", "UNKNOWN", "INTERNAL", "ABORTED", "NOT_FOUND", _BUSY)
 
 
 class Endpoint:
@@ -28,6 +30,7 @@ class Endpoint:
         self.width, self.dropped = width_of_this_machine(), False
         self.trouble: str | None = None
         self._connection, self._doubted, self._closing = ExitStack(), threading.Event(), threading.Event()
+        self._room = threading.Semaphore(_MOST_JOBS)
         self._watcher = threading.Thread(target=self._watch, name="watcher", daemon=True)
 
     def __enter__(self) -> Self:
@@ -46,7 +49,8 @@ class Endpoint:
 
     def run(self, job: Callable[..., Result], arguments: Sequence[object]) -> Result:
         try:
-            return job(self._client, *arguments)
+            with self._room:
+                return job(self._client, *arguments)
         except StatusError as error:
             if error.status not in _PASSING:
                 raise

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
@@ -54,16 +55,15 @@ def _identity(client: Client, draw: int, whole_program: bool) -> tuple[str, ...]
 
 def _search(client: Client, draw: int, whole_program: bool, policy: Policy | None, config: Config) -> Outcome:
     opened = client.reset(draw, "development", OPEN_ENDED, whole_program=whole_program)
-    game = Playthrough(client, opened, config.episode_length, policy.lstm_units if policy else 0)
     best, at_random = 0.0, partial(_any, np.random.default_rng((config.seed, draw)))
-    while not game.over:
-        if policy:
-            game.choose(policy.scores(game.observations, game.memory), _likeliest)
-        else:
-            game.choose(_indifferent(game), at_random)
-        game.step()
-        best = max(best, game.gain)
-    game.close()
+    with closing(Playthrough(client, opened, config.episode_length, policy.lstm_units if policy else 0)) as game:
+        while not game.over:
+            if policy:
+                game.choose(policy.scores(game.observations, game.memory), _likeliest)
+            else:
+                game.choose(_indifferent(game), at_random)
+            game.step()
+            best = max(best, game.gain)
     return Outcome(best, game.baseline_cost)
 
 

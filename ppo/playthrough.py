@@ -1,12 +1,13 @@
 """One open episode on a server, of one function or a whole program. Training and evaluation both play through it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from env_service.client import Client, FunctionState, ResetResult
+from env_service.client import Client, FunctionState, ResetResult, StatusError
 from passopt.actions import STOP
 from passopt.policy import Floats, Scores, masked_log_softmax
 from ppo.trajectory import Trajectory
@@ -110,7 +111,8 @@ class Playthrough:
             self.gain = (self.baseline_cost - sum(state.cost for state in self.states)) / max(1, self.baseline_cost)
 
     def close(self) -> None:
-        self._client.close_episode(self._episode_id)
+        with suppress(StatusError):  # it would hide the error that ended the episode, or cost a finished one
+            self._client.close_episode(self._episode_id)
 
     def trajectories(self) -> list[Trajectory]:
         return [

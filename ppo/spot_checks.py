@@ -123,7 +123,10 @@ class CheckedServer:
         with self._lock:
             tally.checked, tally.doubtful = tally.checked + 1, tally.doubtful + bool(doubt)
             if tally.doubtful > _DOUBTS_ALLOWED + _DOUBTFUL_SHARE * tally.checked:
-                raise Disagreement(f"{tally.doubtful} of {tally.checked} checks gave no verdict (the last: {doubt})")
+                raise Disagreement(
+                    f"{tally.doubtful} of {tally.checked} checks gave no verdict (the last: {doubt}), "
+                    "as on code that cannot be checked; --check-share 0 trusts the server"
+                )
 
     def _drop(self, disagreement: Disagreement) -> None:
         with self._lock:

@@ -4,7 +4,6 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from unittest import mock
 
 from passopt.supervision import kill_on_hang_up
 
@@ -43,6 +42,8 @@ def _tied(pid: int) -> Iterator[None]:
 def local_node(cpus: int, head: str | None = None) -> Iterator[str]:
     """Gives the cluster's address. With no `head` to join, it is the head. Leaving kills it, as if the power failed."""
     keep_ray_at_home()
+    from unittest import mock  # slow to load, and every `infer` loads this module
+
     import psutil
     from ray._private.node import Node
     from ray._private.parameter import RayParams

@@ -6,12 +6,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import grpc
+import numpy as np
 import psutil
 import pytest
 from faulty_environment import FaultyEnvironment, served
 
 from env_service import client as client_module
 from passopt.errors import ServerError
+from ppo import endpoint
 from ppo.actor import Actor
 from ppo.config import Config
 from ppo.evaluation import Evaluation
@@ -56,6 +59,28 @@ def test_an_episode_in_which_a_server_is_lost_is_played_again_on_another(relay, 
             cost, used = fleet.run(episode, prefer=0)
             assert used == address
             assert fleet.run(episode, once(lambda _: first.close()), prefer=0) == (cost, training_server)
+
+
+@pytest.mark.parametrize("status", [grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.ABORTED])
+def test_an_episode_whose_step_is_refused_for_now_is_closed_and_played_again(relay, policy, status):
+    busy, refuse = relay(), once(lambda context: context.abort(status, "try later"))
+    busy.Step = lambda request, context: refuse(context) or FaultyEnvironment.Step(busy, request, context)
+    with served(busy) as address, Servers([address]).connected(policy) as fleet:
+        assert fleet.run(Actor(policy, Config()).play, 1, np.random.default_rng(0)).steps == 1
+    assert busy.played == 2 and not busy._episodes
+
+
+def test_workers_past_a_servers_limit_on_calls_wait_their_turn(relay, policy, monkeypatch):
+    monkeypatch.setattr(endpoint, "_MOST_JOBS", 1)
+    alone = threading.Lock()
+
+    def job(client):
+        assert alone.acquire(blocking=False)
+        client.describe()
+        alone.release()
+
+    with served(relay()) as address, Servers([address]).connected(policy) as fleet, ThreadPoolExecutor(4) as threads:
+        list(threads.map(fleet.run, [job] * 8))
 
 
 def test_an_evaluation_waits_for_a_restarted_server_and_gives_the_same_gain(relay, policy, port, capsys):

@@ -179,9 +179,12 @@ def test_what_cannot_be_done_gets_one_line_and_leaves_no_file(run_passopt, no_se
     assert cause in result.stderr and not contents(tmp_path)
 
 
-def test_a_flag_out_of_range_is_wrong_usage(run_passopt, tmp_path):
-    result = run_passopt("train", "-t", "Y", "--steps", "0", cwd=tmp_path)
-    assert result.returncode == 2 and "--steps: must be a whole number from 1" in result.stderr
+@pytest.mark.parametrize(
+    ("words", "cause"), [("--steps 0", "--steps: must be a whole number from 1"), ("--check-share 1", "named by --env")]
+)
+def test_a_flag_out_of_range_or_of_no_effect_is_wrong_usage(run_passopt, tmp_path, words, cause):
+    result = run_passopt("train", "-t", "Y", *words.split(), cwd=tmp_path)
+    assert result.returncode == 2 and cause in result.stderr
 
 
 _SUM = """

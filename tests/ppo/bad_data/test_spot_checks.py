@@ -99,7 +99,7 @@ def test_forged_costs_that_fit_their_rewards_are_caught_by_the_compile(training_
 
 def test_a_server_cannot_hide_behind_functions_that_give_no_verdict(training_server, checked, actor):
     fleet, _ = checked(tampered(training_server, "Reset", lambda reply, _: setattr(reply.task, "ir", b"junk")))
-    with pytest.raises(ServerError, match="4 of 4 checks gave no verdict"):
+    with pytest.raises(ServerError, match=r"4 of 4 checks gave no verdict.*--check-share 0"):
         play(fleet, actor, 5)
 
 
