@@ -65,6 +65,8 @@ def run(arguments: Namespace) -> int:
     address = os.environ.get("PASSOPT_SERVER", "").strip() if arguments.server is None else arguments.server
     if address and arguments.policy and not arguments.plan:
         warnings.warn(f"working locally: the server at {address} has its own policy", stacklevel=1)
+    elif address and arguments.objective == "speed" and not arguments.plan:
+        warnings.warn("working locally: a shared server plans for size only", stacklevel=1)
     server = SharedServer(address, ask_server, warnings.warn) if address and not arguments.policy else None
     if arguments.ray is not None:
         from passopt.cluster.optimiser import ray_optimiser

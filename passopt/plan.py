@@ -92,7 +92,12 @@ def check_plan(plan: Plan, unchecked: bool = False) -> None:
 def parse_plan(document: object, name: str) -> Plan:
     """The passes are checked when it is replayed."""
     for_speed = isinstance(document, dict) and document.get("objective") == "speed" and document.get("version") != 1
-    return parse_versioned(document, SpeedPlan if for_speed else Plan, "plan", PLAN_VERSION, name)
+    plan = parse_versioned(document, SpeedPlan if for_speed else Plan, "plan", PLAN_VERSION, name)
+    try:
+        msgspec.json.encode(plan)
+    except UnicodeError as error:  # JSON can spell half of a surrogate pair
+        raise InputError(f"{name} is not a valid plan: it has text that is not Unicode") from error
+    return plan
 
 
 def load_plan(path: Path) -> Plan:

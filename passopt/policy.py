@@ -2,8 +2,6 @@
 
 import hashlib
 import io
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -188,16 +186,9 @@ def _read_arrays(path: Path) -> dict[str, Floats]:
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_WEIGHT_BYTES:
                 raise LimitError(f"{path} unpacks to more than the limit of {MAX_WEIGHT_BYTES >> 20} MiB")
             return {name: np.asarray(archive[name], np.float32) for name in archive.files}
-    except (
-        ValueError,
-        TypeError,
-        OSError,
-        EOFError,
-        RuntimeError,
-        MemoryError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except PassoptError:
+        raise
+    except Exception as error:  # NumPy passes on whatever zipfile, a decompressor or Python's parser raises
         raise InputError(f"{path} is corrupt: it is not an archive of weights") from error
 
 

@@ -50,7 +50,7 @@ def shortcoming(candidate: Candidate, baseline: ObjectFile) -> str | None:
     if candidate.built.size >= baseline.size:
         return "no candidate was smaller"
     if candidate.built.unshared_size > baseline.unshared_size:
-        return "the candidate was smaller only in inline functions, so a link might have grown"
+        return "the candidate was smaller only in inline functions or unwind tables, so a link might have grown"
     return None
 
 

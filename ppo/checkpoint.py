@@ -2,7 +2,6 @@
 
 import io
 import math
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from passopt.episode import observation_names
-from passopt.errors import InputError
+from passopt.errors import InputError, PassoptError
 from passopt.habits import Habits
 from passopt.policy import NETWORKS, Floats, Layers, Policy
 from passopt.storage import parse_versioned, read_bytes, write_atomically
@@ -122,7 +121,9 @@ def load_checkpoint(path: Path, unchecked: bool = False) -> Checkpoint:
             arrays = dict(archive)
         networks: dict[str, Any] = {network: stored_layers(arrays, network) for network in NETWORKS}
         mean, deviation = arrays["mean"], arrays["deviation"]
-    except (ValueError, TypeError, KeyError, OSError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
+    except PassoptError:
+        raise
+    except Exception as error:  # NumPy passes on whatever zipfile, a decompressor or Python's parser raises
         raise InputError(f"{path} is corrupt: train in another folder, with --init {path.parent}") from error
     if header.config.pipelines and not unchecked:
         raise InputError(f"the run in {path.parent} has pipelines of your own: give --unchecked-passes")

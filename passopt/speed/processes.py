@@ -9,14 +9,14 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
 from passopt.errors import PassoptError, ToolchainError
 from passopt.speed.workload import Command
-from passopt.supervision import kill_on_hang_up
+from passopt.supervision import POLL_SECONDS, SupervisedThreads, check_wanted, kill_on_hang_up
 
 MAX_OUTPUT_BYTES = 4 << 30  # for each file that a run writes
 _TURN_SECONDS = 0.01  # long beside refilling the caches, and short beside a busy machine's changes of pace
@@ -42,7 +42,7 @@ class Caps(NamedTuple):
 
 def on_threads(job: Callable[[Item], Result], items: Sequence[Item], pinned: bool = False) -> list[Result]:
     """All at once. Ctrl-C ends every run, or it would have to wait for them."""
-    with threads_on_one_core(len(items)) if pinned else ThreadPoolExecutor(len(items)) as threads:
+    with threads_on_one_core(len(items)) if pinned else SupervisedThreads(len(items)) as threads:
         try:
             return list(threads.map(job, items))
         except (KeyboardInterrupt, SystemExit):
@@ -51,10 +51,10 @@ def on_threads(job: Callable[[Item], Result], items: Sequence[Item], pinned: boo
             raise
 
 
-def threads_on_one_core(count: int) -> ThreadPoolExecutor:
+def threads_on_one_core(count: int) -> Executor:
     """What they start stays on that core too. Each call takes the next core."""
     cores = sorted(os.sched_getaffinity(0))
-    return ThreadPoolExecutor(count, initializer=os.sched_setaffinity, initargs=(0, {cores[next(_calls) % len(cores)]}))
+    return SupervisedThreads(count, initializer=os.sched_setaffinity, initargs=(0, {cores[next(_calls) % len(cores)]}))
 
 
 def _within_ours(kind: int, wanted: int) -> int:
@@ -75,8 +75,11 @@ def _for_a_while(process: "subprocess.Popen[bytes]", seconds: float) -> float:
         selector.register(ended, selectors.EVENT_READ)
         started = time.perf_counter()
         os.killpg(process.pid, signal.SIGCONT)
-        if not selector.select(seconds):
-            os.killpg(process.pid, signal.SIGSTOP)
+        while not selector.select(min(POLL_SECONDS, started + seconds - time.perf_counter())):
+            if time.perf_counter() >= started + seconds:
+                os.killpg(process.pid, signal.SIGSTOP)
+                break
+            check_wanted()
         return time.perf_counter() - started
 
 

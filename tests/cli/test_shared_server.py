@@ -64,6 +64,11 @@ def test_without_the_server_infer_works_locally_and_says_so(infer, absent_server
     assert result["server"] is None and result["bytes"] < result["baseline_bytes"]
 
 
+def test_for_speed_infer_works_locally_and_says_so(infer, server):
+    result, _, said = infer("--server", server, "--objective=speed")
+    assert "working locally: a shared server plans for size only" in said and result["server"] is None
+
+
 @pytest.mark.skipif(not shutil.which("clang-19"), reason="needs a second LLVM")
 def test_with_another_llvm_infer_works_locally_and_names_both(infer, server):
     result, _, said = infer("--server", server, "--cc=clang-19")

@@ -9,6 +9,7 @@ from passopt.errors import InputError
 from passopt.speed import running
 from passopt.speed.running import RunFailure, Runner
 from passopt.speed.workload import Workload, parse_command
+from passopt.supervision import Cancelled, Supervisor, supervised
 
 
 def workload(*words, **settings):
@@ -47,6 +48,12 @@ def test_a_run_past_its_deadline_is_killed_with_all_that_it_started(script, tmp_
         while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
             pass
         raise psutil.NoSuchProcess(pid)
+
+
+def test_a_run_that_nobody_wants_any_more_is_ended(script, tmp_path):
+    runner, started = Runner(workload(), script("baseline", "echo 42")), tmp_path / "started"
+    with supervised(Supervisor(lambda: not started.exists(), 1 << 30, 1 << 30)), pytest.raises(Cancelled):
+        runner.run(script("endless", f"touch '{started}'; sleep 600"))
 
 
 def test_a_run_cannot_take_more_memory_than_its_cap(script):
