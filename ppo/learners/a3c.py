@@ -35,5 +35,5 @@ class A3cUpdater(PolicyGradientUpdater):
 
     def _learn(self, batch: Sequence[Trajectory], number: int) -> dict[str, float]:
         # The episodes from which fresh weights take their normalisation come without gradients.
-        gradients = (episode.gradients or _gradients(episode, self._policy, self._config) for episode in batch)
+        gradients = (episode.gradients or _gradients(episode, self._exported(), self._config) for episode in batch)
         return averaged([self._apply(each, number) for each in gradients])
