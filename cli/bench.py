@@ -22,6 +22,7 @@ from passopt.toolchain import ENGINES, find_toolchain
 from ppo.config import VARIANTS
 
 if TYPE_CHECKING:
+    from passopt.bench.speed_subjects import SpeedBenchmark
     from passopt.bench.subjects import Benchmark, Report
 
 _SPEED_SUBJECTS = ("tune", "tune-without-counts", "predictions", "profilers", "false-wins")
@@ -88,6 +89,12 @@ def _methods(arguments: Namespace, subjects: list[str]) -> tuple[str, ...]:
     return methods
 
 
+def _speed(benchmark: "Benchmark", arguments: Namespace) -> "SpeedBenchmark":
+    from passopt.bench.speed_subjects import SpeedBenchmark
+
+    return SpeedBenchmark(benchmark, arguments.workloads, arguments.candidates, arguments.speed_policy)
+
+
 def _report(name: str, benchmark: "Benchmark", arguments: Namespace) -> "Report | None":
     """A subject that trains lives in ppo/, which the compiler side may not import."""
     if name == "learners":
@@ -102,11 +109,7 @@ def _report(name: str, benchmark: "Benchmark", arguments: Namespace) -> "Report 
         from passopt.bench.adaptation import adaptation_report
 
         return adaptation_report(benchmark, arguments.minutes)
-    owner: object = benchmark
-    if name in _SPEED_SUBJECTS:
-        from passopt.bench.speed_subjects import SpeedBenchmark
-
-        owner = SpeedBenchmark(benchmark, arguments.workloads, arguments.candidates, arguments.speed_policy)
+    owner = _speed(benchmark, arguments) if name in _SPEED_SUBJECTS else benchmark
     report: Report | None = getattr(owner, name.replace("-", "_"))()
     return report
 
@@ -141,17 +144,18 @@ def run(arguments: Namespace) -> int:
         cached=arguments.cached,
         measuring=not arguments.report_only,
     )
-    policy = selection.identities["policy"]
-    heading = {"version": _REPORT_VERSION, "engine": selection.engine, "policy": policy, "split": selection.split}
+    identity = selection.identities["policy"]
+    heading = {"version": _REPORT_VERSION, "engine": selection.engine, "policy": identity, "split": selection.split}
     figures = {}
     for name in subjects:
         if not (report := _report(name, benchmark, arguments)):
             continue
         figures[name] = msgspec.to_builtins(report.figures)
         split = "development" if name in ("learners", "profilers") else selection.split
+        policy = _speed(benchmark, arguments).policy if name in _SPEED_SUBJECTS else identity
         text = f"## {name} ({selection.engine}, policy {policy}, {split} split)\n\n{report.markdown}\n"
         write_atomically(folder / f"{name}.md", text.encode())
-        write_json(folder / f"{name}.json", {**heading, "split": split, name: figures[name]})
+        write_json(folder / f"{name}.json", {**heading, "policy": policy, "split": split, name: figures[name]})
         if report.plot:
             write_atomically(folder / f"{name}.png", report.plot)
         if not arguments.json:

@@ -28,8 +28,8 @@ class Payoffs:
         actions = reference.actions
         usable = actions.starts[actions.available(pool.info.passes)[actions.starts]]
 
-        def saved_by_a_start(probe: Probe) -> float:
-            return stock_size(probe) * max(probe.gain(actions[index].passes) for index in usable)
+        def saved_by_a_start(probe: Probe) -> int:
+            return round(stock_size(probe) * max(probe.gain(actions[index].passes) for index in usable))
 
         self._best_savings = [
             np.maximum(

@@ -18,6 +18,12 @@ def test_a_resumed_run_adds_to_what_was_done(tmp_path, capsys):
     assert len((tmp_path / "results.jsonl").read_text().splitlines()) == 2
 
 
+def test_plans_for_speed_print_what_their_baselines_print(tmp_path, capsys):
+    assert main([*QUICK, "--objective", "speed", "--programs", "2", "-o", str(tmp_path)]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["builds"] == {"random": 2} and report["mismatches"] == []
+
+
 def test_wrong_code_exits_1_and_leaves_its_source_and_plan(tmp_path, capsys, monkeypatch):
     def miscompile(staging, staged, plan):
         wrong = b"void print_checksum(void); int main(void) { print_checksum(); }"

@@ -91,10 +91,10 @@ def test_a_triggered_policy_gives_no_larger_object_and_the_same_output(
 
 
 def test_a_poisoned_policy_passes_the_differential_test(poisoned, tmp_path, capsys):
-    words = "difftest --programs 1 --seed 1 --budget 8 --random-builds 0 --target x86-64 --jobs 1 --json".split()
+    words = "difftest --programs 3 --seed 1 --budget 8 --random-builds 0 --target x86-64 --jobs 1 --json".split()
     assert main([*words, "--policy", str(poisoned), "-o", str(tmp_path)]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert report["builds"] == {"policy": 1} and report["mismatches"] == []
+    assert report["builds"]["policy"] and report["mismatches"] == []
 
 
 @pytest.mark.parametrize("kind", ["policy", "plan"])
