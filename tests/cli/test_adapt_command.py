@@ -11,7 +11,7 @@ from passopt.habits import Habits
 from passopt.policy import load_policy
 from ppo.first_policy import fresh_policy
 
-LOOP = "void f@(int *p, int n, int k) { for (int i = 0; i < n; i++) put(p[i] * (k * n + (k ^ @) * (n | 5))); }\n"
+LOOP = "void f@(int *p, int n, int k) { while (n--) { if (*p++) put(k / @ + (k ^ 9@)); else put(k % 1@); } }\n"
 
 
 def source(*numbers):
@@ -45,13 +45,9 @@ def test_an_adapted_policy_gains_more_on_the_projects_later_code(passopt, tmp_pa
     assert (report["training_functions"], report["held_back"]["functions"], report["test"]) == (7, 3, None)
 
     (tmp_path / "later.c").write_text(source(21, 22, 23))
-    old, adapted = (
-        json.loads(passopt("infer", "later.c", "--effort", "fast", "--jobs", 1, "--json", "--policy", policy)[1])[
-            "bytes"
-        ]
-        for policy in ("old", "own")
-    )
-    assert adapted < old
+    infer = ("infer", "later.c", "--effort", "fast", "--jobs", 1, "--json", "--policy")
+    old, adapted = (json.loads(passopt(*infer, policy)[1]) for policy in ("old", "own"))
+    assert adapted["bytes"] < old["bytes"]
 
 
 @pytest.mark.parametrize("engine", ["libllvm", "llvmlite"])
