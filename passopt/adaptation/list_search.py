@@ -18,6 +18,7 @@ from passopt.policy import Layers, Policy
 
 _TEAM_SIZE = 3
 _SLOT_ODDS = np.array([3, 2, 1]) / 6
+_SLOT_LEADS = (3, 2, 1)  # added to the team's logits: the policy learned its order of starts on other code
 _RACE = ((0.2, 0.0), (0.45, 0.7), (1.0, 1.5))  # share of the functions, and standard errors that an edit must lead by
 _EDITS_FOR_EACH_FUNCTION = 12  # at most: more would only fit the noise of a small project
 _LARGEST_GAIN = 0.1
@@ -94,7 +95,7 @@ def _with_first_start(policy: Policy, action: int) -> Policy:
 def with_own_lists(
     policy: Policy, probes: Sequence[Probe], pool: EnginePool, has_time: Callable[[], bool], seed: int
 ) -> Policy:
-    """The starts that together suit `probes` best are edited to suit them better. The best becomes the general list."""
+    """The starts that together suit `probes` best are edited and favoured. The best becomes the general list."""
     actions = policy.actions
     usable = actions.starts[actions.available(pool.info.passes)[actions.starts]]
     starts = [actions[index].passes for index in usable]
@@ -103,6 +104,9 @@ def with_own_lists(
     names = list(policy.action_names)
     for at, passes in zip(chosen, team, strict=True):
         names[usable[at]] = Action("start", passes).name
-    own = replace(policy, action_names=tuple(names))
+    *hidden, (kernel, bias) = policy.actor
+    leads = np.zeros_like(bias)
+    leads[usable[chosen]] = _SLOT_LEADS[: len(chosen)]
+    own = replace(policy, action_names=tuple(names), actor=[*hidden, (kernel, bias + leads)])
     # Lists for the compiler's optimised IR would make a poor general list for a module stage's.
     return own if all(probe.task.optimised for probe in probes) else _with_first_start(own, int(usable[chosen[0]]))

@@ -36,7 +36,7 @@ def test_an_adapted_policy_gains_more_on_the_projects_later_code(passopt, tmp_pa
     unsuited = fresh_policy(
         ActionSet(["stop", "start:reg2mem", "start:reg2mem,adce", "start:reg2mem,dse", "start:sink"]), (8,), 0
     )
-    unsuited.actor[-1][1][1:] = 3, 2, 1, -1
+    unsuited.actor[-1][1][1:] = 0.6, 0.4, 0.2, 0
     unsuited.save(tmp_path / "old")
     with pytest.warns(UserWarning, match="broken.c is left out"):
         code, out, _ = passopt("adapt", project, "-o", "own", "--policy", "old", "--jobs", 1, "--json")

@@ -62,7 +62,9 @@ def test_the_best_start_becomes_the_general_list_and_the_networks_follow_it(poli
         logits = dict(zip(each.action_names, each.scores(episode.observation()).actions, strict=True))
         return logits | {"value": float(each.value(episode.observation()))}
 
-    assert opinion(own) == pytest.approx(opinion(policy), rel=1e-4)
+    leads = {ACTIONS[3].name: 3, ACTIONS[1].name: 2, ACTIONS[2].name: 1}
+    favoured = {name: number + leads.get(name, 0) for name, number in opinion(policy).items()}
+    assert opinion(own) == pytest.approx(favoured, rel=1e-4)
 
 
 def test_a_choice_has_no_saving_for_a_start_that_was_tried(policy, probes, pool):
