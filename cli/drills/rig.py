@@ -65,11 +65,12 @@ class Started:
         return found
 
     def memory(self) -> int:
-        """Resident bytes of the whole family, with shared pages divided among those who share them."""
+        """The family's own resident bytes. A share of mapped libraries would move with what else the machine runs."""
         total = 0
         for member in self.family():
             with suppress(psutil.Error):
-                total += member.memory_full_info().pss
+                usage = member.memory_info()
+                total += usage.rss - usage.shared
         return total
 
     def cpu_seconds(self) -> float:
