@@ -14,7 +14,7 @@ from passopt.toolchain import Compiler
 # What has no caller in the program stands under ELSEWHERE: the costs add up to the whole run's.
 Profile = Mapping[FunctionId, float]
 
-# Block counts predict confirmed timings better (`passopt bench profilers`), but are for x86-64 only.
+# Block counts predict timings nearly as well as callgrind (docs/results.md) at native speed, but on x86-64 only.
 COUNTED_PROFILER = "blocks" if platform.machine() == "x86_64" else "callgrind"
 
 PROFILERS = {
