@@ -15,5 +15,6 @@ class SearchOptions:
     seed: int = 0
     frame_growth: int = DEFAULT_FRAME_GROWTH
     excluded: Callable[[str], bool] | None = None  # by symbol name: functions to leave as the compiler made them
+    no_secrets: bool = False  # the user declares that the code holds none, so it may gain branches and lose wipes
     levers: frozenset[str] = LEVERS
     progress: Callable[[int, int], None] | None = None  # tries spent, and allowed. It may raise to end the search

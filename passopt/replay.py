@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from passopt.budget import Budget
+from passopt.compiler.admission import reason_not_to_try
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
 from passopt.options import SearchOptions
@@ -10,7 +11,7 @@ from passopt.outcome import Outcome
 from passopt.plan import Plan, SpeedPlan, check_plan
 from passopt.staging import Staging
 from passopt.unit import Unit
-from passopt.verdict import baseline_outcome, best_outcome, judge, reason_not_to_try
+from passopt.verdict import baseline_outcome, best_outcome, judge
 
 __all__ = ["SearchOptions", "replay"]
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from passopt import stages
 from passopt.budget import Budget
 from passopt.catalogue import STOCK
+from passopt.compiler.admission import reason_not_to_try
 from passopt.engines.pool import EnginePool
 from passopt.episode import Episode
 from passopt.errors import CompileFailure
@@ -22,7 +23,7 @@ from passopt.replay import replay
 from passopt.stage_search import StageSearch
 from passopt.staging import StagedModule, Staging
 from passopt.unit import Unit
-from passopt.verdict import baseline_outcome, best_outcome, reason_not_to_try
+from passopt.verdict import baseline_outcome, best_outcome
 from passopt.whole_tries import WholeTries
 
 __all__ = ["LEVERS", "SearchOptions", "replay", "search"]

@@ -12,6 +12,7 @@ from passopt import backend, stages
 from passopt.engines.interface import Transform
 from passopt.engines.pool import EnginePool
 from passopt.errors import LimitError
+from passopt.exclusions import excluded_functions
 from passopt.inlining import CallGraph
 from passopt.objects import DEFAULT_FRAME_GROWTH, ObjectFile
 from passopt.plan import ModuleStage, Plan
@@ -87,11 +88,7 @@ class Staging:
         """Functions that the programmer placed or the user excluded, and those that inlined an excluded one."""
         functions = self.source.functions
         placed = {name for name, function in functions.items() if function.placed}
-        excluded = set(filter(self._excluded, functions)) if self._excluded else set()
-        if excluded:
-            # What an excluded function calls is part of its timing too.
-            excluded |= self.source.reachable_from(excluded)
-            excluded |= self.source.holders(excluded, self.graph("").functions)
+        excluded = excluded_functions(self, self._excluded) if self._excluded else set()
         frozen = placed | excluded
         # IR text numbers the functions that have no name, but the engines know them all as "".
         return frozenset(frozen | {"" for name in frozen if name.isdigit()})

@@ -1,27 +1,15 @@
 """Judging whole objects against the baseline. Nothing reaches the user without passing through here."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from passopt.budget import Budget
 from passopt.errors import CompileFailure
-from passopt.flags import reason_to_decline
 from passopt.objects import ObjectFile, objection
 from passopt.outcome import Outcome
 from passopt.plan import Plan
 from passopt.staging import Staging
-
-_NO_OPTIMISATION = (
-    "every function is marked optnone, as in IR from -O0, so no pass can change it: "
-    "make the IR with clang -Oz -Xclang -disable-llvm-passes -emit-llvm"
-)
-# A configuration file, a wrapper script or the IR itself can ask for instrumentation, so the flags may not show it.
-_INSTRUMENTATION = re.compile(
-    r"__(a|hwa|t|m|n|ty|df)san_init|__sanitizer_cov_.*|__cyg_profile_func_.*|llvm_gcda_.*|__llvm_profile_raw_version"
-    r"|_?mcount|__gnu_mcount_nc|__fentry__"
-)
 
 
 @dataclass(frozen=True)
@@ -51,19 +39,6 @@ def shortcoming(candidate: Candidate, baseline: ObjectFile) -> str | None:
         return "no candidate was smaller"
     if candidate.built.unshared_size > baseline.unshared_size:
         return "the candidate was smaller only in inline functions or unwind tables, so a link might have grown"
-    return None
-
-
-def reason_not_to_try(staging: Staging) -> str | None:
-    if reason := reason_to_decline(staging.unit.flags):
-        return reason
-    baseline = staging.unit.baseline
-    if hook := min(filter(_INSTRUMENTATION.fullmatch, baseline.symbols), default=None):
-        return f"instrumented code needs the compiler's own pipeline: it has {hook}"
-    if not (baseline.functions and staging.source.functions):
-        return "there are no functions to optimise"
-    if all("optnone" in function.attributes for function in staging.source.functions.values()):
-        return _NO_OPTIMISATION
     return None
 
 

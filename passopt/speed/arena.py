@@ -10,6 +10,7 @@ from typing import Self
 
 from msgspec import msgpack
 
+from passopt.compiler.admission import reason_not_to_try
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
 from passopt.plan import SpeedPlan
@@ -21,7 +22,6 @@ from passopt.speed.speed_staging import SpeedStaging
 from passopt.speed.workload import Workload
 from passopt.toolchain import Compiler
 from passopt.unit import Unit, front_end_bitcode, language_of
-from passopt.verdict import reason_not_to_try
 
 Plans = Mapping[int, SpeedPlan]  # by source. A source with none is built as the compiler builds it
 Failure = (CompileFailure, RunFailure)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from passopt.catalogue import Passes
+from passopt.compiler.admission import reason_not_to_try
 from passopt.engines.pool import EnginePool
 from passopt.episode import Episode
 from passopt.errors import CompileFailure
@@ -19,7 +20,6 @@ from passopt.speed.speed_replay import built, kept
 from passopt.speed.speed_staging import SpeedStaging, with_lists
 from passopt.task import FunctionTask
 from passopt.unit import Unit
-from passopt.verdict import reason_not_to_try
 
 _LOOPS = FEATURE_NAMES.index("loops")
 _ASSUMED_COST = WHOLE_RUN // 3  # with no profile, each function is treated as a typical hot one

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from passopt.compiler.admission import reason_not_to_try
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
 from passopt.flags import level_of
@@ -10,7 +11,6 @@ from passopt.outcome import Outcome
 from passopt.plan import SpeedPlan
 from passopt.speed.speed_staging import SpeedStaging
 from passopt.unit import Unit
-from passopt.verdict import reason_not_to_try
 
 
 def kept(file: SpeedStaging, reason: str) -> Outcome:

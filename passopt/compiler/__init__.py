@@ -1,0 +1,1 @@
+"""The user's compiler: what a command asks of it, and what it writes."""
