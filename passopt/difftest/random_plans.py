@@ -28,12 +28,11 @@ def _random_backend(staging: Staging, rng: random.Random) -> tuple[str, ...]:
 def _random_stage(staging: Staging, rng: random.Random) -> ModuleStage:
     if staging.first_stage.optimised:
         return staging.first_stage
-    outlining = [stages.OUTLINING] if rng.random() < 0.3 else []
     if rng.random() < 0.1:
-        return ModuleStage(pipeline=",".join(outlining))
+        return ModuleStage()
     graph, share = staging.graph(), rng.choice((0.0, 0.2, 0.6))
     flips = graph.flips(staging.stage(staging.first_stage).functions, {}) if share else []
-    pipeline = ",".join([rng.choice(list(stages.STAGES.values())), *outlining])
+    pipeline = rng.choice(list(stages.STAGES.values()))
     inlining = {flip.callee: flip.decision for flip in flips if rng.random() < share}
     return ModuleStage(stages.PREPARE, inlining, staging.pool.spell(pipeline))
 

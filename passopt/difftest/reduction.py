@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from passopt import stages
 from passopt.catalogue import split_pipeline
 from passopt.plan import Plan
 
@@ -43,8 +42,4 @@ def reduce_plan(plan: Plan, functions: Iterable[str], faulty: Callable[[Plan], b
     plan = cut(split_pipeline(plan.ending), lambda kept: replace(plan, ending=",".join(kept)))
     assert plan.stage
     stage = plan.stage
-    plan = cut(list(stage.inlining.items()), lambda kept: replace(plan, stage=replace(stage, inlining=dict(kept))))
-    assert plan.stage
-    pipeline = plan.stage.pipeline.removesuffix(stages.OUTLINING).removesuffix(",")
-    unoutlined = replace(plan, stage=replace(plan.stage, pipeline=pipeline))
-    return unoutlined if unoutlined != plan and faulty(unoutlined) else plan
+    return cut(list(stage.inlining.items()), lambda kept: replace(plan, stage=replace(stage, inlining=dict(kept))))

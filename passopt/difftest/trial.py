@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from passopt import catalogue, stages
+from passopt import catalogue
 from passopt.difftest.execution import NOT_LINKED, PATIENT_MILLISECONDS, Behaviour, execute
 from passopt.difftest.programs import Program
 from passopt.difftest.random_plans import random_plan, random_speed_plan
@@ -81,11 +81,10 @@ class WatchedPool(EnginePool):
 
 
 def _passes(plan: Plan, functions: Sequence[str]) -> list[str]:
-    outlining = [stages.OUTLINING] if plan.stage and plan.stage.pipeline.endswith(stages.OUTLINING) else []
     flips = [f"inlining: {decision}" for decision in plan.stage.inlining.values()] if plan.stage else []
     own = [name for function in functions for name in catalogue.split_pipeline(plan.passes_of(function))]
     options = [option for each in plan.options.values() for option in each] if isinstance(plan, SpeedPlan) else []
-    return [*flips, *outlining, *own, *options, *catalogue.module_leaves(plan.ending)]
+    return [*flips, *own, *options, *catalogue.module_leaves(plan.ending)]
 
 
 def _built(file: File, plan: Plan) -> ObjectFile:

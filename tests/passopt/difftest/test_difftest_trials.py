@@ -134,7 +134,7 @@ def test_random_plans_are_legal_and_use_every_pass_and_lever(toolchain, pool, tm
         check_plan(plan)
     used = {name for plan in plans for passes in plan.functions.values() for name in catalogue.split_pipeline(passes)}
     assert used == set(map(pool.spell, catalogue.FUNCTION_PASSES))
-    assert any(plan.stage.inlining for plan in plans) and any("iroutliner" in plan.stage.pipeline for plan in plans)
+    assert any(plan.stage.inlining for plan in plans)
     assert len({plan.ending for plan in plans}) > 2
 
 
