@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,39 @@ import pytest
 
 from passopt.engines.pool import EnginePool
 from passopt.toolchain import find_toolchain
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+def _fail_if_skipped(report, config):
+    if report.skipped and config.getoption("--no-skips") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _fail_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped((yield), collector.config)
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """Skips the test unless every program or absolute path named is there. Returns the path of the first."""
+
+    def find(*names):
+        found = [name if os.path.isabs(name) and os.path.exists(name) else shutil.which(name) for name in names]
+        if missing := [str(name) for name, path in zip(names, found, strict=True) if not path]:
+            pytest.skip(f"needs {', '.join(missing)}")
+        return str(found[0])
+
+    return find
 
 
 @pytest.fixture(scope="session", autouse=True)
