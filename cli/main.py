@@ -55,6 +55,7 @@ def _run(words: list[str]) -> int:
 def main(words: list[str] | None = None) -> int:
     from passopt.errors import PassoptError
 
+    is_whole_process = words is None
     words = sys.argv[1:] if words is None else words
     try:
         # The compiler's words are not ours to parse, and a build pays for every import.
@@ -62,6 +63,12 @@ def main(words: list[str] | None = None) -> int:
             from cli.cc import launch
 
             return launch(words[1:])
+        if is_whole_process:
+            from signal import SIGHUP, SIGTERM
+
+            from passopt.termination import clean_up_on
+
+            clean_up_on(SIGTERM, SIGHUP)
         return _run(words)
     except PassoptError as error:
         line = " ".join(str(error).splitlines())  # it may quote any amount of a user's text
