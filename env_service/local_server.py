@@ -14,8 +14,8 @@ _EXIT_SECONDS = 10
 
 
 def passopt_command() -> list[str]:
-    # -P: a user's own cli.py in the working folder must not shadow ours.
-    return [sys.executable, "-P", "-m", "cli.main"]
+    # -P: a user's own passopt.py in the working folder must not shadow ours.
+    return [sys.executable, "-P", "-m", "passopt"]
 
 
 def passopt_environment() -> dict[str, str]:

@@ -50,7 +50,7 @@ def _adapt(sources: Sequence[SourceFile], selection: Selection, minutes: float, 
         ]
         write_json(database, entries)
         command: list[object] = ["env", f"PASSOPT_CACHE_DIR={scratch}"]  # an earlier run's tries would buy it time
-        command += [sys.executable, "-P", "-m", "cli.main", "adapt", database, "-o", Path(scratch, "policy"), "--json"]
+        command += [sys.executable, "-P", "-m", "passopt", "adapt", database, "-o", Path(scratch, "policy"), "--json"]
         command += ["--minutes", minutes, "--cpu-time", "--test-share", _TEST_SHARE, "--jobs", jobs]
         command += ["--policy", selection.policy_folder, "--engine", toolchain.engine]
         command += [] if toolchain.compiler == embedded_compiler() else ["--cc", toolchain.compiler.command[0]]

@@ -48,7 +48,7 @@ class Stopwatch:
         clang = usage_of([*compiler.command, *flags, "-Oz", *compiler.last_flags, "-c", source, "-o", output])
         if not budget:
             return Timing(self.setting, name, budget, clang.cpu_seconds)
-        command: list[object] = [sys.executable, "-P", "-m", "cli.main", "infer", source, "-o", output, "--json"]
+        command: list[object] = [sys.executable, "-P", "-m", "passopt", "infer", source, "-o", output, "--json"]
         command += ["--budget", budget, "--jobs", self._jobs, "--policy", self._selection.policy_folder]
         command += ["--engine", toolchain.engine]
         command += [] if compiler == embedded_compiler() else ["--cc", compiler.command[0]]

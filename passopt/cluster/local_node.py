@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -19,7 +20,7 @@ _OBJECT_STORE_BYTES = 256 << 20  # what does not fit goes to disk
 
 def keep_ray_at_home() -> None:
     """For this process and those that it starts."""
-    os.environ.update(_ENVIRONMENT)
+    os.environ.update(_ENVIRONMENT, PYTHONPATH=os.pathsep.join(sys.path))  # in which a user's own ppo.py comes last
     from ray._private import ray_constants
 
     ray_constants.ENABLE_RAY_CLUSTER = False  # read from the environment on import, which may have been earlier
