@@ -14,9 +14,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from passopt.termination import is_terminating
+
 Result = TypeVar("Result")
 
 POLL_SECONDS = 0.1  # how long unwanted work may go on
+RETRIES_AFTER_KILL = 5
+
+# A program brings these on itself, or on its limits.
+_OWN_SIGNALS = {signal.Signals[f"SIG{name}"] for name in "ABRT BUS FPE ILL PROF SEGV SYS TRAP XCPU XFSZ".split()}
+_failed_runs = 0
 
 
 class Cancelled(BaseException):
@@ -44,8 +51,19 @@ def supervised(supervisor: Supervisor | None) -> Iterator[None]:
 
 
 def check_wanted() -> None:
-    if (supervisor := _SUPERVISOR.get()) and not supervisor.is_wanted():
+    if is_terminating() or ((supervisor := _SUPERVISOR.get()) and not supervisor.is_wanted()):
         raise Cancelled
+
+
+def was_killed(status: int) -> bool:
+    """Return whether an exit status, a process's own or a wrapping shell's, tells of a signal from outside."""
+    number = -status if status < 0 else status - 128
+    return 0 < number < signal.NSIG and number not in _OWN_SIGNALS
+
+
+def failed_runs() -> int:
+    """Return how many runs of `run_supervised` have failed in this process, for whatever cause."""
+    return _failed_runs
 
 
 class SupervisedThreads(ThreadPoolExecutor):
@@ -80,8 +98,7 @@ def _wait(process: subprocess.Popen[bytes], timeout: float) -> tuple[bytes, byte
     raise subprocess.TimeoutExpired(process.args, timeout)
 
 
-def run_supervised(command: Sequence[str], cwd: Path | None, timeout: float) -> subprocess.CompletedProcess[bytes]:
-    """As `subprocess.run` with its output captured, but the program does not outlive this call or this process."""
+def _run_once(command: Sequence[str], cwd: Path | None, timeout: float) -> subprocess.CompletedProcess[bytes]:
     check_wanted()
     supervisor, (theirs, ours) = _SUPERVISOR.get(), os.pipe()
     with (
@@ -103,3 +120,21 @@ def run_supervised(command: Sequence[str], cwd: Path | None, timeout: float) -> 
             _cap(process.pid, supervisor)
         stdout, stderr = _wait(process, timeout)
     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
+def run_supervised(command: Sequence[str], cwd: Path | None, timeout: float) -> subprocess.CompletedProcess[bytes]:
+    """As `subprocess.run` with its output captured, but the program does not outlive this call or this process.
+
+    One that is killed from outside is run again, so that the result does not depend on that.
+    """
+    global _failed_runs
+    for _ in range(1 + RETRIES_AFTER_KILL):
+        try:
+            done = _run_once(command, cwd, timeout)
+        except (OSError, subprocess.TimeoutExpired):
+            _failed_runs += 1
+            raise
+        _failed_runs += done.returncode != 0
+        if not was_killed(done.returncode) or done.returncode == -signal.SIGINT:  # Ctrl-C is for us too
+            break
+    return done

@@ -16,7 +16,7 @@ from passopt.catalogue import NEWER_PARAMETER
 from passopt.engines.interface import EngineInfo, Measurement, ModuleHeader, Slice, Transform
 from passopt.engines.worker_process import WorkerKilled, WorkerProcess
 from passopt.errors import CompileFailure, ToolchainError
-from passopt.supervision import SupervisedThreads, check_wanted
+from passopt.supervision import RETRIES_AFTER_KILL, SupervisedThreads, check_wanted, failed_runs
 from passopt.survey import FunctionSummary
 
 Result = TypeVar("Result")
@@ -24,7 +24,6 @@ Result = TypeVar("Result")
 Backend = tuple[str, ...] | None  # None: the job does not depend on back-end options
 
 _BACKENDS_KEPT = 4  # idle workers for each job, so that a corpus of several targets does not restart them
-_RETRIES_AFTER_KILL = 5
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,7 @@ class EnginePool:
         self._slots, self._lock = threading.Semaphore(self.jobs), threading.Lock()
         self._closed = False
         self.deaths = 0  # of workers, in a job
+        self._failed_runs_before = failed_runs()
 
     def __enter__(self) -> Self:
         return self
@@ -79,6 +79,11 @@ class EnginePool:
     @property
     def closed(self) -> bool:
         return self._closed
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether a worker died or a compiler failed since the pool began, so that another run might find more."""
+        return bool(self.deaths) or failed_runs() > self._failed_runs_before
 
     @property
     def worker_pids(self) -> list[int]:
@@ -142,8 +147,7 @@ class EnginePool:
     def _call(
         self, result: type[Result], method: str, ir: bytes | None, *more: object, backend: Backend = None
     ) -> Result:
-        # A search can do without one try, but not without its module.
-        for _ in range(0 if method == "attempt" else _RETRIES_AFTER_KILL):
+        for _ in range(RETRIES_AFTER_KILL):
             with suppress(WorkerKilled):
                 return self._call_once(result, method, ir, *more, backend=backend)
         return self._call_once(result, method, ir, *more, backend=backend)

@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Raw, msgpack
 
 from passopt.errors import CompileFailure
-from passopt.supervision import POLL_SECONDS, check_wanted
+from passopt.supervision import POLL_SECONDS, check_wanted, was_killed
 
 _WALL_CLOCK_FACTOR = 20  # for a worker that is stuck without using the CPU
 _WALL_CLOCK_SECONDS = 30.0
@@ -30,9 +30,9 @@ class WorkerProcess:
     def __init__(self, library: str, memory_bytes: int) -> None:
         ours, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
-        package_parent = Path(__file__).parents[2]
         # -P: a user's own passopt.py in the working folder must not shadow ours.
         command = [sys.executable, "-P", "-m", "passopt.engines.worker", library, str(theirs.fileno())]
+        search_path = [str(Path(__file__).parents[2]), *filter(os.path.isabs, sys.path)]  # the user's folders last
         with theirs:
             self.process = subprocess.Popen(
                 [*command, str(memory_bytes)],
@@ -40,7 +40,7 @@ class WorkerProcess:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
-                env={"PYTHONPATH": str(package_parent), **os.environ, "MALLOC_ARENA_MAX": "1"},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path), "MALLOC_ARENA_MAX": "1"},
             )
         self._connection, self._replies = Connection(ours.detach()), select.poll()
         self._replies.register(self._connection, select.POLLIN)  # Connection.poll would set this up for every job
@@ -71,7 +71,7 @@ class WorkerProcess:
         status = self.process.wait()
         if status == -signal.SIGPROF:
             return CompileFailure("timeout", f"LLVM ran past its limit of {seconds:.3g} s of CPU time")
-        if status == -signal.SIGKILL:
+        if was_killed(status):
             return WorkerKilled("crash", "a compile worker was killed")
         self._log.seek(0)
         log = self._log.read().decode(errors="replace").strip()

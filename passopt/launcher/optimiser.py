@@ -22,8 +22,6 @@ from passopt.staging import Staging
 from passopt.toolchain import EMBEDDED_LIBRARY, Compiler, identify, toolchain_for
 from passopt.unit import Unit, front_end_bitcode, read_frames
 
-_UNREPEATABLE = ("the module stage failed", "the candidate was refused: it did not compile")
-
 
 @contextmanager
 def engine_for(call: Call, config: Config) -> Iterator[tuple[Compiler, EnginePool]]:
@@ -102,7 +100,7 @@ def result_of(outcome: Outcome, pool: EnginePool) -> Result:
         functions=tuple(outcome.result.functions | outcome.baseline.functions),
         weak_symbols=tuple(name for name, symbol in outcome.baseline.defined.items() if symbol.binding == "STB_WEAK"),
         stale=outcome.stale,
-        repeatable=not (outcome.timeouts or (fallback or "").startswith(_UNREPEATABLE)),
+        repeatable=not (outcome.timeouts or pool.disturbed),
         library=library,
         library_stamp=stamp(library),
     )

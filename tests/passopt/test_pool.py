@@ -97,7 +97,7 @@ def test_a_worker_has_a_memory_cap_and_reaching_it_costs_one_job(own_rig):
     assert fails_once(own_rig.pool, long_function(200_000)) == "memory"
 
 
-def test_a_worker_killed_in_a_try_costs_that_try_and_the_search_goes_on(own_rig, monkeypatch):
+def test_a_try_whose_worker_is_killed_every_time_is_lost_and_the_search_goes_on(own_rig, monkeypatch):
     pool, outcomes, attempt = own_rig.pool, [], own_rig.pool.attempt
     send = worker_process.Connection.send_bytes
 
@@ -119,7 +119,7 @@ def test_a_worker_killed_in_a_try_costs_that_try_and_the_search_goes_on(own_rig,
         own_rig.unit("int f(int *p, int n) { int s = 0; while (n--) s += *p++; return s; }"), budget=8
     )
     assert outcomes.count("failed") == 1
-    assert outcomes[-1] == "measured"
+    assert outcomes[-1] == "measured" and pool.disturbed
     assert found.fallback in (None, "no candidate was smaller")
 
 
