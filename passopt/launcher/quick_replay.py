@@ -40,6 +40,8 @@ def quick_replay(call: Call, settings: Settings, plan_path: Path) -> Result | No
     if not receipt_path(plan_path).exists() or any(flag.startswith(_BACK_END_DIAGNOSTICS) for flag in call.flags):
         return None
     receipt = read_versioned(receipt_path(plan_path), Receipt, "receipt", RECEIPT_VERSION)
+    if receipt.version < RECEIPT_VERSION:
+        return None
     plan = load_plan(plan_path)
     check_plan(plan, settings.config.unchecked)
     if plan != plan.without_withdrawn() or not (bitcode := _silent_front_end(call)):

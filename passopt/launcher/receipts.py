@@ -12,7 +12,7 @@ from msgspec import Struct
 from passopt.launcher.results import Result
 from passopt.launcher.settings import Config, Settings
 
-RECEIPT_VERSION = 1
+RECEIPT_VERSION = 2  # version 1 vouched for fewer checks, and leads to a full replay
 
 
 class Receipt(Struct, frozen=True, kw_only=True):
