@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     corpus, seed = Corpus.open(arguments.corpus), arguments.seed
     toolchain = find_toolchain(arguments.cc, "libllvm")
-    cache = Cache(arguments.output / "tries.sqlite", _CACHE_BYTES)  # an interrupted run replays from it
+    cache = Cache(arguments.output / "tries", _CACHE_BYTES)  # an interrupted run replays from it
     with (
         EnginePool(toolchain.library, arguments.jobs, cache=cache) as pool,
         EnginePool(EMBEDDED_LIBRARY, arguments.jobs, cache=cache) as embedded_pool,

@@ -1,80 +1,129 @@
-"""A bounded store of results by content, safe for many processes and for kill -9. Losing it loses only time."""
+"""A bounded store of results by content, a file for each. Nothing waits for a lock, and losing it loses only time."""
 
+import fcntl
 import hashlib
 import os
-import sqlite3
-import threading
-import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from msgspec import msgpack
 
-from passopt.errors import PassoptError
+from passopt.cache_place import home_folder, make_cache_folder
+from passopt.errors import PassoptError, warn
+from passopt.storage import write_atomically
 
 DEFAULT_MAX_BYTES = 2 << 30
-_REFRESH_SECONDS = 3600  # a hit is written back at most this often, so that reading stays reading
 _KEEP_SHARE = 0.8  # of the bound, after an eviction
+_BLOCK_BYTES = 4096  # a file takes whole blocks of the disk
+_CHECKSUM_BYTES = 32
+_PACKAGES = ("passopt", "env_service", "ppo", "cli")
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("PASSOPT_CACHE_DIR"):
-        return Path(chosen)
-    import platformdirs  # slow to load, for a launcher
-
-    return platformdirs.user_cache_path("passopt")
+    """Return the user's cache folder, having made it if that is possible."""
+    with suppress(OSError):  # whoever writes there says so
+        make_cache_folder(home_folder())
+    return Path(home_folder())
 
 
 def cache_key(*parts: object) -> bytes:
     return hashlib.blake2b(msgpack.encode(parts, order="deterministic"), digest_size=20).digest()
 
 
+def _files_under(folder: str) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError):
+        for entry in os.scandir(folder):
+            if entry.is_file():
+                yield entry
+            elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):
+                yield from _files_under(entry.path)
+
+
 @cache
 def code_identity() -> bytes:
-    """Of the code that runs in a compile worker, so that another release's results are never taken."""
-    package = Path(__file__).parent
-    files = [*sorted(package.glob("engines/*.py")), package / "features.py", package / "survey.py"]
-    return cache_key([file.read_bytes() for file in files if file.name != "pool.py"])
+    """Return a digest of all of passopt's code and data. A policy's weights count by their name, which is a digest."""
+    root, digest = os.path.dirname(os.path.dirname(__file__)), hashlib.sha256()
+    for path in sorted(entry.path for package in _PACKAGES for entry in _files_under(f"{root}/{package}")):
+        digest.update(os.fsencode(path[len(root) :]) + b"\0")
+        if not path.endswith(".npz"):
+            with open(path, "rb", buffering=0) as file:
+                digest.update(file.readall())
+    return digest.digest()
+
+
+def _blocks(size: int) -> int:
+    return -(-size // _BLOCK_BYTES)
+
+
+def _checksum(name: str, value: bytes) -> bytes:
+    """The name counts too, so that no entry can stand in for another."""
+    return hashlib.sha256(os.fsencode(name) + value).digest()
+
+
+def _read_entry(path: Path) -> bytes | None:
+    """Return the entry's value, or None if it is damaged."""
+    content = path.read_bytes()
+    checksum, value = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return value if checksum == _checksum(path.name, value) else None
 
 
 class Cache:
+    """Entries in the folder `path`, safe for many threads, processes and users, and for kill -9."""
+
     def __init__(self, path: Path, max_bytes: int = DEFAULT_MAX_BYTES) -> None:
-        self._max_bytes, self._lock = max_bytes, threading.Lock()
+        self._folder, self._max_blocks = path, _blocks(max_bytes)
+        self._ledger = path / "blocks"  # it has a byte for each block in use, so that appending needs no lock
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
-            self._database.executescript(
-                "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                "CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, used REAL, value BLOB);"
-                "CREATE INDEX IF NOT EXISTS by_use ON results (used);"
-            )
-        except (OSError, sqlite3.Error) as error:
-            raise PassoptError(f"cannot use the cache {path}: {error}") from error
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise PassoptError(f"cannot use the cache {path}: {error.strerror}") from error
+
+    def _path(self, key: bytes) -> Path:
+        return self._folder / f"{key[:1].hex()}/{key.hex()}"
 
     def get(self, key: bytes) -> bytes | None:
-        with self._lock, suppress(sqlite3.Error):
-            if row := self._database.execute("SELECT used, value FROM results WHERE key = ?", (key,)).fetchone():
-                if time.time() - row[0] > _REFRESH_SECONDS:
-                    self._database.execute("UPDATE results SET used = ? WHERE key = ?", (time.time(), key))
-                return bytes(row[1])
-        return None
+        """Return what was put under `key`, or None if it is missing or damaged."""
+        value = None
+        with suppress(OSError):
+            if (value := _read_entry(path := self._path(key))) is None:
+                self._tidy(verify=True)  # all of it now, or each call of a build would warn
+            else:
+                os.utime(path)
+        return value
 
     def put(self, key: bytes, value: bytes) -> None:
-        with self._lock, suppress(sqlite3.Error):
-            self._database.execute("REPLACE INTO results VALUES (?, ?, ?)", (key, time.time(), value))
-            if self._bytes() > self._max_bytes:
-                self._evict()
+        """Store `value`, if the disk allows."""
+        path = self._path(key)
+        with suppress(OSError, PassoptError):
+            path.parent.mkdir(exist_ok=True)
+            write_atomically(path, content := _checksum(path.name, value) + value)
+            with open(self._ledger, "ab", buffering=0) as ledger:
+                ledger.write(bytes(_blocks(len(content))))
+                is_full = ledger.tell() > self._max_blocks
+            if is_full:
+                self._tidy(verify=False)
 
-    def _bytes(self) -> int:
-        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        return int(self._database.execute(query).fetchone()[0])
-
-    def _evict(self) -> None:
-        oldest = "SELECT key FROM results ORDER BY used LIMIT (SELECT count(*) / 20 + 1 FROM results)"
-        while self._bytes() > _KEEP_SHARE * self._max_bytes:
-            if not self._database.execute(f"DELETE FROM results WHERE key IN ({oldest})").rowcount:
-                return
-
-    def close(self) -> None:
-        self._database.close()
+    def _tidy(self, verify: bool) -> None:
+        """Drop what is damaged, then the least recently used. Raises OSError if another process is at it."""
+        with open(self._ledger, "ab") as ledger:
+            fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            entries, damaged = [], False
+            for path in self._folder.glob("??/*"):
+                with suppress(OSError):
+                    if verify and path.suffix != ".partial" and _read_entry(path) is None:
+                        path.unlink()
+                        damaged = True
+                    status = path.stat()
+                    entries.append((status.st_mtime_ns, _blocks(status.st_size), path))
+            used = sum(blocks for _, blocks, _ in entries)
+            for _, blocks, path in sorted(entries):
+                if used <= _KEEP_SHARE * self._max_blocks:
+                    break
+                used -= blocks
+                with suppress(OSError):
+                    path.unlink()
+            ledger.truncate(used)
+        if damaged:
+            warn(f"the cache {self._folder} was damaged, and what is lost will be rebuilt")

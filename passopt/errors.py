@@ -1,5 +1,15 @@
 """Errors that a user can mend. Each message is one line that names the cause."""
 
+import sys
+
+
+def warn(message: str) -> None:
+    """Print one line on standard error. That it is closed or full is no reason to fail."""
+    try:
+        sys.stderr.write(f"passopt: warning: {message}\n")
+    except (OSError, AttributeError):
+        return
+
 
 class PassoptError(Exception):
     """The job could not be done."""

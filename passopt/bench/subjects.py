@@ -53,7 +53,7 @@ class Benchmark:
         selection, journal = self.selection, Journal(self.folder / "searches.jsonl", Record)
         if self.measuring:
             runs = selection.runs(self._corpus, variants, self.budgets or budgets, self.seeds)
-            cache = self.folder / "tries.sqlite" if self.cached else None
+            cache = self.folder / "tries" if self.cached else None
             complete(runs, Setup(self._corpus, selection.toolchain, selection.policy, cache), journal, self.jobs)
         return selection.among(journal.read())
 

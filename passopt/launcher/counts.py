@@ -2,32 +2,43 @@
 
 import fcntl
 import os
-from collections.abc import Callable
+import time
+
+from passopt.cache_place import home_folder, make_cache_folder
+
+TYPE_CHECKING = False  # importing typing would slow every call of a build
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 VERSION = 1
 _COMPACT_ABOVE_BYTES = 1 << 20
 _LONGEST_REASON = 160
+_LOCK_TRIES, _LOCK_PAUSE_SECONDS = 20, 0.005
 
 Event = tuple[str, str, int, int]  # kind, reason, baseline bytes, bytes
 Totals = dict[tuple[str, str], tuple[int, int, int]]  # by kind and reason: count, baseline bytes, bytes
-
-
-def home_folder() -> str:
-    """The user's cache folder. Importing platformdirs would cost more than a passed-through call may."""
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.environ.get("PASSOPT_CACHE_DIR") or os.path.join(base, "passopt")
 
 
 def log_path() -> str:
     return os.path.join(home_folder(), f"counts-{VERSION}.tsv")
 
 
-def _locked(change: Callable[[], None]) -> None:
-    os.makedirs(home_folder(), exist_ok=True)
-    folder = os.open(home_folder(), os.O_RDONLY)
+def _took_lock(folder: int) -> bool:
+    for _ in range(_LOCK_TRIES):
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            time.sleep(_LOCK_PAUSE_SECONDS)
+    return False
+
+
+def _locked(change: "Callable[[bool], None]") -> None:
+    """Call `change` with whether the lock is ours. Whoever holds it may have been stopped, so the wait is short."""
+    make_cache_folder(home := home_folder())
+    folder = os.open(home, os.O_RDONLY)
     try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        change()
+        change(_took_lock(folder))
     finally:
         os.close(folder)
 
@@ -62,10 +73,10 @@ def _rewrite(totals: Totals) -> None:
 def count(*events: Event) -> None:
     """Never fails a build: where the folder cannot be written, nothing is counted."""
 
-    def append() -> None:
+    def append(has_lock: bool) -> None:
         with open(log_path(), "ab") as log:
             log.write(b"".join(_line(kind, reason, 1, before, after) for kind, reason, before, after in events))
-        if os.path.getsize(log_path()) > _COMPACT_ABOVE_BYTES:
+        if has_lock and os.path.getsize(log_path()) > _COMPACT_ABOVE_BYTES:
             _rewrite(read_totals())
 
     try:
@@ -75,4 +86,4 @@ def count(*events: Event) -> None:
 
 
 def zero() -> None:
-    _locked(lambda: _rewrite({}))
+    _locked(lambda _: _rewrite({}))

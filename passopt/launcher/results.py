@@ -1,16 +1,16 @@
 """What became of one call, and the cache of whole results."""
 
 import os
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
-import passopt
-from passopt.cache import Cache, cache_key
+from passopt.cache import Cache, cache_key, code_identity
+from passopt.cache_place import make_cache_folder
 from passopt.errors import CompileFailure, PassoptError
-from passopt.launcher.settings import Config
+from passopt.launcher.settings import CacheSettings, Config, PlanSettings
 
 Stamp = tuple[int, int] | None
 
@@ -24,7 +24,7 @@ class Result(Struct, frozen=True):
     functions: tuple[str, ...] = ()
     weak_symbols: tuple[str, ...] = ()  # of the baseline
     stale: bool = False
-    repeatable: bool = False  # false where a crash or a time limit had a say
+    repeatable: bool = False  # false where a kill, a failure or a time limit had a say
     library: str = ""
     library_stamp: Stamp = None
     stdout: bytes = b""
@@ -50,42 +50,33 @@ def stamp(path: str | bytes) -> Stamp:
 
 def open_cache(config: Config) -> Cache | None:
     """Tries and whole results share one store, and so one bound. A build goes on without it."""
-    with suppress(PassoptError):
+    with suppress(PassoptError, OSError):
         if config.cache.megabytes:
-            return Cache(Path(config.cache.folder, "cache.sqlite"), config.cache.megabytes << 20)
+            make_cache_folder(config.cache.folder)
+            return Cache(Path(config.cache.folder, "results"), config.cache.megabytes << 20)
     return None
+
+
+def _policy_files(policy: Path) -> list[bytes]:
+    folders = (policy, policy / "best", policy / "policy", *sorted(policy.glob("members/*")))
+    files = [file for folder in folders if folder.is_dir() for file in sorted(folder.iterdir())]
+    return [file.read_bytes() for file in files if file.suffix in (".json", ".npz")]
 
 
 def result_key(config: Config, *inputs: object) -> bytes:
-    """Of `inputs`, the settings that steer the search, the policy, and passopt itself."""
-    package = Path(passopt.__file__).parent
-    policy = Path(config.policy) if config.policy else package / "policies/size"
-    folders: tuple[Path, ...] = (
-        package,
-        package / "engines",
-        package / "launcher",
-        policy,
-        policy / "best",
-        policy / "policy",
-    )
-    folders += (*sorted(policy.glob("members/*")),)  # of a portfolio
-    files = [file for folder in folders if folder.is_dir() for file in sorted(folder.iterdir())]
-    contents = [file.read_bytes() for file in files if file.suffix in (".py", ".json", ".npz")]
-    steering = (config.budget or config.effort, config.frame_growth, config.unchecked, config.exclude.functions)
-    return cache_key("result", contents, steering, config.libllvm, config.server, inputs)
+    """Return the key of `inputs`, passopt itself, the policy, and every setting that might steer a search."""
+    steering = replace(config, policy="", jobs=1, cache=CacheSettings(), plans=PlanSettings())
+    policy = _policy_files(Path(config.policy)) if config.policy else None
+    return cache_key("result", code_identity(), policy, repr(steering), inputs)
 
 
 def recall(config: Config, key: bytes) -> Result | None:
-    if not (cache := open_cache(config)):
+    if not ((cache := open_cache(config)) and (stored := cache.get(key))):
         return None
-    with closing(cache), suppress(msgspec.DecodeError):
-        result = msgpack.decode(cache.get(key) or b"", type=Result)
-        if stamp(result.library) == result.library_stamp:
-            return result
-    return None
+    result = msgpack.decode(stored, type=Result)
+    return result if stamp(result.library) == result.library_stamp else None
 
 
 def remember(config: Config, key: bytes, result: Result) -> None:
     if result.repeatable and (cache := open_cache(config)):
-        with closing(cache):
-            cache.put(key, msgpack.encode(result))
+        cache.put(key, msgpack.encode(result))

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from passopt.cache_place import home_folder
 from passopt.errors import InputError
-from passopt.launcher.counts import home_folder
 from passopt.storage import read_toml
 
 if TYPE_CHECKING:

@@ -60,4 +60,4 @@ def without_giants(entries: Sequence[Entry]) -> Sequence[Entry]:
 
 def tries_cache() -> Cache:
     """Long runs share it, so that one that was stopped soon gets back to where it was."""
-    return Cache(cache_folder() / "tries.sqlite")
+    return Cache(cache_folder() / "tries")

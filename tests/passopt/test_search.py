@@ -44,7 +44,7 @@ def test_a_saved_plan_replays_to_the_same_bytes_with_no_tries(rig, logger, outco
 
 
 def test_the_bytes_depend_on_neither_the_workers_nor_the_cache(rig, logger, outcome, tmp_path):
-    cache = Cache(tmp_path / "cache.sqlite")
+    cache = Cache(tmp_path / "cache")
     with EnginePool(rig.pool.library, jobs=rig.pool.jobs % 3 + 1, cache=cache) as other:
         for _ in ("cold", "warm"):
             again = replace(rig, pool=other).search(logger, budget=BUDGET)
@@ -53,7 +53,6 @@ def test_the_bytes_depend_on_neither_the_workers_nor_the_cache(rig, logger, outc
                 outcome.plan,
                 outcome.tries,
             )
-    cache.close()
 
 
 def test_the_default_budget_is_spent_but_never_exceeded(outcome):

@@ -86,7 +86,7 @@ def test_a_killed_call_leaves_a_whole_object_and_a_usable_cache(project):
     project.run(*words, "-o", "plain.o")
     environment = project.environment | {"PASSOPT_BUDGET": "100000"}
     with subprocess.Popen([project.passopt, "cc", *words], cwd=project.folder, env=environment) as call:
-        log = project / "../cache/cache.sqlite-wal"
+        log = project / "../cache/results/blocks"
         while call.poll() is None and not ((project / "mix.o").exists() and log.exists() and log.stat().st_size):
             time.sleep(0.02)
         call.kill()
