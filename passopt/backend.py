@@ -4,11 +4,15 @@ Like the catalogue this is an allow-list. An option only turns an optimisation o
 lays code out in another way: none turns on a transformation that LLVM does not run by default.
 """
 
+import os
 from collections.abc import Iterable
+from functools import cache
 
 from passopt.errors import InputError
+from passopt.supervision import run_supervised
+from passopt.toolchain import Compiler
 
-_KNOWN_MAJORS = range(19, 23)  # LLVM may rename an option, and it ends the process on one that it does not know
+_PROBE_SECONDS = 60
 
 _ANY_TARGET = (
     "-disable-lsr",  # the catalogue has this pass, so each function may still choose it
@@ -65,9 +69,18 @@ def speed_choices(architecture: str) -> list[tuple[str, ...]]:
     return [choice for choice in _SPEED_CHOICES if architecture == "EM_X86_64" or not choice[0].startswith("-x86")]
 
 
-def first_options(architecture: str, llvm_major: int) -> tuple[str, ...]:
-    """Those that a search starts with. None for a target or an LLVM that they were not tested on."""
-    return tuple(sorted(_FIRST.get(architecture, ()))) if llvm_major in _KNOWN_MAJORS else ()
+@cache
+def taken_by(compiler: Compiler, options: tuple[str, ...]) -> tuple[str, ...]:
+    """Return those of `options` that `compiler` knows. It would stop at any other, where a library ignores it."""
+    command = [*compiler.command, *flags(options), "-E", "-xc", os.devnull]
+    if not options or run_supervised(command, None, _PROBE_SECONDS).returncode == 0:
+        return options
+    return tuple(option for option in options if len(options) > 1 and taken_by(compiler, (option,)))
+
+
+def first_options(architecture: str) -> tuple[str, ...]:
+    """Return the options that a search starts with: none for a target that they were not tested on."""
+    return tuple(sorted(_FIRST.get(architecture, ())))
 
 
 def toggled(options: Iterable[str], *changes: str) -> tuple[str, ...]:

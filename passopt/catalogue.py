@@ -1,6 +1,7 @@
 """The allow-list of LLVM passes. Measuring checks size, not meaning, so nothing outside it runs unasked."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Callable, Collection, Mapping
 
 from passopt.errors import InputError, LimitError
 
@@ -172,9 +173,10 @@ MODULE_PASSES = frozenset(
 )
 _ADAPTORS = ("function(", "cgscc(", "devirt<4>(")
 
-# Older LLVMs lack this parameter, and do what it asks for anyway.
-NEWER_PARAMETER = ";switch-to-arithmetic"
-_ALLOWED = frozenset(name.replace(NEWER_PARAMETER, "") for name in FUNCTION_PASSES + SPEED_PASSES)
+# Parameters that some LLVMs spell in another way. Those that lack the first do what it asks for anyway.
+_RESPELT = ((";switch-to-arithmetic", ""), ("<no-pre", "<no-scalar-pre"))
+_SPELLINGS = {name: (name, *(name.replace(*way) for way in _RESPELT)) for name in FUNCTION_PASSES + SPEED_PASSES}
+_ALLOWED = frozenset(spelling for spellings in _SPELLINGS.values() for spelling in spellings)
 
 
 def split_pipeline(pipeline: str) -> Passes:
@@ -193,7 +195,41 @@ def split_pipeline(pipeline: str) -> Passes:
 
 
 def is_listed(name: str) -> bool:
-    return name.replace(NEWER_PARAMETER, "") in _ALLOWED
+    return name in _ALLOWED
+
+
+def _other_settings(name: str) -> list[str]:
+    """Return the listed spellings of the pass `name`: its own first, then other settings, the most alike first."""
+
+    def bare(text: str) -> str:
+        return re.sub("<.*>", "", text)
+
+    def distance(other: str) -> int:
+        return len(set(re.split("[<;>]", name)) ^ set(re.split("[<;>]", other)))
+
+    own = [spelling for spellings in _SPELLINGS.values() if name in spellings for spelling in spellings]
+    return own + sorted(sorted(other for other in _ALLOWED if bare(other) == bare(name)), key=distance)
+
+
+def substitutes(accepts: Callable[[str], bool]) -> dict[str, str]:
+    """Map each pass that an LLVM rejects to the nearest listed one that it `accepts`, or to "" if there is none.
+
+    Every substitute is listed, so a plan made with one LLVM opens with any other. Needed lowering gets none.
+    """
+    rejected = {name for name in _ALLOWED | MODULE_PASSES.difference(REQUIRED_PASSES) if not accepts(name)}
+    return {name: next((other for other in _other_settings(name) if other not in rejected), "") for name in rejected}
+
+
+def substituted(pipeline: str, replacements: Mapping[str, str], depth: int = len(_ADAPTORS)) -> str:
+    """Return `pipeline` with its passes replaced, less any adaptor that is left empty."""
+
+    def replaced(element: str) -> str:
+        if depth and element.startswith(_ADAPTORS) and element.endswith(")"):
+            adaptor, _, inside = element[:-1].partition("(")
+            return f"{adaptor}({inside})" if (inside := substituted(inside, replacements, depth - 1)) else ""
+        return replacements.get(element, element)
+
+    return ",".join(filter(None, map(replaced, split_pipeline(pipeline))))
 
 
 def check_passes(passes: Passes, also: Collection[str] = WITHDRAWN) -> None:

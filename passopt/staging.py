@@ -103,7 +103,7 @@ class Staging:
         """A frozen function needs the compiler's own inlining and back end, or its code would change after all."""
         if self.frozen:
             return ModuleStage()
-        options = backend.first_options(self.unit.baseline.architecture, self.unit.compiler.major)
+        options = backend.first_options(self.unit.baseline.architecture)
         if self.fortified or not self.pool.info.runs_modules:
             return ModuleStage(backend=options)
         pipeline = stages.STAGES[stages.first_stage_name(self.source.functions)]

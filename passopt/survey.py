@@ -33,7 +33,9 @@ _CALL = re.compile(rb" (?:call|invoke) [^@\n]*" + NAME + rb"\(([^\n]*)")
 _CONSTANT_ARGUMENT = re.compile(rb" (?:-?\d[\w.+-]*|null|true|false|@[^\s,()]+)[,)]")
 _NUMBERING = re.compile(rb"[#!]\d+|@\.str[.\d]*| +; preds = [^\n]*")
 _INSTRUCTION = re.compile(rb"^  [%a-z]", re.MULTILINE)
-_SETTING = re.compile(rb'"[^"]*"(?:="[^"]*")?|\b(?:strictfp|null_pointer_is_valid|ssp\w*|sanitize_\w+)\b')
+_SETTING = re.compile(
+    rb'"[^"]*"(?:="[^"]*")?|\b(?:strictfp|null_pointer_is_valid|ssp\w*|sanitize_\w+)\b|\bdenormal_\w+\([^)]*\)'
+)
 _HARMLESS_SETTINGS = (b'"min-legal-vector-width"', b'"frame-pointer"')
 # Clang itself puts static constructors in .text.startup.
 _PLACED = re.compile(rb' section "(?!\.text\.startup")|\bnaked\b|"(?:interrupt|signal|cmse_\w+)"|_(?:intr|signal)cc ')

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from passopt.backend import flags as backend_flags
+from passopt.backend import taken_by
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, LimitError
@@ -80,7 +81,12 @@ class Unit:
             "-w",
             *more,
         )  # the user's come last, and win
-        return run_compiler(self.compiler, flags, bitcode, "ir", self.directory)
+        try:
+            return run_compiler(self.compiler, flags, bitcode, "ir", self.directory)
+        except CompileFailure:
+            if len(known := taken_by(self.compiler, tuple(backend))) == len(backend):
+                raise
+            return self._from_ir(bitcode, *more, backend=known)
 
     @cached_property
     def optimised_bitcode(self) -> bytes:

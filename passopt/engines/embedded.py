@@ -57,7 +57,7 @@ class EmbeddedEngine:
 
     def info(self) -> EngineInfo:
         version = ".".join(map(str, llvm.llvm_version_info))
-        return EngineInfo("llvmlite", version, frozenset(_ADDERS), has_newer_parameter=True, runs_modules=False)
+        return EngineInfo("llvmlite", version, frozenset(_ADDERS), substitutes={}, runs_modules=False)
 
     @contextmanager
     def _parse(self, ir: bytes) -> Iterator[llvm.ModuleRef]:

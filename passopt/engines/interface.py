@@ -19,7 +19,7 @@ class EngineInfo(Struct, frozen=True):
     name: str
     llvm_version: str
     passes: frozenset[str]  # those of the catalogue that it can run
-    has_newer_parameter: bool
+    substitutes: dict[str, str]  # for each pass that it rejects, what runs in its place, or ""
     runs_modules: bool  # false: it can only add function passes to the compiler's optimised IR
 
 

@@ -1,10 +1,12 @@
 """The engine on the shared library of the user's own LLVM: every pass, every target."""
 
+import platform
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_uint
+from functools import cached_property
 
 from passopt import catalogue
 from passopt.engines import c_api
@@ -29,6 +31,16 @@ _SHARED_AT_LINK = {*_UNDISCARDABLE, *_UNDISCARDABLE.values()}
 _LOCAL = (c_api.INTERNAL, c_api.PRIVATE)
 _LARGEST_FOLDABLE_CONSTANT = 2048  # bytes; a larger table would be parsed again by every try
 _NOT_A_LIBRARY_CALL = re.compile(r"$|[.$]|GCC_except_table|OUTLINED_FUNCTION|DW\.ref\.")
+_MEMCMP_EXPANSION = "mergeicmps,expand-memcmp"
+_COMPARISON = f"""
+target triple = "{platform.machine()}-linux-gnu"
+declare i32 @memcmp(ptr, ptr, i64)
+define i1 @equal(ptr %a, ptr %b) {{
+  %order = call i32 @memcmp(ptr %a, ptr %b, i64 3)
+  %equal = icmp eq i32 %order, 0
+  ret i1 %equal
+}}
+""".encode()
 
 
 class LibLlvmEngine:
@@ -39,25 +51,30 @@ class LibLlvmEngine:
     def info(self) -> EngineInfo:
         version = c_uint(), c_uint(), c_uint()
         self._api.LLVMGetVersion(*map(byref, version))
-        newer = self._accepts(catalogue.CFG_COMMON)
+        substitutes = catalogue.substitutes(lambda name: self._accepts(f"function({name})") or self._accepts(name))
         return EngineInfo(
             name="libllvm",
             llvm_version=".".join(str(part.value) for part in version),
             passes=frozenset(
-                name
-                for name in catalogue.FUNCTION_PASSES + catalogue.SPEED_PASSES
-                if self._accepts(name.replace(catalogue.NEWER_PARAMETER, ""))
+                name for name in catalogue.FUNCTION_PASSES + catalogue.SPEED_PASSES if substitutes.get(name, name)
             ),
-            has_newer_parameter=newer,
+            substitutes=substitutes,
             runs_modules=True,
         )
 
-    def _accepts(self, passes: str) -> bool:
+    def _accepts(self, pipeline: str) -> bool:
         with self._llvm.parse(b"") as empty:
-            error = self._api.LLVMRunPasses(empty.handle, f"function({passes})".encode(), None, self._llvm.pass_options)
+            error = self._api.LLVMRunPasses(empty.handle, pipeline.encode(), None, self._llvm.pass_options)
         if error:
             self._api.LLVMDisposeErrorMessage(self._api.LLVMGetErrorMessage(error))
         return not error
+
+    @cached_property
+    def _last_passes(self) -> str:
+        """The passes that end every function's list, where this LLVM's code generator no longer runs them itself."""
+        with self._llvm.parse(_COMPARISON) as probe:
+            probe.run("default<O2>")
+            return "" if b"call " in probe.text(probe.definitions()[0]) else f",{_MEMCMP_EXPANSION}"
 
     def configure(self, backend: list[str]) -> None:
         self._llvm.configure(backend)
@@ -98,6 +115,7 @@ class LibLlvmEngine:
             module.run(following.strip(","))
 
     def _run_on_functions(self, module: Module, passes: str, functions: list[int], analyses: str = "") -> None:
+        passes = passes and passes + self._last_passes
         if hasattr(self._api, "LLVMRunPassesOnFunction") and not analyses:
             for function in functions:
                 module.run(passes, function)

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 from msgspec import msgpack
 
 from passopt.cache import Cache, cache_key, code_identity
-from passopt.catalogue import NEWER_PARAMETER
+from passopt.catalogue import substituted
 from passopt.engines.interface import EngineInfo, Measurement, ModuleHeader, Slice, Transform
 from passopt.engines.worker_process import WorkerKilled, WorkerProcess
 from passopt.errors import CompileFailure, ToolchainError
@@ -187,7 +187,7 @@ class EnginePool:
 
     def spell(self, pipeline: str) -> str:
         """A pipeline of catalogue passes, as this LLVM's `opt` accepts it."""
-        return pipeline if self.info.has_newer_parameter else pipeline.replace(NEWER_PARAMETER, "")
+        return substituted(pipeline, self.info.substitutes)
 
     def read(self, ir: bytes) -> ModuleHeader:
         return self._call(ModuleHeader, "read", ir)

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -75,13 +76,21 @@ def embedded_rig(toolchain, embedded_toolchain, embedded_pool, tmp_path_factory)
     return Rig(embedded_toolchain.compiler, embedded_pool, toolchain.compiler, tmp_path_factory)
 
 
-@pytest.fixture(scope="session")
-def oldest_rig(tmp_path_factory):
-    if not shutil.which("clang-19"):
-        pytest.skip("needs clang-19")
-    found = find_toolchain("clang-19", "libllvm")
+def _rig_of(clang, folders):
+    found = find_toolchain(clang, "libllvm")
     with EnginePool(found.library, jobs=1) as started:
-        yield Rig(found.compiler, started, found.compiler, tmp_path_factory)
+        yield Rig(found.compiler, started, found.compiler, folders)
+
+
+@pytest.fixture(scope="session")
+def oldest_rig(needs, tmp_path_factory):
+    yield from _rig_of(needs("clang-19"), tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def newest_rig(needs, tmp_path_factory):
+    """Its clang is not on the PATH, where it would be the default."""
+    yield from _rig_of(needs(os.environ.get("PASSOPT_TEST_CLANG_23", "clang-23")), tmp_path_factory)
 
 
 @pytest.fixture(scope="session", params=["system", "oldest"])

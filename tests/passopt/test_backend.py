@@ -26,7 +26,8 @@ def test_the_compiler_and_its_engine_take_every_option(rig, target):
     unit = rig.unit(SWITCH, f"--target={target}")
     architecture = unit.baseline.architecture
     options = backend.options_for(architecture)
-    assert set() < set(backend.first_options(architecture, rig.compiler.major)) <= set(options)
+    assert set() < set(backend.first_options(architecture)) <= set(options)
+    assert backend.taken_by(rig.compiler, options) == options
     assert unit.emit(unit.optimised_bitcode, options).functions["f"] > 0
     assert rig.pool.attempt(replace(slice_of(rig, unit), backend=options), ()).code > 0
 
@@ -68,5 +69,12 @@ def test_a_module_with_a_function_to_leave_alone_gets_no_option(rig, attribute, 
     assert "excluded or placed" in outcome.fallback
 
 
-def test_an_untested_target_or_llvm_gets_no_option():
-    assert backend.first_options("EM_MIPS", 22) == backend.first_options("EM_X86_64", 99) == ()
+def test_an_untested_target_gets_no_option():
+    assert backend.first_options("EM_MIPS") == ()
+
+
+def test_an_option_that_an_llvm_lacks_is_left_out_and_the_others_apply(rig):
+    unit, options = rig.unit(SWITCH, f"--target={TARGETS[0]}"), ("-an-option-of-another-llvm", *NO_SMALL_TABLES)
+    objects = [unit.emit(unit.optimised_bitcode, each).content for each in (options, NO_SMALL_TABLES)]
+    tries = [rig.pool.attempt(replace(slice_of(rig, unit), backend=each), ()) for each in (options, NO_SMALL_TABLES)]
+    assert objects[0] == objects[1] and tries[0] == tries[1]
