@@ -8,7 +8,6 @@ from colorama import Fore
 
 from cli.output import paint, print_json, printable
 from passopt import __version__
-from passopt.engines.pool import EnginePool
 from passopt.errors import PassoptError
 from passopt.toolchain import (
     EMBEDDED_LIBRARY,
@@ -22,9 +21,22 @@ from passopt.toolchain import (
     system_compilers,
     toolchain_for,
 )
-from passopt.unit import load_unit
 
-_PROBE = b"int twice(int x) { return 2 * x; }\n"
+# Both C and C++, which start from different module pipelines. Every engine finds a gain in it.
+_PROBE = b"""
+void put(int, const void *);
+static int weigh(const short *row, int count) {
+    int sum = 0;
+    for (int i = 0; i < count; i++) sum += row[i] > 9 ? row[i] * 3 : row[i] - 1000;
+    return sum;
+}
+void report(short (*rows)[12], int count) {
+    for (int i = 0; i < count; i++)
+        for (int j = 0; j < 12; j++)
+            if (rows[i][j] == 12345) put(weigh(rows[i], j), "found");
+            else if (rows[i][j] < 0) put(70000 + j, rows[i]);
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,7 @@ class Finding:
     library: str | None = None
     llvm: str | None = None
     passes: int = 0  # of the catalogue, that it can run
+    gain: float | None = None  # of a small search: the lower of C's and C++'s
     problem: str | None = None
 
 
@@ -46,16 +59,26 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _examine(compiler: Compiler, engine: str = "auto") -> Finding:
-    """Really compile with it and load its library: finding the files proves little."""
+    """Run a small search with `compiler`: that its library loads proves little."""
+    from passopt.optimiser import Optimiser, Options
+
     try:
         toolchain = toolchain_for(compiler, engine)
-        with EnginePool(toolchain.library, jobs=1) as pool:
-            info = pool.info
-            pool.survey(load_unit(_PROBE, (), compiler, pool, "c").bitcode)
+        with Optimiser(Options(jobs=1)) as optimiser:
+            info = optimiser.pool(toolchain.library).info
+            results = [optimiser.optimise(_PROBE, (), language=each, toolchain=toolchain) for each in ("c", "c++")]
     except PassoptError as error:
         return Finding(compiler.command[0], compiler.version, problem=str(error))
+    worst = min(results, key=lambda result: result.gain)
     return Finding(
-        compiler.command[0], compiler.version, info.name, toolchain.library, info.llvm_version, len(info.passes)
+        compiler=compiler.command[0],
+        version=compiler.version,
+        engine=info.name,
+        library=toolchain.library,
+        llvm=info.llvm_version,
+        passes=len(info.passes),
+        gain=worst.gain,
+        problem=worst.fallback and f"a small search gained nothing: {worst.fallback}",
     )
 
 
