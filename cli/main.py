@@ -52,11 +52,22 @@ def _run(words: list[str]) -> int:
     return int(arguments.run(arguments))
 
 
+def _refuse_platform(words: list[str]) -> int:
+    """Say that this system is not supported. A build goes on, with the compiler alone."""
+    import shutil
+    import subprocess
+
+    print(f"passopt: it runs on Linux only, and this is {sys.platform}", file=sys.stderr)
+    return subprocess.call(words[1:]) if words[:1] == ["cc"] and words[1:] and shutil.which(words[1]) else 1
+
+
 def main(words: list[str] | None = None) -> int:
     from passopt.errors import PassoptError
 
     is_whole_process = words is None
     words = sys.argv[1:] if words is None else words
+    if sys.platform != "linux":
+        return _refuse_platform(words)
     try:
         # The compiler's words are not ours to parse, and a build pays for every import.
         if words[:1] == ["cc"] and words[1:] and not words[1].startswith("-"):

@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from cli.main import main
 from passopt import __version__
 
 
@@ -30,3 +31,10 @@ def test_an_error_that_quotes_much_text_stays_short(run_passopt, tmp_path):
 
 def test_the_version_is_printed(run_passopt):
     assert run_passopt("--version").stdout == f"passopt {__version__}\n"
+
+
+@pytest.mark.parametrize(("words", "status"), [(["doctor"], 1), (["cc", "sh", "-c", "exit 7"], 7)])
+def test_another_system_is_named_in_one_line_and_a_build_goes_on(monkeypatch, capsys, words, status):
+    monkeypatch.setattr("sys.platform", "darwin")
+    assert main(words) == status
+    assert capsys.readouterr().err == "passopt: it runs on Linux only, and this is darwin\n"
