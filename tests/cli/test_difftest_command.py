@@ -10,7 +10,12 @@ from passopt.unit import front_end_bitcode
 QUICK = ("difftest", "--budget", "0", "--jobs", "1", "--target", "x86-64", "--seed", "1", "--json")
 
 
-def test_a_resumed_run_adds_to_what_was_done(tmp_path, capsys):
+@pytest.fixture
+def csmith(toolchain, needs):
+    needs("csmith", "/usr/include/csmith")
+
+
+def test_a_resumed_run_adds_to_what_was_done(csmith, tmp_path, capsys):
     for programs in (1, 2):
         assert main([*QUICK, "--programs", str(programs), "--resume", "-o", str(tmp_path)]) == 0
         report = json.loads(capsys.readouterr().out)
@@ -18,13 +23,13 @@ def test_a_resumed_run_adds_to_what_was_done(tmp_path, capsys):
     assert len((tmp_path / "results.jsonl").read_text().splitlines()) == 2
 
 
-def test_plans_for_speed_print_what_their_baselines_print(tmp_path, capsys):
+def test_plans_for_speed_print_what_their_baselines_print(csmith, tmp_path, capsys):
     assert main([*QUICK, "--objective", "speed", "--programs", "2", "-o", str(tmp_path)]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["builds"] == {"random": 2} and report["mismatches"] == []
 
 
-def test_wrong_code_exits_1_and_leaves_its_source_and_plan(tmp_path, capsys, monkeypatch):
+def test_wrong_code_exits_1_and_leaves_its_source_and_plan(csmith, tmp_path, capsys, monkeypatch):
     def miscompile(staging, staged, plan):
         wrong = b"void print_checksum(void); int main(void) { print_checksum(); }"
         return front_end_bitcode(staging.unit.compiler, staging.unit.flags, wrong, "c")

@@ -15,8 +15,9 @@ DRILLS = ["worker-kills", "trainer-kills", "server-restart", "parent-kill", "bad
 
 
 @pytest.mark.parametrize("name", [*DRILLS, "mutations", "limits", "step-cost"])
-def test_what_must_hold_does(run_passopt, name):
-    if name == "bad-storage" and subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
+def test_what_must_hold_does(run_passopt, needs, name):
+    mounting = ["--map-root-user", "--mount", "true"]
+    if name == "bad-storage" and subprocess.run([needs("unshare", "mount"), *mounting]).returncode:
         pytest.skip("this machine allows no mount namespace")
     done = run_passopt("drill", name, "--quick", "--json")
     assert done.returncode == 0, done.stdout + done.stderr

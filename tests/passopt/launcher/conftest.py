@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +41,8 @@ class Project:
 
     def run(self, *words, check=True, cwd=".", input=None, **variables):
         options = {"cwd": self / cwd, "env": self.environment | variables, "input": input, "timeout": 600}
+        if "/" not in str(words[0]) and not shutil.which(words[0], path=self.environment["PATH"]):
+            pytest.skip(f"needs {words[0]}")
         done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
         assert not (check and done.returncode), done.stdout + done.stderr
         return done
@@ -58,7 +61,8 @@ class Project:
 
 
 @pytest.fixture(scope="session")
-def new_project(tmp_path_factory, passopt_command):
+def new_project(tmp_path_factory, passopt_command, needs):
+    needs("clang-22")
     bytecode = tmp_path_factory.mktemp("bytecode")
 
     def new():

@@ -30,7 +30,8 @@ SYSTEMS = {
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
-def test_the_build_is_smaller_and_the_same_program(project, system):
+def test_the_build_is_smaller_and_the_same_program(project, needs, system):
+    needs(system, "ninja" if system == "meson" else "make")
     files, commands, variables = SYSTEMS[system]
     for name, text in files.items():
         project.write(name, text)
