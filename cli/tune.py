@@ -6,10 +6,13 @@ import sys
 import time
 import warnings
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from colorama import Fore
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
 
 from cli.counts import counted
 from cli.output import paint, print_json, print_table, printable, progress_bar
@@ -85,6 +88,18 @@ def _workload(arguments: Namespace) -> Workload:
     )
 
 
+def _check_default_output(path: Path) -> None:
+    """Refuse to replace anything but a compiled program under a name that the user did not choose."""
+    if not os.path.lexists(path):
+        return
+    with suppress(OSError, ELFError):
+        if path.is_file() and not path.is_symlink() and os.access(path, os.X_OK):
+            with path.open("rb") as file:
+                if ELFFile(file)["e_type"] in ("ET_EXEC", "ET_DYN"):
+                    return
+    raise InputError(f"will not replace {path}, which is not a compiled program: name the output with -o")
+
+
 def _save_plans(workload: Workload, tuned: Tuned) -> list[str]:
     saved = []
     for source in workload.sources:
@@ -127,6 +142,8 @@ def run(arguments: Namespace) -> int:
     level, output = str(level_of(compile_flags(workload))), arguments.output or Path(workload.name)
     named = named_paths((*workload.run, *workload.check, *workload.outputs), workload.folder or Path())
     check_destinations([output], [*workload.sources, *arguments.sources, *filter(os.path.isfile, named)])
+    if not arguments.output:
+        _check_default_output(output)
     proposer = (
         RandomProposer(default_actions("speed"))
         if arguments.policy == "random"
@@ -148,6 +165,8 @@ def run(arguments: Namespace) -> int:
             f"{wrong} candidates crashed or gave other output, and were dropped: check for undefined behaviour",
             stacklevel=1,
         )
+    if not arguments.output:  # minutes have passed
+        _check_default_output(output)
     write_atomically(output, tuned.executable)
     if output.is_file():  # whoever may read it may run it
         output.chmod((mode := output.stat().st_mode) | (mode & 0o444) >> 2)

@@ -10,6 +10,7 @@ from passopt.errors import CompileFailure, ToolchainError
 from passopt.speed.arena import Arena
 from passopt.speed.program import Program, linked
 from passopt.speed.running import Runner
+from passopt.speed.scratch import plainly_named
 from passopt.toolchain import Compiler
 
 GENERATE = ("-fprofile-generate",)
@@ -24,7 +25,8 @@ def _profdata(compiler: Compiler) -> str:
 def counted_run(program: Program, runner: Runner) -> bytes:
     """An indexed profile. It leaves out functions that never ran, so that no pass takes them for cold."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-        runner.run(program.executable, environment={"LLVM_PROFILE_FILE": f"{scratch}/%m.raw"}, slowdown=_SLOWDOWN)
+        with plainly_named(Path(scratch, "%m.raw")) as pattern:
+            runner.run(program.executable, environment={"LLVM_PROFILE_FILE": str(pattern)}, slowdown=_SLOWDOWN)
         merged, raw = Path(scratch, "merged"), map(str, Path(scratch).glob("*.raw"))
         try:
             command = [_profdata(program.compiler), "merge", "--sparse", "-o", str(merged), *raw]

@@ -91,10 +91,12 @@ def execute(
     caps: Caps,
     environment: Mapping[str, str] | None = None,
     turns: Executor | None = None,
+    starter: Executor | None = None,
 ) -> float:
     """The wall-clock seconds that it took, reading `source` and writing `sink`.
 
     Commands that share `turns`, an executor of one thread, run one at a time, for some milliseconds each.
+    With `starter`, its thread starts the command.
     """
     memory = _within_ours(resource.RLIMIT_AS, caps.memory_bytes)
     file_size = _within_ours(resource.RLIMIT_FSIZE, MAX_OUTPUT_BYTES)
@@ -107,8 +109,7 @@ def execute(
         stack.callback(_lifelines.discard, lifeline)
         turn = _TURN_SECONDS if turns else caps.seconds
 
-        def start() -> tuple["subprocess.Popen[bytes]", float]:
-            started = time.perf_counter()
+        def spawn() -> "subprocess.Popen[bytes]":
             process = subprocess.Popen(
                 ("prlimit", f"--as={memory}", f"--fsize={file_size}", "--core=0", "--", *command),
                 stdin=stdin,
@@ -122,6 +123,11 @@ def execute(
             kill_on_hang_up(theirs, -process.pid)
             stack.callback(process.wait)
             stack.callback(lifeline.close)
+            return process
+
+        def start() -> tuple["subprocess.Popen[bytes]", float]:
+            started = time.perf_counter()
+            process = starter.submit(spawn).result() if starter else spawn()
             return process, time.perf_counter() - started + _for_a_while(process, turn)
 
         try:

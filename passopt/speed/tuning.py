@@ -62,7 +62,8 @@ def prove(arena: Arena, candidates: Sequence[Build]) -> tuple[Build, Timing] | N
     """The winner and its timing, from runs that had no part in choosing it. None if no candidate ran right."""
     if winner := select(arena, candidates):
         baseline = arena.baseline.executable
-        runner = Runner(arena.workload, baseline) if arena.profiler.short else arena.runner
+        is_short = arena.profiler.short and arena.workload.short_run
+        runner = Runner(arena.workload, baseline) if is_short else arena.runner
         try:
             return winner, confirm(runner, baseline, [winner.program.executable], arena.shares_a_core)[0]
         except RunFailure as failure:

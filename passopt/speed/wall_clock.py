@@ -11,6 +11,7 @@ from passopt.errors import ToolchainError
 from passopt.speed.profilers import Profile
 from passopt.speed.program import ELSEWHERE, FunctionId, Program
 from passopt.speed.running import Runner
+from passopt.speed.scratch import plainly_named
 from passopt.toolchain import Compiler
 
 _SAMPLES_A_RUN = 4000
@@ -34,9 +35,9 @@ class WallClockProfiler:
         # A signal would cut a wait short, or land on the thread that waits. The coarser CPU clock does neither.
         clock = {"PASSOPT_CPU_CLOCK": "1"} if program.waits else {}
         period = _LONGEST_PERIOD if clock else period
-        with tempfile.NamedTemporaryFile(dir=self._folder.name) as samples:
+        with tempfile.NamedTemporaryFile(dir=self._folder.name) as samples, plainly_named(self._library) as library:
             environment = {
-                "LD_PRELOAD": str(self._library),
+                "LD_PRELOAD": str(library),
                 "PASSOPT_PROGRAM": str(program.executable),
                 "PASSOPT_SAMPLES": samples.name,
                 "PASSOPT_PERIOD_NS": str(int(period * 1e9)),

@@ -87,7 +87,7 @@ def test_a_file_that_the_baseline_writes_is_compared_and_no_wrong_run_spoils_it(
     assert runner.isolated
     assert failure_of(runner, script("wrong", f"echo wrong > {name}")) == "wrong output"
     assert failure_of(runner, script("idle", "true")) == "wrong output"
-    assert not (folder / name).exists() or (folder / name).read_text() in ("mine", "right\n")
+    assert (folder / name).read_text() == "mine" if exists else not (folder / name).exists()
 
 
 def test_a_named_input_that_the_run_edits_is_fresh_for_each_run_and_stays_as_it_was(script, tmp_path):
@@ -104,6 +104,7 @@ def test_a_file_that_the_command_names_outside_its_folder_is_compared_too(script
     assert not runner.isolated
     assert failure_of(runner, script("idle", "true")) == "wrong output"
     assert failure_of(runner, script("wrong", 'echo wrong > "$1"')) == "wrong output"
+    assert (tmp_path / "out").read_text() == "right\n"
 
 
 def test_a_declared_file_is_compared_even_under_a_check(script, tmp_path):
