@@ -52,7 +52,7 @@ def fetch(sdist: Sdist) -> Path:
         if hashlib.sha256(archive).hexdigest() != sdist.sha256:
             raise ValueError("its sha256 is not the pinned one")
         _unpack(archive, folder)
-    except (OSError, ValueError, tarfile.TarError, http.client.HTTPException) as error:
+    except (OSError, KeyError, ValueError, tarfile.TarError, http.client.HTTPException) as error:
         raise ToolchainError(f"cannot fetch the source of {sdist.package} {sdist.version}: {error}") from error
     return folder
 
@@ -121,12 +121,17 @@ def _download(url: str) -> bytes:
 
 def _unpack(archive: bytes, folder: Path) -> None:
     """Unpack beside `folder` and rename, so that a folder that exists is whole."""
-    if not hasattr(tarfile, "data_filter"):
-        raise ValueError("unpacking it safely needs Python 3.11.4 or later")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial") as partial:
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-            tar.extractall(partial, filter="data")
+            for member in tar:  # Debian 12's Python has no extraction filters
+                if not (path := Path(partial, member.name).resolve()).is_relative_to(Path(partial).resolve()):
+                    raise ValueError(f"{member.name!r:.80} lies outside the archive")
+                if not member.isdir() and (content := tar.extractfile(member)):  # a link becomes a copy
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.touch(0o777 if member.mode & 0o100 else 0o666)
+                    path.write_bytes(content.read())
+                    os.utime(path, (member.mtime, member.mtime))
         (top,) = Path(partial).iterdir()
         try:
             top.rename(folder)
