@@ -41,7 +41,7 @@ def needs():
 
     def find(*names):
         found = [name if os.path.isabs(name) and os.path.exists(name) else shutil.which(name) for name in names]
-        if missing := [str(name) for name, path in zip(names, found, strict=True) if not path]:
+        if missing := [str(name) for name, path in dict(zip(names, found, strict=True)).items() if not path]:
             pytest.skip(f"needs {', '.join(missing)}")
         return str(found[0])
 

@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -101,8 +100,8 @@ def test_a_module_built_with_llvmlite_links_and_runs(link, tmp_path):
     assert subprocess.check_output([link(tmp_path / "main.c", tmp_path / "sums.o")]) == b"385 3025 25333"
 
 
-def test_bitcode_from_rustc_links_and_runs(toolchain, passopt_command, tmp_path):
-    rustc = shutil.which("rustc") or pytest.skip("needs rustc")
+def test_bitcode_from_rustc_links_and_runs(toolchain, passopt_command, needs, tmp_path):
+    rustc = needs("rustc", "cc", "size")
     version = subprocess.check_output([rustc, "-vV"], text=True)
     if not 19 <= int(re.search(r"LLVM version: (\d+)", version)[1]) <= toolchain.compiler.major:
         pytest.skip("needs a rustc whose LLVM is from 19 to clang's")
