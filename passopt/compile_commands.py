@@ -1,20 +1,19 @@
 """Reading a compilation database, compile_commands.json."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from os.path import normpath
 from pathlib import Path
 
 import msgspec
 
-from passopt.errors import InputError, LimitError
-from passopt.storage import read_bytes, read_json
+from passopt.compiler.response_files import with_response_files
+from passopt.errors import InputError
+from passopt.storage import read_json
 
 DATABASE_FILE = "compile_commands.json"
 _LAUNCHERS = frozenset({"ccache", "sccache", "distcc", "icecc", "buildcache", "env"})
-_MAX_RESPONSE_FILES = 64  # for one command; they may name each other
-_MAX_RESPONSE_BYTES = 16 << 20
 # The word after one of these is its value, even where it looks like -c, -o or the source.
 _WITH_VALUE = frozenset(
     {"-Xclang", "-mllvm", "-Xpreprocessor", "-Xassembler", "-Xlinker", "-include", "-imacros", "-MF", "-MT", "-MQ"}
@@ -37,20 +36,6 @@ class _Record(msgspec.Struct):
     arguments: list[str] = []
     command: str = ""
     output: str = ""
-
-
-def with_response_files(words: Sequence[str], directory: Path) -> list[str]:
-    expanded, pending, files = [], list(reversed(words)), 0
-    while pending:
-        word = pending.pop()
-        if not word.startswith("@"):
-            expanded.append(word)
-        elif (files := files + 1) > _MAX_RESPONSE_FILES:
-            raise LimitError(f"it reads more than {_MAX_RESPONSE_FILES} response files")
-        else:
-            text = read_bytes(directory / word[1:], _MAX_RESPONSE_BYTES).decode("utf-8-sig", "surrogateescape")
-            pending += reversed(shlex.split(text))
-    return expanded
 
 
 def _without_launchers(words: list[str]) -> list[str]:

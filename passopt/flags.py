@@ -22,8 +22,14 @@ _UNSUPPORTED = re.compile(
     r"|--?coverage|-pg$|-gsplit-dwarf|-grecord-(gcc-switches|command-line)"
 )
 # Flags that write files beside the object, which must not happen twice, and those that passopt gives itself.
-_SIDE_EFFECT_WITH_VALUE = frozenset({"-x", "-MF", "-MT", "-MQ", "-MJ", "--serialize-diagnostics"})
-_SIDE_EFFECT = re.compile(r"-(x.+|MM?D|MP|M[FTQJ].+|Wp,-MM?D,[^,]*|save-temps.*|fstack-usage|ftime-trace.*|c)")
+# Their rarer spellings show in the expanded command, but for those that the driver acts on itself.
+_SIDE_EFFECT_WITH_VALUE = frozenset(
+    {"-x", "-MF", "-MT", "-MQ", "-MJ", "--serialize-diagnostics", "-serialize-diagnostics", "-gen-cdb-fragment-path"}
+)
+_SIDE_EFFECT = re.compile(
+    r"-(x.+|MM?D|MP|M[FTQJ].+|Wp,-MM?D,[^,]*|-?save-temps.*|fstack-usage|ftime-trace.*|fproc-stat-report.*|c"
+    r"|-write-(user-)?dependencies)"
+)
 
 
 def level_of(flags: Sequence[str]) -> str | None:
@@ -43,7 +49,7 @@ def reason_to_decline(flags: Sequence[str]) -> str | None:
 def without_side_effects(flags: Sequence[str]) -> tuple[str, ...]:
     kept, words = [], iter(flags)
     for word in words:
-        if word in ("-Xclang", "-mllvm"):
+        if word in ("-Xclang", "-mllvm", "-Xpreprocessor", "-Xassembler", "-Xlinker"):
             kept += [word, next(words, "")]
         elif word in _SIDE_EFFECT_WITH_VALUE:
             next(words, None)

@@ -14,7 +14,7 @@ from typing import Self
 
 from passopt.actions import default_actions
 from passopt.budget import EFFORTS, MAX_BUDGET
-from passopt.compile_commands import with_response_files
+from passopt.compiler.response_files import with_response_files
 from passopt.demangle import demangle
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
@@ -138,12 +138,10 @@ class Optimiser:
         directory: Path | None = None,
         toolchain: Toolchain | None = None,
         progress: Callable[[int, int], None] | None = None,
+        side_files: bool = True,
     ) -> Result:
         """Search, or with `plan` replay it."""
-        try:
-            flags = with_response_files(flags, directory or Path())
-        except ValueError as error:
-            raise InputError(f"cannot read a response file: {error}") from error
+        flags = with_response_files(flags, directory or "")
         if flag := next(filter(_NAMES_ITS_OUTPUT.fullmatch, flags), None):
             raise InputError(f"{flag} ties the object to the path where the compiler writes it: run the compiler")
         started, options, searching = time.monotonic(), self.options, self._searching(progress)
@@ -153,7 +151,7 @@ class Optimiser:
         objective = "speed" if isinstance(plan, SpeedPlan) else options.objective
         if objective == "speed" and not level_of(flags):
             flags = (*flags, "-O3")
-        unit = load_unit(source, flags, toolchain.compiler, pool, language, directory)
+        unit = load_unit(source, flags, toolchain.compiler, pool, language, directory, side_files)
         if not isinstance(chooser, Plan):
             if objective == "size" and self._server and (served := self._server.search(unit, pool, searching)):
                 return replace(Result.of(served, time.monotonic() - started), server=self._server.address)

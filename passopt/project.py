@@ -1,7 +1,6 @@
 """Every file of a compile_commands.json. One that cannot be done is left out, with the reason, and the rest go on."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -18,10 +17,6 @@ from passopt.optimiser import Optimiser
 from passopt.plan import Plan, load_plan
 from passopt.result import FileResult
 from passopt.toolchain import Toolchain, identify, toolchain_for
-
-# Flags that would write over the build's dependency files and other records.
-_RECORDS = re.compile(r"-(MM?D|MP|M[FTQJ].+|Wp,-M.*|-?save-temps.*|ftime-trace.*)")
-_RECORDS_WITH_VALUE = frozenset({"-MF", "-MT", "-MQ", "-MJ", "--serialize-diagnostics"})
 
 
 @dataclass(frozen=True)
@@ -109,16 +104,6 @@ def _toolchain(command: CompileCommand, optimiser: Optimiser, plan: Plan | None)
     return toolchain_for(compiler, options.engine)
 
 
-def _without_records(flags: Sequence[str]) -> list[str]:
-    kept, words = [], iter(flags)
-    for word in words:
-        if word in _RECORDS_WITH_VALUE:
-            next(words, None)
-        elif not _RECORDS.fullmatch(word):
-            kept.append(word)
-    return kept
-
-
 def _do(job: Job, optimiser: Optimiser) -> FileResult:
     command = job.command
     try:
@@ -127,10 +112,11 @@ def _do(job: Job, optimiser: Optimiser) -> FileResult:
         plan = load_plan(job.plan_in) if job.plan_in else None
         result = optimiser.optimise(
             Path(command.spelling or command.source),
-            _without_records(command.flags),
+            command.flags,
             plan=plan,
             directory=command.directory,
             toolchain=_toolchain(command, optimiser, plan),
+            side_files=False,
         )
     except PassoptError as error:
         return FileResult(job.name, error=str(error))

@@ -1,29 +1,101 @@
 """Whether passopt understands a compile well enough to work on it."""
 
+import io
 import re
+from collections import defaultdict
+from dataclasses import replace
 
-from passopt.flags import reason_to_decline
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+from elftools.elf.relocation import RelocationSection
+
+from passopt.compiler.cc1_options import is_plain, keeps_options, unsupported_option
+from passopt.errors import CompileFailure
+from passopt.flags import level_of, reason_to_decline
 from passopt.staging import Staging
+from passopt.unit import Unit
 
 _NO_OPTIMISATION = (
     "every function is marked optnone, as in IR from -O0, so no pass can change it: "
     "make the IR with clang -Oz -Xclang -disable-llvm-passes -emit-llvm"
 )
-# A configuration file, a wrapper script or the IR itself can ask for instrumentation, so the flags may not show it.
+# IR may have been instrumented before it came here, and then no option shows it.
 _INSTRUMENTATION = re.compile(
     r"__(a|hwa|t|m|n|ty|df)san_init|__sanitizer_cov_.*|__cyg_profile_func_.*|llvm_gcda_.*|__llvm_profile_raw_version"
     r"|_?mcount|__gnu_mcount_nc|__fentry__"
 )
 
 
+def _pass_names(pipeline: str) -> set[str]:
+    return set(re.findall(r"[\w-]+", re.sub(r"<[^>]*>", "", pipeline))) - {"verify"}
+
+
+def _foreign_pass(unit: Unit) -> str | None:
+    if not (passes := _pass_names(unit.pipeline())):
+        return "the compiler does not show its pipeline"
+    if foreign := passes - _pass_names(unit.stock_pipeline()):
+        return f"the pass {min(foreign)} needs the compiler's own pipeline"
+    return None
+
+
+def _loaded_sections(content: bytes) -> list[tuple[object, ...]]:
+    """Return all that an object adds to a program's memory, whatever the order of its sections and symbols."""
+    sections = list(ELFFile(io.BytesIO(content)).iter_sections())
+    loaded = {index: each for index, each in enumerate(sections) if each["sh_flags"] & SH_FLAGS.SHF_ALLOC}
+    relocations = defaultdict(list)
+    for table in sections:
+        if isinstance(table, RelocationSection) and table["sh_info"] in loaded:
+            for entry in table.iter_relocations():
+                symbol = sections[table["sh_link"]].get_symbol(entry["r_info_sym"])
+                target = "" if symbol.name.startswith(".L") else symbol.name, symbol["st_value"]
+                place = entry["r_offset"], entry["r_info_type"], entry.entry.get("r_addend", 0)
+                relocations[table["sh_info"]].append((*place, *target))
+    return sorted(
+        (each.name, each["sh_flags"], each["sh_addralign"], each.data(), relocations[index])
+        for index, each in loaded.items()
+        if each["sh_size"]
+    )
+
+
+def _same_code(first: bytes, second: bytes) -> bool:
+    """Return whether two objects hold the same code and data."""
+    return first == second or _loaded_sections(first) == _loaded_sections(second)
+
+
+def _lost_setting(unit: Unit) -> str | None:
+    """Try the null plan: the compiler's own optimised IR must come out as the compiler's own code."""
+    if _same_code(unit.null_object.content, unit.baseline.content):
+        return None
+    return "a setting is lost when the compiler writes the object from IR"
+
+
+def _reason_in_command(unit: Unit) -> str | None:
+    return unsupported_option(unit.expansion, level_of(unit.flags))
+
+
+def is_plainly_understood(unit: Unit) -> bool:
+    """Return whether the command alone shows that a compile is understood, with no need of its baseline."""
+    if reason_to_decline(unit.flags) or _reason_in_command(unit) or not is_plain(unit.expansion):
+        return False
+    return not unit.expansion.wrapped or keeps_options(replace(unit, source_expansion=None).expansion, unit.expansion)
+
+
 def reason_not_to_try(staging: Staging) -> str | None:
-    if reason := reason_to_decline(staging.unit.flags):
+    """Return why the compiler's result must stand, or None if passopt may look for a better one."""
+    unit = staging.unit
+    if reason := reason_to_decline(unit.flags):
         return reason
-    baseline = staging.unit.baseline
-    if hook := min(filter(_INSTRUMENTATION.fullmatch, baseline.symbols), default=None):
+    if hook := min(filter(_INSTRUMENTATION.fullmatch, unit.baseline.symbols), default=None):
         return f"instrumented code needs the compiler's own pipeline: it has {hook}"
-    if not (baseline.functions and staging.source.functions):
+    if reason := _reason_in_command(unit):
+        return reason
+    if not (unit.baseline.functions and staging.source.functions):
         return "there are no functions to optimise"
     if all("optnone" in function.attributes for function in staging.source.functions.values()):
         return _NO_OPTIMISATION
-    return None
+    if is_plain(unit.expansion) and not (unit.expansion.wrapped or unit.from_linker):
+        return None
+    try:
+        return _foreign_pass(unit) or _lost_setting(unit)
+    except CompileFailure as failure:
+        return f"the module stage failed: {failure}"

@@ -27,6 +27,7 @@ class ModuleHeader(Struct, frozen=True):
     triple: str
     abi: str
     shared_library: bool
+    code_model: str = ""  # as -mcmodel names it, if the module has one
 
 
 class Transform(Struct, frozen=True):
@@ -122,8 +123,10 @@ def ir_digest(function: bytes) -> bytes:
 def module_header(text: bytes) -> ModuleHeader:
     triple = re.search(rb'^target triple = "([\w.-]+)"', text, re.MULTILINE)
     abi = re.search(rb'!"target-abi", !"([\w-]+)"', text)
+    model = re.search(rb'!"Code Model", i32 ([0-4])', text)
     return ModuleHeader(
         triple=triple[1].decode() if triple else "",
         abi=abi[1].decode() if abi else "",
         shared_library=b'!"PIC Level"' in text and b'!"PIE Level"' not in text,
+        code_model=("tiny", "small", "kernel", "medium", "large")[int(model[1])] if model else "",
     )

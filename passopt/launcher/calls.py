@@ -3,10 +3,10 @@
 import os
 import re
 
+from passopt.errors import InputError
 from passopt.flags import LANGUAGES, level_of, reason_to_decline
 from passopt.speed.plan_places import speed_plan_path
 
-MAX_RESPONSE_DEPTH = 8
 NOT_LLD = "LTO with a linker other than lld"
 
 _WITH_VALUE = frozenset(
@@ -42,26 +42,15 @@ class Call:
         self.tuned: list[tuple[str, str]] = []  # the sources that have a speed plan, with their languages
 
 
-def _expanded(words: list[str], depth: int = 0) -> list[str]:
-    expanded = []
-    for word in words:
-        if not word.startswith("@"):
-            expanded.append(word)
-            continue
-        import shlex
+def _expanded(words: list[str]) -> list[str]:
+    if not any(word.startswith("@") for word in words):
+        return words
+    from passopt.compiler.response_files import with_response_files
 
-        try:
-            with open(word[1:], encoding="utf-8-sig") as file:
-                text = file.read()
-            # Inside quotes, clang reads some backslashes unlike a shell.
-            unlike_shell = "\\" in text and ("'" in text or (re.search(r'\\[^\\"]', text) and '"' in text))
-            if depth < MAX_RESPONSE_DEPTH and not unlike_shell:
-                expanded += _expanded(shlex.split(text), depth + 1)
-                continue
-        except (OSError, ValueError):
-            pass
-        raise Declined("a response file that passopt cannot read")
-    return expanded
+    try:
+        return with_response_files(words)
+    except InputError as error:
+        raise Declined("a response file that passopt cannot read") from error
 
 
 def _command_of(words: list[str]) -> list[str]:

@@ -6,16 +6,18 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from passopt.compiler.expansion import jobs_in
 from passopt.errors import PassoptError
 from passopt.launcher.calls import NOT_LLD, Call, Declined
 
-_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 # These write more files, or change LTO in ways that the compiler cannot repeat.
 _UNSUPPORTED = re.compile(
     r"@|-[ri]$|--?(relocatable|save-temps|reproduce|out-implib|cmse-implib|why-extract|time-trace|opt-remarks"
     r"|print-(archive-stats|symbol-order)|load-pass-plugin|thinlto-index|lto=|lto-(?!O[1-3]|whole-program)"
-    r"|plugin-opt=(dwo_dir|save-temps|emit-|obj-path|opt-remarks|lto-partitions|thinlto-index))"
+    r"|plugin-opt=(dwo_dir|save-temps|emit-|obj-path|opt-remarks|lto-partitions|thinlto-index"
+    r"|cs-profile|sample-profile))"
 )
+_FOR_LLVM = re.compile(r"--?(mllvm|plugin-opt)(?:=(.*))?")
 _OUTPUTS = re.compile(r"-(o)$|--?(Map|dependency-file)(?:=(.*))?$")
 _INPUT_SECTION = re.compile(r"^ *(?:[0-9a-f]+ +){3}\d+ +(\S.*):\((.*)\)$", re.MULTILINE)
 _RUN_IN_ORDER = (".init_array", ".preinit_array", ".fini_array", ".ctors", ".dtors")
@@ -49,6 +51,16 @@ class LldCommand:
     name: str  # of the output
     map_file: str | None
 
+    @property
+    def llvm_options(self) -> list[str]:
+        """The options that the link gives to LLVM, in any of lld's spellings."""
+        options, words = [], iter(self.words)
+        for word in words:
+            if spelt := _FOR_LLVM.fullmatch(word):
+                value = next(words, "") if spelt[2] is None else spelt[2]
+                options += [value] if value.startswith("-") else []
+        return options
+
     def run(self, folder: Path, *more: str) -> Image:
         folder.mkdir()
         path, map_path = folder / self.name, folder / "link.map"
@@ -71,10 +83,10 @@ def lld_command(call: Call) -> LldCommand:
         shown = subprocess.run([*call.words, "-###"], stdin=subprocess.DEVNULL, capture_output=True)
     except OSError as error:
         raise Declined("the compiler failed") from error
-    jobs = [line for line in os.fsdecode(shown.stderr).splitlines() if line.startswith(' "')]
+    jobs = jobs_in(shown.stderr)
     if len(jobs) > 1:
         raise Declined("it compiles and links in one call")
-    words = iter([re.sub(r"\\(.)", r"\1", word) for word in _QUOTED.findall("".join(jobs))])
+    words = iter(jobs[0] if jobs else ())
     kept, map_file = [next(words, "")], None
     if "lld" not in os.path.basename(os.path.realpath(kept[0])) or "link" in os.path.basename(kept[0]):
         raise Declined(NOT_LLD)

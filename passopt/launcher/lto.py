@@ -1,6 +1,7 @@
 """Full LTO with lld: optimise the merged module, link again, and keep the smaller image."""
 
 import os
+import re
 import tempfile
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -8,6 +9,8 @@ from pathlib import Path
 
 from msgspec import structs
 
+from passopt import backend
+from passopt.compiler.remarks import inlinings_in
 from passopt.errors import PassoptError
 from passopt.launcher.calls import Call, Declined
 from passopt.launcher.counts import count
@@ -20,10 +23,20 @@ from passopt.launcher.settings import Settings
 from passopt.objects import ObjectFile, read_object
 from passopt.unit import Unit
 
+_NOT_FOR_CODE_GENERATION = ("-flto", "-fwhole-program", "-fvirtual-function", "-mllvm=")
+# The driver makes these from flags that the compiler is given too, and only a linker knows them.
+_FROM_A_FLAG = re.compile(r"-((function|data)-sections|emulated-tls|enable-tlsdesc|stack-size-section|debugger-tune)")
+
 
 @dataclass(frozen=True)
 class _MergedUnit(Unit):
     after_lto: bytes = b""
+    remarks: bytes = b""  # of lld's inliner
+
+    from_linker = True
+
+    def inlinings(self) -> set[tuple[str, str]]:
+        return inlinings_in(self.remarks)
 
     @property
     def optimised_bitcode(self) -> bytes:
@@ -54,12 +67,19 @@ class _Relinker:
                 return
         raise PassoptError("another link would change which archive members it takes, or the order of constructors")
 
-    def modules(self) -> tuple[bytes, bytes]:
-        """The merged module after internalisation, and after lld's own passes."""
-        image = self.lld.run(self.scratch / "modules", "--save-temps=internalize", "--save-temps=precodegen")
+    def modules(self, llvm_major: int) -> tuple[bytes, bytes, bytes]:
+        """Return the merged module after internalisation and after lld's own passes, and its inliner's remarks."""
+        record = self.scratch / "remarks.yaml"
+        remarks = ("--opt-remarks-filename", str(record), "--opt-remarks-passes", "inline")
+        saving = ("--save-temps=internalize", "--save-temps=precodegen")
+        # The order of each value's uses steers the code generator. An older lld cannot save it, so the null plan
+        # may differ in a register, and the link is then left alone.
+        order = ("-mllvm", "-preserve-bc-uselistorder") if llvm_major >= 22 else ()
+        image = self.lld.run(self.scratch / "modules", *saving, *order, *remarks)
         merged, optimised = (Path(f"{image.path}.0.{n}.bc").read_bytes() for n in ("2.internalize", "5.precodegen"))
         # Only lld's own pipeline can lower the tests of whole-program devirtualisation.
-        return optimised if b"type.test" in merged or b"type.checked" in merged else merged, optimised
+        start = optimised if b"type.test" in merged or b"type.checked" in merged else merged
+        return start, optimised, record.read_bytes()
 
     def link(self, content: bytes) -> Image | None:
         self.links += 1
@@ -79,18 +99,25 @@ class _Relinker:
 def _code_generation_flags(call: Call, lld: LldCommand) -> tuple[str, ...]:
     """Flags with which the compiler writes an object as lld would."""
     model = "-fPIC" if "-shared" in lld.words else "-fPIE" if {"-pie", "--pie"} & {*lld.words} else "-fno-pic"
-    forwarded = [word for pair in pairwise(lld.words) if pair[0] == "-mllvm" for word in pair]
-    own = [flag for flag in call.flags if not flag.startswith(("-flto", "-fwhole-program", "-fvirtual-function"))]
+    # The driver hands no -mllvm of its own command line to the linker.
+    own = [
+        flag
+        for before, flag in pairwise(("", *call.flags))
+        if "-mllvm" not in (before, flag) and not flag.startswith(_NOT_FOR_CODE_GENERATION)
+    ]
+    forwarded = backend.flags(option for option in lld.llvm_options if not _FROM_A_FLAG.match(option))
     return ("-Oz", *own, *forwarded, model, "-ffunction-sections", "-fdata-sections")
 
 
 def _optimise_module(call: Call, settings: Settings, order: Order, relinker: _Relinker) -> tuple[Result, bool]:
     """The object to link, and whether it came from the cache."""
-    config, (merged, after_lto) = settings.config, relinker.modules()
+    config = settings.config
     with engine_for(call, config) as (compiler, pool):
+        merged, after_lto, remarks = relinker.modules(compiler.major)
         header = pool.read(merged)
         target = (f"--target={header.triple}", *([f"-mabi={header.abi}"] if header.abi else []))
-        flags = (*target, *_code_generation_flags(call, relinker.lld))
+        code_model = [f"-mcmodel={header.code_model}"] if header.code_model else []
+        flags = (*target, *_code_generation_flags(call, relinker.lld), *code_model)
         key = result_key(config, merged, relinker.object, repr(flags), compiler.identity, order.identity)
         if hit := recall(config, key):
             return hit, True
@@ -98,8 +125,10 @@ def _optimise_module(call: Call, settings: Settings, order: Order, relinker: _Re
         for_speed = {function.name for function in functions if "optsize" not in function.attributes}
         if len(for_speed) == len(functions):
             return Result(fallback="no input of the link was compiled with -Os or -Oz"), False
-        unit = _MergedUnit(call.output, compiler, flags, merged, read_object(relinker.object), after_lto=after_lto)
-        unit = replace(unit, baseline=replace(unit.baseline, frames=unit.emit(after_lto).frames))
+        frames: dict[str, int] = {}
+        baseline = replace(read_object(relinker.object), frames=frames)
+        unit = _MergedUnit(call.output, compiler, flags, merged, baseline, after_lto=after_lto, remarks=remarks)
+        frames.update(unit.null_object.frames)  # lld does not report its own
         result = optimise(unit, pool, settings, order, for_speed.__contains__ if for_speed else None)
     remember(config, key, result)
     return result, False

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from passopt.budget import EFFORTS
+from passopt.compiler.invocation import expand
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, ToolchainError
 from passopt.launcher.calls import Call
@@ -110,6 +111,7 @@ def optimise_object(call: Call, settings: Settings, order: Order, frames: Path) 
     """`call` has just written its baseline, and its stack frames to `frames`."""
     with engine_for(call, settings.config) as (compiler, pool):
         baseline = read_object(Path(call.output).read_bytes(), read_frames(frames))
-        bitcode = front_end_bitcode(compiler, call.flags, Path(call.source), call.language)
-        unit = Unit(call.source, compiler, tuple(call.flags), bitcode, baseline)
+        expansion = expand(compiler, call.flags, Path(call.source), call.language)
+        bitcode = front_end_bitcode(compiler, call.flags, Path(call.source), call.language, expansion=expansion)
+        unit = Unit(call.source, compiler, tuple(call.flags), bitcode, baseline, source_expansion=expansion)
         return optimise(unit, pool, settings, order, settings.function_filter())

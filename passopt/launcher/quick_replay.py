@@ -3,6 +3,9 @@
 import tempfile
 from pathlib import Path
 
+from passopt.compiler.admission import is_plainly_understood
+from passopt.compiler.expansion import Expansion
+from passopt.compiler.invocation import expand
 from passopt.flags import without_side_effects
 from passopt.launcher.calls import Call
 from passopt.launcher.optimiser import engine_for, result_of
@@ -21,11 +24,11 @@ _FRONT_END_ONLY = ("-emit-llvm", "-Xclang", "-disable-llvm-passes", "-Xclang", "
 _BACK_END_DIAGNOSTICS = ("-R", "-Wframe-larger", "-Wstack-usage", "-Werror=frame-larger")
 
 
-def _silent_front_end(call: Call) -> bytes | None:
+def _silent_front_end(call: Call, expansion: Expansion) -> bytes | None:
     """None if the compiler has anything to say: the user's own command should say it."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-        output = Path(scratch, "out.bc")
-        words = [*call.command, *without_side_effects(call.flags), *_FRONT_END_ONLY, "-c", "-x", call.language]
+        output, flags = Path(scratch, "out.bc"), (*without_side_effects(call.flags), *expansion.muting_flags)
+        words = [*call.command, *flags, *_FRONT_END_ONLY, "-c", "-x", call.language]
         done = run_own_command([*words, call.source, "-o", str(output)], capture=True)
         return None if done.returncode or done.stdout or done.stderr else output.read_bytes()
 
@@ -44,12 +47,15 @@ def quick_replay(call: Call, settings: Settings, plan_path: Path) -> Result | No
         return None
     plan = load_plan(plan_path)
     check_plan(plan, settings.config.unchecked)
-    if plan != plan.without_withdrawn() or not (bitcode := _silent_front_end(call)):
+    if plan != plan.without_withdrawn():
         return None
     with engine_for(call, settings.config) as (compiler, pool):
-        unit = Unit(call.source, compiler, tuple(call.flags), bitcode, _recorded_baseline(receipt))
+        expansion = expand(compiler, call.flags, Path(call.source), call.language)
+        if not (bitcode := _silent_front_end(call, expansion)):
+            return None
+        unit = Unit(call.source, compiler, tuple(call.flags), bitcode, _recorded_baseline(receipt), None, expansion)
         staging = Staging(unit, pool, settings.function_filter())
-        if staging.fingerprint != plan.fingerprint:
+        if not is_plainly_understood(unit) or staging.fingerprint != plan.fingerprint:
             return None
         built = staging.build(plan)
         if digest_of(built.content, plan.to_json(), settings.config) != receipt.digest:

@@ -58,3 +58,31 @@ def test_thin_inputs_other_linkers_and_exclusions_are_left_alone(objects):
         "LTO with a linker other than lld",
         "LTO cannot honour the exclusions in passopt.toml",
     }
+
+
+@pytest.mark.parametrize(
+    ("compiling", "linking", "instruction"),
+    [
+        ("-mcmodel=large -fno-pic", "-no-pie -ffunction-sections", "movabs"),
+        ("", "-Wl,--mllvm=-x86-speculative-load-hardening,-mllvm=-x86-slh-lfence", "lfence"),
+    ],
+)
+def test_the_code_model_and_the_links_options_are_carried_over(project, compiling, linking, instruction):
+    project.run("clang-22", "-Oz", "-flto", *compiling.split(), "-c", "mix.c", "main.c")
+    project.cc(*LINK, "main.o", "mix.o", *linking.split())
+    assert project.stats()["smaller"] == 1, project.stats()
+    assert instruction in project.run("llvm-objdump-22", "-d", "a.out").stdout
+
+
+def test_a_link_without_the_machine_outliner_gets_none(project):
+    steps = "".join(
+        f"void step{n}(void) {{ port = 1; port = 20; port = 300; port = 4; port = {n}; }}" for n in range(4)
+    )
+    project.write("steps.c", f"volatile int port; {steps}")
+    target = ("--target=thumbv7em-none-eabi", "-nostdlib")
+    project.run("clang-22", *target, "-Oz", "-flto", "-c", "mix.c", "steps.c")
+    words = (*LINK, *target, "mix.o", "steps.o", "-Wl,-e,mix", *(f"-Wl,-u,step{n}" for n in range(4)))
+    project.run(*words)
+    assert b"OUTLINED" in project.read("a.out")
+    project.cc(*words, "-mno-outline")
+    assert project.stats()["smaller"] == 1 and b"OUTLINED" not in project.read("a.out")

@@ -56,3 +56,14 @@ def test_a_missing_or_broken_plan_leaves_the_compilers_object(checkout):
     assert plan.name in checkout.cc(*WORDS).stderr
     assert checkout.read("mix.o") == checkout.read("plain.o")
     assert checkout.stats()["plans_missing"] == 1
+
+
+def test_neither_a_receipt_nor_the_cache_hides_a_new_config_file(project):
+    project.write("board.cfg", "")
+    words = ("clang-22", "--target=thumbv7em-none-eabi", "--config=./board.cfg", "-Oz", "-c", "mix.c")
+    project.cc(*words, PASSOPT_PLANS="record")
+    project.cc(*words, PASSOPT_PLANS="replay")
+    project.write("board.cfg", "-mllvm -enable-tbaa=false")
+    project.cc(*words, PASSOPT_PLANS="replay")
+    project.run(*words, "-o", "plain.o")
+    assert project.read("mix.o") == project.read("plain.o") and project.stats()["smaller"] == 2
