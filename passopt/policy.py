@@ -164,8 +164,9 @@ class Policy:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
-        write_atomically(folder / name, packed.getvalue())
-        write_json(folder / SPEC_FILE, msgspec.to_builtins(spec))
+        # Each is on the disk before the next step, or a power cut could leave a spec without its weights.
+        write_atomically(folder / name, packed.getvalue(), durable=True)
+        write_json(folder / SPEC_FILE, msgspec.to_builtins(spec), durable=True)
         for old in folder.glob("weights-*.npz"):
             if old.name != name:
                 old.unlink()

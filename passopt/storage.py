@@ -25,6 +25,12 @@ def write_atomically(path: Path, content: bytes, durable: bool = False) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(partial, path)
+        if durable:  # the new name is part of the folder
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
     except OSError as error:
         raise PassoptError(f"cannot write {path}: {error.strerror}") from error
     finally:
@@ -67,8 +73,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}") from error
 
 
-def write_json(path: Path, document: object) -> None:
-    write_atomically(path, json.dumps(document, indent=1).encode() + b"\n")
+def write_json(path: Path, document: object, durable: bool = False) -> None:
+    write_atomically(path, json.dumps(document, indent=1).encode() + b"\n", durable)
 
 
 def read_versioned(path: Path, shape: type[Document], kind: str, newest: int) -> Document:
