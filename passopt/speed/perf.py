@@ -19,6 +19,7 @@ _SAMPLES_A_RUN = 2000
 _LOWEST_RATE, _HIGHEST_RATE = 10, 5000  # samples a second
 _STACK_BYTES = 4096  # kept with each sample, to find who called a library
 _FRAME = re.compile(r"^\s*([0-9a-f]+) \((.*)\)$", re.MULTILINE)
+_MAPPING = re.compile(r"^.*PERF_RECORD_MMAP2? .*?\[(\w+)\((\w+)\) @ (\w+).*?\]: \S+ (.*)\n", re.MULTILINE)
 _ADVICE = "use the wall, blocks or callgrind profiler"
 
 
@@ -53,25 +54,40 @@ class PerfProfiler:
                 *("--output", record, "--"),
             )
             runner.run(program.executable, wrapper, slowdown=2)
-            script = _perf("script", "--input", record, "--fields=period,ip,dso", "--no-inline", "--max-stack=32")
+            shown = ("--fields=period,ip,dso", "--show-mmap-events", "--no-inline", "--max-stack=32")
+            script = _perf("script", "--input", record, *shown)
         if script.returncode:
             raise ToolchainError(f"perf cannot read its own record: {script.stderr.strip()[-300:]}")
         return _charged(script.stdout, program)
 
 
-def _charged(samples: str, program: Program) -> Profile:
-    """A sample is a period and a stack of offsets into files. The innermost frame in the program pays."""
+def _stacks(script: str, executable: str) -> list[tuple[int, list[int]]]:
+    """Return each sample's period, and its frames in `executable` as offsets into that file, the innermost first."""
+    mappings = [
+        [int(each, 16) for each in numbers] for *numbers, path in _MAPPING.findall(script) if path == executable
+    ]
+    stacks = [
+        (int(sample.split(maxsplit=1)[0]), [int(at, 16) for at, path in _FRAME.findall(sample) if path == executable])
+        for sample in filter(str.strip, _MAPPING.sub("", script).split("\n\n"))
+    ]
+    frames = {at for _, stack in stacks for at in stack}
+    offsets = {at: at - start + offset for start, size, offset in mappings for at in frames if 0 <= at - start < size}
+    if 2 * len(offsets) <= len(frames):  # older releases of perf print offsets, and newer ones run-time addresses
+        return stacks
+    return [(period, [offsets[at] for at in stack if at in offsets]) for period, stack in stacks]
+
+
+def _charged(script: str, program: Program) -> Profile:
+    """The innermost frame in the program pays for a sample."""
     with program.executable.open("rb") as file:
         segments = [segment.header for segment in ELFFile(file).iter_segments("PT_LOAD")]
-    executable = str(program.executable.resolve())
     costs: dict[FunctionId, float] = defaultdict(float)
-    for sample in filter(str.strip, samples.split("\n\n")):
-        offsets = (int(offset, 16) for offset, path in _FRAME.findall(sample) if path == executable)
+    for period, offsets in _stacks(script, str(program.executable.resolve())):
         functions = (
             program.function_at(offset - segment.p_offset + segment.p_vaddr)
             for offset in offsets
             for segment in segments
             if 0 <= offset - segment.p_offset < segment.p_filesz
         )
-        costs[next(filter(ELSEWHERE.__ne__, functions), ELSEWHERE)] += int(sample.split(maxsplit=1)[0])
+        costs[next(filter(ELSEWHERE.__ne__, functions), ELSEWHERE)] += period
     return dict(costs)

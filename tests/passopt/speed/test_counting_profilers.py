@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from passopt.errors import InputError, ToolchainError
+from passopt.speed import perf
 from passopt.speed.block_counts import BlockCountProfiler
 from passopt.speed.callgrind import CallgrindProfiler
 from passopt.speed.perf import PerfProfiler
@@ -176,3 +177,14 @@ def test_a_missing_tool_names_its_package(toolchain, monkeypatch, tmp_path, kind
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(ToolchainError, match=f"apt install {package}"):
         kind(toolchain.compiler)
+
+
+@pytest.mark.parametrize("base", [0, 0x55D0_0000_0000])
+def test_perfs_frames_may_be_offsets_or_run_time_addresses(base):
+    script = (
+        "PERF_RECORD_MMAP2 7/7: [0x55d000001000(0x2000) @ 0x1000 fe:00 25 9]: r-xp /my tmp/program\n"
+        f"   500 \n\t 7f0000001234 (/lib/libc.so.6)\n\t {base + 0x1150:x} (/my tmp/program)\n\n"
+        "PERF_RECORD_MMAP2 7/7: [0x7f1000000000(0x2000) @ 0 00:00 0 0]: rw-p //anon\n"
+        f"   250 \n\t {base + 0x2010:x} (/my tmp/program)\n\n"
+    )
+    assert perf._stacks(script, "/my tmp/program") == [(500, [0x1150]), (250, [0x2010])]
