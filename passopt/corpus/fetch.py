@@ -20,8 +20,7 @@ import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
+from passopt.cache import cache_folder
 from passopt.errors import ToolchainError
 from passopt.storage import write_atomically
 
@@ -39,7 +38,7 @@ class Sdist:
 
 
 def sources_folder() -> Path:
-    return platformdirs.user_cache_path("passopt") / "sources"
+    return cache_folder() / "sources"
 
 
 def fetch(sdist: Sdist) -> Path:
@@ -95,9 +94,12 @@ def _run_csmith(seed: int, folder: Path) -> bytes:
         raise ToolchainError(f"csmith gave no program for seed {seed}: {error}") from error
 
 
+def _index() -> str:
+    return os.environ.get("PIP_INDEX_URL") or _DEFAULT_INDEX
+
+
 def _archive_url(sdist: Sdist) -> str:
-    index = os.environ.get("PIP_INDEX_URL") or _DEFAULT_INDEX
-    page = f"{index.rstrip('/')}/{sdist.package}/"
+    page = f"{_index().rstrip('/')}/{sdist.package}/"
     listing = _download(page + "index.html" if page.startswith("file:") else page).decode()
     for link in re.findall(r"""href=["']([^"']+)""", listing):
         url = urllib.parse.urldefrag(urllib.parse.urljoin(page, html.unescape(link))).url
@@ -106,16 +108,35 @@ def _archive_url(sdist: Sdist) -> str:
     raise ValueError("the package index does not list it")
 
 
+def _origin(parts: urllib.parse.SplitResult) -> tuple[object, ...]:
+    return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+
+
+class _Login(urllib.request.BaseHandler):
+    """Sends the login that is in a URL with each request to that scheme, host and port, redirected ones too."""
+
+    def __init__(self, *urls: urllib.parse.SplitResult) -> None:
+        self._logins = {
+            _origin(url): f"{url.username}:{url.password or ''}" for url in urls if url.username is not None
+        }
+
+    def http_request(self, request: urllib.request.Request) -> urllib.request.Request:
+        if login := self._logins.get(_origin(urllib.parse.urlsplit(request.full_url))):
+            encoded = base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()
+            request.add_unredirected_header("Authorization", f"Basic {encoded}")
+        return request
+
+    https_request = http_request
+
+
 def _download(url: str) -> bytes:
     # Private indexes carry a login in the URL. urllib cannot use it there, and would print it in its errors.
     parts = urllib.parse.urlsplit(url)
     if parts.username is not None:
         url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
     request = urllib.request.Request(url, headers={"Accept": "text/html, */*;q=0.1"})
-    if parts.username is not None:
-        login = urllib.parse.unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
-        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(login).decode()}")
-    with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+    opener = urllib.request.build_opener(_Login(urllib.parse.urlsplit(_index()), parts))
+    with opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
         return bytes(response.read())
 
 

@@ -1,9 +1,12 @@
 import hashlib
+import http.server
 import io
 import shutil
 import subprocess
 import sys
 import tarfile
+import threading
+from contextlib import ExitStack
 
 import pytest
 
@@ -20,7 +23,7 @@ def publish(tmp_path, monkeypatch):
     page = tmp_path / "index" / "demo"
     page.mkdir(parents=True)
     monkeypatch.setenv("PIP_INDEX_URL", page.parent.as_uri())
-    monkeypatch.setattr(fetch, "sources_folder", lambda: tmp_path / "sources")
+    monkeypatch.setenv("PASSOPT_CACHE_DIR", str(tmp_path))
 
     def publish(files):
         archive = page / "demo-1.0.tar.gz"
@@ -39,8 +42,35 @@ def test_a_distribution_is_fetched_once_and_its_setup_never_runs(publish, tmp_pa
     sdist = publish({"demo-1.0/a.c": b"int a;", "demo-1.0/setup.py": b"raise SystemExit(1)"})
     folder = fetch.fetch(sdist)
     shutil.rmtree(tmp_path / "index")
-    assert fetch.fetch(sdist) == folder
+    assert fetch.fetch(sdist) == folder and folder.parent == tmp_path / "sources"
     assert (folder / "a.c").read_bytes() == b"int a;"
+
+
+@pytest.mark.parametrize("link", ["{index}/files", "/moved", "{other}/files"])
+def test_the_indexs_login_goes_to_its_own_host_and_to_no_other(publish, tmp_path, monkeypatch, link):
+    sdist, logins, hosts = publish({"demo-1.0/a.c": b""}), {}, {}
+
+    class Index(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            logins.setdefault(self.headers["Host"], set()).add(self.headers["Authorization"])
+            self.send_response(302 if self.path.startswith("/moved") else 200)
+            self.send_header("Location", "/files/demo-1.0.tar.gz")
+            self.end_headers()
+            if self.path.startswith("/simple"):
+                self.wfile.write(f'<a href="{link.format(**hosts)}/demo-1.0.tar.gz"></a>'.encode())
+            elif self.path.startswith("/files"):
+                self.wfile.write((tmp_path / "index/demo/demo-1.0.tar.gz").read_bytes())
+
+    with ExitStack() as stack:
+        for name in ("index", "other"):
+            server = stack.enter_context(http.server.HTTPServer(("127.0.0.1", 0), Index))
+            threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+            stack.callback(server.shutdown)
+            hosts[name] = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("PIP_INDEX_URL", f"{hosts['index'].replace('//', '//me:p%40ss@')}/simple")
+        assert (fetch.fetch(sdist) / "a.c").exists()
+    assert list(logins.values()) == [{"Basic bWU6cEBzcw=="}, *[{None}] * ("other" in link)]
 
 
 def test_a_distribution_with_another_hash_is_refused(publish, tmp_path):
