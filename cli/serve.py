@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,8 +48,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--child", action="store_true", help=argparse.SUPPRESS)
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(socket: Path) -> None:
     os.read(0, 1)  # returns when the parent's end closes, however the parent ended
+    with suppress(OSError):
+        if socket.is_socket():
+            socket.unlink()
+        socket.parent.rmdir()
     os._exit(0)
 
 
@@ -153,7 +157,8 @@ def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # every child runs another program at once
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the cores are for LLVM
     if arguments.child:
-        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        socket = Path(arguments.listen.removeprefix("unix:"))
+        threading.Thread(target=_exit_with_parent, args=(socket,), daemon=True).start()
     try:
         _serve(arguments)
     except PassoptError as error:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -9,6 +10,12 @@ from urllib.parse import quote
 from passopt.errors import InputError
 
 _UNIX = "unix:"
+_LOCALHOST = re.compile(r"^(dns:/*)?localhost\.?(?=:\d+$|$)", re.IGNORECASE)
+
+
+def without_localhost(address: str) -> str:
+    """Spell localhost as 127.0.0.1. As a name it is two addresses, and another server may have the other."""
+    return _LOCALHOST.sub("127.0.0.1", address)
 
 
 @dataclass(frozen=True)
@@ -18,11 +25,10 @@ class Address:
 
     @classmethod
     def parse(cls, text: str) -> "Address":
-        host, _, port = text.rpartition(":")
+        host, _, port = without_localhost(text).rpartition(":")
         if not (host and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 1 << 16):
             raise InputError(f"{text!r} is not HOST:PORT")
-        # As a name it is two addresses, and gRPC is content with one if another server has the other.
-        return cls("127.0.0.1" if host.lower() == "localhost" else host, int(port))
+        return cls(host, int(port))
 
     @property
     def is_loopback(self) -> bool:

@@ -1,19 +1,20 @@
 """A client's channel: its transport, its token, and its errors."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import grpc
 
-from env_service.addresses import UnixSocket, parse_address
+from env_service.addresses import parse_address, without_localhost
 from env_service.credentials import client_credentials, client_token
 from env_service.limits import MESSAGE_OPTIONS
 from passopt.errors import InputError, ServerError
 
 _TLS = "tls://"
-# A proxy named in the environment is for the web, and a restarted server should be found again soon.
-_OPTIONS = (*MESSAGE_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 2000))
+_OPTIONS = (*MESSAGE_OPTIONS, ("grpc.max_reconnect_backoff_ms", 2000))  # so that a restarted server is soon found
+_NO_PROXY = ("grpc.enable_http_proxy", 0)  # gRPC would also take https_proxy and http_proxy, which are for the web
 _KEEPALIVE = (
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 20_000),
@@ -37,8 +38,16 @@ def _plain_target(address: str) -> tuple[str, bool]:
     try:
         parsed = parse_address(address)
     except InputError:  # gRPC has more forms
-        return address, False
-    return parsed.target if isinstance(parsed, UnixSocket) else address, parsed.is_loopback
+        return without_localhost(address), False
+    return parsed.target, parsed.is_loopback
+
+
+def _secure_channel(name: str, options: tuple[tuple[str, int], ...]) -> grpc.Channel:
+    if os.environ.get("grpc_proxy"):  # noqa: SIM112, as gRPC spells it
+        return grpc.secure_channel(name, client_credentials(), options)
+    target = without_localhost(name)
+    certified = [("grpc.ssl_target_name_override", "localhost")] if target != name else []
+    return grpc.secure_channel(target, client_credentials(), (*options, _NO_PROXY, *certified))
 
 
 class Connection:
@@ -47,10 +56,10 @@ class Connection:
             raise InputError(f"{address!r} is not an address")
         self._address, token, options = address, client_token(), (*_OPTIONS, *(_KEEPALIVE if keepalive else ()))
         if address.startswith(_TLS):
-            self.channel, private = grpc.secure_channel(address.removeprefix(_TLS), client_credentials(), options), True
+            self.channel, private = _secure_channel(address.removeprefix(_TLS), options), True
         else:
             target, private = _plain_target(address)
-            self.channel = grpc.insecure_channel(target, options)
+            self.channel = grpc.insecure_channel(target, (*options, _NO_PROXY))
         # A token never crosses a network in the clear.
         self.metadata = (("authorization", f"Bearer {token}"),) if token and private else None
 

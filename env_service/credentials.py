@@ -1,5 +1,6 @@
 """The token and the TLS files, as a server and a client read them."""
 
+import base64
 import codecs
 import os
 import re
@@ -13,6 +14,13 @@ from passopt.storage import read_bytes
 
 _LARGEST_FILE = 4 << 20
 _TOKEN = re.compile(rb"[!-~]{1,1024}")
+_CERTIFICATE = re.compile(f"{ssl.PEM_HEADER}(.*?){ssl.PEM_FOOTER}".encode(), re.DOTALL)
+# gRPC's TLS library offers no signature scheme for any other kind of key. These are the identifiers of each, in DER.
+_USABLE_KEYS = {
+    "RSA": bytes.fromhex("06092a864886f70d010101"),
+    "P-256": bytes.fromhex("06072a8648ce3d020106082a8648ce3d030107"),
+    "P-384": bytes.fromhex("06072a8648ce3d020106052b81040022"),
+}
 
 
 def _read(path: Path) -> bytes:
@@ -42,6 +50,9 @@ def server_credentials(certificate: Path, key: Path) -> grpc.ServerCredentials:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
     except ssl.SSLError as error:
         raise InputError(f"{certificate} and {key} are not a PEM certificate and its unencrypted key") from error
+    own = _CERTIFICATE.search(pair[1])
+    if not (own and any(kind in base64.b64decode(own[1]) for kind in _USABLE_KEYS.values())):
+        raise InputError(f"gRPC cannot use the kind of key in {certificate}: choose from {', '.join(_USABLE_KEYS)}")
     return grpc.ssl_server_credentials([pair])
 
 

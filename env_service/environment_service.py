@@ -4,6 +4,7 @@ import grpc
 
 from env_service.draws import Draws
 from env_service.environment_messages import describe, read_action, read_reset
+from env_service.gate import code_kept_private, may_see_code
 from env_service.given_tasks import given_task, task_message
 from env_service.limits import ServerLimits
 from env_service.open_episodes import OpenEpisodes
@@ -36,17 +37,19 @@ class EnvironmentService:
             if request.HasField("task"):
                 program, target, drawn = "", "", [given_task(request.task, self._compiler, self._pool)]
             else:
-                draw = self._draws.draw(split, request.seed, request.whole_program)
+                with code_kept_private():
+                    draw = self._draws.draw(split, request.seed, request.whole_program)
                 program, target, drawn = draw.entry.label, draw.entry.target, draw.functions
         functions = [
             RewardedEpisode(Episode(task, self._actions, self._available, length, keep_best), baseline, self._pool)
             for task, baseline in drawn
         ]
+        shows_task = request.include_task and not request.whole_program and may_see_code()
         return messages.ResetResponse(
             episode_id=self._episodes.open(functions),
             program=program,
             target=target,
-            task=task_message(drawn[0][0]) if request.include_task and not request.whole_program else None,
+            task=task_message(drawn[0][0]) if shows_task else None,
             functions=[function.state() for function in functions],
         )
 

@@ -6,17 +6,39 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
 
+from env_service.addresses import Address, UnixSocket
 from env_service.limits import ServerLimits
 from env_service.logs import LOG
 from env_service.metrics import CALL_SECONDS, CALLS
+from env_service.peers import is_own_user
+from passopt.errors import PassoptError
 
 _OURS = "/passopt."
 _HEALTH = "/grpc.health."  # needs no token: probes have none
+_MAY_SEE_CODE: ContextVar[Callable[[], bool]] = ContextVar("may_see_code", default=lambda: False)
+
+
+def may_see_code() -> bool:
+    """Return whether the call in progress may have the corpus's IR and source: it has the token, or is our user's."""
+    return _MAY_SEE_CODE.get()()
+
+
+@contextmanager
+def code_kept_private() -> Iterator[None]:
+    """Keep the text of an error, which may quote the corpus, from a caller who may not see it."""
+    try:
+        yield
+    except PassoptError as error:
+        if may_see_code():
+            raise
+        LOG.warning("notice", extra={"text": str(error)})
+        raise PassoptError("the server's corpus gives no such episode: its log has the reason") from None
 
 
 def _record(method: str, status: str, started: float, context: grpc.ServicerContext) -> None:
@@ -37,8 +59,8 @@ def _parsed(handler: Any, content: bytes, context: grpc.ServicerContext) -> Any:
 
 
 class Gate(grpc.ServerInterceptor):  # type: ignore[misc]
-    def __init__(self, limits: ServerLimits, token: str | None) -> None:
-        self._limits, self._room = limits, threading.Semaphore(limits.calls)
+    def __init__(self, limits: ServerLimits, token: str | None, address: Address | UnixSocket) -> None:
+        self._limits, self._address, self._room = limits, address, threading.Semaphore(limits.calls)
         self._authorization = f"Bearer {token}".encode() if token else None
         self._handlers: dict[str, grpc.RpcMethodHandler] = {}
 
@@ -83,6 +105,7 @@ class Gate(grpc.ServerInterceptor):  # type: ignore[misc]
     @contextmanager
     def _call(self, method: str, context: grpc.ServicerContext) -> Iterator[None]:
         started, admitted = time.monotonic(), self._room.acquire(blocking=False)
+        _MAY_SEE_CODE.set(lambda: bool(self._authorization) or is_own_user(context.peer(), self._address))
         try:
             if not admitted:
                 refusal = f"{self._limits.calls} calls are in progress, which is the limit: try later"

@@ -18,6 +18,7 @@ from passopt.errors import InputError, ServerError
 
 ENVIRONMENT_ID = "passopt/FunctionSize-v0"
 _OBSERVATION_BOUND = 64.0  # every feature is a share, a flag or the logarithm of a count
+_NO_EXPIRY = ("idle_seconds=999999999",)  # its one client may rest for any time, as in a notebook
 
 Observation = NDArray[np.float32]
 
@@ -39,17 +40,20 @@ class FunctionSizeEnv(gymnasium.Env[Observation, SupportsInt], EzPickle):
         corpus: Sequence[Path | str] | Path | str = (),
         policy: Path | str | None = None,
         target: str | None = None,
+        render_mode: str | None = None,
     ) -> None:
         EzPickle.__init__(
             self, address, split=split, length=length, keep_best=keep_best, corpus=corpus, policy=policy, target=target
         )
+        if render_mode is not None:
+            raise InputError(f"the environment has no render mode {render_mode!r}")
         if address and (corpus or policy or target):
             raise InputError(f"the server at {address} has its own corpus, policy and target")
         self._split, self._length, self._keep_best = split, length, keep_best
         self._episode_id: str | None = None
         with ExitStack() as resources:
             paths = [corpus] if isinstance(corpus, str | Path) else corpus
-            address = address or resources.enter_context(local_server(paths, policy, target))
+            address = address or resources.enter_context(local_server(paths, policy, target, limits=_NO_EXPIRY))
             self._client = resources.enter_context(Client(address))
             self.description = self._client.describe()
             self._resources = resources.pop_all()
@@ -101,7 +105,9 @@ class FunctionSizeEnv(gymnasium.Env[Observation, SupportsInt], EzPickle):
         if result.terminated or result.truncated:
             self._episode_id = None
         observation, details = self._see(result.functions[0])
-        return observation, result.functions[0].reward, result.terminated, result.truncated, details
+        # For size the observation counts the steps left, so the limit is part of the task and no value lies beyond it.
+        terminated = result.terminated or (result.truncated and self.description.objective == "size")
+        return observation, result.functions[0].reward, terminated, result.truncated and not terminated, details
 
     def close(self) -> None:
         self._leave_episode()

@@ -1,8 +1,10 @@
 """`passopt serve` as a child process, which ends when this one does, however this one ends."""
 
 import os
+import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +26,12 @@ def passopt_environment() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": search_path}
 
 
+def _socket_folder() -> "tempfile.TemporaryDirectory[str]":
+    """Only this user may enter it. A socket's path is limited to 107 bytes."""
+    is_short = re.fullmatch(r"[ -~]{1,80}", tempfile.gettempdir())
+    return tempfile.TemporaryDirectory(prefix="passopt-", dir=None if is_short else "/tmp")
+
+
 @contextmanager
 def local_server(
     corpus: Sequence[Path | str] = (),
@@ -39,9 +47,11 @@ def local_server(
     workloads: Sequence[Path | str] = (),
     profiler: str | None = None,
     noise: Path | str | None = None,
+    limits: Sequence[str] = (),
 ) -> Iterator[str]:
-    """Gives the server's HOST:PORT once it is ready. Its progress goes to this process's standard error.
+    """Gives the server's address once it is ready: unix:PATH, which no other user can reach.
 
+    Its progress goes to this process's standard error. Each of `limits` is NAME=N.
     Whoever names `pipelines` vouches for them, so they imply `unchecked_passes`.
     """
     single = {"policy": policy, "target": target, "engine": engine, "cc": cc, "jobs": jobs}
@@ -49,18 +59,22 @@ def local_server(
     words = [
         *(f"--corpus={path}" for path in corpus),
         *(f"--workloads={path}" for path in workloads),
+        *(f"--limit={limit}" for limit in limits),
         *(f"--pipeline={pipeline}" for pipeline in pipelines),
         *(f"--{name}={value}" for name, value in single.items() if value is not None),
         *(["--unchecked-passes"] if unchecked_passes or pipelines else []),
     ]
-    with subprocess.Popen(
-        [*passopt_command(), "serve", "--listen=127.0.0.1:0", "--child", *words],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        errors="replace",
-        env=passopt_environment(),
-        start_new_session=True,  # Ctrl-C is for the parent, which may still need the server while it saves
-    ) as child:
+    with (
+        _socket_folder() as folder,
+        subprocess.Popen(
+            [*passopt_command(), "serve", f"--listen=unix:{folder}/socket", "--child", *words],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            errors="replace",
+            env=passopt_environment(),
+            start_new_session=True,  # Ctrl-C is for the parent, which may still need the server while it saves
+        ) as child,
+    ):
         assert child.stdin and child.stdout
         try:
             line = child.stdout.readline().strip()

@@ -58,7 +58,7 @@ def serving(
     """Gives the address that was bound. On leaving, new calls are refused and those in progress get time to end."""
     server = grpc.server(
         ThreadPoolExecutor(limits.calls + _SPARE_CALLS, thread_name_prefix="rpc"),
-        interceptors=[Gate(limits, token)],
+        interceptors=[Gate(limits, token, address)],
         options=_OPTIONS,
         maximum_concurrent_rpcs=limits.calls + _SPARE_CALLS,
     )

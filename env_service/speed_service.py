@@ -8,6 +8,7 @@ from pathlib import Path
 import grpc
 
 from env_service.environment_messages import describe, read_action, read_reset
+from env_service.gate import code_kept_private
 from env_service.limits import ServerLimits
 from env_service.open_episodes import OpenEpisodes
 from env_service.speed_episodes import SpeedEpisode
@@ -44,7 +45,7 @@ class SpeedService:
             raise InputError("a server for speed runs only the workloads that its operator gave it")
         split, length, keep_best = read_reset(request, self._limits)
         self._episodes.check_room()
-        with self._cores:
+        with self._cores, code_kept_private():
             drawn = self._programs.draw(split, request.seed)
         episode, baseline = SpeedEpisode(drawn.hot, drawn.noise, length, keep_best), drawn.hot.arena.baseline
         return messages.ResetResponse(

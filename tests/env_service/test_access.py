@@ -1,17 +1,23 @@
 """TLS, the token and Unix sockets."""
 
 import os
+import select
 import shutil
+import socket
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import grpc
 import pytest
 import trustme
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from env_service.addresses import UnixSocket
-from env_service.client import Client
+from env_service.addresses import Address, UnixSocket
+from env_service.client import Client, StatusError
 from env_service.connection import Connection
 from env_service.credentials import read_token, server_credentials
 from passopt.errors import InputError, ServerError
@@ -88,6 +94,94 @@ def test_unusable_credentials_are_named(files, tmp_path):
         read_token(tmp_path / "empty")
     with pytest.raises(InputError, match=r"other-ca\.pem and .* are not a PEM certificate"):
         server_credentials(files / "other-ca.pem", files / "key.pem")
+
+
+@pytest.mark.parametrize(
+    ("kind", "usable"),
+    [("rsa:2048", True), ("P-256", True), ("P-384", True), ("P-521", False), ("ed25519", False), ("ed448", False)],
+)
+def test_a_key_that_grpc_cannot_use_is_refused_at_the_start(needs, tmp_path, monkeypatch, kind, usable):
+    key = ("ec", "-pkeyopt", f"ec_paramgen_curve:{kind}") if kind.startswith("P-") else (kind,)
+    files = ("-keyout", "key.pem", "-out", "cert.pem", "-subj", "/CN=localhost")
+    subprocess.run([needs("openssl"), "req", "-x509", "-nodes", "-newkey", *key, *files], cwd=tmp_path, check=True)
+    if not usable:
+        with pytest.raises(InputError, match=r"kind of key in .*cert\.pem"):
+            server_credentials(tmp_path / "cert.pem", tmp_path / "key.pem")
+        return
+    monkeypatch.setenv("PASSOPT_TLS_CA", str(tmp_path / "cert.pem"))
+    server = grpc.server(ThreadPoolExecutor(1))
+    port = server.add_secure_port("127.0.0.1:0", server_credentials(tmp_path / "cert.pem", tmp_path / "key.pem"))
+    server.start()
+    with Client(f"tls://localhost:{port}") as client, pytest.raises(StatusError) as answer:
+        client.describe()
+    server.stop(None)
+    assert answer.value.status == "UNIMPLEMENTED"
+
+
+@pytest.mark.parametrize("name", ["localhost", "LocalHost.", "dns:///localhost", "tls://localhost"])
+def test_a_client_takes_localhost_for_the_address_that_a_server_does(name, refusal):
+    with socket.socket() as meant, socket.socket(socket.AF_INET6) as other:
+        meant.bind((Address.parse("localhost:0").host, 0))
+        other.bind(("::1", port := meant.getsockname()[1]))
+        other.listen()
+        with Client(f"{name}:{port}") as client:
+            refusal("UNAVAILABLE", client.describe, timeout=5)
+        assert not select.select([other], [], [], 0)[0]
+
+
+@contextmanager
+def relay(target, tunnel=False, user=None):
+    """Passes one connection on to `target`, as `user`. Gives its address, and the requests that a tunnel got."""
+    requests = []
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket() as onward:
+        if user is not None:
+            os.fchown(onward.fileno(), user, user)
+
+        def forward():
+            with suppress(OSError), listener.accept()[0] as inward:
+                if tunnel:
+                    requests.append(inward.recv(4096).split()[:2])
+                    inward.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                onward.connect((Address.parse(target).host, Address.parse(target).port))
+                while data := (ready := select.select([inward, onward], [], [])[0][0]).recv(1 << 16):
+                    (onward if ready is inward else inward).sendall(data)
+
+        threading.Thread(target=forward, daemon=True).start()
+        yield f"127.0.0.1:{listener.getsockname()[1]}", requests
+
+
+@pytest.mark.parametrize("variable", ["grpc_proxy", "https_proxy"])
+def test_tls_goes_through_grpc_proxy_but_not_through_the_webs(guarded, files, trusting, variable):
+    trusting.setenv("PASSOPT_TOKEN_FILE", str(files / "token"))
+    trusting.setenv("no_grpc_proxy", "elsewhere.invalid")
+    with relay(guarded, tunnel=True) as (proxy, requests):
+        trusting.setenv(variable, f"http://{proxy}")
+        with Client(f"tls://{guarded}") as client:
+            assert client.describe().objective == "size"
+    assert requests == [[b"CONNECT", guarded.encode()]] * (variable == "grpc_proxy")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to act as another user")
+def test_with_no_token_only_the_servers_own_user_sees_the_corpus(limited_client, refusal):
+    with limited_client() as own, relay(own.address, user=65534) as (address, _), Client(address) as other:
+        assert own.reset(0, include_task=True).task.ir
+        assert "validation split" in refusal("FAILED_PRECONDITION", own.reset, 0, "validation")
+        opened = other.reset(0, include_task=True)
+        assert opened.task is None and other.step(opened.episode_id, 1).functions
+        assert "its log has the reason" in refusal("FAILED_PRECONDITION", other.reset, 0, "validation")
+
+
+def test_a_socket_that_others_may_use_shows_no_corpus(limited_client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.chmod(0o755)
+    with limited_client(UnixSocket(Path("socket"))) as client:
+        for mode in (0o755, 0o770):
+            Path("socket").chmod(mode)
+            assert bool(client.reset(0, include_task=True).task) == (mode == 0o755)
+
+
+def test_a_server_that_passopt_starts_for_itself_is_in_a_private_folder(address):
+    assert Path(address.removeprefix("unix:")).parent.stat().st_mode & 0o777 == 0o700
 
 
 def test_a_unix_socket_serves_and_is_not_taken_from_a_live_server(limited_client, tmp_path, monkeypatch):

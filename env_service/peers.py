@@ -1,0 +1,42 @@
+"""Whether a caller runs as the server's own user."""
+
+import ipaddress
+import os
+import stat
+import sys
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+from env_service.addresses import Address, UnixSocket
+
+_SOCKET_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
+
+
+def _as_listed(address: bytes, port: int) -> str:
+    words = (int.from_bytes(address[at : at + 4], sys.byteorder) for at in range(0, len(address), 4))
+    return f"{''.join(f'{word:08X}' for word in words)}:{port:04X}"
+
+
+def _owners(endpoint: Address) -> set[int]:
+    """Return the users who hold a TCP socket at this endpoint on this machine."""
+    host = ipaddress.ip_address(endpoint.host.strip("[]"))
+    forms = [host.packed, *([bytes(10) + b"\xff\xff" + host.packed] if host.version == 4 else [])]
+    wanted, owners = {_as_listed(form, endpoint.port) for form in forms}, set()
+    for table in _SOCKET_TABLES:
+        with suppress(FileNotFoundError):  # a kernel may have no IPv6
+            for line in table.read_text().splitlines()[1:]:
+                _, local, _, _, _, _, _, user, _, inode, *_ = line.split()
+                if local in wanted and int(inode):  # a closed socket has no inode, and is listed as root's
+                    owners.add(int(user))
+    return owners
+
+
+def is_own_user(peer: str, server: Address | UnixSocket) -> bool:
+    """`peer` is as gRPC gives it. In doubt the answer is no."""
+    with suppress(OSError, ValueError):
+        if isinstance(server, UnixSocket):  # gRPC does not say who connected, but the socket's mode says who could
+            shared = server.path.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+            return not (shared and server.path.resolve().parent.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH))
+        return _owners(Address.parse(unquote(peer.partition(":")[2]))) == {os.geteuid()}
+    return False
