@@ -11,7 +11,7 @@ from env_service.client import Client, StatusError
 from passopt.policy import Floats, Policy, Scores
 from ppo.config import Config
 from ppo.learners.novelty import Novelty
-from ppo.playthrough import OPEN_ENDED, Playthrough
+from ppo.playthrough import Playthrough, open_ended
 from ppo.trajectory import Outcome, Rollout, Trajectory
 
 
@@ -46,7 +46,7 @@ class Actor:
         seeds = rng.integers(2**63, size=len(lengths)).tolist()
 
         def opened(seed: int, steps: int) -> Playthrough:
-            episode = client.reset(seed, "training", OPEN_ENDED, whole_program=self.whole_program)
+            episode = open_ended(client, seed, "training", steps, self.whole_program)
             return stack.enter_context(closing(Playthrough(client, episode, steps, self.policy.lstm_units)))
 
         # Closed after an error too, or a busy server would fill up with the episodes that it refused a step of.

@@ -13,7 +13,7 @@ from env_service.client import Client
 from passopt.policy import Floats, Policy, Scores
 from ppo.config import Config
 from ppo.fleet import Fleet
-from ppo.playthrough import OPEN_ENDED, Playthrough
+from ppo.playthrough import Playthrough, open_ended
 from ppo.trajectory import Outcome
 
 Result = TypeVar("Result")
@@ -47,14 +47,14 @@ def speed_gain(outcomes: Sequence[Outcome]) -> float:
     return 1 - statistics.geometric_mean(1 - outcome.gain for outcome in outcomes)
 
 
-def _identity(client: Client, draw: int, whole_program: bool) -> tuple[str, ...]:
-    opened = client.reset(draw, "development", OPEN_ENDED, whole_program=whole_program)
+def _identity(client: Client, draw: int, whole_program: bool, length: int) -> tuple[str, ...]:
+    opened = open_ended(client, draw, "development", length, whole_program)
     client.close_episode(opened.episode_id)
     return opened.program, opened.target, opened.functions[0].name
 
 
 def _search(client: Client, draw: int, whole_program: bool, policy: Policy | None, config: Config) -> Outcome:
-    opened = client.reset(draw, "development", OPEN_ENDED, whole_program=whole_program)
+    opened = open_ended(client, draw, "development", config.episode_length, whole_program)
     best, at_random = 0.0, partial(_any, np.random.default_rng((config.seed, draw)))
     with closing(Playthrough(client, opened, config.episode_length, policy.lstm_units if policy else 0)) as game:
         while not game.over:
@@ -74,7 +74,7 @@ class Evaluation:
         self._fleet, self._config, self._workers, self.objective = fleet, config, workers, objective
         self._for_speed = objective == "speed"
         draws = range(config.evaluation_functions)
-        self._draws = sorted(dict(zip(self._map(_identity, draws), draws, strict=True)).values())
+        self._draws = sorted(dict(zip(self._map(_identity, draws, config.episode_length), draws, strict=True)).values())
 
     @property
     def functions(self) -> int:

@@ -100,6 +100,10 @@ class Fleet:
             self.joined_width += member.width
 
     @property
+    def members(self) -> list[Member]:
+        return [load.member for load in self._loads]
+
+    @property
     def width(self) -> int:
         """The threads that keep every server busy."""
         return sum(load.member.width for load in self._loads)

@@ -1,5 +1,6 @@
 """A run's folder: its checkpoint, its latest and best policies, and its TensorBoard events."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -33,12 +34,25 @@ class Logdir:
     def _checkpoint(self) -> Path:
         return self.path / "checkpoint.npz"
 
+    @property
+    def has_checkpoint(self) -> bool:
+        return self._checkpoint.exists()
+
     def checkpoint(self) -> Checkpoint | None:
-        return load_checkpoint(self._checkpoint, self.unchecked) if self._checkpoint.exists() else None
+        return load_checkpoint(self._checkpoint, self.unchecked) if self.has_checkpoint else None
 
     def save(self, checkpoint: Checkpoint) -> None:
         checkpoint.save(self._checkpoint)
         exported(checkpoint).save(self.path / _LATEST)
+
+    def save_whole(self, checkpoint: Checkpoint, best: Policy | None) -> None:
+        """Make the folder hold this state and this best policy, or none. The checkpoint is written last."""
+        exported(checkpoint).save(self.path / _LATEST)
+        if best:
+            self.save_best(best)
+        else:
+            shutil.rmtree(self.path / _BEST, ignore_errors=True)
+        checkpoint.save(self._checkpoint)
 
     def best(self) -> Policy | None:
         folder = self.path / _BEST
@@ -72,7 +86,7 @@ class Logdir:
             lock.release()
 
     def _refuse_a_strangers_policy(self) -> None:
-        names = ("",) if self._checkpoint.exists() else ("", *RUN_POLICIES)
+        names = ("",) if self.has_checkpoint else ("", *RUN_POLICIES)
         if any((self.path / name / SPEC_FILE).exists() for name in names):
             raise InputError(
                 f"{self.path} holds a policy but no run to resume: train in another folder, with --init {self.path}"

@@ -9,14 +9,24 @@ from numpy.typing import NDArray
 
 from env_service.client import Client, FunctionState, ResetResult, StatusError
 from passopt.actions import STOP
+from passopt.errors import LimitError
 from passopt.policy import Floats, Scores, masked_log_softmax
 from ppo.trajectory import Trajectory
 
-# The search gives a function no fixed number of tries, so the policy must not see an end coming in training either.
-# Episodes are opened for longer than any is played, and cut short by the client.
-OPEN_ENDED = 1000
+_UNSEEN_STEPS = 16  # an observation counts down no more than these
 
 Pick = Callable[[Floats], int]  # log-probabilities to an index
+
+
+def open_ended(client: Client, seed: int, split: str, steps: int, whole_program: bool = False) -> ResetResult:
+    """Open an episode in which `steps` can be played with no end in sight, as the search gives a policy none."""
+    try:
+        return client.reset(seed, split, steps + _UNSEEN_STEPS, whole_program=whole_program)
+    except StatusError as error:
+        if error.status == "RESOURCE_EXHAUSTED" and "a length of" in str(error):  # waiting would not help
+            needed = f"--limit episode_length={steps + _UNSEEN_STEPS}"
+            raise LimitError(f"{error}: start it with {needed}, or lower --episode-length") from error
+        raise
 
 
 def without_stop(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:

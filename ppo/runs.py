@@ -1,7 +1,8 @@
 """The two jobs of `passopt train`: train a policy, or evaluate a stored one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from passopt.errors import InputError
@@ -11,6 +12,7 @@ from ppo.config import Config, new_config, with_settings
 from ppo.console import say
 from ppo.evaluation import Evaluation
 from ppo.logdir import Logdir
+from ppo.rollback import LiarCaught, Rollback
 from ppo.servers import Servers
 from ppo.start import begun, check_objective, resumed
 
@@ -83,9 +85,19 @@ def train(
 
             from ppo.training import Trainer  # TensorFlow takes seconds to load: bad input has been refused by now
 
-            trainer = Trainer(state, logdir, evaluation)
-            trainer.run(fleet, workers)
-            return _report(logdir, trainer.state, config, evaluation, trainer.best_gain)
+            rollback = Rollback(logdir, fleet)
+            while True:
+                try:
+                    with suppress(LiarCaught):
+                        trainer = Trainer(state, logdir, evaluation, rollback.guard)
+                        trainer.run(fleet, workers)
+                        report = _report(logdir, trainer.state, config, evaluation, trainer.best_gain)
+                finally:  # also when the liar was the last server, or the user has stopped the run
+                    earlier = rollback.go_back()
+                if not earlier:
+                    return report
+                state = replace(earlier, config=config)
+                evaluation = Evaluation(fleet, config, workers, state.policy.objective)
 
 
 def evaluate(logdir: Logdir, servers: Servers, settings: Mapping[str, Any], objective: str | None = None) -> RunReport:

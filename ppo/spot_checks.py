@@ -63,6 +63,7 @@ def _redo(client: Client, transcript: Transcript) -> str | None:
 @dataclass
 class Tally:
     episodes: int = 0  # that were handed on
+    unchecked: int = 0  # of those: not compiled here, or with no verdict
     checked: int = 0
     doubtful: int = 0  # of the checked: no verdict
 
@@ -75,6 +76,7 @@ class CheckedServer:
         self._setup, self._must_show, self._let_off = setup_of(endpoint.description), required, False
         self.name, self.width, self.tally = endpoint.name, endpoint.width, Tally()
         self.chance: random.Random = random.SystemRandom()  # not the run's seed, which the server could work out
+        self.lied = False  # a server that comes back with another setup is dropped too, but has told no lie
         self._verdict: str | None = None
         self._lock = threading.Lock()
 
@@ -91,19 +93,23 @@ class CheckedServer:
             witness = Witness(client, self._policy)
             return job(cast(Client, witness), *arguments), witness
 
+        verified = 0
         try:
             result, witness = self._endpoint.run(witnessed, ())
             if (setup := setup_of(self._endpoint.description)) != self._setup:
-                raise Disagreement(f"it came back as {setup}")
+                self._drop(f"it came back as {setup}")
+                raise ServerLost(self._verdict)
             played = [transcript for transcript in witness.transcripts if transcript.steps]
             for transcript in filter(self._shows_its_function, played):
                 if self.tally.checked < FIRST_CHECKED or self.chance.random() < self._share:
-                    self._check(transcript)
+                    verified += self._check(transcript)
         except Disagreement as disagreement:
-            self._drop(disagreement)
+            self.lied = True
+            self._drop(str(disagreement))
             raise ServerLost(self._verdict) from disagreement
         with self._lock:
             self.tally.episodes += len(played)
+            self.tally.unchecked += len(played) - verified
         return result
 
     def _shows_its_function(self, transcript: Transcript) -> bool:
@@ -112,13 +118,16 @@ class CheckedServer:
                 self._must_show = True
                 return True
             if self._must_show:
-                raise Disagreement("it did not send an episode's function")
+                raise Disagreement(
+                    "it did not send an episode's function, which for another user it does only with a token"
+                )
             if not self._let_off:
                 self._let_off = True
-                say(f"{self.name} is not checked: it is of a release that does not send its functions", TROUBLE)
+                say(f"{self.name} is not checked: it is older, or shows its functions only for a token", TROUBLE)
             return False
 
-    def _check(self, transcript: Transcript) -> None:
+    def _check(self, transcript: Transcript) -> bool:
+        """Return whether the episode was found true. Raises Disagreement if it is false."""
         doubt, tally = self._judge.run(_redo, transcript), self.tally
         with self._lock:
             tally.checked, tally.doubtful = tally.checked + 1, tally.doubtful + bool(doubt)
@@ -127,11 +136,11 @@ class CheckedServer:
                     f"{tally.doubtful} of {tally.checked} checks gave no verdict (the last: {doubt}), "
                     "as on code that cannot be checked; --check-share 0 trusts the server"
                 )
+        return not doubt
 
-    def _drop(self, disagreement: Disagreement) -> None:
+    def _drop(self, reason: str) -> None:
         with self._lock:
             if self._verdict:
                 return
-            self._verdict = f"{self.name} failed a spot check: {disagreement}"
-        earlier = f"; up to {self.tally.episodes} earlier ones have been used" if self.tally.episodes else ""
-        say(f"dropped: {self._verdict}. Its waiting episodes are thrown away{earlier}", TROUBLE)
+            self._verdict = f"{self.name} failed a spot check: {reason}"
+        say(f"dropped: {self._verdict}. Its waiting episodes are thrown away", TROUBLE)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ from ppo.fleet import Fleet
 from ppo.learner import Learner
 from ppo.learners.registry import LEARNERS
 from ppo.logdir import Logdir, exported
+from ppo.rollback import LiarCaught
 from ppo.rollouts import Rollouts
 from ppo.summaries import Summaries
 from ppo.trajectory import Rollout
@@ -60,10 +62,19 @@ def _dropped(progress: Progress) -> str:
 
 
 class Trainer:
-    """`state` is replaced whole after each update, so whatever ends the run, there is a sound one to save."""
+    """`state` is replaced whole after each update, so whatever ends the run, there is a sound one to save.
 
-    def __init__(self, state: Checkpoint, logdir: Logdir, evaluation: Evaluation) -> None:
-        self.state, self._logdir, self._evaluation = state, logdir, evaluation
+    `guard` is shown the state and the best policy before episodes change either, and may raise LiarCaught.
+    """
+
+    def __init__(
+        self,
+        state: Checkpoint,
+        logdir: Logdir,
+        evaluation: Evaluation,
+        guard: Callable[[Checkpoint, Policy | None], None] = lambda state, best: None,
+    ) -> None:
+        self.state, self._logdir, self._evaluation, self._guard = state, logdir, evaluation, guard
         self._updater = self._updater_of(state.policy)
         # Measured again on each start: the corpus may be another than last time.
         self._best: Policy | None = logdir.best() or (state.policy if state.origin else None)
@@ -89,9 +100,10 @@ class Trainer:
                         summaries.scalars(progress.steps, self._gains("development", self._checkpoint()))
                 if first >= config.steps:
                     self._checkpoint()
-            except BaseException:
+            except BaseException as error:
                 self._save()
-                say(f"saved at step {self.state.progress.steps}: the same command resumes", TROUBLE)
+                if not isinstance(error, LiarCaught):
+                    say(f"saved at step {self.state.progress.steps}: the same command resumes", TROUBLE)
                 raise
 
     @property
@@ -121,6 +133,7 @@ class Trainer:
         state, config, started = self.state, self.state.config, time.monotonic()
         least = min(_MOST_NORMALISATION_STEPS, int(_NORMALISATION_SHARE * config.steps)) if self._is_fresh else 0
         taken, progress = self._gather(rollouts, max(config.batch_size, least), bar)
+        self._guard(state, self._best)
         if not (batch := [episode for rollout in taken for episode in rollout.trajectories]):
             self.state = replace(state, progress=progress)
             return
@@ -156,6 +169,7 @@ class Trainer:
         """Save, and keep the policy as the best if it is. Returns its gain."""
         self._save()
         gain, progress = self._evaluation.gain(self.state.policy), self.state.progress
+        self._guard(self.state, self._best)
         is_best = gain > self.best_gain
         if is_best:
             self._best, self.best_gain = exported(self.state), gain

@@ -13,7 +13,8 @@ import pytest
 from faulty_environment import FaultyEnvironment, served
 
 from env_service import client as client_module
-from passopt.errors import ServerError
+from env_service.local_server import local_server
+from passopt.errors import LimitError, ServerError
 from ppo import endpoint
 from ppo.actor import Actor
 from ppo.config import Config
@@ -68,6 +69,17 @@ def test_an_episode_whose_step_is_refused_for_now_is_closed_and_played_again(rel
     with served(busy) as address, Servers([address]).connected(policy) as fleet:
         assert fleet.run(Actor(policy, Config()).play, 1, np.random.default_rng(0)).steps == 1
     assert busy.played == 2 and not busy._episodes
+
+
+def test_a_servers_limit_on_episode_length_is_kept_to_or_named_and_never_waited_out(tiny_corpus, policy, tmp_path):
+    policy.save(tmp_path)
+    with (
+        local_server([tiny_corpus], tmp_path, jobs=1, limits=["episode_length=18"]) as address,
+        Servers([address], wait_seconds=0).connected(policy) as fleet,
+    ):
+        assert fleet.run(Actor(policy, Config()).play, 2, np.random.default_rng(0)).steps == 2
+        with pytest.raises(LimitError, match="limit of 18: start it with --limit episode_length=19"):
+            Evaluation(fleet, Config(episode_length=3), 1)
 
 
 def test_workers_past_a_servers_limit_on_calls_wait_their_turn(relay, policy, monkeypatch):

@@ -16,7 +16,7 @@ from ppo.endpoint import Endpoint
 from ppo.first_policy import fresh_policy
 from ppo.fleet import Fleet
 from ppo.logdir import Logdir
-from ppo.playthrough import OPEN_ENDED, without_stop
+from ppo.playthrough import open_ended, without_stop
 from ppo.runs import train
 from ppo.servers import Servers
 from ppo.spot_checks import USUAL_SHARE, CheckedServer
@@ -111,7 +111,7 @@ class Range:
             with Client(self.address) as client:
                 draws = {}
                 for seed in range(_DEVELOPMENT_DRAWS):
-                    opened = client.reset(seed, "development", OPEN_ENDED)
+                    opened = open_ended(client, seed, "development", 1)
                     draws[opened.functions[0].name] = opened
                 for opened in draws.values():
                     forks = [client.fork(opened.episode_id) for _ in ACTIONS.names]

@@ -11,12 +11,15 @@ from env_service.client import Client, StatusError
 from env_service.local_server import local_server
 from env_service.v1.environment_pb2 import Task
 from passopt.errors import ServerError
+from passopt.policy import load_policy
 from passopt.unit import front_end_bitcode
 from ppo.actor import Actor
 from ppo.config import Config
 from ppo.endpoint import Endpoint
 from ppo.fleet import Fleet
+from ppo.logdir import Logdir
 from ppo.rollouts import Rollouts
+from ppo.runs import train
 from ppo.servers import Servers
 from ppo.spot_checks import FIRST_CHECKED, CheckedServer
 
@@ -114,7 +117,45 @@ def test_a_rare_liar_is_dropped_and_the_honest_server_finishes_the_run(training_
     played = liar.played
     assert len(play(fleet, actor, 4)) == 4 and liar.played == played
     assert not honest.dropped and FIRST_CHECKED <= honest.tally.checked < honest.tally.episodes / 2
-    assert f"up to {lying.tally.episodes} earlier ones have been used" in capsys.readouterr().err
+    assert lying.lied and lying.tally.unchecked and "dropped" in capsys.readouterr().err
+
+
+def trained(fleet, folder, steps):
+    class Given(Servers):
+        def connected(self, policy, workers=0):
+            return fleet
+
+    settings = {"steps": steps, "episode_length": 2, "batch_size": 8, "workers": 1, "evaluation_functions": 1}
+    return train(Logdir(folder / "run"), Given(), settings | {"checkpoint_period": 1}, init=str(folder / "start"))
+
+
+def test_a_run_goes_back_to_before_a_liars_first_unchecked_episode_even_in_an_earlier_sitting(
+    training_server, checked, actor, tmp_path, capsys
+):
+    actor.policy.save(tmp_path / "start")
+    liar, run = FaultyEnvironment(training_server, ATTACKS["any poor"], share=0.0, seeds=4), Logdir(tmp_path / "run")
+    fleet, honest = checked(FaultyEnvironment(training_server, seeds=4))
+    trained(fleet, tmp_path, 8)
+    sound, best = run.checkpoint(), run.best()
+
+    def sitting(share):
+        fleet, server = checked(liar, share=share)
+        server.name, server.tally.checked = "the liar", FIRST_CHECKED
+        return fleet, server
+
+    trained(sitting(share=0.0)[0], tmp_path, 24)
+    liar.share = 1.0
+    with pytest.raises(ServerError, match="no server is left"):
+        trained(sitting(share=1.0)[0], tmp_path, 40)
+    assert "went back to step 8" in capsys.readouterr().err
+    assert (run.checkpoint().progress, run.checkpoint().config.steps) == (sound.progress, 40)
+    for now, then in ((load_policy(run.path / "policy"), sound.policy), (run.best(), best)):
+        np.testing.assert_array_equal(now.critic[0][0], then.critic[0][0])
+
+    trained(sitting(share=0.0)[0], tmp_path, 24)
+    before = honest.tally.episodes
+    assert trained(Fleet([honest, sitting(share=1.0)[1]]), tmp_path, 40).steps == 40
+    assert honest.tally.episodes - before >= (40 - 8) // 2
 
 
 def test_the_waiting_episodes_of_a_dropped_server_are_not_learned_from(training_server, checked, actor):
