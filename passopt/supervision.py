@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from pathlib import Path
+from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
 from passopt.termination import is_terminating
@@ -23,6 +24,7 @@ RETRIES_AFTER_KILL = 5
 
 # A program brings these on itself, or on its limits.
 _OWN_SIGNALS = {signal.Signals[f"SIG{name}"] for name in "ABRT BUS FPE ILL PROF SEGV SYS TRAP XCPU XFSZ".split()}
+_UNKNOWN_OPTION = b"Unknown command line argument"  # LLVM's answer to a question, and the same each time
 _failed_runs = 0
 
 
@@ -62,7 +64,7 @@ def was_killed(status: int) -> bool:
 
 
 def failed_runs() -> int:
-    """Return how many runs of `run_supervised` have failed in this process, for whatever cause."""
+    """Return how many runs of `run_supervised` have failed in this process, for a cause that might pass."""
     return _failed_runs
 
 
@@ -134,7 +136,8 @@ def run_supervised(command: Sequence[str], cwd: Path | None, timeout: float) -> 
         except (OSError, subprocess.TimeoutExpired):
             _failed_runs += 1
             raise
-        _failed_runs += done.returncode != 0
-        if not was_killed(done.returncode) or done.returncode == -signal.SIGINT:  # Ctrl-C is for us too
+        _failed_runs += done.returncode != 0 and _UNKNOWN_OPTION not in done.stderr
+        # Ctrl-C stops only the main thread by itself.
+        if not was_killed(done.returncode) or (done.returncode == -signal.SIGINT and current_thread() != main_thread()):
             break
     return done

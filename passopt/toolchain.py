@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from passopt.errors import ToolchainError
+from passopt.supervision import run_supervised
 
 ENGINES = ("auto", "libllvm", "llvmlite")
 EMBEDDED_LIBRARY = "llvmlite"
@@ -50,12 +51,12 @@ class Toolchain:
 def identify(*command: str) -> Compiler:
     """The clang that `command` runs."""
     try:
-        answer = subprocess.run([*command, "--version"], capture_output=True, text=True, errors="replace", timeout=60)
+        answer = run_supervised([*command, "--version"], None, 60).stdout.decode(errors="replace")
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ToolchainError(f"cannot run the compiler {command[0]}: {getattr(error, 'strerror', error)}") from error
-    if not (found := re.search(r"clang version (\d+\.\d+\.\d+)", answer.stdout)):
+    if not (found := re.search(r"clang version (\d+\.\d+\.\d+)", answer)):
         raise ToolchainError(f"{command[0]} is not clang, and passopt needs LLVM's IR")
-    return Compiler(command, found[1], answer.stdout)
+    return Compiler(command, found[1], answer)
 
 
 def zig_folder() -> Path:
