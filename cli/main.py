@@ -89,6 +89,12 @@ def main(words: list[str] | None = None) -> int:
         print(f"passopt: {error.strerror or error}{f': {error.filename}' if error.filename else ''}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
+        if words[:1] == ["cc"]:  # a shell script stops only if its command dies of the signal
+            from signal import SIGINT
+
+            from passopt.termination import die_of
+
+            die_of(SIGINT)
         return 130
 
 

@@ -1,13 +1,13 @@
 """Errors that a user can mend. Each message is one line that names the cause."""
 
-import sys
+import os
 
 
 def warn(message: str) -> None:
     """Print one line on standard error. That it is closed or full is no reason to fail."""
     try:
-        sys.stderr.write(f"passopt: warning: {message}\n")
-    except (OSError, AttributeError):
+        os.write(2, f"passopt: warning: {message}\n".encode(errors="backslashreplace"))
+    except OSError:
         return
 
 

@@ -12,18 +12,24 @@ MAX_FILE_BYTES = 1 << 30
 Document = TypeVar("Document")
 
 
-def write_atomically(path: Path, content: bytes, durable: bool = False) -> None:
-    """Replace `path` with `content`, or leave it as it was. With `durable`, that holds after a power cut too."""
+def write_atomically(path: Path, content: bytes, durable: bool = False, like: os.stat_result | None = None) -> None:
+    """Replace `path` with `content`, or leave it as it was. With `durable`, that holds after a power cut too.
+
+    With `like`, the file has the times of that one, and is executable if that one is.
+    """
     if path.is_char_device() or path.is_fifo():  # /dev/null must stay a device
         path.write_bytes(content)
         return
     partial = path.with_name(f".{os.urandom(16).hex()}.partial")
     try:
-        with partial.open("wb") as file:
+        mode = 0o777 if like and like.st_mode & 0o100 else 0o666
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             file.write(content)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
+        if like:
+            os.utime(partial, ns=(like.st_atime_ns, like.st_mtime_ns))
         os.replace(partial, path)
         if durable:  # the new name is part of the folder
             folder = os.open(path.parent, os.O_RDONLY)

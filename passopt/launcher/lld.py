@@ -2,12 +2,12 @@
 
 import os
 import re
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from passopt.compiler.expansion import jobs_in
-from passopt.errors import PassoptError
+from passopt.compiler.invocation import run_program
+from passopt.errors import CompileFailure, PassoptError
 from passopt.launcher.calls import NOT_LLD, Call, Declined
 
 # These write more files, or change LTO in ways that the compiler cannot repeat.
@@ -65,7 +65,7 @@ class LldCommand:
         folder.mkdir()
         path, map_path = folder / self.name, folder / "link.map"
         command = [*self.words, *more, "-o", str(path), f"-Map={map_path}"]
-        if subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode:
+        if run_program(command).returncode:
             raise PassoptError("lld could not link it again")
         return Image(path, path.read_bytes(), os.fsdecode(map_path.read_bytes()))
 
@@ -80,8 +80,8 @@ class LldCommand:
 def lld_command(call: Call) -> LldCommand:
     """What the compiler would run for `call`. Raises Declined unless that is a link that can be done again."""
     try:
-        shown = subprocess.run([*call.words, "-###"], stdin=subprocess.DEVNULL, capture_output=True)
-    except OSError as error:
+        shown = run_program([*call.command, "-###", *call.words[len(call.command) :]])
+    except CompileFailure as error:
         raise Declined("the compiler failed") from error
     jobs = jobs_in(shown.stderr)
     if len(jobs) > 1:

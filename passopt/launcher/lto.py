@@ -12,11 +12,11 @@ from msgspec import structs
 from passopt import backend
 from passopt.compiler.remarks import inlinings_in
 from passopt.errors import PassoptError
+from passopt.launcher.baseline import build_baseline
 from passopt.launcher.calls import Call, Declined
-from passopt.launcher.counts import count
 from passopt.launcher.lld import Image, LldCommand, lld_command
 from passopt.launcher.optimiser import engine_for, optimise
-from passopt.launcher.outputs import run_own_command, swap_in
+from passopt.launcher.outputs import rewrite
 from passopt.launcher.plans import Order, conclude, order_for
 from passopt.launcher.results import Result, kept_after, recall, remember, result_key
 from passopt.launcher.settings import Settings
@@ -138,9 +138,10 @@ def _exports(image: ObjectFile) -> set[tuple[str, str, str]]:
     return {(n, s.binding, s.visibility) for n, s in image.defined.items() if s.binding != "STB_LOCAL"}
 
 
-def _shrink(call: Call, settings: Settings, order: Order, lld: LldCommand) -> tuple[Result, bool]:
+def _shrink(call: Call, settings: Settings, order: Order, lld: LldCommand, own: bytes) -> tuple[Result, bool]:
+    """Return the result, whose content is the image, and whether its search came from the cache."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-        relinker = _Relinker(lld, Path(scratch), Path(call.output).read_bytes())
+        relinker = _Relinker(lld, Path(scratch), own)
         result, cached = _optimise_module(call, settings, order, relinker)
         before = read_object(relinker.baseline.content)
         kept = structs.replace(result, baseline_bytes=before.size, size=before.size)
@@ -154,25 +155,22 @@ def _shrink(call: Call, settings: Settings, order: Order, lld: LldCommand) -> tu
     if after.size >= before.size and not order.forced:
         return structs.replace(kept, fallback="the image was no smaller"), cached
     if lld.map_file and os.path.isfile(lld.map_file):
-        swap_in(lld.map_file, os.fsencode(image.map_text.replace(f"{scratch}/", "")))
-    swap_in(call.output, image.content)
-    return structs.replace(kept, size=after.size), cached
+        rewrite(lld.map_file, os.fsencode(image.map_text.replace(f"{scratch}/", "")))
+    return structs.replace(kept, content=image.content, size=after.size), cached
 
 
-def link(call: Call, settings: Settings) -> int:
+def link(call: Call, settings: Settings) -> None:
     if settings.config.exclude.files or settings.config.exclude.functions:
         # By now an excluded function may have been inlined anywhere, and no function knows its file.
         raise Declined("LTO cannot honour the exclusions in passopt.toml")
     lld = lld_command(call)
-    if status := run_own_command(call.words).returncode:
-        count(("passed", "the compiler failed", 0, 0))
-        return status
+    baseline = build_baseline(call)
     order = order_for(call, settings)
     result, cached = Result(fallback=order.refusal), False
     if not order.refusal:
         try:
-            result, cached = _shrink(call, settings, order, lld)
+            result, cached = _shrink(call, settings, order, lld, baseline.content)
         except Exception as error:
             result = kept_after(error)
+    baseline.deliver(call, None if result.fallback else result.content)
     conclude(call, settings, result, cached)
-    return 0

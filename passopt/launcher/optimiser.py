@@ -8,11 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from passopt.budget import EFFORTS
-from passopt.compiler.invocation import expand
+from passopt.compiler.invocation import expand, run_compiler
 from passopt.engines.pool import EnginePool
-from passopt.errors import InputError, ToolchainError
+from passopt.errors import InputError, ToolchainError, warn
+from passopt.flags import without_side_effects
+from passopt.launcher.assembly import checked_for_cache
+from passopt.launcher.baseline import Baseline
 from passopt.launcher.calls import Call
-from passopt.launcher.plans import Order, warn
+from passopt.launcher.plans import Order
 from passopt.launcher.results import Result, open_cache, stamp
 from passopt.launcher.settings import Config, Settings
 from passopt.objects import read_object
@@ -21,7 +24,7 @@ from passopt.plan import load_plan
 from passopt.replay import SearchOptions, replay
 from passopt.staging import Staging
 from passopt.toolchain import EMBEDDED_LIBRARY, Compiler, identify, toolchain_for
-from passopt.unit import Unit, front_end_bitcode, read_frames
+from passopt.unit import Unit, front_end_bitcode
 
 
 @contextmanager
@@ -107,11 +110,14 @@ def result_of(outcome: Outcome, pool: EnginePool) -> Result:
     )
 
 
-def optimise_object(call: Call, settings: Settings, order: Order, frames: Path) -> Result:
-    """`call` has just written its baseline, and its stack frames to `frames`."""
+def optimise_object(call: Call, settings: Settings, order: Order, own: Baseline) -> Result:
+    """Search or replay for `call`, whose own command gave `own`."""
     with engine_for(call, settings.config) as (compiler, pool):
-        baseline = read_object(Path(call.output).read_bytes(), read_frames(frames))
         expansion = expand(compiler, call.flags, Path(call.source), call.language)
+        if (frames := own.frames) is None:
+            quiet = (*without_side_effects(call.flags), *expansion.muting_flags)
+            frames = run_compiler(compiler, quiet, Path(call.source), call.language)[1]
+        baseline = read_object(own.content, frames)
         bitcode = front_end_bitcode(compiler, call.flags, Path(call.source), call.language, expansion=expansion)
         unit = Unit(call.source, compiler, tuple(call.flags), bitcode, baseline, source_expansion=expansion)
-        return optimise(unit, pool, settings, order, settings.function_filter())
+        return checked_for_cache(optimise(unit, pool, settings, order, settings.function_filter()), unit)

@@ -1,32 +1,31 @@
-"""Running the user's own command, and putting a smaller file in place of what it wrote."""
+"""Handing a call's output to the user: once, and finished."""
 
 import os
-import subprocess
-from contextlib import suppress
+from pathlib import Path
 
-from passopt.errors import ToolchainError
-
-
-def run_own_command(words: list[str], capture: bool = False) -> subprocess.CompletedProcess[bytes]:
-    """The return code is as a shell reports it."""
-    try:
-        done = subprocess.run(words, capture_output=capture, close_fds=False)
-    except OSError as error:
-        raise ToolchainError(f"cannot run the compiler {words[0]}: {error.strerror}") from error
-    if done.returncode < 0:
-        done.returncode = 128 - done.returncode
-    return done
+from passopt.launcher.calls import Call, Declined
+from passopt.storage import write_atomically
 
 
-def swap_in(path: str, content: bytes) -> None:
-    """Whole or not at all. The old time stays, or a source saved during the search would look already built."""
-    old, partial = os.stat(path), f"{path}.{os.getpid()}.partial"
-    try:
-        with open(partial, "wb") as file:
-            file.write(content)
-        os.chmod(partial, old.st_mode)
-        os.utime(partial, ns=(old.st_atime_ns, old.st_mtime_ns))
-        os.replace(partial, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
+def terminal() -> str:
+    """Return all that decides how the compiler lays out and colours its diagnostics."""
+    return repr([os.environ.get(name) for name in ("TERM", "NO_COLOR", "COLUMNS")]) if os.isatty(2) else ""
+
+
+def check_writable(call: Call) -> None:
+    """Raise Declined unless the output can simply be replaced. What else happens is for the compiler to say."""
+    locked = os.path.exists(call.output) and not os.access(call.output, os.W_OK)
+    if locked or not os.access(os.path.dirname(call.output) or ".", os.W_OK | os.X_OK):
+        raise Declined("the output cannot be replaced")
+
+
+def show(stdout: bytes, stderr: bytes) -> None:
+    """Print what the compiler printed. Nothing stays in a buffer, where it could change the exit code later."""
+    for descriptor, text in ((1, stdout), (2, stderr)):
+        while text:
+            text = text[os.write(descriptor, text) :]
+
+
+def rewrite(path: str, content: bytes) -> None:
+    """Replace a side file. The compiler writes those through a symbolic link."""
+    write_atomically(Path(os.path.realpath(path)), content)

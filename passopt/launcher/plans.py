@@ -3,12 +3,11 @@
 import hashlib
 import os
 import re
-import sys
 from pathlib import Path
 
 from msgspec import Struct, json
 
-from passopt.errors import PassoptError
+from passopt.errors import PassoptError, warn
 from passopt.launcher.calls import Call
 from passopt.launcher.counts import count
 from passopt.launcher.receipts import Receipt, receipt_for, receipt_path
@@ -69,10 +68,6 @@ def order_for(call: Call, settings: Settings) -> Order:
         return Order()
     plan = plan_path(call, settings)
     return Order(plan) if plan.is_file() else Order(refusal=_NO_PLAN)
-
-
-def warn(message: str) -> None:
-    print(f"passopt: warning: {message}", file=sys.stderr)
 
 
 def _record(path: Path, plan: str, receipt: Receipt | None) -> None:

@@ -3,13 +3,14 @@
 import tempfile
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from passopt.compiler.admission import is_plainly_understood
-from passopt.compiler.expansion import Expansion
 from passopt.compiler.invocation import expand
-from passopt.flags import without_side_effects
+from passopt.launcher.assembly import checked_for_cache
+from passopt.launcher.baseline import redirect
 from passopt.launcher.calls import Call
 from passopt.launcher.optimiser import engine_for, result_of
-from passopt.launcher.outputs import run_own_command
 from passopt.launcher.receipts import RECEIPT_VERSION, Receipt, digest_of, receipt_path
 from passopt.launcher.results import Result
 from passopt.launcher.settings import Settings
@@ -24,13 +25,15 @@ _FRONT_END_ONLY = ("-emit-llvm", "-Xclang", "-disable-llvm-passes", "-Xclang", "
 _BACK_END_DIAGNOSTICS = ("-R", "-Wframe-larger", "-Wstack-usage", "-Werror=frame-larger")
 
 
-def _silent_front_end(call: Call, expansion: Expansion) -> bytes | None:
-    """None if the compiler has anything to say: the user's own command should say it."""
+def _silent_front_end(call: Call) -> tuple[bytes, str] | None:
+    """Return the IR and the dependency file's name, or None if the user's own command has more to say or write."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-        output, flags = Path(scratch, "out.bc"), (*without_side_effects(call.flags), *expansion.muting_flags)
-        words = [*call.command, *flags, *_FRONT_END_ONLY, "-c", "-x", call.language]
-        done = run_own_command([*words, call.source, "-o", str(output)], capture=True)
-        return None if done.returncode or done.stdout or done.stderr else output.read_bytes()
+        if not (command := redirect(call, output := Path(scratch, "out.bc"))):
+            return None
+        done, written = command.run(*_FRONT_END_ONLY)
+        if done.returncode or done.stdout or done.stderr or written:
+            return None
+        return output.read_bytes(), command.dependency_file
 
 
 def _recorded_baseline(receipt: Receipt) -> ObjectFile:
@@ -51,8 +54,9 @@ def quick_replay(call: Call, settings: Settings, plan_path: Path) -> Result | No
         return None
     with engine_for(call, settings.config) as (compiler, pool):
         expansion = expand(compiler, call.flags, Path(call.source), call.language)
-        if not (bitcode := _silent_front_end(call, expansion)):
+        if not (front_end := _silent_front_end(call)):
             return None
+        bitcode, dependency_file = front_end
         unit = Unit(call.source, compiler, tuple(call.flags), bitcode, _recorded_baseline(receipt), None, expansion)
         staging = Staging(unit, pool, settings.function_filter())
         if not is_plainly_understood(unit) or staging.fingerprint != plan.fingerprint:
@@ -60,4 +64,5 @@ def quick_replay(call: Call, settings: Settings, plan_path: Path) -> Result | No
         built = staging.build(plan)
         if digest_of(built.content, plan.to_json(), settings.config) != receipt.digest:
             return None
-        return result_of(Outcome(unit.baseline, built, plan, pool.info.name), pool)
+        result = result_of(Outcome(unit.baseline, built, plan, pool.info.name), pool)
+        return checked_for_cache(replace(result, dependency_file=dependency_file), unit)

@@ -29,6 +29,16 @@ class Result(Struct, frozen=True):
     library_stamp: Stamp = None
     stdout: bytes = b""
     stderr: bytes = b""
+    terminal: str = ""  # that the diagnostics were laid out for
+    dependency_file: str = ""
+    dependencies: bytes = b""
+
+
+class CompilerFailed(Exception):
+    """The user's own command gave no output. `status` is its exit code, or minus the signal that killed it."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
 
 
 def kept_after(error: Exception) -> Result:

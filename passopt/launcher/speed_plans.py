@@ -4,14 +4,15 @@ import os
 import tempfile
 from pathlib import Path
 
-from passopt.errors import PassoptError
+from passopt.compiler.invocation import run_program
+from passopt.errors import PassoptError, warn
 from passopt.flags import without_side_effects
+from passopt.launcher.baseline import build_baseline
 from passopt.launcher.calls import Call
 from passopt.launcher.counts import count
 from passopt.launcher.optimiser import engine_for
-from passopt.launcher.outputs import run_own_command, swap_in
-from passopt.launcher.plans import warn
-from passopt.launcher.settings import load_settings
+from passopt.launcher.results import stamp
+from passopt.launcher.settings import Settings
 from passopt.options import SearchOptions
 from passopt.outcome import Outcome
 from passopt.plan import SpeedPlan, load_plan
@@ -20,9 +21,8 @@ from passopt.speed.plan_places import speed_plan_path
 from passopt.unit import load_unit
 
 
-def _replay(call: Call, source: str, language: str) -> Outcome | str:
-    """Or the reason why not."""
-    settings = load_settings(source)
+def _replay(call: Call, source: str, language: str, settings: Settings) -> Outcome | str:
+    """Return what the source's plan gives, or the reason for keeping the baseline."""
     if settings.source_excluded:
         return "the file is excluded"
     try:
@@ -37,8 +37,8 @@ def _replay(call: Call, source: str, language: str) -> Outcome | str:
         return "the speed plan cannot be used"
 
 
-def _tuned_object(call: Call, source: str, language: str) -> bytes | None:
-    outcome = _replay(call, source, language)
+def _tuned_object(call: Call, source: str, language: str, settings: Settings) -> bytes | None:
+    outcome = _replay(call, source, language, settings)
     if isinstance(outcome, str):
         count(("kept", outcome, 0, 0))
         return None
@@ -60,17 +60,18 @@ def _linked_again(call: Call, objects: dict[str, bytes]) -> bytes | None:
             path.write_bytes(objects[source])
         output = Path(scratch, os.path.basename(call.output))
         words = [str(paths.get(word, word)) for word in without_side_effects(call.words)]
-        return None if run_own_command([*words, "-o", str(output)], capture=True).returncode else output.read_bytes()
+        return None if run_program([*words, "-o", str(output)]).returncode else output.read_bytes()
 
 
-def build_for_speed(call: Call) -> int:
-    """The user's own command runs first, so its diagnostics and side files are the compiler's."""
-    stamps = [os.stat(source).st_mtime_ns for source, _ in call.tuned]
-    if status := run_own_command(call.words).returncode:
-        return status
-    objects = {source: code for source, language in call.tuned if (code := _tuned_object(call, source, language))}
-    if not objects or stamps != [os.stat(source).st_mtime_ns for source, _ in call.tuned]:
-        return 0
-    if content := objects[call.source] if call.source else _linked_again(call, objects):
-        swap_in(call.output, content)
-    return 0
+def build_for_speed(call: Call, settings: dict[str, Settings]) -> None:
+    """Write the call's object or program, given each tuned source's settings. Raises CompilerFailed."""
+    stamps = [stamp(source) for source, _ in call.tuned]
+    baseline, content = build_baseline(call), None
+    if not (call.source or baseline.is_whole):  # a second link would write over its map, say
+        count(("kept", "the link writes other files", 0, 0))
+    else:
+        tuned = {source: _tuned_object(call, source, language, settings[source]) for source, language in call.tuned}
+        objects = {source: code for source, code in tuned.items() if code}
+        if objects and stamps == [stamp(source) for source, _ in call.tuned]:
+            content = objects[call.source] if call.source else _linked_again(call, objects)
+    baseline.deliver(call, content)

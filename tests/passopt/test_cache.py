@@ -32,7 +32,7 @@ def umask_002():
     os.umask(before)
 
 
-def test_damaged_entries_are_dropped_with_one_warning_and_the_others_stay(filled, tmp_path, capsys):
+def test_damaged_entries_are_dropped_with_one_warning_and_the_others_stay(filled, tmp_path, capfd):
     rng, (empty, short, copy, *others) = random.Random(0), entries(tmp_path)
     empty.write_bytes(b"")
     short.write_bytes(short.read_bytes()[:-1])
@@ -43,7 +43,7 @@ def test_damaged_entries_are_dropped_with_one_warning_and_the_others_stay(filled
         path.write_bytes(content)
     found = {key: value for key in KEYS if (value := Cache(tmp_path).get(key)) is not None}
     assert found == {key: key * 3 for key in sorted(KEYS)[33:]}
-    assert capsys.readouterr().err.count("was damaged") == 1
+    assert capfd.readouterr().err.count("was damaged") == 1
 
 
 def test_the_least_recently_used_entries_go_when_the_cache_is_full(filled, tmp_path):

@@ -1,8 +1,11 @@
+import json
+import re
 import shutil
 
 import pytest
 
 WORDS = ("clang-22", "-Oz", "-c", "mix.c")
+BASELINE = re.compile(rb"^(?!.*(-###|-emit-llvm)).*-c mix.c", re.MULTILINE)  # among the compiler's logged calls
 
 
 @pytest.fixture(scope="module")
@@ -33,10 +36,18 @@ def test_a_receipt_spares_the_baseline_but_not_the_diagnostics(recorded, checkou
     checkout.cc("./clang-logged", *WORDS[1:], "-MD")
     assert checkout.read("mix.o") == recorded.read("mix.o")
     assert checkout.read("mix.d").startswith(b"mix.o: mix.c")
-    assert b"-c mix.c" not in checkout.read("log")
+    assert not BASELINE.search(checkout.read("log"))
     assert "no previous prototype" in checkout.cc("./clang-logged", *WORDS[1:], "-Wmissing-prototypes").stderr
     assert checkout.read("mix.o") == recorded.read("mix.o")
-    assert b"-c mix.c" in checkout.read("log")
+    assert BASELINE.search(checkout.read("log"))
+
+
+def test_a_receipt_of_version_1_leads_to_a_full_replay(recorded, checkout):
+    (receipt,) = (checkout / "ci/plans").glob("*.receipt")
+    receipt.write_text(json.dumps(json.loads(receipt.read_text()) | {"version": 1, "baseline_bytes": 99_999}))
+    assert checkout.cc(*WORDS).stderr == ""
+    assert checkout.read("mix.o") == recorded.read("mix.o")
+    assert checkout.stats()["baseline_bytes"] == recorded.stats()["baseline_bytes"]
 
 
 def test_a_stale_plan_is_noticed_and_does_no_harm(checkout):

@@ -1,7 +1,4 @@
 import shutil
-import signal
-import subprocess
-import time
 
 import pytest
 
@@ -42,17 +39,6 @@ def test_a_hit_gives_the_bytes_diagnostics_and_dependencies_of_a_cold_build(here
     assert here.stats()["cache_hits"] == 2
 
 
-@pytest.mark.parametrize("flags", ["-MD", "-MD -MF x.d -MT goal", "-Wp,-MMD,x.d", "-MMD -MQ a$b -MFx.d"])
-def test_a_hit_writes_the_compilers_own_dependency_file(here, flags):
-    words = ["clang-22", "-Oz", *flags.split(), "-c", "a.c", "-o", "b.c.o"]
-    here.run(*words)
-    (written,) = here.folder.glob("*.d")
-    expected = written.read_bytes()
-    written.unlink()
-    assert preprocess(read_calls(words)[0])
-    assert written.read_bytes() == expected
-
-
 def test_the_key_sees_what_preprocessing_hides(here, monkeypatch):
     first = digest()
     assert first == digest() is not None
@@ -77,20 +63,41 @@ def test_inputs_that_the_preprocessor_cannot_see_are_never_cached(here):
     here.run("clang-22", "-Oz", "-x", "c-header", "é header.h", "-o", "h.pch")
     assert digest("-include-pch", "h.pch") is None
     assert digest("-fmodules", "-fmodules-cache-path=modules") is None
-    here.write("a.c", '__asm__(".incbin \\"mix.c\\"");')
-    assert digest() is None
 
 
-def test_a_killed_call_leaves_a_whole_object_and_a_usable_cache(project):
-    words = ("clang-22", "-Oz", "-c", "mix.c")
-    project.run(*words, "-o", "plain.o")
-    environment = project.environment | {"PASSOPT_BUDGET": "100000"}
-    with subprocess.Popen([project.passopt, "cc", *words], cwd=project.folder, env=environment) as call:
-        log = project / "../cache/results/blocks"
-        while call.poll() is None and not ((project / "mix.o").exists() and log.exists() and log.stat().st_size):
-            time.sleep(0.02)
-        call.kill()
-    assert call.returncode == -signal.SIGKILL
-    assert project.read("mix.o") == project.read("plain.o")
-    project.cc(*words)
-    assert project.size("mix.o") < project.size("plain.o")
+def test_the_key_has_every_file_that_is_read_or_named(here):
+    here.write("a.c", 'char data[] = {\n#embed "data #$.bin"\n};\n#if __has_include("maybe.h")\nint x;\n#endif\n')
+    here.write("flags.cfg", "-mllvm -rewrite-map-file=named.txt")
+    here.write("data #$.bin", "0")
+    here.write("named.txt", "")
+    digests = [digest("--config=./flags.cfg")]
+    for name, text in (("data #$.bin", "1"), ("maybe.h", ""), ("named.txt", "#"), ("flags.cfg", "-DX")):
+        here.write(name, text)
+        digests.append(digest("--config=./flags.cfg"))
+    assert all(digests) and len(set(digests)) == 5
+
+
+@pytest.mark.parametrize("directive", [r'".Inc" "b\x69n"', r'".irp a,bin\n.inc\\a"'])
+def test_what_the_assembler_reads_is_never_stale(project, directive):
+    ending = r"\n.endr" if "irp" in directive else ""
+    project.write("blob.c", rf'__asm__(".data\n" {directive} " \"blob\"{ending}\n.text");')
+    for text in (b"first blob", b"other blob"):
+        project.write("blob", text)
+        project.cc("clang-22", "-Oz", "-c", "blob.c")
+        assert text in project.read("blob.o")
+
+
+def test_a_killed_try_changes_no_byte_and_its_result_is_not_stored(project):
+    project.write(
+        "clang-mortal",
+        '#!/bin/sh\ncase "$*" in *-disable-llvm-passes*in.bc*) rm armed 2> /dev/null && kill $$ ;; esac\n'
+        'exec clang-22 "$@"\n',
+    )
+    (project / "clang-mortal").chmod(0o755)
+    project.write("armed", "")
+    objects = set()
+    for hits in (0, 0, 1):
+        project.cc("./clang-mortal", "-Oz", "-c", "mix.c")
+        objects.add(project.read("mix.o"))
+        assert project.stats()["cache_hits"] == hits and not (project / "armed").exists()
+    assert len(objects) == 1 and project.stats()["smaller"] == 3
