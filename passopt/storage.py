@@ -1,6 +1,5 @@
 """Reading and writing users' files: whole or not at all, with errors that name the file."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any, TypeVar
@@ -62,6 +61,8 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 
 def read_json(path: Path) -> Any:
+    import json  # slow to load, for a launcher that finds its result in the cache
+
     try:
         return json.loads(read_bytes(path))
     except (ValueError, RecursionError) as error:
@@ -80,6 +81,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, document: object, durable: bool = False) -> None:
+    import json
+
     write_atomically(path, json.dumps(document, indent=1).encode() + b"\n", durable)
 
 

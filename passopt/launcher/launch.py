@@ -1,8 +1,8 @@
 """The launcher's way in. A call that passopt leaves alone, or fails at, ends here and becomes the compiler."""
 
+import _signal as signal  # the public module makes enums, which is a twentieth of a passed-through call
 import gc
 import os
-import signal
 
 from passopt.errors import ToolchainError
 from passopt.launcher.calls import Call, Declined, read_calls
