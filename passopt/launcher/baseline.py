@@ -180,7 +180,8 @@ def build_baseline(call: Call) -> Baseline:
     with suppress(OSError), tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         baseline = _build_aside(call, Path(scratch))
     if not baseline:
-        if (status := run_as_typed(call.words)) or not output.is_file():
+        old = stamp(call.output)
+        if (status := run_as_typed(call.words)) or stamp(call.output) in (old, None):
             raise CompilerFailed(status)
         baseline = Baseline(output.read_bytes(), output.stat())
     output.unlink(missing_ok=True)  # an older one too, which the new dependency file might vouch for

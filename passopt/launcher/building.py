@@ -2,7 +2,7 @@
 
 import gc
 import os
-from signal import SIGHUP, SIGINT, SIGTERM
+from signal import SIG_DFL, SIGCHLD, SIGHUP, SIGINT, SIGTERM, signal
 from typing import TYPE_CHECKING
 
 from passopt.launcher.calls import Call, Declined
@@ -77,12 +77,10 @@ def build(calls: list[Call], words: list[str], ask_server: "AskServer | None") -
     if any(name.startswith(_LOG_VARIABLES) for name in os.environ):
         raise Declined("the compiler logs its runs")
     _fill_standard_streams()
+    signal(SIGCHLD, SIG_DFL)  # were it ignored, every command would seem to succeed
     clean_up_on(SIGINT, SIGTERM, SIGHUP)
     sources = [source for call in calls for source in ([path for path, _ in call.tuned] or [call.source])]
-    try:
-        settings = {source: load_settings(source, ask_server) for source in sources}
-    except OSError as error:
-        raise Declined("its files cannot be found") from error
+    settings = {source: load_settings(source, ask_server) for source in sources}
     status = _status_of(calls[0], settings) if len(calls) == 1 else _status_of_several(calls, words, settings)
     if status < 0:
         die_of(-status)

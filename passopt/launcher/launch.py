@@ -4,8 +4,8 @@ import _signal as signal  # the public module makes enums, which is a twentieth 
 import gc
 import os
 
-from passopt.errors import ToolchainError
-from passopt.launcher.calls import Call, Declined, read_calls
+from passopt.errors import InputError, ToolchainError
+from passopt.launcher.calls import Declined, read_calls
 from passopt.launcher.counts import count
 
 TYPE_CHECKING = False  # importing typing would slow every call of a build
@@ -37,24 +37,21 @@ def _become(words: list[str]) -> int:
         raise ToolchainError(f"cannot run the compiler {words[0]}: {error.strerror}") from error
 
 
-def _calls_in(words: list[str]) -> list[Call]:
-    if os.environ.get("PASSOPT_DISABLE", "0") not in ("", "0"):
-        raise Declined("PASSOPT_DISABLE is set")
-    try:
-        return read_calls(words)
-    except OSError as error:  # such as a working directory that is gone
-        raise Declined("its files cannot be found") from error
-
-
 def launch(words: list[str], ask_server: "AskServer | None" = None) -> int:
     """Do what the compiler command `words` does, with better output where that is safe. Returns its exit code."""
     _restore_environment()
     try:
-        calls = _calls_in(words)
+        if os.environ.get("PASSOPT_DISABLE", "0") not in ("", "0"):
+            raise Declined("PASSOPT_DISABLE is set")
+        calls = read_calls(words)
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         from passopt.launcher.building import build
 
         return build(calls, words, ask_server)
+    except InputError:  # a bad setting, which the user must hear of
+        raise
     except Declined as reason:
         count(("passed", str(reason), 0, 0))
+    except Exception as error:
+        count(("passed", f"an error in passopt ({type(error).__name__}: {error})", 0, 0))
     return _become(words)

@@ -60,7 +60,9 @@ def _linked_again(call: Call, objects: dict[str, bytes]) -> bytes | None:
             path.write_bytes(objects[source])
         output = Path(scratch, os.path.basename(call.output))
         words = [str(paths.get(word, word)) for word in without_side_effects(call.words)]
-        return None if run_program([*words, "-o", str(output)]).returncode else output.read_bytes()
+        # If the driver is killed, its temporary objects go with our folder.
+        done = run_program(["env", f"TMPDIR={scratch}", *words, "-o", str(output)])
+        return None if done.returncode else output.read_bytes()
 
 
 def build_for_speed(call: Call, settings: dict[str, Settings]) -> None:

@@ -86,6 +86,7 @@ def test_a_link_that_gains_nothing_has_the_linkers_own_files_and_words(project):
         ('"$@"', "-c a.c -Werror -MD"),
         ('"$@"', "-c a.c b.c -Lunused"),
         ('"$@" <&- >&- 2>&-', "-c a.c"),
+        ('env --ignore-signal=CHLD "$@"', "-c a.c -Werror"),
         ('"$@" 2> /dev/full', "-c a.c"),
         ('ulimit -f 0; "$@" -fno-crash-diagnostics 2> /dev/null', "-c a.c"),
         ('mkdir gone; cd gone; rmdir ../gone; "$@"', "-c a.c"),
