@@ -65,12 +65,12 @@ def run_file(arguments: Namespace, optimiser: Optimiser) -> None:
 def run_project(arguments: Namespace, optimiser: Optimiser) -> None:
     started = time.monotonic()
     folder = None if arguments.in_place else arguments.output or Path("passopt-out")
-    jobs = project_jobs(arguments.input, arguments.flags, Layout(folder, arguments.plan, arguments.plan_out))
+    jobs, unread = project_jobs(arguments.input, arguments.flags, Layout(folder, arguments.plan, arguments.plan_out))
     if arguments.report:
         used = [path for job in jobs for path in (job.command.source, job.command.output, job.output) if path]
         check_destinations([arguments.report], [arguments.input, *used], folders_to_come=True)
     with progress_bar("files", len(jobs)) as bar:
-        project = ProjectResult(optimise_project(jobs, optimiser, bar.update), time.monotonic() - started)
+        project = ProjectResult((*optimise_project(jobs, optimiser, bar.update), *unread), time.monotonic() - started)
     if not project.done:
         raise PassoptError(f"no file of {arguments.input} could be done: {project.files[0].error}")
     for file in project.failed:

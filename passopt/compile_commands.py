@@ -1,6 +1,7 @@
 """Reading a compilation database, compile_commands.json."""
 
 import shlex
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from os.path import normpath
@@ -76,16 +77,29 @@ def _command(record: _Record, folder: Path) -> CompileCommand:
     )
 
 
-def read_compile_commands(path: Path) -> list[CompileCommand]:
-    """Every distinct command, in order. A file that is compiled in several ways has one for each."""
-    try:
-        records = msgspec.convert(read_json(path), list[_Record])
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise InputError(f"{path} is not a compilation database: {error}") from error
-    commands = []
-    for number, record in enumerate(records, 1):
+def read_database(path: Path) -> tuple[list[CompileCommand], dict[str, str]]:
+    """Return every distinct command in order, and what is wrong with each entry that cannot be read."""
+    if not isinstance(entries := read_json(path), list):
+        raise InputError(f"{path} is not a compilation database: it holds no list")
+    commands, bad = [], {}
+    for number, entry in enumerate(entries, 1):
+        name = f"entry {number}"
         try:
+            record = msgspec.convert(entry, _Record)
+            name += f" ({record.file[:200]})"
             commands.append(_command(record, path.absolute().parent))
-        except (InputError, ValueError) as error:
-            raise InputError(f"{path}, entry {number} ({record.file[:200]}): {error}") from error
-    return list(dict.fromkeys(commands))
+        except msgspec.ValidationError as error:
+            bad[name] = f"it is not a compile command: {error}"
+        except (InputError, ValueError, OSError, RuntimeError) as error:  # the last is a loop of links
+            bad[name] = str(error)
+    if bad and not commands:
+        raise InputError("{}, {}: {}".format(path, *next(iter(bad.items()))))
+    return list(dict.fromkeys(commands)), bad
+
+
+def read_compile_commands(path: Path) -> list[CompileCommand]:
+    """Return every distinct command in order. An entry that cannot be read is left out, with a warning."""
+    commands, bad = read_database(path)
+    for name, reason in bad.items():
+        warnings.warn(f"left out {name!r} of {path}: {reason}", stacklevel=1)
+    return commands

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from passopt.cluster.optimiser import RayOptimiser
-from passopt.compile_commands import CompileCommand, read_compile_commands
+from passopt.compile_commands import CompileCommand, read_database
+from passopt.compiler.abi import check_same_abi
 from passopt.destinations import check_destinations, write_together
 from passopt.engines.pool import available_cores
 from passopt.errors import InputError, PassoptError, ToolchainError
@@ -30,6 +31,7 @@ class Layout:
 class Job:
     name: str
     command: CompileCommand
+    more_flags: tuple[str, ...]  # the user's, after the entry's own
     output: Path
     plan_in: Path | None
     plan_out: Path | None
@@ -58,9 +60,12 @@ def _distinct(paths: Sequence[Path]) -> list[Path]:
     return distinct
 
 
-def project_jobs(database: Path, more_flags: Sequence[str], layout: Layout) -> list[Job]:
-    """What to compile and where it goes. Objects keep their places relative to each other."""
-    commands = [replace(each, flags=(*each.flags, *more_flags)) for each in read_compile_commands(database)]
+def project_jobs(database: Path, more_flags: Sequence[str], layout: Layout) -> tuple[list[Job], list[FileResult]]:
+    """Return what to compile and where it goes, and the entries that cannot be read.
+
+    Objects keep their places relative to each other.
+    """
+    commands, bad = read_database(database)
     if not commands:
         raise InputError(f"{database} lists no files")
     own = [_own_object(command) for command in commands]
@@ -71,6 +76,7 @@ def project_jobs(database: Path, more_flags: Sequence[str], layout: Layout) -> l
         Job(
             name=str(source) if uses[source] == 1 else f"{source} ({place})",
             command=command,
+            more_flags=tuple(more_flags),
             output=layout.objects / place if layout.objects else built,
             plan_in=layout.plans_in / f"{place}.plan.json" if layout.plans_in else None,
             plan_out=layout.plans_out / f"{place}.plan.json" if layout.plans_out else None,
@@ -78,7 +84,7 @@ def project_jobs(database: Path, more_flags: Sequence[str], layout: Layout) -> l
         for command, source, built, place in zip(commands, sources, own, places, strict=True)
     ]
     _check_outputs(jobs, database, own if layout.objects else ())
-    return jobs
+    return jobs, [FileResult(name, error=reason) for name, reason in bad.items()]
 
 
 def _check_outputs(jobs: Sequence[Job], database: Path, builds_own: Sequence[Path]) -> None:
@@ -91,31 +97,34 @@ def _check_outputs(jobs: Sequence[Job], database: Path, builds_own: Sequence[Pat
     check_destinations(outputs, [database, *inputs], folders_to_come=True)
 
 
-def _toolchain(command: CompileCommand, optimiser: Optimiser, plan: Plan | None) -> Toolchain:
-    """The entry's own compiler, unless another was asked for: it may be set up for another target."""
-    options = optimiser.options
-    if options.cc or options.engine == "llvmlite" or (plan and plan.engine == "llvmlite"):
-        return optimiser.toolchain(plan)
+def _toolchain(job: Job, optimiser: Optimiser, plan: Plan | None) -> Toolchain:
+    """Return the entry's own compiler, or the one that was asked for if its objects have the same ABI."""
+    command, options = job.command, optimiser.options
     program, *words = command.compiler
+    own = (str(command.directory / program) if os.sep in program else program, *words)
+    if options.cc or options.engine == "llvmlite" or (plan and plan.engine == "llvmlite"):
+        toolchain = optimiser.toolchain(plan)
+        check_same_abi(own, toolchain.compiler, command, job.more_flags)
+        return toolchain
     try:
-        compiler = identify(str(command.directory / program) if os.sep in program else program, *words)
+        compiler = identify(*own)
     except ToolchainError as error:
         raise ToolchainError(f"{error}; --cc names a clang to use in its place") from error
     return toolchain_for(compiler, options.engine)
 
 
 def _do(job: Job, optimiser: Optimiser) -> FileResult:
-    command = job.command
+    command, flags = job.command, (*job.command.flags, *job.more_flags)
     try:
-        if reason := reason_to_decline(command.flags):
+        if reason := reason_to_decline(flags):
             raise InputError(reason)
         plan = load_plan(job.plan_in) if job.plan_in else None
         result = optimiser.optimise(
             Path(command.spelling or command.source),
-            command.flags,
+            flags,
             plan=plan,
             directory=command.directory,
-            toolchain=_toolchain(command, optimiser, plan),
+            toolchain=_toolchain(job, optimiser, plan),
             side_files=False,
         )
     except PassoptError as error:

@@ -79,6 +79,31 @@ def test_files_that_cannot_be_done_are_reported_and_the_rest_go_on(project, caps
     assert files_in("passopt-out").keys() == {"one/a.o", "two/a.o", "main.o"}
 
 
+def test_an_entry_that_cannot_be_read_is_left_out(project, capsys):
+    project(lambda entry: [entry("main.c", "late.o", "@late.modmap"), {"file": 3}, "words"])
+    assert infer("--json") == 0
+    assert len(json.loads(capsys.readouterr().out)["left_out"]) == 3
+    assert files_in("passopt-out").keys() == {"one/a.o", "two/a.o", "main.o"}
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "flags", "cause"),
+    [
+        ("a.c", "int f(void) { return 1; }", "-fshort-enums --target=thumbv7em-none-eabi", None),
+        ("a.c", "int f(void) { return 1; }", "--target=thumbv7em-none-eabi", "enum"),
+        ("a.c", "int f(void) { return 1; }", "-fshort-enums --target=thumbv7em-none-eabihf", "__ARM_PCS_VFP"),
+        ("a.c", "#include <stdint.h>\nint_fast8_t a[2];", "-fshort-enums --target=thumbv7em-none-eabi", "int_fast8_t"),
+        ("a.cpp", "int f() { return 1; }", "-fshort-enums --target=thumbv7em-none-eabi", "C++ names"),
+    ],
+)
+def test_clang_stands_in_for_gcc_only_with_the_same_abi(project, toolchain, needs, capsys, source, text, flags, cause):
+    Path(source).write_text(text)
+    command = f"{needs('arm-none-eabi-gcc')} -mcpu=cortex-m4 -mthumb -ffreestanding -Os -c {source}"
+    Path("compile_commands.json").write_text(json.dumps([{"directory": ".", "file": source, "command": command}]))
+    assert infer("--cc", toolchain.compiler.command[0], "--", *flags.split()) == (1 if cause else 0)
+    assert (cause or "") in capsys.readouterr().err and Path("passopt-out/a.o").exists() == (not cause)
+
+
 def test_the_builds_own_objects_are_replaced_only_when_asked(project, capsys):
     build = project()
     assert infer("-o", build) == 1
