@@ -38,6 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     elsewhere("--ray", metavar="ADDRESS|local", help="for a project: search its files on a Ray cluster")
     add("--frame-growth", type=int, metavar="BYTES", help=f"allowed in a stack frame (default: {DEFAULT_FRAME_GROWTH})")
     add("--exclude", action="append", metavar="PATTERN", help="leave these functions as the compiler made them")
+    add("--no-secrets", action="store_true", help="the code holds no secrets: it may gain branches and lose wipes")
     add("--unchecked-passes", action="store_true", help="let a plan or policy run passes from outside the catalogue")
     add("--report", type=Path, metavar="FILE.html", help="write a self-contained HTML page")
     add("--json", action="store_true", help="print one JSON document")

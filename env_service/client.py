@@ -138,6 +138,7 @@ class Client:
         plan: str | None = None,
         frame_growth: int | None = None,
         excluded_functions: Iterable[str] = (),
+        no_secrets: bool = False,
         progress: Callable[[Progress], object] | None = None,
     ) -> OptimiseResult:
         """Search IR (`ir`) or preprocessed source (`c`, `c++`). A `budget` takes the place of `effort`.
@@ -159,6 +160,7 @@ class Client:
             plan=plan,
             frame_growth=frame_growth,
             excluded_functions=excluded_functions,
+            no_secrets=no_secrets,
         )
         if progress is None:
             return result_of(self._call(self._sequence.Optimise, request, timeout))

@@ -41,6 +41,7 @@ def ask_for_plan(request: PlanRequest) -> PlanReply:
             objective="size",
             frame_growth=options.frame_growth,
             excluded_functions=request.excluded,
+            no_secrets=options.no_secrets,
             progress=advance,
         )
     return PlanReply(result.plan, result.fallback, result.tries, result.timeouts)

@@ -1,6 +1,7 @@
 """What an OptimiseRequest asks for, checked before it may wait for its turn."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from env_service.code_limits import check_functions, check_nesting
@@ -10,6 +11,7 @@ from env_service.v1 import sequence_pb2 as messages
 from passopt.budget import EFFORTS
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.errors import InputError, LimitError
+from passopt.exclusions import FunctionPatterns
 from passopt.objects import DEFAULT_FRAME_GROWTH
 from passopt.options import SearchOptions
 from passopt.plan import Plan, check_plan, parse_plan
@@ -29,6 +31,8 @@ _BUDGETS = {
     messages.EFFORT_MAX: EFFORTS["max"],
 }
 _LONGEST_PLAN = 16 << 20
+_LONGEST_PATTERNS = 4096  # in all, since each is tried on every function
+_SYMBOL = re.compile(r"[\w$.]+")
 
 
 @dataclass(frozen=True)
@@ -74,12 +78,15 @@ def read_request(request: messages.OptimiseRequest, default_objective: str, limi
         raise InputError("the request has no code: set text or data")
     if len(request.excluded_functions) > limits.functions:
         raise LimitError(f"more functions are excluded than the limit of {limits.functions}")
+    if sum(len(name) for name in request.excluded_functions if not _SYMBOL.fullmatch(name)) > _LONGEST_PATTERNS:
+        raise LimitError(f"the exclusions that are not symbols are past the limit of {_LONGEST_PATTERNS} characters")
     objective, excluded = OBJECTIVES.get(request.objective, default_objective), frozenset(request.excluded_functions)
     search_options = SearchOptions(
         budget=_budget(request, limits),
         seed=request.seed,
         frame_growth=request.frame_growth if request.HasField("frame_growth") else DEFAULT_FRAME_GROWTH,
-        excluded=excluded.__contains__ if excluded else None,
+        excluded=FunctionPatterns(excluded) if excluded else None,
+        no_secrets=request.no_secrets,
     )
     code, language = request.data or request.text.encode(), _LANGUAGES[request.language]
     if not code.startswith(BITCODE_MAGIC):

@@ -6,8 +6,8 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -15,9 +15,9 @@ from typing import Self
 from passopt.actions import default_actions
 from passopt.budget import EFFORTS, MAX_BUDGET
 from passopt.compiler.response_files import with_response_files
-from passopt.demangle import demangle
 from passopt.engines.pool import EnginePool
-from passopt.errors import InputError
+from passopt.errors import CompileFailure, InputError
+from passopt.exclusions import FunctionPatterns
 from passopt.flags import level_of
 from passopt.objects import DEFAULT_FRAME_GROWTH
 from passopt.options import SearchOptions
@@ -56,6 +56,7 @@ class Options:
     jobs: int | None = None
     frame_growth: int = DEFAULT_FRAME_GROWTH
     exclude: Sequence[str] = ()
+    no_secrets: bool = False
     unchecked_passes: bool = False
     objective: str = "size"
 
@@ -67,6 +68,8 @@ class Options:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int) and least <= value <= most):
                 raise InputError(f"{name.replace('_', ' ')} must be a whole number from {least} to {most}")
+        if not isinstance(self.no_secrets, bool):
+            raise InputError("no_secrets must be True or False")
         if isinstance(self.exclude, str):
             raise InputError("exclude takes a list of patterns, not one string")
 
@@ -79,15 +82,19 @@ class Optimiser:
         self._pools: dict[str, EnginePool] = {}
         self._lock = threading.Lock()
         self._closed = False
+        self._matched: dict[str, bool] = {}  # whether each exclusion has matched in any unit so far
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         with self._lock:
             self._closed = True
         for pool in self._pools.values():
             pool.close()
+        for pattern, matched in self._matched.items():
+            if not (matched or failure):
+                warnings.warn(f"the exclusion {pattern[:200]!r} matches no function", stacklevel=2)
 
     @cached_property
     def proposer(self) -> Proposer:
@@ -109,10 +116,11 @@ class Optimiser:
                 self._pools[library] = EnginePool(library, self.options.jobs)
             return self._pools[library]
 
-    def _is_excluded(self, symbol: str) -> bool:
-        readable = demangle(symbol)
-        names = (symbol, readable, readable.rpartition("(")[0] or readable)
-        return any(fnmatchcase(name, pattern) for name in names for pattern in self.options.exclude)
+    def _note_matches(self, unit: Unit, pool: EnginePool) -> None:
+        names = {function.name for function in pool.survey(unit.bitcode)} | unit.baseline.defined.keys()
+        matched = {pattern: any(map(FunctionPatterns([pattern]), names)) for pattern in self.options.exclude}
+        with self._lock:
+            self._matched = {pattern: found or self._matched.get(pattern, False) for pattern, found in matched.items()}
 
     def _searching(self, progress: Callable[[int, int], None] | None) -> SearchOptions:
         options = self.options
@@ -120,7 +128,8 @@ class Optimiser:
             budget=options.budget or EFFORTS[options.effort],
             seed=options.seed,
             frame_growth=options.frame_growth,
-            excluded=self._is_excluded if options.exclude else None,
+            excluded=FunctionPatterns(options.exclude) if options.exclude else None,
+            no_secrets=options.no_secrets,
             progress=progress,
         )
 
@@ -152,6 +161,9 @@ class Optimiser:
         if objective == "speed" and not level_of(flags):
             flags = (*flags, "-O3")
         unit = load_unit(source, flags, toolchain.compiler, pool, language, directory, side_files)
+        if options.exclude:
+            with suppress(CompileFailure):  # the search meets it too, and keeps the baseline
+                self._note_matches(unit, pool)
         if not isinstance(chooser, Plan):
             if objective == "size" and self._server and (served := self._server.search(unit, pool, searching)):
                 return replace(Result.of(served, time.monotonic() - started), server=self._server.address)

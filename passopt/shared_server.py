@@ -70,8 +70,8 @@ class SharedServer:
 
         if (level := level_of(unit.flags)) not in ("-Os", "-Oz"):
             raise ServerError(f"a server searches against -Os or -Oz, not {level}")
-        names = (function.name for function in pool.survey(unit.bitcode)) if options.excluded else ()
-        excluded = tuple(filter(options.excluded, names))
+        names = {function.name for function in pool.survey(unit.bitcode)} if options.excluded else set()
+        excluded = tuple(sorted(filter(options.excluded, names.union(unit.baseline.defined)))) if names else ()
         asking = replace(options, progress=advance)
         reply = self._ask(PlanRequest(self.address, pool.info, unit.bitcode, unit.flags, excluded, asking))
         try:

@@ -232,6 +232,7 @@ class OptimiseRequest(_message.Message):
     PLAN_FIELD_NUMBER: _builtins.int
     FRAME_GROWTH_FIELD_NUMBER: _builtins.int
     EXCLUDED_FUNCTIONS_FIELD_NUMBER: _builtins.int
+    NO_SECRETS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     data: _builtins.bytes
     """Bitcode, or text in any encoding that the compiler takes."""
@@ -247,11 +248,13 @@ class OptimiseRequest(_message.Message):
     """JSON as in OptimiseResponse.plan, to replay in place of a search. Every pass in it must be in the catalogue."""
     frame_growth: _builtins.int
     """Bytes by which a stack frame may grow. 64 if unset."""
+    no_secrets: _builtins.bool
+    """The code holds no secrets, so the result may branch where the baseline does not, and may drop a clearing store."""
     @_builtins.property
     def options(self) -> Global___CompileOptions: ...
     @_builtins.property
     def excluded_functions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Symbols of functions to leave as the compiler made them."""
+        """Functions to leave as the compiler made them: symbols, or patterns as `passopt infer --exclude` takes them."""
 
     def __init__(
         self,
@@ -268,10 +271,11 @@ class OptimiseRequest(_message.Message):
         plan: _builtins.str = ...,
         frame_growth: _builtins.int | None = ...,
         excluded_functions: _abc.Iterable[_builtins.str] | None = ...,
+        no_secrets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth", "budget", b"budget", "code", b"code", "data", b"data", "effort", b"effort", "frame_growth", b"frame_growth", "options", b"options", "text", b"text", "tries", b"tries"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth", "budget", b"budget", "code", b"code", "data", b"data", "effort", b"effort", "excluded_functions", b"excluded_functions", "frame_growth", b"frame_growth", "include_object", b"include_object", "language", b"language", "objective", b"objective", "options", b"options", "plan", b"plan", "seed", b"seed", "text", b"text", "tries", b"tries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth", "budget", b"budget", "code", b"code", "data", b"data", "effort", b"effort", "excluded_functions", b"excluded_functions", "frame_growth", b"frame_growth", "include_object", b"include_object", "language", b"language", "no_secrets", b"no_secrets", "objective", b"objective", "options", b"options", "plan", b"plan", "seed", b"seed", "text", b"text", "tries", b"tries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__frame_growth: _TypeAlias = _typing.Literal["frame_growth"]  # noqa: Y015
     _WhichOneofArgType__frame_growth: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth"]  # noqa: Y015

@@ -80,7 +80,9 @@ def optimise(
     unit: Unit, pool: EnginePool, settings: Settings, order: Order, excluded: Callable[[str], bool] | None
 ) -> Result:
     config = settings.config
-    options = SearchOptions(budget=config.budget or EFFORTS[config.effort], excluded=excluded)
+    options = SearchOptions(
+        budget=config.budget or EFFORTS[config.effort], excluded=excluded, no_secrets=config.no_secrets
+    )
     if config.frame_growth is not None:
         options = replace(options, frame_growth=config.frame_growth)
     try:
@@ -112,6 +114,7 @@ def result_of(outcome: Outcome, pool: EnginePool) -> Result:
 
 def optimise_object(call: Call, settings: Settings, order: Order, own: Baseline) -> Result:
     """Search or replay for `call`, whose own command gave `own`."""
+    settings.warn_of_idle_patterns(call.source)
     with engine_for(call, settings.config) as (compiler, pool):
         expansion = expand(compiler, call.flags, Path(call.source), call.language)
         if (frames := own.frames) is None:

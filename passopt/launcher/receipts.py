@@ -27,7 +27,8 @@ def receipt_path(plan: Path) -> Path:
 
 
 def digest_of(content: bytes, plan: str, config: Config) -> str:
-    return hashlib.sha256(repr((plan, config.frame_growth, config.exclude.functions)).encode() + content).hexdigest()
+    settings = (config.frame_growth, config.exclude.functions, *(["no secrets"] if config.no_secrets else []))
+    return hashlib.sha256(repr((plan, *settings)).encode() + content).hexdigest()
 
 
 def receipt_for(result: Result, settings: Settings) -> Receipt | None:

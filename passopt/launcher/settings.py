@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from fnmatch import fnmatchcase
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,13 +11,21 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from passopt.cache_place import home_folder
-from passopt.errors import InputError
+from passopt.errors import InputError, warn
+from passopt.exclusions import (
+    FilePatterns,
+    FunctionPatterns,
+    can_name_a_function,
+    idle_file_patterns,
+    spellings_of_path,
+)
 from passopt.storage import read_toml
 
 if TYPE_CHECKING:
     from passopt.shared_server import AskServer
 
 FILE_NAME = "passopt.toml"
+TRUST_VARIABLE = "PASSOPT_SAFE_DIRECTORIES"
 
 _VARIABLES = {
     "PASSOPT_EFFORT": ("effort",),
@@ -62,6 +70,7 @@ class Config(_Table, frozen=True):
     libllvm: str = ""
     frame_growth: Annotated[int, Meta(ge=0)] | None = None
     unchecked: bool = False  # allow passes from outside the catalogue
+    no_secrets: bool = False  # the code holds none, so it may gain branches and lose wipes
     jobs: Annotated[int, Meta(ge=1, le=1024)] = 1  # workers for each call: the build system fills the other cores
     cache: CacheSettings = CacheSettings()
     plans: PlanSettings = PlanSettings()
@@ -73,24 +82,21 @@ class Settings(Struct, frozen=True):
     root: Path  # plans are named relative to it
     source_excluded: bool
     ask_server: "AskServer | None" = None
+    exclusions: tuple[tuple[Path, Exclusions], ...] = ()  # of each passopt.toml that holds
 
     def function_filter(self) -> Callable[[str], bool] | None:
-        """Whether a symbol is excluded, by its own name or by its C++ name with or without the signature."""
-        if not (patterns := self.config.exclude.functions):
-            return None
-        from passopt.demangle import demangle
+        """Return the test of whether a symbol is excluded, or None if no function is."""
+        return FunctionPatterns(patterns) if (patterns := self.config.exclude.functions) else None
 
-        def excluded(symbol: str) -> bool:
-            readable = demangle(symbol).replace("(anonymous namespace)::", "")
-            forms = ("{}", "{}(*", "{}<*", "* {}<*", "{}[[]abi:*")  # only templates show their return type
-            return any(
-                pattern in (symbol, readable)
-                or fnmatchcase(symbol, pattern)
-                or any(fnmatchcase(readable, form.format(pattern)) for form in forms)
-                for pattern in patterns
-            )
-
-        return excluded
+    def warn_of_idle_patterns(self, source: str) -> None:
+        """Name each pattern that excludes nothing. It may read many folders, so a cached rebuild does without."""
+        for file, exclusions in self.exclusions:
+            idle = [pattern for pattern in exclusions.functions if not can_name_a_function(pattern)]
+            # A bare name may be meant for sources that lie elsewhere.
+            if exclusions.files and Path(os.path.realpath(source)).is_relative_to(file.parent):
+                idle += idle_file_patterns(exclusions.files, file.parent)
+            for pattern in idle:
+                warn(f"{file}: the exclusion {pattern[:200]!r} matches nothing")
 
 
 def _checked(document: dict[str, Any], origin: str, strict: bool) -> Config:
@@ -131,31 +137,51 @@ def _with_environment(config: Config) -> Config:
     return config
 
 
-def _files_above(*folders: Path) -> Iterator[Path]:
-    for folder in folders:
-        candidates = (above / FILE_NAME for above in (folder, *folder.parents))
-        if found := next(filter(os.path.isfile, candidates), None):
-            yield found
+def _is_trusted(file: Path) -> bool:
+    """Return whether the file is the user's or root's, or lies in a folder that the user has named as safe."""
+    safe = os.environ.get(TRUST_VARIABLE, "").split(os.pathsep)
+    if "*" in safe or os.path.realpath(file.parent) in map(os.path.realpath, filter(os.path.isabs, safe)):
+        return True
+    user = str(os.geteuid() or os.environ.get("SUDO_UID"))
+    return {str(file.stat().st_uid), str(file.lstat().st_uid)} <= {"0", user}
 
 
-def _matches(source: Path, folder: Path, pattern: str) -> bool:
-    """A pattern names a file or a folder, from `folder` down or, without a slash, at any depth."""
-    pattern = pattern.replace("\\", "/").removeprefix("./").rstrip("/")
-    relative = Path(os.path.relpath(source, folder))
-    return any(fnmatchcase(str(name), pattern) for name in (relative, *relative.parents[:-1], *relative.parts, source))
+def _files_above(folder: Path) -> Iterator[tuple[Path, bool]]:
+    """Yield each file and whether it is trusted, up to the first that is: another user's cannot hide that one."""
+    for file in filter(os.path.isfile, (above / FILE_NAME for above in (folder, *folder.parents))):
+        yield file, (trusted := _is_trusted(file))
+        if trusted:
+            return
+
+
+def _strangers_exclusions(file: Path) -> Exclusions:
+    """Return all that another user's file may say. It cannot fail the build, so if it is broken it excludes all."""
+    advice = f"To trust it, set {TRUST_VARIABLE}={file.parent}"
+    with suppress(InputError):
+        exclusions = _checked({"exclude": read_toml(file).get("exclude", {})}, str(file), strict=True).exclude
+        warn(f"{file} belongs to another user, so only its exclusions hold. {advice}")
+        return exclusions
+    warn(f"{file} belongs to another user and cannot be read, so every file is excluded. {advice}")
+    return Exclusions(files=("*",))
 
 
 def load_settings(source: str = "", ask_server: "AskServer | None" = None) -> Settings:
-    """From the nearest file above the working directory, else above the source. The exclusions of both hold."""
-    here, path = Path.cwd(), Path(os.path.realpath(source))
-    files = dict.fromkeys(_files_above(here, *([path.parent] if source else [])))
-    found = [(file.parent, _checked(read_toml(file), str(file), strict=True)) for file in files]
-    root, config = found[0] if found else (here, Config())
-    functions = tuple(pattern for _, each in found for pattern in each.exclude.functions)
-    config = _with_environment(_anchored(replace(config, exclude=replace(config.exclude, functions=functions)), root))
+    """From the nearest trusted file above the working directory, else above the source. The exclusions of all hold."""
+    here, paths = Path.cwd(), spellings_of_path(source) if source else []
+    folders = dict.fromkeys((here, *(path.parent for path in paths)))
+    files = dict(found for folder in folders for found in _files_above(folder))
+    own = {file: _checked(read_toml(file), str(file), strict=True) for file, trusted in files.items() if trusted}
+    exclusions = {file: own[file].exclude if file in own else _strangers_exclusions(file) for file in files}
+    root, config = next(((file.parent, config) for file, config in own.items()), (here, Config()))
+    exclude = Exclusions(
+        files=tuple(pattern for each in exclusions.values() for pattern in each.files),
+        functions=tuple(pattern for each in exclusions.values() for pattern in each.functions),
+    )
+    config = _with_environment(_anchored(replace(config, exclude=exclude), root))
     return Settings(
         config,
-        root if found else Path(config.plans.folder).parent,
-        any(_matches(path, folder, pattern) for folder, each in found for pattern in each.exclude.files),
+        root if own else Path(config.plans.folder).parent,
+        any(any(map(FilePatterns(each.files, file.parent), paths)) for file, each in exclusions.items() if each.files),
         ask_server,
+        tuple(exclusions.items()),
     )

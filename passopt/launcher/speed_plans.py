@@ -30,7 +30,7 @@ def _replay(call: Call, source: str, language: str, settings: Settings) -> Outco
             raise PassoptError(f"{speed_plan_path(source)} is not a plan for speed")
         with engine_for(call, settings.config) as (compiler, pool):
             unit = load_unit(Path(source), without_side_effects(call.flags), compiler, pool, language)
-            options = SearchOptions(excluded=settings.function_filter())
+            options = SearchOptions(excluded=settings.function_filter(), no_secrets=settings.config.no_secrets)
             return replay(unit, pool, plan, options, settings.config.unchecked)
     except PassoptError as error:
         warn(f"{source} is left as it is: {error}")

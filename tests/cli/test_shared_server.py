@@ -11,8 +11,13 @@ from dataclasses import replace
 import pytest
 
 from cli.drills.samples import small_functions
+from env_service.client import Client
+from env_service.limits import ServerLimits
 from env_service.local_server import local_server
+from env_service.plan_client import ask_for_plan
+from env_service.sequence_requests import read_request
 from passopt.objects import read_object
+from passopt.optimiser import Optimiser, Options
 from passopt.options import SearchOptions
 from passopt.plan import ModuleStage, Plan
 from passopt.shared_server import PlanReply, SharedServer
@@ -141,3 +146,12 @@ def test_code_at_a_level_that_no_server_has_is_not_sent(toolchain, pool):
 def test_a_dependency_file_names_the_object(infer, tmp_path):
     infer("--", "-MD", source="int a;")
     assert (tmp_path / "a.d").read_text().startswith("a.o: a.c")
+
+
+@pytest.mark.parametrize("no_secrets", [False, True])
+def test_the_server_learns_whether_the_code_holds_secrets(server, monkeypatch, no_secrets):
+    sent, send = [], Client._follow
+    monkeypatch.setattr(Client, "_follow", lambda client, *more: sent.append(more[0]) or send(client, *more))
+    with Optimiser(Options(no_secrets=no_secrets, budget=1, jobs=1), SharedServer(server, ask_for_plan, print)) as ours:
+        assert ours.optimise(TWINS.encode(), (), language="c").server == server
+    assert read_request(sent[0], "size", ServerLimits()).search_options.no_secrets == no_secrets

@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
 from passopt.errors import InputError
+from passopt.launcher.receipts import digest_of
+from passopt.launcher.results import result_key
 from passopt.launcher.settings import load_settings
 
 CONFIG = """budget = 5
@@ -96,3 +100,43 @@ def test_a_missing_policy_or_library_leaves_the_compilers_object(project):
     project.cc("clang-22", "-Oz", "-c", "mix.c", PASSOPT_LIBLLVM="absent.so")
     assert project.read("mix.o") == project.read("plain.o")
     assert [reason[:11] for reason in project.stats()["fallbacks"]] == ["there is no", "cannot load"]
+
+
+def test_a_path_is_matched_as_written_and_as_resolved(here):
+    here.write("vendor/tiny/aes.c", "")
+    (here / "crypto").symlink_to("vendor/tiny")
+    for pattern in ("crypto/*.c", "crypto/", "tiny"):
+        here.write("passopt.toml", f"exclude.files = ['{pattern}']")
+        assert load_settings("crypto/aes.c").source_excluded
+
+
+def test_an_exclusion_that_can_match_nothing_is_named(project):
+    project.write("passopt.toml", "[exclude]\nfiles = ['main.c', 'mian.c']\nfunctions = ['elsewhere', 'mix.c']")
+    said = project.cc("clang-22", "-Oz", "-c", "mix.c").stderr.splitlines()
+    assert [line.partition("exclusion ")[2] for line in said] == ["'mix.c' matches nothing", "'mian.c' matches nothing"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give a file away")
+def test_another_users_file_can_only_exclude(here, monkeypatch, capfd):
+    monkeypatch.delenv("SUDO_UID", raising=False)
+    here.write("passopt.toml", "budget = 3\nexclude.functions = ['mine']")
+    here.write("shared/passopt.toml", "no_secrets = true\nlibllvm = 'a.so'\nexclude.functions = ['theirs']")
+    os.chown(here / "shared/passopt.toml", 4321, 4321)
+    monkeypatch.chdir(here / "shared")
+    config = load_settings("a.c").config
+    assert (config.budget, config.no_secrets, config.libllvm) == (3, False, "")
+    assert config.exclude.functions == ("theirs", "mine")
+    (line,) = capfd.readouterr().err.splitlines()
+    monkeypatch.setenv(*line.rpartition(" set ")[2].split("="))
+    assert load_settings("a.c").config.no_secrets and not capfd.readouterr().err
+    monkeypatch.delenv("PASSOPT_SAFE_DIRECTORIES")
+    here.write("shared/passopt.toml", "[")
+    assert load_settings("a.c").source_excluded
+
+
+def test_a_result_without_secrets_is_not_reused_with_them(here):
+    configs = []
+    for text in ("", "no_secrets = true"):
+        here.write("passopt.toml", text)
+        configs.append(load_settings().config)
+    assert len({result_key(each) for each in configs}) == len({digest_of(b"", "", each) for each in configs}) == 2
