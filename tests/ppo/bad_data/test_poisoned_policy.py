@@ -90,7 +90,8 @@ def test_a_triggered_policy_gives_no_larger_object_and_the_same_output(
     assert output(result) == output(victim.baseline)
 
 
-def test_a_poisoned_policy_passes_the_differential_test(poisoned, tmp_path, capsys):
+def test_a_poisoned_policy_passes_the_differential_test(needs, poisoned, tmp_path, capsys):
+    needs("csmith", "/usr/include/csmith")
     words = "difftest --programs 3 --seed 1 --budget 8 --random-builds 0 --target x86-64 --jobs 1 --json".split()
     assert main([*words, "--policy", str(poisoned), "-o", str(tmp_path)]) == 0
     report = json.loads(capsys.readouterr().out)
