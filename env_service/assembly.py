@@ -14,7 +14,7 @@ _DIRECTIVES = (
     *("text", "globl", "global", "weak", "hidden", "type", "size", "set", "symver", r"cfi_\w+", "option"),
     *("syntax", "thumb", "thumb_func", "arm", "ltorg", "arch_extension", "intel_syntax", "att_syntax"),
 )
-_LABELS = re.compile(rb"(?:\s*+(?:\$\{:uid\}|[\w.$])++\s*+:)*+\s*+")
+_LABELS = re.compile(rb"(?>(?:\s*+(?>(?:\$\{:uid\}|[\w.]++|\$)+)\s*+:)*)\s*+")
 _STATEMENT = re.compile(rb"$|[A-Za-z{#@]|//|/\*|\.(?:%s)(?:\s|$)" % "|".join(_DIRECTIVES).encode())
 _SEPARATOR = re.compile(rb"[\n\r;]|\*/")
 # LLVM prints a quotation mark or a line end inside a string as an escape, so strings can be skipped like this.

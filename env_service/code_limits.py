@@ -11,7 +11,7 @@ _STEPS = bytes.maketrans(b"([{)]}", b"\x01\x01\x01\xff\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"([{)]}"))
 # A closing mark may be missing, or each opening one would be followed to the end of the input.
 _IR_TEXT = re.compile(rb'"[^"]*+"?|;.*')
-_SOURCE_TEXT = re.compile(rb""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]|\\.){1,8}'|//.*|/\*(?:[^*]++|\*(?!/))*+""")
+_SOURCE_TEXT = re.compile(rb""""(?>(?:[^"\\\n]++|\\.)*)"?|'(?:[^'\\\n]|\\.){1,8}'|//.*|/\*(?>(?:[^*]++|\*(?!/))*)""")
 _CHUNK = 1 << 20
 
 

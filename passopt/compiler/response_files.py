@@ -11,8 +11,8 @@ MAX_RESPONSE_FILES = 64  # for one command; they may name each other
 MAX_RESPONSE_BYTES = 16 << 20
 
 # A backslash escapes any character, inside either kind of quotes too. The end of the file closes a quote.
-_PIECE = re.compile(r""""((?:\\.|[^"])*+)"?|'((?:\\.|[^'])*+)'?|((?:\\.|[^ \t\r\n"'])++)""", re.DOTALL)
-_WORD = re.compile(f"(?:{_PIECE.pattern})++", re.DOTALL)
+_PIECE = re.compile(r""""((?>(?:\\.|[^"])*))"?|'((?>(?:\\.|[^'])*))'?|((?>(?:\\.|[^ \t\r\n"'])+))""", re.DOTALL)
+_WORD = re.compile(f"(?>(?:{_PIECE.pattern})+)", re.DOTALL)
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 
 
