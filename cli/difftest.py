@@ -1,4 +1,4 @@
-"""`passopt difftest`: check that optimised programs print what their baselines print."""
+"""`passopt difftest`: check that optimised programs do what their baselines do, and need no more."""
 
 import argparse
 import os
@@ -26,12 +26,20 @@ from passopt.toolchain import ENGINES, find_toolchain
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--programs", type=counted(0, 1_000_000), default=100, metavar="N", help="Csmith programs (default 100)")
+    count = counted(0, 1_000_000)
+    add("--programs", type=count, metavar="N", help="Csmith programs (with neither count, 100 of each)")
+    add("--lever-programs", type=count, metavar="N", help="programs in which the levers act, and that passopt changes")
     add("--real", nargs="*", choices=REAL_PROGRAMS, help="real programs too: those named, or all")
     add("--seed", type=counted(0, 1 << 31), default=0, metavar="N", help="of the first program (default 0)")
-    add("--target", nargs="+", choices=TARGETS, default=list(TARGETS), help="Csmith programs take them in turn")
+    add("--target", nargs="+", choices=TARGETS, default=list(TARGETS), help="generated programs take them in turn")
     add("--budget", type=counted(0, MAX_BUDGET), default=EFFORTS["fast"], metavar="N", help="of the search; 0 for none")
-    add("--random-builds", type=counted(0, 1000), default=1, metavar="N", help="of each program (default 1)")
+    add(
+        "--random-builds",
+        type=counted(0, 1000),
+        default=1,
+        metavar="N",
+        help="of each Csmith or real program, smaller or not (default 1)",
+    )
     add("--objective", choices=("size", "speed"), default="size", help="whose passes to test (default size)")
     add("--policy", type=Path, metavar="DIR", help="in place of the shipped one")
     add(
@@ -49,34 +57,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true")
 
 
-def _describe(tally: Tally) -> str:
+def _describe(tally: Tally, engine: str) -> str:
     rows = [
+        (f"programs on the {engine} engine", tally.programs.total()),
         *((f"programs for {target}", count) for target, count in sorted(tally.programs.items())),
         *((f"builds with {origin} plans", count) for origin, count in sorted(tally.builds.items())),
+        *((f"programs with {kind}", count) for kind, count in sorted(tally.kinds.items())),
+        *((f"changed with {lever}", count) for lever, count in tally.levers.most_common()),
         *((f"skipped, {reason}", count) for reason, count in tally.skipped.most_common()),
         *((f"LLVM failed, {cause}", count) for cause, count in tally.failures.most_common()),
         ("different passes run", len(tally.passes)),
         *((f"runs of the rarest, {name}", count) for name, count in tally.passes.most_common()[-1:]),
         ("mismatches", len(tally.mismatches)),
+        *((f"mismatches of {problem}", count) for problem, count in sorted(tally.problems.items())),
     ]
     found = [
-        f"{kind}: {finding.problem}; with {','.join(finding.passes) or 'the module stage alone'}; see {finding.folder}"
+        f"{kind}: {finding.problem}; {f'with {passes}; ' if passes else ''}see {finding.folder}"
         for kind, findings in (("no object", tally.failed_plans), ("MISMATCH", tally.mismatches))
         for finding in findings
+        for passes in [",".join(finding.passes)]
     ]
     return "\n".join([tabulate(rows, tablefmt="plain"), *found])
 
 
 def run(arguments: argparse.Namespace) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads: compiling needs the cores
-    from passopt.difftest.campaign import Finished, cases, run_cases
+    from passopt.difftest.campaign import Finished, cases, lever_cases, run_cases
     from passopt.difftest.trial import TrialOptions
     from passopt.policy import SPEC_FILE, find_policy, load_policy, shipped_policy
     from passopt.proposers import PolicyProposer
 
     real = [] if arguments.real is None else list(dict.fromkeys(arguments.real or REAL_PROGRAMS))
-    wanted = cases(arguments.programs, real, list(dict.fromkeys(arguments.target)), arguments.seed)
-    if not wanted or not (arguments.budget or arguments.random_builds):
+    targets, counts = list(dict.fromkeys(arguments.target)), (arguments.programs, arguments.lever_programs)
+    csmith, lever = (100, 100) if counts == (None, None) else (count or 0 for count in counts)
+    wanted = cases(csmith, real, targets, arguments.seed) if arguments.budget or arguments.random_builds else []
+    if not (wanted := wanted + lever_cases(lever, targets, arguments.seed)):
         arguments.usage_error("these options leave nothing to test")
     toolchain = find_toolchain(arguments.cc, arguments.engine)
     if arguments.unchecked_pass and toolchain.engine == "llvmlite":
@@ -95,24 +110,27 @@ def run(arguments: argparse.Namespace) -> int:
     for case in wanted:
         total.add(done.get(case, Tally()))
     left = [case for case in wanted if case not in done]
-    results = run_cases(left, toolchain, TrialOptions(proposer, arguments.output, *choices), arguments.jobs)
+    options = TrialOptions(proposer, arguments.output, *choices, arguments.policy)
+    results = run_cases(left, toolchain, options, arguments.jobs)
     try:
         for case, tally in tqdm(results, "testing", len(left), unit="program", disable=None):
             total.add(tally)
             if arguments.resume:
                 journal.append(Finished(settings, case, tally))
-            for finding in tally.mismatches:
-                tqdm.write(f"mismatch: see {finding.folder}", sys.stderr)
+            for saved in {finding.folder for finding in tally.mismatches}:
+                tqdm.write(f"mismatch: see {saved}", sys.stderr)
     except KeyboardInterrupt:
         interrupted = True
-    if arguments.json:
-        print_json({"engine": toolchain.engine, **msgspec.to_builtins(total)})
-    else:
-        print(_describe(total))
+    finally:  # whatever stops a long campaign, its tallies are not lost
+        if arguments.json:
+            print_json({"engine": toolchain.engine, **msgspec.to_builtins(total)})
+        else:
+            print(_describe(total, toolchain.engine))
+        sys.stdout.flush()
     if interrupted:
         return 130
-    if total.mismatches:
-        raise PassoptError(f"{len(total.mismatches)} builds differ from their baselines: see {arguments.output}")
+    if differing := {finding.folder for finding in total.mismatches}:
+        raise PassoptError(f"{len(differing)} builds differ from their baselines: see {arguments.output}")
     if not total.builds:
         raise PassoptError("no build could be compared with its baseline")
     return 0

@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from passopt.difftest.execution import can_run
+from passopt.difftest.lever_trial import SEEDS_WITH_ONE_BACKEND, LeverTrial
 from passopt.difftest.programs import REAL_PROGRAMS, csmith_program, real_program
 from passopt.difftest.tally import Tally
 from passopt.difftest.trial import Trial, TrialOptions, WatchedPool
 from passopt.toolchain import Toolchain
 
-CSMITH = "csmith"
+CSMITH, LEVER = "csmith", "lever"
 
 
 @dataclass(frozen=True)
 class Case:
-    program: str  # CSMITH, or the name of a real one
+    program: str  # CSMITH, LEVER, or the name of a real one
     target: str
     seed: int
 
@@ -44,6 +45,12 @@ def cases(programs: int, real: Sequence[str], targets: Sequence[str], seed: int)
     ]
 
 
+def lever_cases(programs: int, targets: Sequence[str], seed: int) -> list[Case]:
+    """Seeds take the targets in turn. Those of one target run together, since a change of target starts a worker."""
+    wanted = [Case(LEVER, targets[number % len(targets)], number) for number in range(seed, seed + programs)]
+    return sorted(wanted, key=lambda case: (case.seed // SEEDS_WITH_ONE_BACKEND, case.target))
+
+
 def run_cases(
     wanted: Sequence[Case], toolchain: Toolchain, options: TrialOptions, jobs: int
 ) -> Iterator[tuple[Case, Tally]]:
@@ -53,6 +60,8 @@ def run_cases(
     def test(case: Case) -> tuple[Case, Tally]:
         pool = idle.get()
         try:
+            if case.program == LEVER:
+                return case, LeverTrial(case.seed, case.target, toolchain.compiler, pool, options).run()
             with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
                 if case.program == CSMITH:
                     program = csmith_program(case.seed, case.target, Path(scratch))

@@ -5,8 +5,8 @@ import platform
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +21,7 @@ NOT_LINKED = "did not link"
 PATIENT_MILLISECONDS = 10_000
 
 _MACHINES = {"x86-64": "x86_64", "aarch64": "aarch64", "thumb2": "arm", "riscv32": "riscv32"}
+_BRIEF_MILLISECONDS = 2000
 _WALL_SECONDS = 120  # for a program that is stuck without using the CPU
 
 
@@ -28,6 +29,7 @@ _WALL_SECONDS = 120  # for a program that is stuck without using the CPU
 class Behaviour:
     ending: str  # "exit 0", a signal's name, TIMED_OUT or NOT_LINKED
     output: bytes = b""
+    errors: bytes = field(default=b"", compare=False)
 
     @property
     def succeeded(self) -> bool:
@@ -42,17 +44,64 @@ def can_run(program_is_hosted: bool, target: str) -> bool:
 
 
 @cache
-def _runtime(compiler: Compiler, target: str) -> bytes:
+def runtime_object(compiler: Compiler, target: str, name: str = "runtime.c") -> bytes:
     flags = (*target_flags(target, cxx=False), "-O1", "-ffreestanding", "-fno-pic", "-fno-stack-protector")
-    return run_compiler(compiler, flags, SOURCES / "runtime.c", "c")[0]
+    return run_compiler(compiler, (*flags, "-ffunction-sections", "-fdata-sections"), SOURCES / name, "c")[0]
 
 
-def _call(command: Sequence[str | Path], folder: Path) -> subprocess.CompletedProcess[bytes]:
+def call(
+    command: Sequence[str | Path], folder: Path, environment: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """Run `command`. One that is stuck ends as if it had run out of CPU time."""
     try:
-        return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_WALL_SECONDS)
+        return subprocess.run(
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_WALL_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return subprocess.CompletedProcess(command, -signal.SIGXCPU, b"", TIMED_OUT.encode())
     except OSError as error:
         advice = " (apt install qemu-user)" if str(command[0]).startswith("qemu") else ""
         raise ToolchainError(f"cannot run {command[0]}{advice}: {error.strerror}") from error
+
+
+def time_limit(milliseconds: int = _BRIEF_MILLISECONDS) -> str:
+    """Return the option of lld that gives a program with our runtime this much CPU time."""
+    return f"--defsym=limit_milliseconds={milliseconds}"
+
+
+def _link(linker: Sequence[str], image: Path, objects: Sequence[bytes], last: Sequence[str]) -> str:
+    names = [f"{image.name}{index}.o" for index in range(len(objects))]
+    for name, content in zip(names, objects, strict=True):
+        image.with_name(name).write_bytes(content)
+    linked = call([*linker, *names, *last, "-o", image.name], image.parent)
+    return (linked.stderr.decode(errors="replace") or NOT_LINKED) if linked.returncode else ""
+
+
+def link_image(
+    image: Path, objects: Sequence[bytes], flags: Sequence[str] = (), milliseconds: int = _BRIEF_MILLISECONDS
+) -> str:
+    """Link `objects`, of which one is our runtime, into `image`. Return lld's errors, or "" if it succeeded."""
+    return _link(
+        (str(zig_folder() / "zig"), "ld.lld", "--threads=1"), image, objects, (*flags, time_limit(milliseconds))
+    )
+
+
+def _behaviour(ran: subprocess.CompletedProcess[bytes]) -> Behaviour:
+    if -ran.returncode in (signal.SIGPROF, signal.SIGXCPU):
+        return Behaviour(TIMED_OUT)
+    ending = f"exit {ran.returncode}" if ran.returncode >= 0 else signal.Signals(-ran.returncode).name
+    return Behaviour(ending, ran.stdout, ran.stderr)
+
+
+def run_image(image: Path, target: str) -> Behaviour:
+    runner = [] if _MACHINES[target] == platform.machine() else [f"qemu-{_MACHINES[target]}"]
+    return _behaviour(call([*runner, image], image.parent))
+
+
+def trace_image(image: Path, target: str) -> str:
+    """Run `image` with one argument. Return qemu's line for each block of code that ran, in their order."""
+    traced = call([f"qemu-{_MACHINES[target]}", "-d", "exec,nochain", image, "secrets"], image.parent)
+    return traced.stderr.decode(errors="replace")
 
 
 def execute(
@@ -60,27 +109,14 @@ def execute(
 ) -> Behaviour:
     """What `program` does when it is linked from `objects` and given this much CPU time."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-        folder, names = Path(scratch), []
-        for index, content in enumerate([*objects, *([] if program.hosted else [_runtime(compiler, program.target)])]):
-            names.append(f"{index}.o")
-            (folder / names[-1]).write_bytes(content)
+        image = Path(scratch, "program")
         if program.hosted:
-            link = [*compiler.command, *names, "-lstdc++", "-lm"]
+            errors = _link(compiler.command, image, objects, ("-lstdc++", "-lm"))
         else:
-            link = [str(zig_folder() / "zig"), "ld.lld", "--threads=1", f"--defsym=limit_milliseconds={milliseconds}"]
-            link += names
-        machine = _MACHINES[program.target]
-        runner = [] if machine == platform.machine() else [f"qemu-{machine}"]
-        if program.hosted:  # runtime.c limits the others
-            runner = ["prlimit", f"--cpu={math.ceil(milliseconds / 1000)}:"]
-        try:
-            if (linked := _call([*link, "-o", "program"], folder)).returncode:
-                return Behaviour(NOT_LINKED, linked.stderr)
-            ran = _call([*runner, folder / "program", *program.arguments], folder)
-        except subprocess.TimeoutExpired:
-            return Behaviour(TIMED_OUT)
-    if -ran.returncode in (signal.SIGPROF, signal.SIGXCPU):
-        return Behaviour(TIMED_OUT)
-    return Behaviour(
-        f"exit {ran.returncode}" if ran.returncode >= 0 else signal.Signals(-ran.returncode).name, ran.stdout
-    )
+            errors = link_image(image, [*objects, runtime_object(compiler, program.target)], (), milliseconds)
+        if errors:
+            return Behaviour(NOT_LINKED, errors.encode())
+        if not program.hosted:
+            return run_image(image, program.target)
+        limited = ["prlimit", f"--cpu={math.ceil(milliseconds / 1000)}:", str(image), *program.arguments]
+        return _behaviour(call(limited, image.parent))

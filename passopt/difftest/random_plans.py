@@ -1,7 +1,7 @@
 """Plans that no search would choose, so that every pass meets IR that it does not expect."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 
 from msgspec.structs import replace
@@ -41,28 +41,44 @@ def _random_passes(choices: Sequence[str], rng: random.Random) -> str:
     """Either any list at all, or the stock one with edits, which is more like what a search keeps."""
     if rng.random() < 0.6:
         return ",".join(rng.choices(choices, k=rng.randint(1, _LONGEST_LIST)))
-    passes = [name for name in catalogue.STOCK if name in choices and rng.random() < 0.7]
-    for name in rng.choices(choices, k=rng.randint(1, _MOST_STOCK_EDITS)):
+    return _edited_stock(choices, rng, 0.7, _MOST_STOCK_EDITS)
+
+
+def _edited_stock(choices: Sequence[str], rng: random.Random, share_kept: float, most_added: int) -> str:
+    passes = [name for name in catalogue.STOCK if name in choices and rng.random() < share_kept]
+    for name in rng.choices(choices, k=rng.randint(1, most_added)):
         passes.insert(rng.randint(0, len(passes)), name)
     return ",".join(passes)
+
+
+def _plan_for(
+    staging: Staging, stage: ModuleStage, rng: random.Random, extra: Sequence[str], draw: Callable[[list[str]], str]
+) -> tuple[Plan, StagedModule]:
+    pool, staged = staging.pool, staging.stage(stage)
+    choices = [*(name for name in catalogue.FUNCTION_PASSES if name in pool.info.passes), *extra]
+    plan = Plan(
+        engine=pool.info.name,
+        llvm=pool.info.llvm_version,
+        stage=staged.stage,
+        functions={name: pool.spell(draw(choices)) for name in staged.functions if name not in staging.frozen},
+        frozen=tuple(sorted(staging.frozen)),
+        ending=rng.choice(list(stages.ENDINGS.values())) if pool.info.runs_modules else "",
+    )
+    return plan, staged
 
 
 def random_plan(staging: Staging, rng: random.Random, extra_passes: Sequence[str] = ()) -> tuple[Plan, StagedModule]:
     """`extra_passes` are drawn along with the catalogue's."""
     stage = replace(_random_stage(staging, rng), backend=_random_backend(staging, rng))
-    pool, staged = staging.pool, staging.stage(stage)
-    choices = [*(name for name in catalogue.FUNCTION_PASSES if name in pool.info.passes), *extra_passes]
-    plan = Plan(
-        engine=pool.info.name,
-        llvm=pool.info.llvm_version,
-        stage=staged.stage,
-        functions={
-            name: pool.spell(_random_passes(choices, rng)) for name in staged.functions if name not in staging.frozen
-        },
-        frozen=tuple(sorted(staging.frozen)),
-        ending=rng.choice(list(stages.ENDINGS.values())) if pool.info.runs_modules else "",
-    )
-    return plan, staged
+    return _plan_for(staging, stage, rng, extra_passes, lambda choices: _random_passes(choices, rng))
+
+
+def likely_plan(
+    staging: Staging, rng: random.Random, backend_rng: random.Random, extra_passes: Sequence[str] = ()
+) -> Plan:
+    """Return a random plan that is near enough to the stock passes to give a smaller object fairly often."""
+    stage = replace(_random_stage(staging, rng), backend=_random_backend(staging, backend_rng))
+    return _plan_for(staging, stage, rng, extra_passes, lambda choices: _edited_stock(choices, rng, 0.85, 4))[0]
 
 
 def random_speed_plan(file: SpeedStaging, rng: random.Random) -> tuple[SpeedPlan, StagedModule]:

@@ -43,6 +43,7 @@ class TrialOptions:
     random_builds: int = 1
     extra_passes: tuple[str, ...] = ()  # from outside the catalogue, to vet them
     objective: str = "size"
+    policy: Path | None = None  # the proposer's, if it is not the shipped one, for links through the launcher
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,23 @@ class WatchedPool(EnginePool):
             raise
 
 
-def _passes(plan: Plan, functions: Sequence[str]) -> list[str]:
+def passes_in(plan: Plan, functions: Sequence[str]) -> list[str]:
     flips = [f"inlining: {decision}" for decision in plan.stage.inlining.values()] if plan.stage else []
     own = [name for function in functions for name in catalogue.split_pipeline(plan.passes_of(function))]
     options = [option for each in plan.options.values() for option in each] if isinstance(plan, SpeedPlan) else []
     return [*flips, *own, *options, *catalogue.module_leaves(plan.ending)]
+
+
+def finding_folder(options: TrialOptions, pool: WatchedPool, name: str) -> Path:
+    """Make the folder in which a finding is saved."""
+    if pool.closed:  # what failed was killed by an interrupt
+        raise PassoptError("the test was stopped")
+    folder = options.folder / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
+    return folder
 
 
 def _built(file: File, plan: Plan) -> ObjectFile:
@@ -162,7 +175,7 @@ class Trial:
             return
         self._tally.builds[origin] += 1
         for build in builds.values():
-            self._tally.passes.update(_passes(build.plan, build.functions))
+            self._tally.passes.update(passes_in(build.plan, build.functions))
         if behaviour == self._expected:
             return
         if self._program.generated and self._unoptimised() != self._expected:
@@ -202,18 +215,12 @@ class Trial:
         return plans
 
     def _save(self, origin: str, label: str, problem: str, plans: Mapping[int, Plan]) -> Finding:
-        if self._pool.closed:  # what failed was killed by an interrupt
-            raise PassoptError("the test was stopped")
         program = self._program
-        folder = self._options.folder / f"{program.name}-{program.target}-{label}"
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
+        folder = finding_folder(self._options, self._pool, f"{program.name}-{program.target}-{label}")
         write_atomically(folder / "flags.txt", f"{shlex.join(program.flags)} {self._level}\n".encode())
         for index, plan in plans.items():
             source = program.sources[index]
             write_atomically(folder / source.name, read_bytes(source))
             plan.save(folder / f"{source.stem}.plan.json")
-        passes = [name for plan in plans.values() for name in _passes(plan, list(plan.functions))]
+        passes = [name for plan in plans.values() for name in passes_in(plan, list(plan.functions))]
         return Finding(program.name, program.target, origin, problem, passes, str(folder))

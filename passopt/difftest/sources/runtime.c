@@ -4,7 +4,7 @@
 
 #if defined(__x86_64__)
 enum { WRITE = 1, EXIT = 60, SETITIMER = 38 };
-__asm__(".globl _start\n_start: call run\n"
+__asm__(".globl _start\n_start: mov %rsp, %rdi\n call run\n"
         "system_call: mov %rcx, %rax\n syscall\n ret\n");
 #elif defined(__arm__)
 enum { WRITE = 4, EXIT = 1, SETITIMER = 104 };
@@ -13,7 +13,7 @@ enum { WRITE = 4, EXIT = 1, SETITIMER = 104 };
     ENTRY(name) "push {r4, lr}\n sub sp, #16\n add r4, sp, #8\n str r4, [sp]\n bl " #worker "\n" \
                 "ldrd r2, r3, [sp, #8]\n add sp, #16\n pop {r4, pc}\n"
 #define SIZES(name) ENTRY(name) ENTRY(name##4) ENTRY(name##8)
-__asm__(ENTRY(_start) "bl run\n"
+__asm__(ENTRY(_start) "mov r0, sp\n bl run\n"
         ENTRY(system_call) "push {r7, lr}\n mov r7, r3\n svc 0\n pop {r7, pc}\n"
         DIVISION(__aeabi_uldivmod, divide_unsigned) DIVISION(__aeabi_ldivmod, divide_signed)
         SIZES(__aeabi_memcpy) SIZES(__aeabi_memmove) "b memmove\n"
@@ -27,9 +27,9 @@ void __aeabi_unwind_cpp_pr1(void) {}
 #else
 enum { WRITE = 64, EXIT = 93, SETITIMER = 103 };
 #if defined(__aarch64__)
-__asm__(".globl _start\n_start: bl run\nsystem_call: mov x8, x3\n svc 0\n ret\n");
+__asm__(".globl _start\n_start: mov x0, sp\n bl run\nsystem_call: mov x8, x3\n svc 0\n ret\n");
 #else
-__asm__(".globl _start\n_start: call run\nsystem_call: mv a7, a3\n ecall\n ret\n");
+__asm__(".globl _start\n_start: mv a0, sp\n call run\nsystem_call: mv a7, a3\n ecall\n ret\n");
 #endif
 #endif
 
@@ -37,12 +37,11 @@ long system_call(long first, long second, long third, long number);
 int main(int count, char **words);
 extern char limit_milliseconds[]; /* the linker sets its address */
 
-void run(void) {
+void run(long *stack) {
     enum { PROFILING_TIMER = 2 };
     long limit = (long)limit_milliseconds, timer[4] = {0, 0, limit / 1000, limit % 1000 * 1000};
-    char *words[] = {"program", NULL};
     system_call(PROFILING_TIMER, (long)timer, 0, SETITIMER);
-    system_call(main(1, words), 0, 0, EXIT);
+    system_call(main(stack[0], (char **)(stack + 1)), 0, 0, EXIT);
 }
 
 void *memmove(void *to, const void *from, size_t count) {

@@ -1,0 +1,169 @@
+"""One lever program's test: what a user would get from passopt, against what the compiler alone gives."""
+
+import random
+import shlex
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from passopt.difftest.execution import NOT_LINKED, link_image, runtime_object
+from passopt.difftest.footprints import Difference, Footprint, differences, measure, secret_differences
+from passopt.difftest.generator.lever_programs import LeverProgram, lever_program
+from passopt.difftest.lto_links import link_both_ways
+from passopt.difftest.programs import SOURCES
+from passopt.difftest.random_plans import likely_plan, random_speed_plan
+from passopt.difftest.tally import Finding, Tally
+from passopt.difftest.trial import TrialOptions, WatchedPool, cause_of, finding_folder, passes_in
+from passopt.errors import CompileFailure, ToolchainError
+from passopt.outcome import Outcome
+from passopt.plan import Plan
+from passopt.search import SearchOptions, replay, search
+from passopt.speed.prediction import predict
+from passopt.speed.speed_staging import SpeedStaging
+from passopt.staging import Staging
+from passopt.storage import read_bytes, write_atomically
+from passopt.toolchain import Compiler, embedded_compiler
+from passopt.unit import Unit, load_unit, run_compiler
+
+SEEDS_WITH_ONE_BACKEND = 200  # each set of back-end options needs a worker of its own
+LTO_PERIOD = 61  # a prime, so that LTO meets every target. It is rare since it starts the launcher anew
+_PROGRAMS_FOR_A_SEED = 8  # at most, until passopt changes one
+_SEARCH_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class _Change:
+    origin: str  # "policy", "replayed" or "LTO"
+    plans: Sequence[Plan]
+    baseline: Path
+    result: Path | None  # None if it did not link
+    outcomes: Sequence[Outcome] = ()
+
+
+def _levers(change: _Change) -> Iterator[str]:
+    """Yield those that the kept plans use, and what became of the files' functions."""
+    for plan in change.plans:
+        if stage := plan.stage:
+            parts = {
+                "early module pipeline": stage.pipeline,
+                "inlining overrides": stage.inlining,
+                "function passes": plan.default or any(plan.functions.values()),
+                "late module pipeline": plan.ending,
+                "back-end options": stage.backend,
+            }
+            yield from (lever for lever, part in parts.items() if part)
+    for outcome in change.outcomes:
+        before, after = outcome.baseline.functions.keys(), outcome.result.functions.keys()
+        yield from ["a function inlined or merged away"] * bool(before - after)
+        yield from ["a function that clang's object lacks"] * bool(after - before)
+
+
+class LeverTrial:
+    """Draws programs for one seed until passopt changes one, and compares that one with its baseline."""
+
+    def __init__(self, seed: int, target: str, compiler: Compiler, pool: WatchedPool, options: TrialOptions) -> None:
+        self._seed, self._target, self._compiler, self._pool, self._options = seed, target, compiler, pool, options
+        self._tally, self._rng = Tally(), random.Random(f"plans {seed}")
+        self._search_options = SearchOptions(options.budget, seed)
+        self._for_size = options.objective == "size"
+        self._level = "-Oz" if self._for_size else "-O3"
+
+    def run(self) -> Tally:
+        self._pool.failures = self._tally.failures
+        can_link = self._for_size and self._pool.info.runs_modules and self._options.budget > 0
+        lto = can_link and self._seed % LTO_PERIOD == LTO_PERIOD - 1
+        for number in range(_PROGRAMS_FOR_A_SEED):
+            with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+                program = lever_program(f"{self._seed} {number}", self._target, Path(scratch), lto)
+                if change := self._linked_with_lto(program) if lto else self._linked(program):
+                    self._compare(program, change)
+                    break
+            self._tally.skipped["passopt left the program as it was"] += 1
+        return self._tally
+
+    def _searched(self, unit: Unit) -> Outcome:
+        find = search if self._for_size else predict
+        return find(unit, self._pool, self._options.proposer, self._search_options)
+
+    def _random_plan(self, unit: Unit) -> Plan:
+        if not self._for_size:
+            return random_speed_plan(SpeedStaging(unit, self._pool), self._rng)[0]
+        shared = random.Random(f"back end {self._seed // SEEDS_WITH_ONE_BACKEND} {self._target}")
+        return likely_plan(Staging(unit, self._pool), self._rng, shared, self._options.extra_passes)
+
+    def _replayed(self, unit: Unit) -> Outcome:
+        try:
+            plan = self._random_plan(unit)
+        except CompileFailure as failure:
+            self._tally.failures[cause_of(failure)] += 1
+            plan = Plan()
+        return replay(unit, self._pool, plan, self._search_options, bool(self._options.extra_passes))
+
+    def _natives(self, program: LeverProgram) -> list[bytes]:
+        """Return the runtime and the driver. They are linked first, so that no change moves or pads them."""
+        compiler, flags = embedded_compiler(), (*program.flags, "-O0", "-fno-pic", "-ffreestanding")
+        driver = run_compiler(compiler, flags, program.driver, "c")[0]
+        return [runtime_object(compiler, self._target, "probes.c"), driver]
+
+    def _linked(self, program: LeverProgram) -> _Change | None:
+        units = [load_unit(path, (*program.flags, self._level), self._compiler, self._pool) for path in program.sources]
+        ways = [("replayed", self._replayed)] * (not self._options.budget or self._rng.random() > _SEARCH_SHARE)
+        for origin, optimise in ways + [("policy", self._searched)] * bool(self._options.budget):
+            outcomes = list(map(optimise, units))
+            if all(outcome.result.content == outcome.baseline.content for outcome in outcomes):
+                continue
+            natives, baseline, result = self._natives(program), *map(program.driver.with_name, ("baseline", "result"))
+            if errors := link_image(
+                baseline, natives + [each.baseline.content for each in outcomes], program.link_flags
+            ):
+                raise ToolchainError(f"the baseline of lever program {self._seed} {NOT_LINKED}: {errors[:400]}")
+            errors = link_image(result, natives + [each.result.content for each in outcomes], program.link_flags)
+            return _Change(origin, [each.plan for each in outcomes], baseline, None if errors else result, outcomes)
+        return None
+
+    def _linked_with_lto(self, program: LeverProgram) -> _Change | None:
+        natives = [program.driver.with_name(name) for name in ("probes.o", "main.o")]
+        for path, content in zip(natives, self._natives(program), strict=True):
+            path.write_bytes(content)
+        options = self._options
+        baseline, result, plans = link_both_ways(program, natives, self._compiler, options.budget, options.policy)
+        return None if baseline.read_bytes() == result.read_bytes() else _Change("LTO", plans, baseline, result)
+
+    def _differences(self, program: LeverProgram, before: Footprint, after: Footprint) -> Iterator[Difference]:
+        yield from differences(before, after, self._search_options.frame_growth, self._for_size)
+        if program.has_secrets and after.behaviour.succeeded:
+            yield from secret_differences(before, after)
+
+    def _compare(self, program: LeverProgram, change: _Change) -> None:
+        before, tally = measure(change.baseline, self._target), self._tally
+        if not (before.behaviour.succeeded and before.probes):
+            raise ToolchainError(f"the baseline of lever program {self._seed} fails: {before.behaviour.ending}")
+        tally.programs[self._target] += 1
+        tally.builds[change.origin] += 1
+        tally.kinds.update({*program.kinds, *["several files"] * (len(program.sources) > 1)})
+        tally.levers.update(set(_levers(change)))
+        passes = [name for plan in change.plans for name in passes_in(plan, list(plan.functions))]
+        tally.passes.update(passes)
+        found: Iterable[Difference] = [Difference("output", NOT_LINKED)]
+        if change.result:
+            found = self._differences(program, before, measure(change.result, self._target))
+        if first_of_each := {each.problem: each.detail for each in reversed(list(found))}:
+            name = f"lever-{self._seed}"
+            folder = self._save(program, change, f"{name}-{self._target}-{change.origin}")
+            for problem, detail in first_of_each.items():
+                tally.problems[f"{problem}, in {' + '.join(sorted(set(program.kinds)))}"] += 1
+                finding = Finding(name, self._target, change.origin, f"{problem}: {detail}", [], str(folder))
+                tally.mismatches.append(finding)
+
+    def _save(self, program: LeverProgram, change: _Change, name: str) -> Path:
+        folder = finding_folder(self._options, self._pool, name)
+        for path in (*program.sources, program.driver, SOURCES / "probes.h", change.baseline, change.result):
+            if path:
+                write_atomically(folder / path.name, read_bytes(path))
+        flags = (*program.flags, self._level, *["-flto"] * (change.origin == "LTO"))
+        write_atomically(folder / "flags.txt", f"{shlex.join(flags)}\n".encode())
+        stems = ["link"] if change.origin == "LTO" else [source.stem for source in program.sources]
+        for stem, plan in zip(stems, change.plans, strict=False):
+            plan.save(folder / f"{stem}.plan.json")
+        return folder
