@@ -71,7 +71,7 @@ def _load_source(
         confined = (*flags, *(word for option in front_end for word in ("-Xclang", option)))
         _check(compiler, confined, _INPUT, language, folder, limits)
         unit = load_unit(_INPUT, confined, compiler, pool, language, folder)
-    return dataclasses.replace(unit, flags=flags, directory=None)
+    return dataclasses.replace(unit, flags=flags, directory=None, source_expansion=None)
 
 
 def load_client_unit(

@@ -126,11 +126,11 @@ def _ignored_by_git(patterns: Sequence[str]) -> Callable[[str], bool]:
         return lambda _: False
     from pathspec import GitIgnoreSpec
 
-    lines = []
+    spec = GitIgnoreSpec([])
     for pattern in patterns:
         with suppress(ValueError, re.error):
-            lines += GitIgnoreSpec.from_lines([pattern.strip().removeprefix("./")]).patterns
-    return GitIgnoreSpec(lines).match_file
+            spec += GitIgnoreSpec.from_lines([pattern.strip().removeprefix("./")])
+    return spec.match_file
 
 
 class FilePatterns:

@@ -18,9 +18,7 @@ from passopt.objects import DEFAULT_FRAME_GROWTH, ObjectFile
 from passopt.plan import ModuleStage, Plan
 from passopt.survey import FunctionSummary
 from passopt.task import FunctionTask
-from passopt.unit import Unit
-
-MAX_FUNCTIONS = 200_000
+from passopt.unit import MAX_FUNCTIONS, Unit
 
 # What _FORTIFY_SOURCE calls where it knows a buffer's size. The printf family is checked wherever it is called.
 _BOUNDS_CHECK = re.compile(r"__(?!v?(f?w?|d|as|obstack_v?)printf_|v?syslog_|longjmp_|fdelt_)\w+_chk|\w*fortify\w*")

@@ -12,7 +12,7 @@ from typing import ClassVar
 from passopt.backend import flags as backend_flags
 from passopt.backend import taken_by
 from passopt.compiler.expansion import Expansion
-from passopt.compiler.invocation import ask_compiler, expand, read_frames, run_compiler, run_program
+from passopt.compiler.invocation import ask_compiler, expand, run_compiler, run_program
 from passopt.compiler.remarks import inlinings_in
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
@@ -22,7 +22,15 @@ from passopt.objects import ObjectFile, read_object
 from passopt.storage import read_bytes
 from passopt.toolchain import Compiler
 
-__all__ = ["MAX_INPUT_BYTES", "Unit", "front_end_bitcode", "language_of", "load_unit", "read_frames", "run_compiler"]
+__all__ = [
+    "MAX_FUNCTIONS",
+    "MAX_INPUT_BYTES",
+    "Unit",
+    "front_end_bitcode",
+    "language_of",
+    "load_unit",
+    "run_compiler",
+]
 
 MAX_INPUT_BYTES = 256 << 20
 MAX_FUNCTIONS = 200_000

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from passopt.cache import cache_key
-from passopt.flags import without_side_effects
 from passopt.inlining import CallGraph
 from passopt.objects import read_object
 from passopt.survey import DEFINITION, NAME, survey_module, symbol_name
@@ -30,7 +29,7 @@ class ProjectFile:
 
     @classmethod
     def of(cls, unit: Unit) -> "ProjectFile":
-        flags = (*without_side_effects(unit.flags), "-w", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
+        flags = (*unit.quiet_flags, "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
         return cls(unit, run_compiler(unit.compiler, flags, unit.bitcode, "ir", unit.directory)[0])
 
     @cached_property
@@ -72,7 +71,7 @@ class ProjectFile:
         text = _ALIAS.sub(lambda found: unless_declared(found, found[1] + b" = external global i8"), text)
         text = _LABEL_ADDRESS.sub(lambda found: unless_declared(found, b"null"), text)
         unit = self.unit
-        flags = (*without_side_effects(unit.flags), "-w")
+        flags = unit.quiet_flags
         baseline = read_object(*run_compiler(unit.compiler, flags, text, "ir", unit.directory))
         return replace(
             unit, bitcode=front_end_bitcode(unit.compiler, flags, text, "ir", unit.directory), baseline=baseline

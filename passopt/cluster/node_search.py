@@ -7,7 +7,6 @@ import ray
 
 from passopt.cluster.setups import Setup
 from passopt.errors import CompileFailure, PassoptError, ToolchainError
-from passopt.flags import without_side_effects
 from passopt.optimiser import Optimiser, Options
 from passopt.outcome import Outcome
 from passopt.proposers import Proposer
@@ -29,7 +28,7 @@ def _optimiser(options: Options) -> Optimiser:
 def _gives_the_baseline(unit: Unit) -> bool:
     """Assembly that includes a file, a flag that names one, or a compiler that is set up otherwise shows here."""
     try:
-        content, _ = run_compiler(unit.compiler, (*without_side_effects(unit.flags), "-w"), unit.bitcode, "ir")
+        content, _ = run_compiler(unit.compiler, unit.quiet_flags, unit.bitcode, "ir")
     except CompileFailure:
         return False
     return content == unit.baseline.content

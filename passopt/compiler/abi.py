@@ -11,6 +11,7 @@ from pathlib import Path
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from passopt.compile_commands import CompileCommand
 from passopt.compiler.invocation import run_compiler, run_program
@@ -60,9 +61,8 @@ def _facts(command: tuple[str, ...], language: str, directory: Path) -> dict[str
         except (OSError, ELFError) as error:
             said = next((line for line in os.fsdecode(done.stderr).splitlines() if "error" in line), "it wrote no ELF")
             raise InputError(f"cannot tell the ABI of {Path(command[0]).name}: {said[:300]}") from error
-    sizes = {
-        symbol.name: symbol["st_size"] for table in elf.iter_sections("SHT_SYMTAB") for symbol in table.iter_symbols()
-    }
+    tables = [each for each in elf.iter_sections() if isinstance(each, SymbolTableSection)]
+    sizes = {symbol.name: symbol["st_size"] for table in tables for symbol in table.iter_symbols()}
     return {
         "the target (see --target)": (elf["e_machine"], elf.elfclass, elf.little_endian),
         **{fact: sizes.get(f"passopt_fact{number}") for number, fact in enumerate(_FACTS)},

@@ -74,7 +74,7 @@ def unsupported_option(expansion: Expansion, typed_level: str | None) -> str | N
     level = level_of(expansion.words) or "-O0"
     if level == "-O0" or (level in _SIZE_LEVELS) != (typed_level in _SIZE_LEVELS):
         return f"the compiler takes the command for {level}"
-    for option in expansion.values("-mllvm"):
+    for option in expansion.values("-mllvm") + expansion.values("-mllvm="):
         if not _HARMLESS_LLVM_OPTION.match(option):
             return f"-mllvm {option.partition('=')[0]} needs the compiler's own pipeline"
     # Passes that run through LLVM's C API know neither model, and may assume that any address is within 2 GiB.

@@ -15,7 +15,7 @@ _UNSUPPORTED = re.compile(
     r"@|-[ri]$|--?(relocatable|save-temps|reproduce|out-implib|cmse-implib|why-extract|time-trace|opt-remarks"
     r"|print-(archive-stats|symbol-order)|load-pass-plugin|thinlto-index|lto=|lto-(?!O[1-3]|whole-program)"
     r"|plugin-opt=(dwo_dir|save-temps|emit-|obj-path|opt-remarks|lto-partitions|thinlto-index"
-    r"|cs-profile|sample-profile))"
+    r"|O0|cs-profile|sample-profile))"
 )
 _FOR_LLVM = re.compile(r"--?(mllvm|plugin-opt)(?:=(.*))?")
 _OUTPUTS = re.compile(r"-(o)$|--?(Map|dependency-file)(?:=(.*))?$")
