@@ -5,9 +5,11 @@ import math
 import os
 import platform
 import re
+import shutil
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -21,7 +23,7 @@ from passopt.corpus.projects import PROJECTS, SourceFile
 from passopt.corpus.store import MANIFEST_FILE, Corpus, Entry
 from passopt.corpus.targets import TARGETS, target_flags
 from passopt.engines.pool import EnginePool
-from passopt.errors import InputError, LimitError, PassoptError
+from passopt.errors import InputError, LimitError, PassoptError, warn
 from passopt.flags import LANGUAGES, without_side_effects
 from passopt.storage import read_bytes
 from passopt.toolchain import Compiler
@@ -32,6 +34,7 @@ _ONE_IN = 5  # files, or functions where there are fewer files than this, go to 
 _BUILT_IN_FILES = 220
 _BUILT_IN_DEVELOPMENT = ("locale", "misc", "passwd", "search", "stdlib", "time")  # folders of musl's src
 _FAILURES_SHOWN = 5
+_CHECKSUM_FILE = "checksum"
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".def")
 _NOT_FOR_TRAINING = re.compile(r"-O(\d*|g|fast)|-flto.*|-gsplit-dwarf.*")
 _TARGET_NAMES = {"EM_X86_64": "x86-64", "EM_AARCH64": "aarch64", "EM_ARM": "thumb2", "EM_386": "i386"}
@@ -180,19 +183,34 @@ def _content_key(sources: Sequence[SourceFile]) -> bytes:
     return digest.digest()
 
 
+def _checksum(folder: Path) -> bytes:
+    files = sorted(file for file in folder.rglob("*") if file.is_file() and file.name != _CHECKSUM_FILE)
+    return cache_key([(file.name, hashlib.sha256(file.read_bytes()).digest()) for file in files])
+
+
+def _is_whole(folder: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return (folder / _CHECKSUM_FILE).read_bytes() == _checksum(folder)
+    return False
+
+
 def _cached(
     sources: Sequence[SourceFile], build: Callable[..., object], compiler: Compiler, pool: EnginePool
 ) -> Corpus:
     key = cache_key(__version__, code_identity(), _content_key(sources), compiler.identity, pool.info.name)
     folder = cache_folder() / "corpora" / key.hex()
     try:
-        if not folder.is_dir():
+        if not _is_whole(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):
+                if folder.is_dir() and not _is_whole(folder):
+                    warn(f"the cache {folder} was damaged, and will be rebuilt")
+                    shutil.rmtree(folder)
                 if not folder.is_dir():  # otherwise another process built it while this one waited
                     print(f"passopt: compiling {len(sources)} file(s) into a corpus, once", file=sys.stderr)
-                    build(sources, folder.with_suffix(".partial"), compiler, pool)
-                    folder.with_suffix(".partial").rename(folder)
+                    build(sources, partial := folder.with_suffix(".partial"), compiler, pool)
+                    (partial / _CHECKSUM_FILE).write_bytes(_checksum(partial))
+                    partial.rename(folder)
     except OSError as error:
         raise PassoptError(f"cannot write {folder.parent}: {error.strerror}") from error
     return Corpus.open(folder)

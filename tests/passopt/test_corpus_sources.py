@@ -50,6 +50,15 @@ def test_sources_are_compiled_once_until_a_header_changes(open_paths, tmp_path, 
     assert names(open_paths(tmp_path / "a.c"), "training") == {"f1"}
 
 
+def test_a_damaged_corpus_in_the_cache_is_rebuilt_with_one_warning(open_paths, tmp_path, capfd):
+    (tmp_path / "a.c").write_text(function(7))
+    (first,) = open_paths(tmp_path / "a.c")
+    manifest = first.folder / "corpus.json"
+    manifest.write_text(manifest.read_text().replace('"f7"', '"f6"'))
+    assert open_paths(tmp_path / "a.c") == open_paths(tmp_path / "a.c") == [first]
+    assert capfd.readouterr().err.count("was damaged") == 1
+
+
 def test_a_database_gives_its_flags_and_its_build_folder_is_left_alone(open_paths, tmp_path):
     (tmp_path / "a.c").write_text("int NAME(int a) { return a + 1; }")
     records = [
