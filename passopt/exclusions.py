@@ -102,15 +102,6 @@ def excluded_functions(staging: "Staging", is_excluded: Callable[[str], bool]) -
     return excluded | (holders & optimised.functions.keys())
 
 
-def spellings_of_path(source: str) -> list[Path]:
-    """Return the absolute path of `source` with its links resolved, and then as it is written."""
-    paths = [os.path.realpath(source), os.path.abspath(source)]
-    with suppress(KeyError, OSError):  # the shell remembers the links by which the working directory was reached
-        if os.path.samefile(through_shell := os.path.abspath(os.path.join(os.environ["PWD"], source)), source):
-            paths.append(through_shell)
-    return list(map(Path, dict.fromkeys(paths)))
-
-
 def _tidy(pattern: str) -> str:
     return os.path.normpath(pattern.strip().replace("\\", "/").rstrip("/") or "\0")
 

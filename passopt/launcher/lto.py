@@ -19,10 +19,11 @@ from passopt.launcher.optimiser import engine_for, optimise
 from passopt.launcher.outputs import rewrite
 from passopt.launcher.plans import Order, conclude, order_for
 from passopt.launcher.results import Result, kept_after, recall, remember, result_key
-from passopt.launcher.settings import Settings
+from passopt.launcher.settings import Exclusions, Settings, load_settings
 from passopt.objects import ObjectFile, read_object
 from passopt.unit import Unit
 
+_EXCLUSIONS = "LTO cannot honour the exclusions in passopt.toml"
 _NOT_FOR_CODE_GENERATION = ("-flto", "-fwhole-program", "-fvirtual-function", "-mllvm=")
 # The driver makes these from flags that the compiler is given too, and only a linker knows them.
 _FROM_A_FLAG = re.compile(r"-((function|data)-sections|emulated-tls|enable-tlsdesc|stack-size-section|debugger-tune)")
@@ -109,12 +110,25 @@ def _code_generation_flags(call: Call, lld: LldCommand) -> tuple[str, ...]:
     return ("-Oz", *own, *forwarded, model, "-ffunction-sections", "-fdata-sections")
 
 
+def _has_exclusions_beside_sources(bitcode_files: set[str], triple: str) -> bool:
+    """Return whether a passopt.toml above a source of the link excludes anything, wherever the build's folder is."""
+    # Bitcode's string table has the source's name after the triple. Symbols follow it, so only its folder is sure.
+    after_triple = re.compile(re.escape(triple.encode()) + rb"([^\0]{0,4096}/)")
+    files = {name if os.path.isfile(name) else name.rpartition("(")[0] for name in bitcode_files}  # lib.a(x.o at 8)
+    folders = {
+        found for file in filter(os.path.isfile, files) for found in after_triple.findall(Path(file).read_bytes())
+    }
+    return any(load_settings(os.fsdecode(folder + b"source")).config.exclude != Exclusions() for folder in folders)
+
+
 def _optimise_module(call: Call, settings: Settings, order: Order, relinker: _Relinker) -> tuple[Result, bool]:
     """The object to link, and whether it came from the cache."""
     config = settings.config
     with engine_for(call, config) as (compiler, pool):
         merged, after_lto, remarks = relinker.modules(compiler.major)
         header = pool.read(merged)
+        if _has_exclusions_beside_sources(relinker.bitcode_files, header.triple):
+            return Result(fallback=_EXCLUSIONS), False
         target = (f"--target={header.triple}", *([f"-mabi={header.abi}"] if header.abi else []))
         code_model = [f"-mcmodel={header.code_model}"] if header.code_model else []
         flags = (*target, *_code_generation_flags(call, relinker.lld), *code_model)
@@ -162,7 +176,7 @@ def _shrink(call: Call, settings: Settings, order: Order, lld: LldCommand, own: 
 def link(call: Call, settings: Settings) -> None:
     if settings.config.exclude.files or settings.config.exclude.functions:
         # By now an excluded function may have been inlined anywhere, and no function knows its file.
-        raise Declined("LTO cannot honour the exclusions in passopt.toml")
+        raise Declined(_EXCLUSIONS)
     lld = lld_command(call)
     baseline = build_baseline(call)
     order = order_for(call, settings)

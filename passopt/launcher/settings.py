@@ -12,13 +12,6 @@ from msgspec.structs import replace
 
 from passopt.cache_place import home_folder
 from passopt.errors import InputError, warn
-from passopt.exclusions import (
-    FilePatterns,
-    FunctionPatterns,
-    can_name_a_function,
-    idle_file_patterns,
-    spellings_of_path,
-)
 from passopt.storage import read_toml
 
 if TYPE_CHECKING:
@@ -86,10 +79,14 @@ class Settings(Struct, frozen=True):
 
     def function_filter(self) -> Callable[[str], bool] | None:
         """Return the test of whether a symbol is excluded, or None if no function is."""
+        from passopt.exclusions import FunctionPatterns
+
         return FunctionPatterns(patterns) if (patterns := self.config.exclude.functions) else None
 
     def warn_of_idle_patterns(self, source: str) -> None:
         """Name each pattern that excludes nothing. It may read many folders, so a cached rebuild does without."""
+        from passopt.exclusions import can_name_a_function, idle_file_patterns
+
         for file, exclusions in self.exclusions:
             idle = [pattern for pattern in exclusions.functions if not can_name_a_function(pattern)]
             # A bare name may be meant for sources that lie elsewhere.
@@ -165,9 +162,26 @@ def _strangers_exclusions(file: Path) -> Exclusions:
     return Exclusions(files=("*",))
 
 
+def _spellings_of_path(source: str) -> list[Path]:
+    """Return the absolute path of `source` with its links resolved, and then as it is written."""
+    paths = [os.path.realpath(source), os.path.abspath(source)]
+    with suppress(KeyError, OSError):  # the shell remembers the links by which the working directory was reached
+        if os.path.samefile(through_shell := os.path.abspath(os.path.join(os.environ["PWD"], source)), source):
+            paths.append(through_shell)
+    return list(map(Path, dict.fromkeys(paths)))
+
+
+def _excludes(exclusions: Exclusions, folder: Path, paths: list[Path]) -> bool:
+    if not exclusions.files:
+        return False
+    from passopt.exclusions import FilePatterns  # a cached rebuild with no exclusions does without
+
+    return any(map(FilePatterns(exclusions.files, folder), paths))
+
+
 def load_settings(source: str = "", ask_server: "AskServer | None" = None) -> Settings:
     """From the nearest trusted file above the working directory, else above the source. The exclusions of all hold."""
-    here, paths = Path.cwd(), spellings_of_path(source) if source else []
+    here, paths = Path.cwd(), _spellings_of_path(source) if source else []
     folders = dict.fromkeys((here, *(path.parent for path in paths)))
     files = dict(found for folder in folders for found in _files_above(folder))
     own = {file: _checked(read_toml(file), str(file), strict=True) for file, trusted in files.items() if trusted}
@@ -181,7 +195,7 @@ def load_settings(source: str = "", ask_server: "AskServer | None" = None) -> Se
     return Settings(
         config,
         root if own else Path(config.plans.folder).parent,
-        any(any(map(FilePatterns(each.files, file.parent), paths)) for file, each in exclusions.items() if each.files),
+        any(_excludes(each, file.parent, paths) for file, each in exclusions.items()),
         ask_server,
         tuple(exclusions.items()),
     )

@@ -86,3 +86,12 @@ def test_a_link_without_the_machine_outliner_gets_none(project):
     assert b"OUTLINED" in project.read("a.out")
     project.cc(*words, "-mno-outline")
     assert project.stats()["smaller"] == 1 and b"OUTLINED" not in project.read("a.out")
+
+
+def test_exclusions_beside_a_source_hold_for_a_link_in_another_folder(project):
+    project.write("my library/mix.c", project.read("mix.c"))
+    project.write("my library/passopt.toml", "exclude.functions = ['mix']")
+    project.run("clang-22", "-Oz", "-flto", "-c", project / "my library/mix.c", "main.c")
+    project.run("llvm-ar-22", "rc", "libmix.a", "mix.o")
+    project.cc(*LINK, "main.o", "libmix.a")
+    assert list(project.stats()["fallbacks"]) == ["LTO cannot honour the exclusions in passopt.toml"]
