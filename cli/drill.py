@@ -18,6 +18,7 @@ DRILLS = {
     "trainer-kills": "kill the trainer, also while it saves",
     "server-restart": "kill and restart the server during training",
     "parent-kill": "kill each command, and look for what it leaves",
+    "damaged-builds": "1,000 builds, with bits flipped in the cache and processes killed",
     "bad-storage": "a full disk, a read-only one, and two trainers on one folder",
     "memory": "10,000 resets and 200,000 steps",
     "clients": "32 clients at once",

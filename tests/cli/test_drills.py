@@ -14,7 +14,7 @@ from cli.drills.rig import new_rig
 DRILLS = ["worker-kills", "trainer-kills", "server-restart", "parent-kill", "bad-storage", "memory", "clients"]
 
 
-@pytest.mark.parametrize("name", [*DRILLS, "mutations", "limits", "step-cost"])
+@pytest.mark.parametrize("name", [*DRILLS, "damaged-builds", "mutations", "limits", "step-cost"])
 def test_what_must_hold_does(run_passopt, needs, name):
     mounting = ["--map-root-user", "--mount", "true"]
     if name == "bad-storage" and subprocess.run([needs("unshare", "mount"), *mounting]).returncode:
