@@ -26,13 +26,16 @@ def die_of(number: int) -> None:
 
 
 def _unwind(number: int, frame: FrameType | None) -> None:
-    while frame and frame.f_globals.get("__name__") != "tempfile":
+    modules = set()
+    while frame:
+        modules.add(frame.f_globals.get("__name__"))
         frame = frame.f_back
-    if frame:  # a scratch folder that is half made or half removed would stay, so come back in a moment
+    if "tempfile" in modules:  # a scratch folder that is half made or half removed would stay, so come back in a moment
         _thread.start_new_thread(signal.pthread_kill, (_thread.get_ident(), number))
     elif not _received:  # a second signal must not cut the cleaning short
         _received.append(number)
-        sys.exit(128 + number)
+        if "__main__" in modules:  # else Python is shutting down, and would print the exception
+            sys.exit(128 + number)
 
 
 def clean_up_on(*numbers: int) -> None:
