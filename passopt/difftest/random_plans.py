@@ -30,7 +30,7 @@ def _random_stage(staging: Staging, rng: random.Random) -> ModuleStage:
         return staging.first_stage
     if rng.random() < 0.1:
         return ModuleStage()
-    graph, share = staging.graph(), rng.choice((0.0, 0.2, 0.6))
+    graph, share = staging.graph(), rng.choice((0.0, 0.2, 0.6, 1.0))
     flips = graph.flips(staging.stage(staging.first_stage).functions, {}) if share else []
     pipeline = rng.choice(list(stages.STAGES.values()))
     inlining = {flip.callee: flip.decision for flip in flips if rng.random() < share}

@@ -70,12 +70,12 @@ def call_chain(draft: Draft) -> None:
 
 def tables(draft: Draft) -> None:
     """Add tables that nothing writes, so that they need no RAM even where they are not declared const."""
-    names, reader, size = draft.names("table", 1, 3), draft.name("read"), draft.rng.choice((8, 32, 128))
+    names, reader, size = draft.names("table", 2, 3), draft.name("read"), draft.rng.choice((8, 32, 128))
     element, const = draft.rng.choice(("u8", "unsigned short", "u32")), "const " * draft.chance(0.2)
     for name in names:
         values = ", ".join(str(draft.rng.randrange(256)) for _ in range(draft.rng.choice((1, 5, 8))))
         draft.add(f"static {const}{element} {name}[{size}] = {{{values}}};")
-    places = (f"a >> {at * draft.rng.randint(3, 9)} & {size - 1}" for at in range(draft.rng.choice((1, 2, 2, 3))))
+    places = (f"a >> {at * draft.rng.randint(3, 9)} & {size - 1}" for at in range(draft.rng.choice((1, 1, 2))))
     reads = (f"(u32)from[{place}]" + f" * {draft.rng.randint(2, 9)}" * draft.chance(0.5) for place in places)
     draft.add(f"static u32 {reader}({const}{element} *from, u32 a) {{ return {' + '.join(reads)}; }}")
     for name in draft.names("look_up", 2, 4):

@@ -7,6 +7,10 @@ def _select(draft: Draft) -> str:
     """Return statements in which the secret `s` chooses a value, by a conditional expression or by a mask."""
     bit, value = f"s >> {draft.rng.choice((0, 0, 3, 31))} & 1", draft.term("ab")
     condition = draft.rng.choice((bit, bit, "s < b", "s == 0", "(int)s < 0"))
+    if draft.chance(0.45):  # one round of a multiplication: without a conditional move, clang makes a mask of it
+        total, operator = draft.rng.choice(("a", "wide", "wide")), draft.rng.choice("^^|")
+        addend = "b" if total == "a" else "other"
+        return f"{total} = s & 1 ? {total} {operator} {addend} : {total}; {addend} <<= {draft.rng.randint(1, 3)};"
     return draft.rng.choice(
         (
             f"a = {condition} ? a {draft.rng.choice('^+|')} {value} : a;",
@@ -23,10 +27,11 @@ def _select(draft: Draft) -> str:
 def selects(draft: Draft) -> None:
     """Add functions whose first argument is a secret."""
     for name in draft.names("choose", 1, 2):
-        code = " ".join(f"{_select(draft)} {draft.steps(0, 2)}" for _ in range(draft.rng.randint(1, 2)))
+        code = " ".join(f"{_select(draft)} {draft.steps(0, 1)}" for _ in range(draft.rng.choice((1, 1, 2))))
         if draft.chance(0.7):
             code = f"for (int i = 0; i < {draft.rng.choice((5, 16, 32))}; i++) {{ {code} s >>= 1; }}"
-        body = f"u32 a = {draft.number()}u; u64 wide = b; {code} return a + b + (u32)wide + (u32)(wide >> 32);"
+        start = f"u32 a = {draft.number()}u; u64 wide = 0, other = (u64)b << 32 | {draft.term('b')};"
+        body = f"{start} {code} return a + b + (u32)wide + (u32)(wide >> 32);"
         draft.export(name, body, parameters="u32 s, u32 b")
         draft.secret_functions.append(name)
         draft.call(name)

@@ -22,13 +22,9 @@ class Promise:
 
 def _no_overflow(draft: Draft) -> Promise:
     divisor, factor = draft.rng.choice((3, 5, 7)), draft.rng.randint(2, 9)
+    offset = draft.rng.randint(1 << 29, 1 << 30)
     operator, operand, use = draft.rng.choice(
-        (
-            *[("*", divisor * factor, f"t / {divisor}")] * 3,
-            ("*", factor, "t < 0"),
-            ("+", draft.rng.randint(1 << 29, 1 << 30), "t > s"),
-            ("-", draft.rng.randint(1 << 29, 1 << 30), "t < s"),
-        )
+        (*[("*", divisor * factor, f"t / {divisor}")] * 4, ("*", factor, "t < 0"), ("+", offset, f"t > {offset + 9}"))
     )
     template = f"int s = (int)a, t = {{}}; b += (u32)({use});"
     return Promise(template.format(f"s {operator} {operand}"), template.format(f"(int)(a {operator} {operand}u)"))
