@@ -1,4 +1,7 @@
 import json
+import signal
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -47,3 +50,15 @@ def test_wrong_code_exits_1_and_leaves_its_source_and_plan(csmith, tmp_path, cap
 def test_wrong_usage_exits_2(words):
     with pytest.raises(SystemExit, match="2"):
         main(["difftest", *words.split()])
+
+
+def test_a_campaign_that_is_stopped_still_prints_its_tallies(passopt_command, needs, tmp_path):
+    needs("qemu-x86_64")
+    words = "difftest --lever-programs 100000 --engine llvmlite --target x86-64 --jobs 1 --resume --json -o".split()
+    journal = tmp_path / "results.jsonl"
+    with subprocess.Popen([passopt_command, *words, tmp_path], stdout=subprocess.PIPE) as campaign:
+        while campaign.poll() is None and not (journal.exists() and journal.stat().st_size):
+            time.sleep(0.05)
+        campaign.send_signal(signal.SIGTERM)
+        report = json.load(campaign.stdout)
+    assert campaign.returncode == -signal.SIGTERM and report["programs"]["x86-64"] >= 1 and report["kinds"]
