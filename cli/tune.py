@@ -57,6 +57,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--policy", metavar="DIR|random", help="a speed policy or training run (default: the shipped policy)")
     add("--profiler", type=str.lower, choices=PROFILERS, default="wall", help="guides the search (default: wall)")
     add("--no-branch-counts", action="store_true", help="do not let the passes know which way the branches go")
+    add("--no-secrets", action="store_true", help="the code holds none, so it may branch where -O3 does not")
     add("--seed", type=counted(0, 2**64 - 1), default=0, metavar="N", help="of the search (default: 0)")
     add("--cc", metavar="PATH", help="the clang to use")
     add("--json", action="store_true", help="print one JSON document")
@@ -153,7 +154,7 @@ def run(arguments: Namespace) -> int:
     profiler = open_profiler(arguments.profiler, toolchain.compiler)
     with (
         EnginePool(toolchain.library) as pool,
-        Arena(workload, toolchain.compiler, pool, profiler) as arena,
+        Arena(workload, toolchain.compiler, pool, profiler, arguments.no_secrets) as arena,
         progress_bar("candidates", arguments.budget) as bar,
     ):
         if arena.runner.baseline_seconds < _SHORTEST_RUN and not profiler.short:

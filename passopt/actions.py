@@ -36,6 +36,10 @@ class Action:
     def name(self) -> str:
         return "stop" if self.kind == "stop" else f"{self.kind}:{','.join(self.passes)}"
 
+    def without_withdrawn(self) -> "Action":
+        """Return this action less its withdrawn passes. One that has no others stays as it is, to be masked."""
+        return Action(self.kind, tuple(name for name in self.passes if name not in catalogue.WITHDRAWN) or self.passes)
+
     def apply(self, current: Passes) -> Passes:
         if self.kind == "start":
             return self.passes
@@ -66,9 +70,10 @@ class ActionSet:
     def __init__(self, names: Sequence[str], unchecked: bool = False, habits: Habits | None = None) -> None:
         if len(names) > MAX_ACTIONS:
             raise LimitError(f"{len(names)} actions are past the limit of {MAX_ACTIONS}")
-        self.names, self.unchecked, self.habits = tuple(names), unchecked, habits or Habits()
+        self.names, self.unchecked, self.habits = tuple(names), unchecked, (habits or Habits()).without_withdrawn()
         self.habits.check()
-        self.actions = tuple(parse_action(name, unchecked) for name in names)
+        written = [parse_action(name, unchecked) for name in names]
+        self.actions = tuple(action.without_withdrawn() for action in written)
         self.starts = np.array([index for index, action in enumerate(self.actions) if action.kind == "start"], int)
         if not names or names[STOP] != "stop" or not len(self.starts):
             raise InputError("the actions must begin with stop, and have a start")
@@ -76,8 +81,8 @@ class ActionSet:
         self.drops = {action.passes[0]: index for index, action in enumerate(self.actions) if action.kind == "drop"}
         self.drop_indices = np.array(list(self.drops.values()), int)
         self.added_passes = np.array([0 if a.kind in ("start", "drop") else len(a.passes) for a in self.actions])
-        for name in sorted({name for action in self.actions for name in action.passes} & catalogue.WITHDRAWN.keys()):
-            warnings.warn(f"actions with {name} are masked: {catalogue.WITHDRAWN[name]}", stacklevel=2)
+        for name in sorted({name for action in written for name in action.passes} & catalogue.WITHDRAWN.keys()):
+            warnings.warn(f"the policy's {name} is left out: {catalogue.WITHDRAWN[name]}", stacklevel=2)
 
     def __len__(self) -> int:
         return len(self.actions)

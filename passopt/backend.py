@@ -5,7 +5,7 @@ lays code out in another way: none turns on a transformation that LLVM does not 
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 from passopt.errors import InputError
@@ -23,12 +23,18 @@ _ANY_TARGET = (
     "-disable-machine-cse",
     "-disable-machine-licm",
     "-enable-shrink-wrap=false",
-    "-min-jump-table-entries=8",
-    "-optsize-jump-table-density=60",
     "-split-spill-mode=size",
     "-tail-merge-size=2",
+    "-apply-ext-tsp-for-size",
 )
-_X86_ONLY = ("-disable-x86-lea-opt", "-x86-br-merging-base-cost=-1")
+_X86_ONLY = ("-disable-x86-lea-opt",)
+# These put branches where the compiler has a table, a select or arithmetic, so they are only for code with no secrets.
+_FEWER_TABLES = ("-min-jump-table-entries=8", "-optsize-jump-table-density=60")
+_SPLIT_CONDITIONS = "-x86-br-merging-base-cost=-1"
+BRANCHING = frozenset(
+    {*_FEWER_TABLES, _SPLIT_CONDITIONS, "-x86-cmov-converter-force-all", "-min-jump-table-entries=64"}
+)
+KEEP_SELECTS = "-disable-cgp-select2branch"  # branch counts would make a branch of each predictable select
 
 # For speed. The options of one tuple exclude each other, and tuples are in the order in which a search tries them.
 _SPEED_CHOICES = (
@@ -48,16 +54,16 @@ _SPEED_CHOICES = (
 )
 # A function then lies in the cache lines and the predictor alike, whatever the size of those before it.
 ALIGNED_FUNCTIONS = "-align-all-functions=6"
-_ALLOWED = frozenset({*_ANY_TARGET, *_X86_ONLY, ALIGNED_FUNCTIONS}).union(*_SPEED_CHOICES)
+_ALLOWED = frozenset({*_ANY_TARGET, *_X86_ONLY, *BRANCHING, KEEP_SELECTS, ALIGNED_FUNCTIONS}).union(*_SPEED_CHOICES)
 
-# Chosen by adding each option that shrank a sample of training files for the target.
-_SHARED = ("-disable-machine-licm", "-tail-merge-size=2", "-optsize-jump-table-density=60")
-_FEW_REGISTERS = (*_SHARED, "-disable-lsr", "-split-spill-mode=size")
+# Chosen by adding each option that shrank a sample of files for the target. One option holds for a whole file, so those
+# that often make some function fail a check are left for a large budget to try.
+_SHARED = ("-disable-machine-licm", "-tail-merge-size=2", "-apply-ext-tsp-for-size")
 _FIRST = {
-    "EM_X86_64": (*_FEW_REGISTERS, *_X86_ONLY, "-disable-block-placement", "-min-jump-table-entries=8"),
-    "EM_ARM": (*_FEW_REGISTERS, "-enable-shrink-wrap=false", "-disable-phi-elim-edge-splitting"),
-    "EM_AARCH64": (*_SHARED, "-disable-block-placement"),
-    "EM_RISCV": (*_SHARED, "-disable-lsr", "-machine-sink-split=false"),
+    "EM_X86_64": (*_SHARED, "-disable-lsr"),
+    "EM_ARM": (*_SHARED, "-disable-lsr", "-enable-shrink-wrap=false"),
+    "EM_AARCH64": _SHARED[:2],
+    "EM_RISCV": (*_SHARED, "-disable-lsr"),
 }
 
 
@@ -65,8 +71,14 @@ def options_for(architecture: str) -> tuple[str, ...]:
     return _ANY_TARGET + (_X86_ONLY if architecture == "EM_X86_64" else ())
 
 
-def speed_choices(architecture: str) -> list[tuple[str, ...]]:
-    return [choice for choice in _SPEED_CHOICES if architecture == "EM_X86_64" or not choice[0].startswith("-x86")]
+def speed_choices(architecture: str, secrets: bool = True) -> list[tuple[str, ...]]:
+    choices = (choice for choice in _SPEED_CHOICES if architecture == "EM_X86_64" or not choice[0].startswith("-x86"))
+    return list(filter(None, (allowed(choice, secrets) for choice in choices)))
+
+
+def allowed(options: Iterable[str], secrets: bool) -> tuple[str, ...]:
+    """Return those of `options` that suit code which may or may not hold `secrets`."""
+    return tuple(option for option in options if not (secrets and option in BRANCHING))
 
 
 @cache
@@ -78,9 +90,18 @@ def taken_by(compiler: Compiler, options: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(option for option in options if len(options) > 1 and taken_by(compiler, (option,)))
 
 
-def first_options(architecture: str) -> tuple[str, ...]:
+def first_options(architecture: str, secrets: bool = True) -> tuple[str, ...]:
     """Return the options that a search starts with: none for a target that they were not tested on."""
-    return tuple(sorted(_FIRST.get(architecture, ())))
+    first = _FIRST.get(architecture, ())
+    more = (*_FEWER_TABLES, _SPLIT_CONDITIONS) if architecture == "EM_X86_64" else _FEWER_TABLES[1:]
+    return allowed(sorted((*first, *more)), secrets) if first else ()
+
+
+def one_fewer(options: tuple[str, ...], kept: Collection[str], frames_grew: bool) -> tuple[str, ...]:
+    """Return `options` less the likeliest cause of a function's flaw, or once that is gone less all but `kept`."""
+    suspects = ["-disable-lsr", "-disable-machine-licm"][:: -1 if frames_grew else 1]
+    suspect = next((option for option in suspects if option in options), None)
+    return tuple(option for option in options if (option != suspect if suspect else option in kept))
 
 
 def toggled(options: Iterable[str], *changes: str) -> tuple[str, ...]:

@@ -34,9 +34,7 @@ FUNCTION_PASSES: Passes = (
     "jump-threading",
     "correlated-propagation",
     "callsite-splitting",
-    "flatten-cfg",
     "lower-switch",
-    "mergereturn",
     "break-crit-edges",
     "tailcallelim",
     # values
@@ -44,9 +42,6 @@ FUNCTION_PASSES: Passes = (
     "instsimplify",
     "aggressive-instcombine",
     "reassociate",
-    "nary-reassociate",
-    "slsr",
-    "separate-const-offset-from-gep",
     "constraint-elimination",
     "sccp",
     "bdce",
@@ -64,7 +59,6 @@ FUNCTION_PASSES: Passes = (
     "mldst-motion",
     "mldst-motion<split-footer-bb>",
     "sink",
-    "speculative-execution",
     # memory
     "sroa<modify-cfg>",
     "sroa<preserve-cfg>",
@@ -96,7 +90,6 @@ SPEED_PASSES: Passes = (
     "libcalls-shrinkwrap",
     "pgo-memop-opt",
     "move-auto-init",
-    "chr",
     "loop-mssa(simple-loop-unswitch<nontrivial;trivial>)",
     "loop-distribute",
     "inject-tli-mappings",
@@ -106,7 +99,6 @@ SPEED_PASSES: Passes = (
     "loop-unroll<O3>",
     "loop-unroll<O3;partial;runtime>",
     "alignment-from-assumptions",
-    "loop-sink",
     "simplifycfg<switch-range-to-icmp;switch-to-arithmetic;speculate-unpredictables>",
 )
 
@@ -120,21 +112,39 @@ PASS_OPTIONS: Passes = (
     *(f"-force-vector-interleave={count}" for count in (1, 2, 4)),
     *(f"-force-vector-width={lanes}" for lanes in (2, 4, 8, 16)),
     "-vectorizer-maximize-bandwidth",
-    *(f"-slp-threshold={cost}" for cost in (-8, -2, 4)),
+    "-slp-threshold=4",
     *(f"-unswitch-threshold={size}" for size in (0, 400)),
-    *(f"-two-entry-phi-node-folding-threshold={cost}" for cost in (0, 16)),
-    *(f"-phi-node-folding-threshold={cost}" for cost in (0, 8)),
+    "-two-entry-phi-node-folding-threshold=16",
+    "-phi-node-folding-threshold=8",
     *(f"-jump-threading-threshold={size}" for size in (0, 30)),
     *(f"-rotation-max-header-size={size}" for size in (0, 64)),
-    "-predictable-branch-threshold=80",
     "-disable-licm-promotion",
     "-indvars-widen-indvars=false",
 )
 
-# Passes that are kept out, and why. A policy or plan that has one loses those actions, with a warning.
+# Passes and their options that are kept out, and why. A policy or plan that has one does without it, with a warning.
 WITHDRAWN = {
     "newgvn": "it has open miscompiles, after dse for one",
     "gvn-sink": "it has given different results on equal input",
+    "mergefunc": "it joins functions that differ in their promises, their type tags or their own address",
+    "iroutliner": "it joins code that differs in its promises or its type tags",
+    "flatten-cfg": "it miscompiles a || b where b may be poison",
+    "separate-const-offset-from-gep": "it miscompiles a narrow index that wraps",
+    "slsr": "it reuses a product that may be poison",
+    "nary-reassociate": "it is named in an open miscompile",
+    "speculative-execution": "it hoists calls with promises that no longer hold",
+    "mergereturn": "LLVM has removed it",
+    "loop-sink": "with branch counts it moves calls that write memory",
+    **dict.fromkeys(("-slp-threshold=-8", "-slp-threshold=-2"), "a negative threshold has open miscompiles"),
+    **dict.fromkeys(
+        (
+            "chr",
+            "-two-entry-phi-node-folding-threshold=0",
+            "-phi-node-folding-threshold=0",
+            "-predictable-branch-threshold=80",
+        ),
+        "it puts branches where the compiler has selects",
+    ),
 }
 
 # The function passes of -Oz in order, less those that do nothing at that level.
@@ -167,7 +177,7 @@ MODULE_PASSES = frozenset(
         *("forceattrs", "inferattrs", "lower-expect", "ipsccp", "called-value-propagation", "globalopt"),
         *("require<globals-aa>", "invalidate<aa>", "inline", "function-attrs", "argpromotion", "coro-elide"),
         *("deadargelim", "globaldce", "elim-avail-extern", "rpo-function-attrs", "constmerge"),
-        *("rel-lookup-table-converter", "mergefunc", "iroutliner"),
+        "rel-lookup-table-converter",
         *("require<profile-summary>", "pgo-instr-use", "pgo-icall-prom"),
     }
 )
@@ -240,7 +250,7 @@ def check_passes(passes: Passes, also: Collection[str] = WITHDRAWN) -> None:
 
 
 def check_module_passes(passes: Passes) -> None:
-    check_passes(passes, also=MODULE_PASSES)
+    check_passes(passes, also={*MODULE_PASSES, *WITHDRAWN})
 
 
 def module_leaves(pipeline: str, depth: int = len(_ADAPTORS)) -> Passes:

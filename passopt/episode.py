@@ -5,6 +5,7 @@ import math
 from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from passopt.actions import MAX_PASSES, STOP, ActionSet
@@ -72,6 +73,14 @@ class Episode:
         return list(self._seen)
 
     @property
+    def set_back(self) -> bool:
+        """Whether the checks have left the function with no list, or with one that does worse than the compiler."""
+        if not self.current:
+            return self.steps > 0
+        refused = not all(map(self.task.admits, self._seen.values()))
+        return refused and self.current.code > self.task.baseline_code > 0
+
+    @property
     def truncated(self) -> bool:
         return self.steps >= self.length and not self.stopped
 
@@ -89,6 +98,11 @@ class Episode:
         legal[STOP] = True
         return legal
 
+    def would_take(self, measurement: Measurement) -> bool:
+        """Return whether a try is new, and good enough to become the function's list."""
+        beaten = self.keep_best and self.current and measurement.size > self.current.size
+        return not beaten and measurement.digest not in self._seen and self.task.admits(measurement)
+
     def record(self, passes: Passes, measurement: Measurement | None, action: int | None = None) -> bool:
         """Take in one try, or None for a failed one. Returns whether the function's IR changed."""
         self.steps += 1
@@ -97,7 +111,7 @@ class Episode:
         if measurement:
             repeat = measurement.digest in self._seen
             self._repeats += repeat
-            measurement = self._seen.setdefault(measurement.digest, measurement)
+            measurement = self._seen.setdefault(measurement.digest, replace(measurement, content=b""))
         self.last = measurement if measurement and self.task.admits(measurement) else None
         if (action := self.actions.start_of.get(passes) if action is None else action) is not None:
             self._tried[action] = True

@@ -9,6 +9,8 @@ from concurrent.futures import Future
 import numpy as np
 
 from passopt.budget import Budget
+from passopt.catalogue import Passes
+from passopt.checks.vetting import Vetting
 from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
 from passopt.episode import Episode
@@ -25,6 +27,19 @@ def _proposals(episode: Episode, proposer: Proposer, seed: int) -> Iterator[Prop
     yield from proposer.proposals(episode, np.random.default_rng([seed, zlib.crc32(episode.task.name.encode())]))
 
 
+def record(
+    episode: Episode,
+    passes: Passes,
+    measurement: Measurement | None,
+    vetting: Vetting | None,
+    action: int | None = None,
+) -> None:
+    """Give an episode one try. Only a try that it would take is checked, which is about one in four."""
+    if vetting and measurement and episode.would_take(measurement):
+        measurement = vetting.vetted(episode.task, measurement)
+    episode.record(passes, measurement, action)
+
+
 def search_functions(
     episodes: Sequence[Episode],
     proposer: Proposer,
@@ -33,6 +48,7 @@ def search_functions(
     tries: int,
     seed: int,
     on_try: Callable[[], None] = lambda: None,
+    vetting: Vetting | None = None,
 ) -> None:
     """Step `episodes` for at most `tries` in all.
 
@@ -72,7 +88,7 @@ def search_functions(
                 measurement = None
                 budget.note(failure)
                 timeouts[index] += failure.reason == "timeout"
-            episodes[index].record(proposal.passes, measurement, proposal.action)
+            record(episodes[index], proposal.passes, measurement, vetting, proposal.action)
             ask(index)
             on_try()
     finally:

@@ -7,6 +7,8 @@ import msgspec
 
 from passopt.budget import Budget
 from passopt.catalogue import Passes
+from passopt.checks.checker import Checker
+from passopt.checks.vetting import Vetting
 from passopt.engines.interface import Measurement
 from passopt.errors import CompileFailure
 from passopt.inlining import CallGraph, Flip
@@ -27,12 +29,15 @@ class FlipResult:
 class InliningSearch:
     """Each function is measured after the same `passes`, so that a difference is the inlining's doing."""
 
-    def __init__(self, staging: Staging, staged: StagedModule, passes: Passes, budget: Budget) -> None:
-        self._staging, self._passes, self._budget = staging, passes, budget
+    def __init__(
+        self, staging: Staging, staged: StagedModule, passes: Passes, budget: Budget, checker: Checker | None = None
+    ) -> None:
+        self._staging, self._passes, self._budget, self._checker = staging, passes, budget, checker
         self.staged = staged
         budget.measure_work_by(function.instructions for function in staged.functions.values())
         self.results: list[FlipResult] = []
         self.measured: dict[bytes, Measurement] = {}  # by slice, for the per-function search to start from
+        self._tasks: dict[tuple[str, bytes], FunctionTask] = {}  # those that were measured
         self._sizes: dict[tuple[str, bytes], int] = {}
 
     def run(self, score: Callable[[Sequence[Flip]], list[float]], tries: int, rounds: int) -> None:
@@ -105,9 +110,30 @@ class InliningSearch:
             FlipResult(flip, self._size(before, reach[flip]) - self._size(after, reach[flip]) if flip in reach else 0)
             for flip in flips
         ]
+        results = [
+            FlipResult(result.flip, -_REFUSED)
+            if result.saved_bytes >= _SMALLEST_SAVING and self._harms(trial, reach[result.flip])
+            else result
+            for result in results
+        ]
         self.results += results
         if kept := [result.flip for result in results if result.saved_bytes >= _SMALLEST_SAVING]:
             self.staged = trial if len(kept) == len(flips) else self._with(kept)
+
+    def _harms(self, trial: StagedModule, names: set[str]) -> bool:
+        """Return whether one of these functions fails a check in `trial`, and did not before."""
+        return any(self._fails(trial, name) and not self._fails(self.staged, name) for name in sorted(names))
+
+    def _fails(self, staged: StagedModule, name: str) -> bool:
+        if not (self._checker and name in staged.functions and name in self._checker.baseline.functions):
+            return False
+        if not (task := self._tasks.get((name, staged.functions[name].digest))):
+            return False
+        vetting = Vetting(self._checker, self._staging, staged)
+        for other, function in staged.functions.items():
+            if known := self._tasks.get((other, function.digest)):
+                vetting.assume(known, self.measured[known.slice.bitcode])
+        return vetting.vetted(task, self.measured[task.slice.bitcode]).refused
 
     @staticmethod
     def _spread(names: Iterable[str], unclaimed: set[str], graphs: Iterable[CallGraph]) -> set[str]:
@@ -150,4 +176,4 @@ class InliningSearch:
                 self._budget.note(outcome)
             elif task.admits(outcome):
                 self._sizes[task.name, digest] = outcome.size
-                self.measured[task.slice.bitcode] = outcome
+                self.measured[task.slice.bitcode], self._tasks[task.name, digest] = outcome, task

@@ -1,18 +1,16 @@
-"""ELF objects: their size, their symbols, and whether one can stand in for another."""
+"""An object file: its size, its symbols and its stack frames."""
 
-import io
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
-
-from passopt.errors import InputError
+from passopt.compiler.elf import FILE, FUNCTION, SECTION, Elf
 
 DEFAULT_FRAME_GROWTH = 64  # bytes
+MACHINE_OUTLINED = "OUTLINED_FUNCTION_"
+
+_BINDINGS = {0: "STB_LOCAL", 1: "STB_GLOBAL", 2: "STB_WEAK"}
+_VISIBILITIES = ("STV_DEFAULT", "STV_INTERNAL", "STV_HIDDEN", "STV_PROTECTED")
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Symbol:
     is_function: bool
     binding: str  # STB_LOCAL, STB_GLOBAL or STB_WEAK
     visibility: str
-    address: tuple[int | str, int]  # section and offset
+    address: tuple[int, int]  # section and offset
 
 
 @dataclass(frozen=True)
@@ -33,13 +31,19 @@ class ObjectFile:
     defined: Mapping[str, Symbol]
     undefined: frozenset[str]
     frames: Mapping[str, int]  # bytes of stack, by function
+    parsed: Elf | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def elf(self) -> Elf:
+        assert self.parsed, "only an object that was read has tables"
+        return self.parsed
 
     @cached_property
     def functions(self) -> dict[str, int]:
         """Bytes of code, by name. An alias is no function of its own."""
-        by_address: dict[tuple[int | str, int], str] = {}
+        by_address: dict[tuple[int, int], str] = {}
         for name, symbol in self.defined.items():
-            if not symbol.is_function or name.startswith("OUTLINED_FUNCTION_"):
+            if not symbol.is_function or name.startswith(MACHINE_OUTLINED):
                 continue
             if name in self.frames or symbol.address not in by_address:
                 by_address[symbol.address] = name
@@ -59,59 +63,26 @@ class ObjectFile:
 
 
 def read_object(content: bytes, frames: Mapping[str, int] | None = None) -> ObjectFile:
-    try:
-        elf = ELFFile(io.BytesIO(content))
-        sections = list(elf.iter_sections())
-    except ELFError as error:
-        raise InputError("the compiler's output is not an ELF object, which is all that passopt measures") from error
-    loaded = [s for s in sections if s["sh_flags"] & SH_FLAGS.SHF_ALLOC and s["sh_type"] != "SHT_NOBITS"]
-    defined, undefined = {}, set()
-    for table in sections:
-        for symbol in table.iter_symbols() if isinstance(table, SymbolTableSection) else ():
-            kind = symbol["st_info"]["type"]
-            if not symbol.name or kind in ("STT_FILE", "STT_SECTION"):
-                continue
-            if symbol["st_shndx"] == "SHN_UNDEF":
-                undefined.add(symbol.name)
-            else:
-                defined[symbol.name] = Symbol(
-                    size=symbol["st_size"],
-                    is_function=kind == "STT_FUNC",
-                    binding=symbol["st_info"]["bind"],
-                    visibility=symbol["st_other"]["visibility"],
-                    address=(symbol["st_shndx"], symbol["st_value"]),
-                )
+    elf = Elf(content)
+    loaded = [section for section in elf.sections if section.loaded]
+    named = [entry for entry in elf.symbols if entry.name and entry.kind not in (FILE, SECTION)]
     return ObjectFile(
         content=content,
-        architecture=str(elf["e_machine"]),
-        size=sum(section["sh_size"] for section in loaded),
-        unshared_size=sum(
-            s["sh_size"] for s in loaded if not s["sh_flags"] & SH_FLAGS.SHF_GROUP and s.name != ".eh_frame"
-        ),
-        defined=defined,
-        undefined=frozenset(undefined),
+        architecture=elf.machine,
+        size=sum(section.size for section in loaded),
+        unshared_size=sum(section.size for section in loaded if not section.in_group and section.name != ".eh_frame"),
+        defined={
+            entry.name: Symbol(
+                size=entry.size,
+                is_function=entry.kind == FUNCTION,
+                binding=_BINDINGS.get(entry.binding, "STB_LOOS"),
+                visibility=_VISIBILITIES[entry.visibility],
+                address=(entry.section, entry.value),
+            )
+            for entry in named
+            if entry.section
+        },
+        undefined=frozenset(entry.name for entry in named if not entry.section),
         frames=frames or {},
+        parsed=elf,
     )
-
-
-def grown_frames(candidate: ObjectFile, baseline: ObjectFile, growth: int) -> list[str]:
-    return [name for name, frame in candidate.frames.items() if frame > baseline.frame_limit(name, growth)]
-
-
-def objection(candidate: ObjectFile, baseline: ObjectFile, frame_growth: int = DEFAULT_FRAME_GROWTH) -> str | None:
-    """Why `candidate` cannot replace `baseline` in every link, whatever its size. None if it can."""
-    # Firmware may have no memcpy, and a C99 inline function may have no external definition.
-    if needed := candidate.undefined - baseline.undefined:
-        return f"it needs the symbol {min(needed)}, which the baseline does not"
-    owners: dict[tuple[int | str, int], Symbol] = {}
-    for name, old in baseline.defined.items():
-        if old.binding == "STB_LOCAL":
-            continue
-        new = candidate.defined.get(name)
-        if new is None or (new.binding, new.visibility) != (old.binding, old.visibility):
-            return f"it changes the exported symbol {name}"
-        if old.is_function and owners.setdefault(new.address, old).address != old.address:
-            return f"it gives {name} the address of another function"
-    for name in grown_frames(candidate, baseline, frame_growth):
-        return f"it grows the stack frame of {name} by more than {frame_growth} bytes"
-    return None

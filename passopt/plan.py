@@ -6,13 +6,20 @@ from typing import Annotated, Literal, Self
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from passopt import backend, catalogue
 from passopt.engines.interface import Decision
 from passopt.errors import InputError
 from passopt.storage import parse_versioned, read_json, write_json
 
-PLAN_VERSION = 2  # which only a speed plan needs
+PLAN_VERSION = 3
+
+
+def _cleaned(pipeline: str) -> str:
+    for name in sorted(catalogue.WITHDRAWN.keys() & set(catalogue.module_leaves(pipeline))):
+        warnings.warn(f"the plan's {name} is left out: {catalogue.WITHDRAWN[name]}", stacklevel=1)
+    return catalogue.substituted(pipeline, dict.fromkeys(catalogue.WITHDRAWN, ""))
 
 
 class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
@@ -22,6 +29,8 @@ class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
     inlining: dict[str, Decision] = {}
     pipeline: str = ""
     backend: tuple[str, ...] = ()  # options of the code generator, as clang's -mllvm takes them
+    # Functions that get the compiler's own inlining and passes in place of `pipeline`, with the callees to inline.
+    stock: dict[str, tuple[str, ...]] = {}
 
     @property
     def optimised(self) -> bool:
@@ -29,7 +38,7 @@ class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    version: int = 1
+    version: int = PLAN_VERSION
     objective: str = "size"
     engine: str = ""
     llvm: str = ""
@@ -43,17 +52,19 @@ class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     def passes_of(self, name: str) -> str:
         return "" if self.stage is None or name in self.frozen else self.functions.get(name, self.default)
 
-    def without_withdrawn(self) -> Self:
-        """This plan less the passes that have left the catalogue since it was made."""
-
-        def cleaned(passes: str) -> str:
-            listed = catalogue.split_pipeline(passes)
-            for name in catalogue.WITHDRAWN.keys() & set(listed):
-                warnings.warn(f"the plan's {name} is left out: {catalogue.WITHDRAWN[name]}", stacklevel=1)
-            return ",".join(name for name in listed if name not in catalogue.WITHDRAWN)
-
-        functions = {name: cleaned(passes) for name, passes in self.functions.items()}
-        return msgspec.structs.replace(self, default=cleaned(self.default), functions=functions)
+    def without_withdrawn(self, secrets: bool = True) -> Self:
+        """Return this plan less the parts that are no longer allowed, with a warning for each."""
+        if (stage := self.stage) is None:
+            return self
+        for option in set(stage.backend).difference(options := backend.allowed(stage.backend, secrets)):
+            warnings.warn(f"the plan's {option} is left out: it could branch on a secret", stacklevel=1)
+        return replace(
+            self,
+            stage=replace(stage, prepare=_cleaned(stage.prepare), pipeline=_cleaned(stage.pipeline), backend=options),
+            default=_cleaned(self.default),
+            functions={name: _cleaned(passes) for name, passes in self.functions.items()},
+            ending=_cleaned(self.ending),
+        )
 
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self), indent=1).decode()
@@ -63,13 +74,16 @@ class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
 
 class SpeedPlan(Plan, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    version: int = PLAN_VERSION
     objective: str = "speed"
     level: Literal["-O2", "-O3"] = "-O3"  # of the code generator
     speedup: float | None = None  # of the whole program, as `tune` confirmed it. None: predicted, not measured
     inline_threshold: Annotated[int, Meta(ge=0, le=100_000)] | None = None
     options: dict[str, tuple[str, ...]] = {}  # for each function, thresholds of its passes
     profile: bytes = b""  # branch counts, for the stage's pgo-instr-use: LLVM's indexed format, compressed with zlib
+
+    def without_withdrawn(self, secrets: bool = True) -> Self:
+        options = {name: tuple(filter(_cleaned, each)) for name, each in self.options.items()}
+        return replace(Plan.without_withdrawn(self, secrets), options=options)
 
 
 def check_plan(plan: Plan, unchecked: bool = False) -> None:
@@ -81,7 +95,7 @@ def check_plan(plan: Plan, unchecked: bool = False) -> None:
         raise InputError(f"the plan leaves out {missing[0]}, which a correct object needs")
     backend.check_options(plan.stage.backend)
     for options in plan.options.values() if isinstance(plan, SpeedPlan) else ():
-        if unknown := set(options).difference(catalogue.PASS_OPTIONS):
+        if unknown := set(options).difference(catalogue.PASS_OPTIONS, catalogue.WITHDRAWN):
             raise InputError(f"the option {min(unknown)[:80]!r} is not in the catalogue")
     if not unchecked:
         catalogue.check_module_passes(stage + catalogue.module_leaves(plan.ending))

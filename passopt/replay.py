@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from passopt.budget import Budget
+from passopt.checks.checker import Checker
 from passopt.compiler.admission import reason_not_to_try
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
@@ -11,14 +12,14 @@ from passopt.outcome import Outcome
 from passopt.plan import Plan, SpeedPlan, check_plan
 from passopt.staging import Staging
 from passopt.unit import Unit
-from passopt.verdict import baseline_outcome, best_outcome, judge
+from passopt.verdict import attempt, baseline_outcome, best_outcome, repaired
 
 __all__ = ["SearchOptions", "replay"]
 
 
 def replay(unit: Unit, pool: EnginePool, plan: Plan, options: SearchOptions, unchecked: bool = False) -> Outcome:
     check_plan(plan, unchecked)
-    staging, budget = Staging(unit, pool, options.excluded, options.frame_growth), Budget(0)
+    staging, budget = Staging(unit, pool, options.excluded, options.frame_growth, options.no_secrets), Budget(0)
     if plan.stage and not pool.info.runs_modules and (plan.stage.prepare or plan.stage.pipeline or plan.ending):
         raise InputError("the plan needs the libllvm engine, and this is llvmlite: install clang, or search anew")
     if isinstance(plan, SpeedPlan):
@@ -34,10 +35,15 @@ def replay(unit: Unit, pool: EnginePool, plan: Plan, options: SearchOptions, unc
         elif staging.frozen and (plan.stage.backend or not plan.stage.optimised):
             outcome = baseline_outcome(staging, "the plan would change a function that is excluded or placed", budget)
         elif staging.fortified and not plan.stage.optimised:
-            outcome = baseline_outcome(staging, "the plan could drop checks of _FORTIFY_SOURCE", budget)
+            outcome = baseline_outcome(
+                staging, "the plan could drop checks of _FORTIFY_SOURCE or __builtin_object_size", budget
+            )
         else:
-            plan = plan.without_withdrawn()
-            outcome = best_outcome(staging, [judge(plan, lambda: staging.build(plan), staging, budget)], budget)
+            plan = plan.without_withdrawn(staging.secrets)
+            candidate = attempt(plan, lambda: staging.build(plan), budget)
+            outcome = best_outcome(
+                staging, [repaired(candidate, staging, Checker(unit.baseline, staging.check_rules), budget)], budget
+            )
     except CompileFailure as failure:
         return baseline_outcome(staging, f"the module stage failed: {failure}", budget)
     return replace(outcome, stale=stale)

@@ -22,16 +22,13 @@ _MEDIUM = (
 )
 _STOCK = tuple(name for piece in ("early", "loops", "redundancy", "clean-up") for name in STOCK_PIECES[piece])
 
-EARLY_MERGING = ",mergefunc"  # before their own passes make equal functions differ
 
-
-def _stage(clean_up: Passes, promote: bool = True) -> str:
-    promotion = "argpromotion," if promote else ""
+def _stage(clean_up: Passes) -> str:
     return (
         "require<globals-aa>,function(invalidate<aa>),"
-        f"cgscc(devirt<4>(inline,function-attrs,{promotion}function({','.join(clean_up)},coro-elide),"
+        f"cgscc(devirt<4>(inline,function-attrs,function({','.join(clean_up)},coro-elide),"
         "function-attrs,coro-split)),deadargelim,coro-cleanup,function(lower-constant-intrinsics),ipsccp,globalopt,"
-        "globaldce,elim-avail-extern,rpo-function-attrs" + EARLY_MERGING
+        "globaldce,elim-avail-extern,rpo-function-attrs"
     )
 
 
@@ -39,8 +36,8 @@ def _stage(clean_up: Passes, promote: bool = True) -> str:
 STAGES = {
     "lean": _stage(_LEAN),
     "medium": _stage(_MEDIUM),
-    "light": _stage(_LIGHT, promote=False),
-    "stock": _stage(_STOCK, promote=False),
+    "light": _stage(_LIGHT),
+    "stock": _stage(_STOCK),
 }
 
 
@@ -50,15 +47,22 @@ def first_stage_name(functions: Collection[str]) -> str:
     return "medium" if 2 * mangled > len(functions) else "lean"
 
 
-# Added to a stage, it outlines before the functions' own passes make similar code differ.
-OUTLINING = "iroutliner"
+def compilers_way(clean_up: Passes, late: Passes) -> str:
+    """Return the compiler's own inlining and function passes, to follow `PREPARE`."""
+    return (
+        f"function({INSTCOMBINE},{CFG}),require<globals-aa>,function(invalidate<aa>),"
+        f"cgscc(devirt<4>(inline,function-attrs,function({','.join(clean_up)},coro-elide),function-attrs,coro-split)),"
+        f"function(lower-constant-intrinsics,{','.join(late)})"
+    )
+
+
+# For the functions that a repair puts back.
+COMPILERS_WAY = compilers_way(_STOCK, STOCK_PIECES["late"])
 
 _TIDY = "globalopt,globaldce,constmerge,rel-lookup-table-converter"
 ENDINGS = {
-    "merge": f"mergefunc,{_TIDY}",
-    "outline": f"mergefunc,{OUTLINING},{_TIDY}",
-    "propagate": f"cgscc(function-attrs),ipsccp,deadargelim,mergefunc,{_TIDY}",
-    "inline": f"cgscc(inline,function-attrs),deadargelim,function(early-cse,instsimplify),mergefunc,{_TIDY}",
     "plain": _TIDY,
+    "propagate": f"cgscc(function-attrs),ipsccp,deadargelim,{_TIDY}",
+    "inline": f"cgscc(inline,function-attrs),deadargelim,function(early-cse,instsimplify),{_TIDY}",
 }
-DEFAULT_ENDING = "merge"
+DEFAULT_ENDING = "plain"

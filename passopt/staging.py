@@ -2,13 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from passopt import backend, stages
+from passopt.checks.flaw import Rules
 from passopt.engines.interface import Transform
 from passopt.engines.pool import EnginePool
 from passopt.errors import LimitError
@@ -20,6 +21,7 @@ from passopt.survey import FunctionSummary
 from passopt.task import FunctionTask
 from passopt.unit import MAX_FUNCTIONS, Unit
 
+_NO_OUTLINING = ("-mno-outline", "-enable-machine-outliner=never")
 # What _FORTIFY_SOURCE calls where it knows a buffer's size. The printf family is checked wherever it is called.
 _BOUNDS_CHECK = re.compile(r"__(?!v?(f?w?|d|as|obstack_v?)printf_|v?syslog_|longjmp_|fdelt_)\w+_chk|\w*fortify\w*")
 
@@ -43,13 +45,21 @@ class Staging:
         pool: EnginePool,
         excluded: Callable[[str], bool] | None = None,
         frame_growth: int = DEFAULT_FRAME_GROWTH,
+        no_secrets: bool = False,
     ) -> None:
-        self.unit, self.pool, self.frame_growth = unit, pool, frame_growth
+        self.unit, self.pool, self.frame_growth, self.secrets = unit, pool, frame_growth, not no_secrets
         self._excluded = excluded
         # Other files may count on an inline function that the baseline has, and dropping it saves no linked byte.
         self.kept = frozenset(name for name, symbol in unit.baseline.defined.items() if symbol.binding == "STB_WEAK")
         self._prepared: dict[str, bytes] = {}
         self._graphs: dict[str, CallGraph] = {}
+
+    @cached_property
+    def check_rules(self) -> Rules:
+        # That is how users say that a linker script places functions by the names of their sections.
+        words = {*self.unit.flags, *self.unit.expansion.words}
+        same_calls = "-ffunction-sections" in words and not words.isdisjoint(_NO_OUTLINING)
+        return Rules(self.frame_growth, self.secrets, linked_later=not self.unit.from_linker, same_calls=same_calls)
 
     def prepared(self, pipeline: str) -> bytes:
         if pipeline not in self._prepared:
@@ -94,21 +104,40 @@ class Staging:
     @cached_property
     def fortified(self) -> bool:
         """Such a check is silently dropped unless the passes before it have worked out the buffer's size."""
-        return any(map(_BOUNDS_CHECK.fullmatch, self.unit.baseline.undefined))
+        if any(map(_BOUNDS_CHECK.fullmatch, self.unit.baseline.undefined)):
+            return True
+        # The checks in the C library's wrappers would have shown above. The program's own may end in anything.
+        return b"llvm.objectsize" in self.unit.bitcode and any(
+            function.checks_bounds and f"__{function.name.removesuffix('.inline')}_chk" not in function.calls
+            for function in self.pool.survey(self.unit.bitcode)
+        )
 
     @property
     def first_stage(self) -> ModuleStage:
         """A frozen function needs the compiler's own inlining and back end, or its code would change after all."""
         if self.frozen:
             return ModuleStage()
-        options = backend.first_options(self.unit.baseline.architecture)
+        options = backend.taken_by(
+            self.unit.compiler, backend.first_options(self.unit.baseline.architecture, self.secrets)
+        )
         if self.fortified or not self.pool.info.runs_modules:
             return ModuleStage(backend=options)
         pipeline = stages.STAGES[stages.first_stage_name(self.source.functions)]
         return ModuleStage(stages.PREPARE, {}, self.pool.spell(pipeline), options)
 
+    def in_the_compilers_way(
+        self, bitcode: bytes, stock: Mapping[str, Iterable[str]], pipeline: str, *options: str
+    ) -> bytes:
+        """Run `pipeline` on the `stock` functions and their callees. Of the others it sees the attributes."""
+        others = frozenset(self.graph().functions).difference(stock, *stock.values())
+        bitcode = self.pool.transform(bitcode, Transform(pipeline="cgscc(function-attrs)"))
+        transform = Transform(pipeline=self.pool.spell(pipeline), keep=self.kept, frozen=others, options=options)
+        return self.pool.transform(bitcode, transform)
+
     def stage(self, stage: ModuleStage, frozen: Iterable[str] = ()) -> StagedModule:
         bitcode = self.prepared(stage.prepare)
+        if stage.stock and not stage.optimised:
+            bitcode = self.in_the_compilers_way(bitcode, stage.stock, stages.COMPILERS_WAY)
         if stage.pipeline:
             # A plan is users' text: its decisions hold only where they are legal now.
             inlining = {n: way for n, way in stage.inlining.items() if self.graph(stage.prepare).allows(n, way)}
@@ -116,7 +145,7 @@ class Staging:
                 pipeline=self.pool.spell(stage.pipeline),
                 inlining=inlining,
                 keep=self.kept,
-                frozen=self.frozen.union(frozen),
+                frozen=self.frozen.union(frozen, stage.stock),
                 backend=stage.backend,
             )
             bitcode = self.pool.transform(bitcode, transform)

@@ -21,6 +21,7 @@ class FunctionSummary(Struct, frozen=True, array_like=True):
     settings: str  # CPU features and floating-point modes: code moves only between functions that agree on them
     placed: bool  # by the programmer: in a section, naked, or an interrupt handler
     context_sensitive: bool  # has assembly, or asks about its frame, its caller or what is constant
+    checks_bounds: bool  # by __builtin_object_size
 
 
 NAME = rb'@("[^"]*"|[-\w$.]+)'
@@ -85,6 +86,7 @@ def survey_module(text: bytes) -> list[FunctionSummary]:
                 settings=b" ".join(settings).decode(errors="replace"),
                 placed=bool(_PLACED.search(b" ".join((prefix, signature, attributes)))),
                 context_sensitive=bool(_CONTEXT.search(body)),
+                checks_bounds=b"@llvm.objectsize" in body,
             )
         )
     return summaries

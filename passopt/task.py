@@ -30,4 +30,5 @@ class FunctionTask:
         return () if self.optimised else self.stock_passes
 
     def admits(self, measurement: Measurement) -> bool:
-        return measurement.frame <= self.frame_limit and self.symbols.issuperset(measurement.symbols)
+        fits = measurement.frame <= self.frame_limit and self.symbols.issuperset(measurement.symbols)
+        return fits and not measurement.refused

@@ -1,45 +1,55 @@
-"""Judging whole objects against the baseline. Nothing reaches the user without passing through here."""
+"""Judging whole objects against the baseline. Nothing reaches the user for size without passing through here."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from passopt.budget import Budget
+from passopt.checks.checker import Checker
+from passopt.checks.repair import Repair
 from passopt.errors import CompileFailure
-from passopt.objects import ObjectFile, objection
+from passopt.objects import ObjectFile
 from passopt.outcome import Outcome
 from passopt.plan import Plan
 from passopt.staging import Staging
 
+_NOT_SMALLER = "no candidate was smaller"
+
 
 @dataclass(frozen=True)
 class Candidate:
+    """A plan and its object. Only `repaired` gives one that may stand in for the baseline."""
+
     plan: Plan
     built: ObjectFile | None
-    flaw: str | None  # why it cannot stand in for the baseline, its size aside
+    refusal: str | None = None
 
     @property
     def size(self) -> float:
-        return self.built.size if self.built and not self.flaw else math.inf
+        return self.built.size if self.built and not self.refusal else math.inf
 
 
-def judge(plan: Plan, build: Callable[[], ObjectFile], staging: Staging, budget: Budget) -> Candidate:
+def attempt(plan: Plan, build: Callable[[], ObjectFile], budget: Budget) -> Candidate:
     try:
-        built = build()
+        return Candidate(plan, build())
     except CompileFailure as failure:
         budget.note(failure)
-        return Candidate(plan, None, f"it did not compile: {failure}")
-    return Candidate(plan, built, objection(built, staging.unit.baseline, staging.frame_growth))
+        return Candidate(plan, None, f"the candidate was refused: it did not compile: {failure}")
 
 
-def shortcoming(candidate: Candidate, baseline: ObjectFile) -> str | None:
-    if candidate.flaw or not candidate.built:
-        return f"the candidate was refused: {candidate.flaw}"
-    if candidate.built.size >= baseline.size:
-        return "no candidate was smaller"
-    if candidate.built.unshared_size > baseline.unshared_size:
-        return "the candidate was smaller only in inline functions or unwind tables, so a link might have grown"
-    return None
+def repaired(candidate: Candidate, staging: Staging, checker: Checker, budget: Budget) -> Candidate:
+    """Return the candidate once it is smaller than the baseline and passes every check, or else with a refusal."""
+    most = staging.unit.baseline.size
+    if not candidate.built or candidate.size >= most:
+        return Candidate(candidate.plan, None, candidate.refusal or _NOT_SMALLER)
+    try:
+        plan, built, flaws = Repair(staging, checker).run(candidate.plan, candidate.built, staging.build, most)
+    except CompileFailure as failure:
+        budget.note(failure)
+        return Candidate(candidate.plan, None, f"the candidate was refused: it did not compile: {failure}")
+    if flaws or built.size >= most:
+        return Candidate(plan, None, f"the candidate was refused: {checker.flaws(candidate.built)[0].reason}")
+    return Candidate(plan, built)
 
 
 def blank_plan(staging: Staging, fingerprint: str = "") -> Plan:
@@ -51,10 +61,10 @@ def baseline_outcome(staging: Staging, reason: str, budget: Budget, fingerprint:
     return Outcome(baseline, baseline, plan, plan.engine, reason, budget.spent, budget.timeouts)
 
 
-def best_outcome(staging: Staging, candidates: Sequence[Candidate], budget: Budget) -> Outcome:
+def best_outcome(staging: Staging, judged: Sequence[Candidate], budget: Budget) -> Outcome:
+    """Return the smallest of candidates that `repaired` gave, or the baseline and the first one's refusal."""
+    best = min(judged, key=lambda candidate: candidate.size)
+    if not best.built:
+        return baseline_outcome(staging, str(best.refusal), budget, best.plan.fingerprint)
     baseline = staging.unit.baseline
-    judged = [(shortcoming(candidate, baseline), candidate) for candidate in candidates]
-    reason, best = min(judged, key=lambda pair: (pair[0] is not None, pair[1].size))
-    if reason or not best.built:
-        return baseline_outcome(staging, str(reason), budget, best.plan.fingerprint)
     return Outcome(baseline, best.built, best.plan, staging.pool.info.name, None, budget.spent, budget.timeouts)

@@ -1,15 +1,18 @@
 """Tries of a whole module. Each is a real object, and so a candidate for the result."""
 
+from functools import cached_property
+
 from msgspec.structs import replace
 
 from passopt import stages
 from passopt.actions import ActionSet
 from passopt.budget import Budget
 from passopt.catalogue import STOCK
+from passopt.checks.checker import Checker
 from passopt.options import SearchOptions
 from passopt.plan import ModuleStage, Plan
 from passopt.staging import StagedModule, Staging
-from passopt.verdict import Candidate, blank_plan, judge
+from passopt.verdict import Candidate, attempt, blank_plan
 
 
 class WholeTries:
@@ -19,6 +22,10 @@ class WholeTries:
         self.general = actions.general if "functions" in options.levers else STOCK
         self.cost = len(staging.unit.baseline.functions)  # a try counts once for each function that it compiles
         self.candidates: list[Candidate] = []
+
+    @cached_property
+    def checker(self) -> Checker:
+        return Checker(self.staging.unit.baseline, self.staging.check_rules)
 
     def allowance(self, share: float) -> int:
         """How many of them a share of the budget pays for."""
@@ -43,6 +50,6 @@ class WholeTries:
     def build(self, staged: StagedModule, plan: Plan, free: bool = False) -> Candidate:
         """Only the final object is `free`."""
         self.budget.spend_on_module(0 if free else self.cost)
-        self.candidates.append(judge(plan, lambda: self.staging.emit(staged, plan), self.staging, self.budget))
+        self.candidates.append(attempt(plan, lambda: self.staging.emit(staged, plan), self.budget))
         self.report()
         return self.candidates[-1]

@@ -19,7 +19,7 @@ from passopt.stage_search import StageSearch
 from passopt.staging import StagedModule, Staging
 from passopt.whole_tries import WholeTries
 
-_MARGIN = 0.002  # of the size, for a change of stage, outlining or ending
+_MARGIN = 0.002  # of the size, for a change of stage or ending
 _STANDARD_ERRORS = 1.0  # by which a back-end option must lead, over the functions
 
 
@@ -88,7 +88,6 @@ class HabitSearch:
 
     def run(self) -> Habits:
         if self._runs_modules:
-            self._try(outlining=not self._habits.outlining)
             for stage in stages.STAGES:
                 self._try(stage=stage)
             for ending in stages.ENDINGS:

@@ -1,17 +1,13 @@
 """Whether passopt understands a compile well enough to work on it."""
 
-import io
 import re
-from collections import defaultdict
 from dataclasses import replace
 
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
-from elftools.elf.relocation import RelocationSection
-
+from passopt.checks.checker import reason_not_to_check
 from passopt.compiler.cc1_options import is_plain, keeps_options, unsupported_option
 from passopt.errors import CompileFailure
 from passopt.flags import level_of, reason_to_decline
+from passopt.objects import ObjectFile
 from passopt.staging import Staging
 from passopt.unit import Unit
 
@@ -38,33 +34,26 @@ def _foreign_pass(unit: Unit) -> str | None:
     return None
 
 
-def _loaded_sections(content: bytes) -> list[tuple[object, ...]]:
+def _loaded_sections(built: ObjectFile) -> list[tuple[object, ...]]:
     """Return all that an object adds to a program's memory, whatever the order of its sections and symbols."""
-    sections = list(ELFFile(io.BytesIO(content)).iter_sections())
-    loaded = {index: each for index, each in enumerate(sections) if each["sh_flags"] & SH_FLAGS.SHF_ALLOC}
-    relocations = defaultdict(list)
-    for table in sections:
-        if isinstance(table, RelocationSection) and table["sh_info"] in loaded:
-            for entry in table.iter_relocations():
-                symbol = sections[table["sh_link"]].get_symbol(entry["r_info_sym"])
-                target = "" if symbol.name.startswith(".L") else symbol.name, symbol["st_value"]
-                place = entry["r_offset"], entry["r_info_type"], entry.entry.get("r_addend", 0)
-                relocations[table["sh_info"]].append((*place, *target))
+    elf = built.elf
+
+    def relocations(index: int) -> list[tuple[object, ...]]:
+        return [
+            (offset, kind, addend, "" if symbol.name.startswith(".L") else symbol.name, symbol.value)
+            for offset, kind, symbol, addend in elf.relocations.get(index, ())
+        ]
+
     return sorted(
-        (each.name, each["sh_flags"], each["sh_addralign"], each.data(), relocations[index])
-        for index, each in loaded.items()
-        if each["sh_size"]
+        (each.name, each.flags, each.alignment, each.size, elf.data(each) if each.loaded else b"", relocations(index))
+        for index, each in enumerate(elf.sections)
+        if each.size and (each.loaded or each.in_ram)
     )
-
-
-def _same_code(first: bytes, second: bytes) -> bool:
-    """Return whether two objects hold the same code and data."""
-    return first == second or _loaded_sections(first) == _loaded_sections(second)
 
 
 def _lost_setting(unit: Unit) -> str | None:
     """Try the null plan: the compiler's own optimised IR must come out as the compiler's own code."""
-    if _same_code(unit.null_object.content, unit.baseline.content):
+    if _loaded_sections(unit.null_object) == _loaded_sections(unit.baseline):
         return None
     return "a setting is lost when the compiler writes the object from IR"
 
@@ -87,7 +76,7 @@ def reason_not_to_try(staging: Staging) -> str | None:
         return reason
     if hook := min(filter(_INSTRUMENTATION.fullmatch, unit.baseline.symbols), default=None):
         return f"instrumented code needs the compiler's own pipeline: it has {hook}"
-    if reason := _reason_in_command(unit):
+    if reason := _reason_in_command(unit) or reason_not_to_check(unit.baseline):
         return reason
     if not (unit.baseline.functions and staging.source.functions):
         return "there are no functions to optimise"

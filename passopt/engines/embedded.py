@@ -140,4 +140,4 @@ class EmbeddedEngine:
                 compiled = machine.emit_object(module)
         with llvm.ObjectFileRef.from_data(compiled) as reader:
             size, code = slice_sizes((section.name() or b"", section.size()) for section in reader.sections())
-        return Measurement(digest, size, code, features=extract_features(text))
+        return Measurement(digest, size, code, features=extract_features(text), content=compiled)

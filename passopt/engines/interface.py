@@ -61,6 +61,8 @@ class Measurement(Struct, frozen=True, array_like=True):
     frame: int = 0  # bytes of stack; 0 where the engine cannot tell
     features: tuple[int, ...] = ()
     symbols: tuple[str, ...] = ()  # that the passes or the code generator brought in, such as memcpy
+    content: bytes = b""  # the object
+    refused: bool = False  # it failed a check
 
 
 class Engine(Protocol):

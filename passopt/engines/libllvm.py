@@ -21,13 +21,10 @@ from passopt.engines.interface import (
     module_header,
 )
 from passopt.engines.llvm_module import Llvm, Module
-from passopt.engines.outlining import DISTINCT, outline, tied_to_their_frames
 from passopt.features import extract_features
-from passopt.stages import OUTLINING
 from passopt.survey import FunctionSummary, survey_module
 
 _UNDISCARDABLE = {c_api.LINK_ONCE_ODR: c_api.WEAK_ODR, c_api.LINK_ONCE_ANY: c_api.WEAK_ANY}
-_SHARED_AT_LINK = {*_UNDISCARDABLE, *_UNDISCARDABLE.values()}
 _LOCAL = (c_api.INTERNAL, c_api.PRIVATE)
 _LARGEST_FOLDABLE_CONSTANT = 2048  # bytes; a larger table would be parsed again by every try
 _NOT_A_LIBRARY_CALL = re.compile(r"$|[.$]|GCC_except_table|OUTLINED_FUNCTION|DW\.ref\.")
@@ -103,16 +100,9 @@ class LibLlvmEngine:
                     self._run_on_functions(module, passes, functions, transform.analyses)
             if transform.pipeline:
                 with self._constrained(module, transform), self._llvm.options(transform.options):
-                    self._run_on_module(module, transform.pipeline)
+                    module.run(transform.pipeline)
             module.verify()
             return module.bitcode()
-
-    def _run_on_module(self, module: Module, pipeline: str) -> None:
-        first, *rest = pipeline.split(OUTLINING)
-        module.run(first.strip(","))
-        for following in rest:
-            outline(module)
-            module.run(following.strip(","))
 
     def _run_on_functions(self, module: Module, passes: str, functions: list[int], analyses: str = "") -> None:
         passes = passes and passes + self._last_passes
@@ -131,17 +121,13 @@ class LibLlvmEngine:
         api = self._api
         marks: dict[str, list[bytes]] = {}
         linkages: dict[str, int] = {}
-        tied = tied_to_their_frames(module)
         for function in module.definitions():
-            name, wanted = module.name(function), {}
+            name, wanted = module.name(function), []
             if decision := transform.inlining.get(name):
-                wanted[b"alwaysinline" if decision == "always" else b"noinline"] = b""
-            # Code moved out of an inline function would stay behind when the linker drops its spare copies.
-            if name in transform.frozen or function in tied or api.LLVMGetLinkage(function) in _SHARED_AT_LINK:
-                wanted |= {b"nooutline": b"", DISTINCT: name.encode()}
+                wanted = [b"alwaysinline" if decision == "always" else b"noinline"]
             if name in transform.frozen:
-                wanted |= {b"optnone": b"", b"noinline": b""}
-            marks[name] = [key for key, value in wanted.items() if module.add_attribute(function, key, value)]
+                wanted = [b"optnone", b"noinline"]
+            marks[name] = [key for key in wanted if module.add_attribute(function, key)]
         for member in module.definitions() + module.definitions("Global"):
             if (linkage := api.LLVMGetLinkage(member)) in _UNDISCARDABLE and module.name(member) in transform.keep:
                 linkages[module.name(member)] = linkage
@@ -222,6 +208,6 @@ class LibLlvmEngine:
             if digest in known:
                 return Measurement(digest)
             module.verify()
-            size, code, frame, symbols = module.compile(functions[0])
+            size, code, frame, symbols, content = module.compile(functions[0])
         brought_in = sorted(symbol for symbol in symbols - declared if not _NOT_A_LIBRARY_CALL.match(symbol))
-        return Measurement(digest, size, code, frame, extract_features(text), tuple(brought_in))
+        return Measurement(digest, size, code, frame, extract_features(text), tuple(brought_in), content)

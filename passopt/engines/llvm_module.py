@@ -126,16 +126,6 @@ class Module:
     def name(self, value: int) -> str:
         return str((self.api.LLVMGetValueName2(value, byref(c_size_t())) or b"").decode(errors="replace"))
 
-    def callers(self, function: int) -> set[int]:
-        """The functions that have an instruction which names `function`."""
-        api, found = self.api, set()
-        use = api.LLVMGetFirstUse(function)
-        while use:
-            if instruction := api.LLVMIsAInstruction(api.LLVMGetUser(use)):
-                found.add(api.LLVMGetBasicBlockParent(api.LLVMGetInstructionParent(instruction)))
-            use = api.LLVMGetNextUse(use)
-        return found
-
     def has_flag(self, flag: bytes) -> bool:
         return bool(self.api.LLVMGetModuleFlag(self.handle, flag, len(flag)))
 
@@ -206,8 +196,8 @@ class Module:
         self.api.LLVMDisposeMemoryBuffer(buffer)
         return content
 
-    def compile(self, function: int) -> tuple[int, int, int, set[str]]:
-        """Size, code bytes, the function's stack frame, and the symbols of the object."""
+    def compile(self, function: int) -> tuple[int, int, int, set[str], bytes]:
+        """Size, code bytes, the function's stack frame, the symbols of the object, and the object."""
         # The C API has no stack usage report, but this warning gives the number.
         self.add_attribute(function, b"warn-stack-size", b"0")
         api, buffer, message = self.api, c_void_p(), c_void_p()
@@ -227,10 +217,11 @@ class Module:
             )
             symbols = {api.LLVMGetSymbolName(at).decode(errors="replace") for at in self._walk(binary, "Symbol")}
             api.LLVMDisposeBinary(binary)
+            content = string_at(api.LLVMGetBufferStart(buffer), api.LLVMGetBufferSize(buffer))
         finally:
             api.LLVMDisposeMemoryBuffer(buffer)
         frames = [int(found[1]) for _, text in self.llvm.diagnostics if (found := _FRAME_REPORT.search(text))]
-        return size, code, max(frames, default=0), symbols
+        return size, code, max(frames, default=0), symbols, content
 
     def _walk(self, binary: int, kind: str) -> Iterator[int]:
         at_end = getattr(self.api, f"LLVMObjectFileIs{kind}IteratorAtEnd")

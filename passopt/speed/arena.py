@@ -40,7 +40,10 @@ def total(profile: Profile) -> float:
 
 
 class Arena:
-    def __init__(self, workload: Workload, compiler: Compiler, pool: EnginePool, profiler: Profiler) -> None:
+    def __init__(
+        self, workload: Workload, compiler: Compiler, pool: EnginePool, profiler: Profiler, no_secrets: bool = False
+    ) -> None:
+        self.no_secrets = no_secrets
         self.workload, self.compiler, self.pool, self.profiler = workload, compiler, pool, profiler
         self.failures: Counter[str] = Counter()
         self._failed: dict[Path, RunFailure] = {}
@@ -79,7 +82,7 @@ class Arena:
         hot = [
             index for index, share in sorted(shares.items()) if share >= _HOT_FILE_SHARE and index != ELSEWHERE.source
         ]
-        files = {index: SpeedStaging(self._unit(index), self.pool) for index in hot}
+        files = {index: SpeedStaging(self._unit(index), self.pool, no_secrets=self.no_secrets) for index in hot}
         return {index: file for index, file in files.items() if not reason_not_to_try(file.rules)}
 
     def _unit(self, index: int) -> Unit:
@@ -88,18 +91,16 @@ class Arena:
         bitcode = front_end_bitcode(self.compiler, flags, source, language_of(source, flags), workload.folder)
         return Unit(str(source), self.compiler, flags, bitcode, self.baseline.parts[index].object, workload.folder)
 
-    def _build_part(self, index: int, encoded: bytes) -> Part:
-        file, plan = self.files[index], msgpack.decode(encoded, type=SpeedPlan)
-        part = Part(file.build(plan), lambda: file.assembly(plan))
-        if flaw := file.flaw(part.object, linked=True):
-            raise CompileFailure("refused", flaw)
-        return part
+    def _build_part(self, index: int, encoded: bytes) -> tuple[SpeedPlan, Part]:
+        file = self.files[index]
+        plan, built = file.checked(msgpack.decode(encoded, type=SpeedPlan), linked=True)
+        return plan, Part(built, lambda: file.assembly(plan))
 
     @contextmanager
     def program(self, plans: Plans) -> Iterator[Program]:
         with ExitStack() as stack:
             try:
-                built = self.pool.threads.map(lambda index: self._part(index, msgpack.encode(plans[index])), plans)
+                built = self.pool.threads.map(lambda index: self._part(index, msgpack.encode(plans[index]))[1], plans)
                 parts = dict(enumerate(self.baseline.parts)) | dict(zip(plans, built, strict=True))
                 program = stack.enter_context(linked(self.workload, self.compiler, list(parts.values())))
             except CompileFailure as failure:
@@ -108,8 +109,9 @@ class Arena:
             yield program
 
     def keep(self, plans: Plans) -> Build:
-        """A program that lasts as long as the arena."""
-        return Build(plans, self._stack.enter_context(self.program(plans)))
+        """Return a program that lasts as long as the arena, with its plans as they were repaired."""
+        program = self._stack.enter_context(self.program(plans))
+        return Build({index: self._part(index, msgpack.encode(plan))[0] for index, plan in plans.items()}, program)
 
     def profile(self, program: Program) -> Profile:
         """A program that has failed once is not trusted again."""

@@ -1,6 +1,7 @@
 """-O3 taken apart: what runs before inlining, with it, and on each function after it."""
 
 from passopt.catalogue import CFG, CFG_COMMON, CFG_LATE, INSTCOMBINE, LICM, STOCK_PIECES, Passes
+from passopt.stages import compilers_way
 
 UNSWITCH = "loop-mssa(simple-loop-unswitch<nontrivial;trivial>)"
 ROTATE = "loop(loop-rotate<header-duplication>)"
@@ -12,13 +13,13 @@ LOOPS: Passes = (
 )
 REDUNDANCY: Passes = (*STOCK_PIECES["redundancy"], *STOCK_PIECES["clean-up"])
 VECTORS: Passes = (
-    *("pgo-memop-opt", "move-auto-init", "float2int", "chr", ROTATE, "loop(loop-deletion)", "loop-distribute"),
+    *("pgo-memop-opt", "move-auto-init", "float2int", ROTATE, "loop(loop-deletion)", "loop-distribute"),
     *("inject-tli-mappings", "loop-vectorize", "infer-alignment", "loop-load-elim", INSTCOMBINE, CFG_LATE),
     *("slp-vectorizer", "vector-combine", INSTCOMBINE),
 )
 UNROLLING: Passes = (
     *("loop-unroll<O3>", "sroa<preserve-cfg>", "infer-alignment", INSTCOMBINE, LICM, "alignment-from-assumptions"),
-    *("loop-sink", "instsimplify", "div-rem-pairs", "tailcallelim"),
+    *("instsimplify", "div-rem-pairs", "tailcallelim"),
     "simplifycfg<switch-range-to-icmp;switch-to-arithmetic;speculate-unpredictables>",
 )
 STOCK: Passes = (*SCALAR, *LOOPS, *REDUNDANCY, *VECTORS, *UNROLLING)
@@ -51,3 +52,6 @@ def _stage(clean_up: Passes) -> str:
 
 # `light` touches no loop, so each function's own list may still leave any loop pass out.
 STAGES = {"light": _stage(_LIGHT), "stock": _stage((*SCALAR, *LOOPS, *REDUNDANCY))}
+
+# All of -O3, for the functions that a repair puts back to the compiler's way.
+COMPILERS_WAY = f"{PREPARE},{compilers_way((*SCALAR, *LOOPS, *REDUNDANCY), (*VECTORS, *UNROLLING))}"

@@ -37,7 +37,7 @@ def _first_edit(
 
 def predict(unit: Unit, pool: EnginePool, proposer: Proposer, options: SearchOptions) -> Outcome:
     """Each function with a loop gets the proposer's first choice among the edits that risk little."""
-    file = SpeedStaging(unit, pool, options.excluded)
+    file = SpeedStaging(unit, pool, options.excluded, options.no_secrets)
     try:
         if reason := reason_not_to_try(file.rules):
             return kept(file, reason)

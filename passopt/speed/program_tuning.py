@@ -97,7 +97,7 @@ class ProgramTuning:
 
     def _changes(self) -> Iterator[Change]:
         """The likeliest gains come first, for a small budget."""
-        choices = backend.speed_choices(self._arena.baseline.parts[0].object.architecture)
+        choices = backend.speed_choices(self._arena.baseline.parts[0].object.architecture, not self._arena.no_secrets)
         yield partial(_with_threshold, _INLINE_THRESHOLDS[0])
         yield from (partial(_toggled, rivals[0], rivals) for rivals in choices[:4])
         yield from (partial(_with_threshold, threshold) for threshold in _INLINE_THRESHOLDS[1:])

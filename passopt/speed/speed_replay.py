@@ -19,15 +19,18 @@ def kept(file: SpeedStaging, reason: str) -> Outcome:
 
 
 def built(file: SpeedStaging, plan: SpeedPlan) -> Outcome:
-    result = file.build(plan)
-    if flaw := file.flaw(result, linked=plan.speedup is not None):
-        return kept(file, f"the candidate was refused: {flaw}")
+    try:
+        plan, result = file.checked(plan, linked=plan.speedup is not None)
+    except CompileFailure as failure:
+        if failure.reason != "refused":
+            raise
+        return kept(file, f"the candidate was refused: {failure}")
     return Outcome(file.unit.baseline, result, plan, file.pool.info.name)
 
 
 def replay_for_speed(unit: Unit, pool: EnginePool, plan: SpeedPlan, options: SearchOptions) -> Outcome:
     """The plan's passes have been checked."""
-    file = SpeedStaging(unit, pool, options.excluded)
+    file = SpeedStaging(unit, pool, options.excluded, options.no_secrets)
     try:
         if reason := reason_not_to_try(file.rules):
             return kept(file, reason)
@@ -41,6 +44,6 @@ def replay_for_speed(unit: Unit, pool: EnginePool, plan: SpeedPlan, options: Sea
             return replace(kept(file, "the plan was timed against -O2, not -O3"), stale=True)
         if (file.rules.frozen and plan.stage.backend) or not (file.stageable or plan.stage.optimised):
             return kept(file, "the plan would change a function that is excluded, placed or fortified")
-        return built(file, plan.without_withdrawn())
+        return built(file, plan.without_withdrawn(file.rules.secrets))
     except CompileFailure as failure:
         return kept(file, f"the module stage failed: {failure}")

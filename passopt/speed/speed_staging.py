@@ -13,11 +13,14 @@ from msgspec.structs import replace
 
 from passopt import backend
 from passopt.catalogue import PASS_OPTIONS, Passes, split_pipeline
+from passopt.checks.checker import Checker
+from passopt.checks.flaw import Flaw
+from passopt.checks.repair import Repair
 from passopt.engines.interface import Measurement, Slice, Transform
 from passopt.engines.pool import EnginePool
-from passopt.errors import InputError
+from passopt.errors import CompileFailure, InputError
 from passopt.flags import level_of
-from passopt.objects import ObjectFile, objection
+from passopt.objects import ObjectFile
 from passopt.plan import ModuleStage, SpeedPlan
 from passopt.speed import pipelines
 from passopt.staging import StagedModule, Staging
@@ -42,7 +45,7 @@ def with_lists(plan: SpeedPlan, lists: Mapping[str, Passes]) -> SpeedPlan:
     """A policy's list holds passes and their options. A plan keeps them apart, as `opt` does."""
     return replace(
         plan,
-        functions={name: ",".join(p for p in passes if p not in PASS_OPTIONS) for name, passes in lists.items()},
+        functions=plan.functions | {name: ",".join(p for p in lists[name] if p not in PASS_OPTIONS) for name in lists},
         options={name: found for name in lists if (found := tuple(p for p in lists[name] if p in PASS_OPTIONS))},
     )
 
@@ -59,10 +62,14 @@ def _unpacked(profile: bytes) -> bytes:
 
 
 class SpeedStaging:
-    def __init__(self, unit: Unit, pool: EnginePool, excluded: Callable[[str], bool] | None = None) -> None:
+    def __init__(
+        self, unit: Unit, pool: EnginePool, excluded: Callable[[str], bool] | None = None, no_secrets: bool = False
+    ) -> None:
         self.unit, self.pool = unit, pool
-        self.rules = Staging(unit, pool, excluded, FRAME_GROWTH)  # what may be changed is the same for any objective
-        self._at_level = cache(self._unit_at)
+        self.rules = Staging(unit, pool, excluded, FRAME_GROWTH, no_secrets)  # the same for any objective
+        self._at_level, self._checker = cache(self._unit_at), cache(self._new_checker)
+        self._checked = lru_cache(maxsize=4)(self._check_once)
+        self._start = lru_cache(maxsize=4)(self._start_once)
         self._transform = lru_cache(maxsize=12)(self._transform_once)
 
     @cached_property
@@ -90,9 +97,10 @@ class SpeedStaging:
         if stage == COMPILERS_OWN or not self.stageable:
             return plan
         prepare = pipelines.WITH_COUNTS if profile else pipelines.PREPARE
+        options = (backend.ALIGNED_FUNCTIONS, *([backend.KEEP_SELECTS] if profile and self.rules.secrets else []))
         return replace(
             plan,
-            stage=ModuleStage(prepare, {}, self.pool.spell(pipelines.STAGES[stage]), (backend.ALIGNED_FUNCTIONS,)),
+            stage=ModuleStage(prepare, {}, self.pool.spell(pipelines.STAGES[stage]), options),
             default=self.pool.spell(",".join(pipelines.STOCK)),
             ending=pipelines.ENDING,
             profile=profile,
@@ -118,18 +126,28 @@ class SpeedStaging:
         counting = self._apply(self.unit.bitcode, Transform(pipeline=pipeline, options=_BEFORE_COUNTS))
         return with_fields(self.unit, flags=(*self.unit.flags, "-O1")).emit(counting)
 
+    def _start_once(self, stock: bytes) -> bytes:
+        """Return the IR in which these functions have had all of -O3, before any branch counts could steer it."""
+        if not (functions := msgpack.decode(stock, type=dict[str, tuple[str, ...]])):
+            return self.unit.bitcode
+        threshold = f"-inlinedefault-threshold={_O3_INLINE_THRESHOLD}"
+        return self.rules.in_the_compilers_way(self.unit.bitcode, functions, pipelines.COMPILERS_WAY, threshold)
+
     def staged(self, plan: SpeedPlan) -> StagedModule:
         stage = plan.stage
         assert stage, "a plan that keeps the baseline has no stage"
         if stage.optimised:
             return StagedModule(stage, self._at_level(plan.level).optimised_bitcode, self.pool)
         options = _BEFORE_COUNTS if _USE_COUNTS in stage.prepare else ()
-        prepared = self._apply(self.unit.bitcode, Transform(pipeline=stage.prepare, options=options), plan.profile)
+        first = Transform(pipeline=stage.prepare, options=options, frozen=frozenset(stage.stock))
+        prepared = self._apply(self._start(msgpack.encode(stage.stock)), first, plan.profile)
         # A plan is users' text: its decisions hold only where they are legal now.
         inlining = {name: way for name, way in stage.inlining.items() if self.rules.graph().allows(name, way)}
         threshold = _O3_INLINE_THRESHOLD if plan.inline_threshold is None else plan.inline_threshold
         option = "-inlinedefault-threshold" if threshold == _O3_INLINE_THRESHOLD else "-inline-threshold"
-        transform = Transform(pipeline=stage.pipeline, inlining=inlining, options=(f"{option}={threshold}",))
+        transform = Transform(
+            pipeline=stage.pipeline, inlining=inlining, options=(f"{option}={threshold}",), frozen=first.frozen
+        )
         return StagedModule(stage, self._apply(prepared, transform), self.pool)
 
     def own_passes(self, plan: SpeedPlan) -> Transform:
@@ -189,14 +207,27 @@ class SpeedStaging:
         last = {bool(found[2]): found[1] for flag in self.unit.flags if (found := _VECTORISER_FLAG.fullmatch(flag))}
         return tuple("slp-vectorizer" if slp else "loop-vectorize" for slp, negated in last.items() if negated)
 
-    def flaw(self, built: ObjectFile, linked: bool) -> str | None:
-        """Why `built` cannot stand in for the baseline. Where it was `linked` and run, it may call a little more."""
-        baseline, called = self.unit.baseline, self.rules.source.callers
-        more = {
-            name for name in built.undefined if linked and (name in called or _IN_EVERY_HOSTED_LINK.fullmatch(name))
-        }
-        return objection(built, with_fields(baseline, undefined=baseline.undefined | more), FRAME_GROWTH)
+    def _new_checker(self, linked: bool) -> Checker:
+        called = self.rules.source.callers
+
+        def linkable(name: str) -> bool:
+            return linked and (name in called or bool(_IN_EVERY_HOSTED_LINK.fullmatch(name)))
+
+        return Checker(self.unit.baseline, with_fields(self.rules.check_rules, for_size=False, linkable=linkable))
+
+    def _check_once(self, encoded: bytes, linked: bool) -> tuple[SpeedPlan, ObjectFile, list[Flaw]]:
+        plan = msgpack.decode(encoded, type=SpeedPlan)
+        return Repair(self.rules, self._checker(linked)).run(plan, self.build(plan), self.build)
+
+    def checked(self, plan: SpeedPlan, linked: bool) -> tuple[SpeedPlan, ObjectFile]:
+        """Return the plan as repaired and its object, or raise CompileFailure. Where it is `linked` and run, the
+        object may call a little more than the baseline."""
+        plan, built, flaws = self._checked(msgpack.encode(plan), linked)
+        if flaws:
+            raise CompileFailure("refused", flaws[0].reason)
+        return plan, built
 
     def tasks(self, plan: SpeedPlan, names: list[str] | None = None) -> list[FunctionTask]:
         tasks = self.rules.tasks(self.staged(plan), names)
-        return [with_fields(task, stock_passes=pipelines.STOCK, baseline_code=0) for task in tasks]
+        done = plan.stage.stock if plan.stage else {}
+        return [with_fields(t, stock_passes=() if t.name in done else pipelines.STOCK, baseline_code=0) for t in tasks]

@@ -1,0 +1,161 @@
+"""A candidate makes no image larger, whichever of its exported symbols a program uses.
+
+A linker keeps the sections that the used symbols reach. So each of the candidate's bytes is paid for with bytes of the
+baseline that every such program would have kept, and no byte pays twice.
+"""
+
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from passopt.checks.flaw import Flaw
+from passopt.checks.machine.code import Code
+from passopt.compiler.elf import LOCAL
+
+_ALWAYS = ""  # stands for the sections that a linker keeps unasked
+_KEPT_UNASKED = ("SHT_INIT_ARRAY", "SHT_FINI_ARRAY", "SHT_PREINIT_ARRAY", "SHT_NOTE")
+_RETAINED = 0x200000  # SHF_GNU_RETAIN
+_RISCV_RELAXED = {18: 6, 19: 6, 23: 4, 26: 4}  # the most bytes that the linker takes out, by relocation
+_RISCV_RELAX = 51
+
+
+class Layout:
+    """An object's sections as the linker sees them: what each weighs, and what it keeps alive."""
+
+    def __init__(self, code: Code) -> None:
+        self.code, self._elf = code, code.elf
+        self.most: Counter[int] = Counter()
+        self.least: Counter[int] = Counter()  # after the linker has merged, shared and relaxed all that it may
+        self.padded: Counter[int] = Counter()  # with the gaps that alignment may leave
+        self._edges: dict[int | str, set[int | str]] = defaultdict(set)  # an undefined symbol goes by its name
+        for index, section in enumerate(self._elf.sections):
+            if section.name == ".eh_frame":
+                self._add_frame_entries(index)
+            elif section.kind == "SHT_ARM_EXIDX":  # the linker merges equal entries
+                self.most[section.link] += section.size
+                self._edges[section.link].update(self._targets(index))
+            elif section.loaded:
+                self._add(index, section.size, self._relaxed(index))
+                self._edges[index].update(self._targets(index))
+                unit = max(1, section.alignment)
+                self.padded[index] = section.size and section.size + -section.size % unit + (unit - 1) * (
+                    not section.is_code
+                )
+
+    def _add(self, index: int, size: int, relaxed: int = 0) -> None:
+        self.most[index] += size
+        self.least[index] += 0 if self._elf.sections[index].in_group else size - relaxed
+
+    def _targets(self, index: int) -> set[int | str]:
+        return {each.symbol.section or each.symbol.name for each in self._elf.relocations.get(index, ())} - {""}
+
+    def _relaxed(self, index: int) -> int:
+        found = self._elf.relocations.get(index, []) if self._elf.machine == "EM_RISCV" else []
+        marked = {each.offset for each in found if each.kind == _RISCV_RELAX}
+        return sum(_RISCV_RELAXED.get(each.kind, 0) for each in found if each.offset in marked)
+
+    def _add_frame_entries(self, index: int) -> None:
+        """Give each entry of the unwind table to its function, with which it comes and goes."""
+        table, start = self._elf.data(self._elf.sections[index]), 0
+        described = {each.offset: each.symbol.section for each in reversed(self._elf.relocations.get(index, ()))}
+        while start < len(table):
+            size = 4 + struct.unpack_from(self._elf.order + "I", table, start)[0]
+            if function := described.get(start + 8):
+                self._add(function, size)
+                self._edges[function].update(
+                    described[at] for at in range(start + 9, start + size) if described.get(at)
+                )
+            start += size
+
+    @cached_property
+    def roots(self) -> dict[str, set[int]]:
+        sections = self._elf.sections
+        # Another file that uses an inline function has its own copy, so this one is there for this file's code.
+        used = {target for source, targets in self._edges.items() for target in targets if target != source}
+        exported = {
+            each.name: {each.section}
+            for each in self._elf.symbols
+            if each.binding != LOCAL
+            and each.section > 0
+            and not (sections[each.section].in_group and each.section in used)
+        }
+        unasked = {n for n, each in enumerate(sections) if each.kind in _KEPT_UNASKED or each.flags & _RETAINED}
+        return exported | {_ALWAYS: unasked}
+
+    def keepers(self, bits: Mapping[str, int]) -> dict[int | str, int]:
+        """Return, for each section and undefined symbol, the bits of the roots that keep it."""
+        kept: dict[int | str, int] = defaultdict(int)
+        for section in self.roots[_ALWAYS]:
+            kept[section] |= bits[_ALWAYS]
+        for each in self._elf.symbols:
+            kept[each.section] |= (
+                bits.get(each.name, 0) if each.name and each.binding != LOCAL and each.section > 0 else 0
+            )
+        pending = list(kept)
+        while pending:
+            for target in self._edges.get(source := pending.pop(), ()):
+                if kept[source] & ~kept[target]:
+                    kept[target] |= kept[source]
+                    pending.append(target)
+        return kept
+
+
+def _bits(mask: int) -> Iterator[int]:
+    while mask:
+        yield mask & -mask
+        mask &= mask - 1
+
+
+def _unpaid(costs: Counter[int], funds: Counter[int]) -> int:
+    """Return the roots that may make an image grow. Both counts are of bytes, by the roots that keep them."""
+    costs, funds = costs - funds, funds - costs
+    funders = defaultdict(list)
+    for roots in sorted(funds, key=int.bit_count):
+        for root in _bits(roots):
+            funders[root].append(roots)
+    unpaid = 0
+    for roots in sorted(costs, key=int.bit_count, reverse=True):
+        debts = dict.fromkeys(_bits(roots), costs[roots])
+        for root in debts:
+            # Bytes that are kept for many of these roots pay for them all at once.
+            for fund in sorted(funders[root], key=lambda fund: -(fund & roots).bit_count()) if debts[root] > 0 else ():
+                if (paid := min(funds[fund], debts[root])) > 0:
+                    funds[fund] -= paid
+                    for each in _bits(fund & roots):
+                        debts[each] -= paid
+            unpaid |= root if debts[root] > 0 else 0
+    return unpaid
+
+
+def link_flaws(candidate: Layout, baseline: Layout) -> Iterator[Flaw]:
+    """Yield a flaw for the exported symbols whose use could make an image larger than with the baseline."""
+    # Symbols of one section come and go together, so they share a bit.
+    places = {name: frozenset(sections) for name, sections in baseline.roots.items()}
+    numbers = {place: 1 << number for number, place in enumerate(dict.fromkeys(places.values()))}
+    bits = {name: numbers[place] for name, place in places.items()}
+    ours, theirs = candidate.keepers(bits), baseline.keepers(bits)
+    growing = 0
+    for key, roots in ours.items():  # what it newly refers to may be of any size
+        growing |= roots & ~theirs.get(key, 0) if isinstance(key, str) else 0
+    for weights in (
+        (candidate.most, baseline.most),
+        (candidate.least, baseline.least),
+        (candidate.padded, baseline.padded),
+    ):
+        costs, funds = Counter[int](), Counter[int]()
+        for total, kept, weight in zip((costs, funds), (ours, theirs), weights, strict=True):
+            for section, size in weight.items():
+                total[kept.get(section, 0)] += size
+        if costs.total() > funds.total():  # with no --gc-sections
+            yield Flaw("it is smaller only in what a linker shares or merges, so a link might have grown")
+            return
+        del costs[0], funds[0]
+        growing |= _unpaid(costs, funds)
+    if growing:
+        root = min((name for name in bits if bits[name] & growing), key=lambda name: (not name, name))
+        code, before = candidate.code, baseline.code.symbols
+        used = [name for name in code.functions if ours.get(code.symbols[name].section, 0) & growing]
+        larger = {name for name in used if name not in before or code.symbols[name].size > before[name].size}
+        blamed = larger or {name for name in used if bits.get(name, 0) & growing}
+        yield Flaw(f"a program that uses only {root or 'its constructors'} might link larger", frozenset(blamed))

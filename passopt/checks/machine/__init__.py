@@ -1,0 +1,1 @@
+"""Reading machine code, so that checks judge what will run, whatever made it."""

@@ -1,0 +1,272 @@
+"""An object's functions as lists of operations, with the names of what they call."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import pairwise
+from operator import or_
+
+from passopt.checks.machine.aarch64 import AARCH64
+from passopt.checks.machine.arm import ARM, THUMB
+from passopt.checks.machine.operations import (
+    SCRATCH,
+    SP,
+    Branch,
+    Call,
+    Constant,
+    InstructionSet,
+    Jump,
+    Literal,
+    Offset,
+    Operation,
+    Operations,
+    Return,
+    Store,
+    Trap,
+)
+from passopt.checks.machine.riscv import riscv
+from passopt.checks.machine.x86 import X86_32, X86_64
+from passopt.compiler.elf import FUNCTION, SECTION, Elf, Entry, Relocation
+from passopt.objects import MACHINE_OUTLINED, ObjectFile
+
+ARCHITECTURES = ("EM_X86_64", "EM_386", "EM_ARM", "EM_AARCH64", "EM_RISCV")
+INDIRECT = "a pointer"  # stands for the callee of a call through one
+
+_CONTROL = (Branch, Jump, Call)
+_NEVER_RETURNS = re.compile(
+    r"abort|_?exit|_?longjmp|__assert_(fail|func)|__\w*chk_fail|_Unwind_Resume|__clang_call_terminate"
+    r"|__cxa_(throw\w*|rethrow|end_cleanup|bad_\w+)|_Z(St|NSt3__1)\d+(__throw_|terminate|__libcpp_verbose_abort)\w+"
+)
+_RISCV_CALLS = (18, 19)  # these relocations stand on the first of two instructions
+
+
+class Unreadable(Exception):
+    """The function has an instruction that the disassembler does not know."""
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """Outlined code stands in the place of its calls. A target is an index into `operations`, or a callee's name."""
+
+    operations: list[Operation]
+
+    @cached_property
+    def calls(self) -> Counter[str]:
+        return Counter(str(each.target) for each in self.operations if type(each) is Call)
+
+    @cached_property
+    def jumps(self) -> Counter[str]:
+        """Its tail calls. With no frame to take down, a jump through a table looks like one."""
+        leaving = (each.target for each in self.operations if type(each) is Jump or type(each) is Branch)
+        frameless = not any(type(each) is Offset and each.to == SP for each in self.operations)
+        return Counter(
+            target or INDIRECT for target in leaving if isinstance(target, str) or (target is None and frameless)
+        )
+
+    @cached_property
+    def targets(self) -> set[int]:
+        """Where its branches and jumps lead, and its start."""
+        found = (each.target for each in self.operations if type(each) is Jump or type(each) is Branch)
+        return {0, *(target for target in found if isinstance(target, int))}
+
+    @cached_property
+    def orphans(self) -> list[int]:
+        """The starts of blocks that no branch leads to: the cases of a table, landing pads and padding."""
+        ends = (index for index, each in enumerate(self.operations[:-1], 1) if type(each) in (Jump, Return, Trap))
+        return [index for index in ends if index not in self.targets]
+
+    @property
+    def callees(self) -> set[str]:
+        """All that it calls or jumps to."""
+        return self.calls.keys() | self.jumps.keys()
+
+
+def _with_tail_calls(operations: list[Operation]) -> list[Operation]:
+    """Return `operations` with the jumps through a pointer told from those through a table: they give up the frame."""
+    has_cases, given_up = bool(Function(operations).orphans), False
+    for index, each in enumerate(operations):
+        if type(each) is Jump and each.target is None and (given_up or not has_cases):
+            operations[index] = Jump(INDIRECT)
+        if type(each) is Offset and each.to == SP:
+            given_up = each.amount > 0 and not (
+                type(pushed := operations[index - 2]) is Store and pushed.source == SCRATCH
+            )
+        elif type(each) in _CONTROL:
+            given_up = False
+    return operations
+
+
+def _disassembler(architecture: str, *modes: str) -> Callable[[bytes, int], Iterable[tuple[int, int, str, str]]]:
+    import capstone  # a replay with a receipt checks nothing, and need not pay for it
+
+    mode = reduce(or_, (getattr(capstone, f"CS_MODE_{each}") for each in modes), 0)
+    return capstone.Cs(getattr(capstone, f"CS_ARCH_{architecture}"), mode).disasm_lite  # type: ignore[no-any-return]
+
+
+def _instruction_set(elf: Elf) -> InstructionSet:
+    if elf.machine == "EM_RISCV":
+        attributes = b"".join(elf.data(each) for each in elf.sections if each.name == ".riscv.attributes")
+        return riscv(elf.word, doubles=b"_zcmp" not in attributes)
+    return {"EM_X86_64": X86_64, "EM_386": X86_32, "EM_ARM": ARM, "EM_AARCH64": AARCH64}[elf.machine]
+
+
+class Code:
+    """The machine code of one object. Functions are read when they are first asked for."""
+
+    def __init__(self, built: ObjectFile) -> None:
+        self.object, self.elf = built, built.elf
+        self.instruction_set = _instruction_set(self.elf)
+        self._thumb_bit = int(self.elf.machine == "EM_ARM")
+        self._read: dict[str, Function] = {}
+        self.symbols = {each.name: each for each in self.elf.symbols if each.kind == FUNCTION and each.section > 0}
+        self._names: dict[tuple[int, int], str] = {}  # of aliases, the one that the compiler knows
+        for name, symbol in self.symbols.items():
+            if name in built.frames or (symbol.section, self._start(symbol)) not in self._names:
+                self._names[symbol.section, self._start(symbol)] = name
+
+    @cached_property
+    def functions(self) -> list[str]:
+        """The names of its functions, less aliases and outlined code."""
+        return [name for name in self._names.values() if not name.startswith(MACHINE_OUTLINED)]
+
+    def _start(self, symbol: Entry) -> int:
+        return symbol.value & ~self._thumb_bit
+
+    def canonical(self, name: str) -> str:
+        symbol = self.symbols.get(name)
+        return self._names[symbol.section, self._start(symbol)] if symbol else name
+
+    @cached_property
+    def _starts(self) -> list[tuple[int, int]]:
+        return sorted(self._names)
+
+    def function_at(self, section: int, offset: int) -> str | None:
+        place = bisect_right(self._starts, (section, offset)) - 1
+        return self._names[self._starts[place]] if place >= 0 and self._starts[place][0] == section else None
+
+    @cached_property
+    def _data_marks(self) -> dict[int, list[tuple[int, bool]]]:
+        """By section, where data begins and ends among the code, as the mapping symbols say."""
+        marks = defaultdict(list)
+        for symbol in self.elf.symbols:
+            if symbol.name.startswith("$") and not symbol.kind and not self.elf.machine.endswith(("86", "86_64")):
+                marks[symbol.section].append((symbol.value, symbol.name.startswith("$d")))
+        return {section: sorted(found) for section, found in marks.items()}
+
+    def relocations(self, symbol: Entry) -> list[Relocation]:
+        """Return those that stand in a function."""
+        found, start = self.elf.relocations.get(symbol.section, []), self._start(symbol)
+        first, last = (bisect_left(found, at, key=lambda each: each.offset) for at in (start, start + symbol.size))
+        return found[first:last]
+
+    def content(self, name: str) -> tuple[bytes, list[tuple[int, int, str]]]:
+        """Return a function's bytes, and its relocations."""
+        symbol = self.symbols[name]
+        start = self._start(symbol)
+        found = [(each.offset - start, each.kind, each.symbol.name) for each in self.relocations(symbol)]
+        return self.elf.data(self.elf.sections[symbol.section])[start : start + symbol.size], found
+
+    def _instructions(self, symbol: Entry) -> Iterator[tuple[int, int, Operations]]:
+        """Yield the address, size and operations of each."""
+        machine = THUMB if symbol.value & self._thumb_bit else self.instruction_set
+        start, marks = self._start(symbol), self._data_marks.get(symbol.section, [])
+        end, base = start + symbol.size, self.elf.sections[symbol.section].offset
+        runs = [
+            (start, False),
+            *marks[bisect_right(marks, (start, True)) : bisect_left(marks, (end, False))],
+            (end, True),
+        ]
+        for (first, is_data), (last, _) in pairwise(runs):
+            if not is_data and first < last:
+                content, address, size = self.elf.content[base + first : base + last], first, 0
+                for address, size, mnemonic, text in _disassembler(*machine.capstone)(content, first):
+                    yield address, size, machine.translate(mnemonic, text)
+                if address + size != last:
+                    raise Unreadable
+
+    def _target(self, symbol: Entry, written: int | str | None, relocation: Relocation | None) -> int | str | None:
+        """Return an address within the function, a callee's name, or None for a pointer."""
+        section = symbol.section
+        if relocation:
+            to = relocation.symbol
+            if to.kind == FUNCTION or not to.section:
+                return self.canonical(to.name)
+            if to.section < 0 or not self.elf.sections[to.section].is_code:
+                return None
+            section, written = to.section, to.value + relocation.addend
+            if to.kind == SECTION and self.instruction_set.call_bytes:  # x86 counts from the end of the field
+                written = written + 4 if self.elf.word == 8 else 0
+        if not isinstance(written, int):
+            return None
+        if section == symbol.section and 0 <= written - self._start(symbol) < symbol.size:
+            return written
+        return self.function_at(section, written)
+
+    def _literal(self, symbol: Entry, address: int, load: Literal) -> Constant:
+        place = ((address + (4 if symbol.value & 1 else 8)) & ~3) + load.distance
+        place += self.elf.sections[symbol.section].offset
+        # The address of a variable reads as 0 until it is linked, and must not pass for a clearing value.
+        return Constant(load.to, int.from_bytes(self.elf.content[place : place + 4], "little", signed=True) or 1)
+
+    def function(self, name: str) -> Function:
+        """Return a function that the object defines. Raises Unreadable."""
+        if name not in self._read:
+            try:
+                self._read[name] = self._translated(self.symbols[name])
+            except (LookupError, ValueError) as error:  # an instruction has operands that no translation expects
+                raise Unreadable from error
+        return self._read[name]
+
+    def _translated(self, symbol: Entry) -> Function:
+        on_riscv, start = self.elf.machine == "EM_RISCV", self._start(symbol)
+        relocations = {
+            each.offset + 4 * (on_riscv and each.kind in _RISCV_CALLS): each
+            for each in self.relocations(symbol)
+            if each.symbol.name or each.symbol.section
+        }
+        done: list[Operation] = []
+        indices, local = {}, []
+        for address, size, operations in self._instructions(symbol):
+            indices[address] = len(done)
+            for operation in operations:
+                if type(operation) is Literal:
+                    done.append(self._literal(symbol, address, operation))
+                    continue
+                if not isinstance(operation, _CONTROL):
+                    done.append(operation)
+                    continue
+                if type(operation) is Branch and operation.target is None:
+                    target: int | str | None = address + size
+                else:
+                    relocation = next(filter(None, map(relocations.get, range(address, address + size))), None)
+                    target = self._target(symbol, operation.target, relocation)
+                if type(operation) is Call and target == start:
+                    target = self.canonical(symbol.name)
+                if isinstance(target, int):  # Thumb-1 makes a far jump with a call instruction
+                    local.append(len(done))
+                    done.append(Branch(operation.sources, target) if type(operation) is Branch else Jump(target))
+                elif target and target.startswith(MACHINE_OUTLINED) and type(operation) is not Branch:
+                    done += self._outlined(target, returns=type(operation) is Call)
+                elif type(operation) is Call:
+                    done.append(Call(target or INDIRECT))
+                else:
+                    done.append(operation._replace(target=target))
+                if type(last := done[-1]) is Call and _NEVER_RETURNS.fullmatch(str(last.target)):
+                    done.append(Trap())  # or its result would seem to flow into the next block
+        for index in local:
+            jump = done[index]
+            assert isinstance(jump, Jump | Branch) and isinstance(jump.target, int)
+            done[index] = jump._replace(target=indices.get(jump.target, len(done)))
+        return Function(_with_tail_calls(done))
+
+    def _outlined(self, name: str, returns: bool) -> list[Operation]:
+        """Return the operations of code that the machine outliner shared, which has no branches of its own."""
+        *body, last = self.function(name).operations
+        if any(type(each) is Branch for each in body):
+            raise Unreadable
+        if not returns or type(last) not in (Jump, Return):
+            return [*body, last]
+        return [*body, Call(last.target or INDIRECT)] if type(last) is Jump else body

@@ -1,0 +1,139 @@
+"""The few operations that every instruction set is translated to. They keep where values flow, and little else."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+SP, FLAGS, ZERO, SCRATCH = "sp", "flags", "zero", "scratch"  # registers that every translation has
+
+
+class Constant(NamedTuple):
+    to: str
+    value: int
+
+
+class Offset(NamedTuple):
+    """Copies a register, plus a constant."""
+
+    to: str
+    source: str
+    amount: int = 0
+
+
+class Sum(NamedTuple):
+    """Adds or subtracts two registers."""
+
+    to: str
+    first: str
+    second: str
+    sign: int = 1
+
+
+class Compute(NamedTuple):
+    """Writes some function of the sources. With none, the value comes from outside the program."""
+
+    to: tuple[str, ...]
+    sources: tuple[str, ...]
+
+
+class Address(NamedTuple):
+    base: str
+    offset: int = 0
+    indexed_by: str | None = None
+
+
+class Load(NamedTuple):
+    to: str
+    address: Address
+    width: int
+
+
+class Literal(NamedTuple):
+    """Loads a word of Arm's literal pool, at this distance from the aligned program counter."""
+
+    to: str
+    distance: int
+
+
+class Store(NamedTuple):
+    source: str
+    address: Address
+    width: int
+
+
+class Fill(NamedTuple):
+    """Sets `items` of `width` bytes in one instruction."""
+
+    pointer: str
+    items: str
+    width: int
+
+
+class Predicated(NamedTuple):
+    """Takes effect or not as the flags say, with no branch."""
+
+    operations: tuple["Operation", ...]
+
+
+class Branch(NamedTuple):
+    sources: tuple[str, ...]
+    target: int | str | None  # an address or a symbol. None skips the rest of the instruction
+
+
+class Jump(NamedTuple):
+    target: int | str | None  # None goes where the sources say
+    sources: tuple[str, ...] = ()
+
+
+class Call(NamedTuple):
+    target: int | str | None  # None is a call through a pointer
+
+
+class Return(NamedTuple):
+    pass
+
+
+class Trap(NamedTuple):
+    pass
+
+
+Operation = (
+    Constant
+    | Offset
+    | Sum
+    | Compute
+    | Load
+    | Literal
+    | Store
+    | Fill
+    | Predicated
+    | Branch
+    | Jump
+    | Call
+    | Return
+    | Trap
+)
+Operations = tuple[Operation, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class InstructionSet:
+    """How to read one processor's code, and its calling convention."""
+
+    capstone: tuple[str, ...]  # the names of the disassembler's architecture and modes
+    translate: Callable[[str, str], Operations]  # from a mnemonic and its operands
+    word: int
+    arguments: tuple[str, ...]  # registers, the integer ones first
+    results: tuple[str, ...]
+    preserved: frozenset[str]  # across a call
+    frame_pointers: frozenset[str]
+    call_bytes: int  # of stack that a call itself takes
+    alike_relocations: Mapping[int, int]  # kinds that ask nothing more of the linker than the one that they map to
+
+
+def number(text: str) -> int | None:
+    """Return the value of an immediate operand, or None if `text` is not one."""
+    try:
+        return int(text.removeprefix("#"), 0)
+    except ValueError:
+        return 0 if text and not text.strip("#0.e+") else None

@@ -1,0 +1,180 @@
+"""x86 instructions, in Intel's syntax, as operations."""
+
+import re
+from functools import lru_cache, partial
+
+from passopt.checks.machine.operations import (
+    FLAGS,
+    SCRATCH,
+    SP,
+    ZERO,
+    Address,
+    Branch,
+    Call,
+    Compute,
+    Constant,
+    Fill,
+    InstructionSet,
+    Jump,
+    Load,
+    Offset,
+    Operation,
+    Operations,
+    Return,
+    Store,
+    Sum,
+    Trap,
+    number,
+)
+
+_REGISTERS = {
+    **{form.format(x): f"{x}x" for x in "abcd" for form in ("r{}x", "e{}x", "{}x", "{}l", "{}h")},
+    **{form.format(x): x for x in ("si", "di", "bp", "sp") for form in ("r{}", "e{}", "{}", "{}l")},
+    **{f"r{n}{size}": f"r{n}" for n in range(8, 32) for size in ("", "d", "w", "b")},
+    **{f"{size}mm{n}": f"v{n}" for n in range(32) for size in "xyz"},
+    **{f"k{n}": f"k{n}" for n in range(8)},
+    **dict.fromkeys(("rip", "eip", "riz", "eiz"), ZERO),
+}
+_WIDTHS = {"byte": 1, "word": 2, "dword": 4, "qword": 8, "tbyte": 10, "xmmword": 16, "ymmword": 32, "zmmword": 64}
+_MEMORY = re.compile(r"(\w*).*?\[(.*)\]")
+_COPIES = re.compile(r"v?mov(abs|[sz]xd?|[au]p[sd]|dq[au]\d*|s[sd]|[dq]|lp[sd]|nt\w+)?")
+_COMPARES = re.compile(r"cmp|test|bt|v?u?comis[sdh]|v?ptest|vtestp[sd]|k(or)?test.")
+_WRITES_FLAGS = re.compile(
+    r"add|ad[co]x?|sub|sbb|and|andn|or|xor|neg|inc|dec|i?mul|s[ah][lr]d?|r[oc][lr]|bs[fr]|bt[crs]|(lz|tz|pop)cnt"
+    r"|bls\w+|bextr|bzhi|xadd|cmpxchg\w*"
+)
+_READS_FLAGS = ("cmov", "set", "adc", "adox", "sbb", "rcl", "rcr")
+_OVERWRITES = re.compile(
+    r"set\w+|cvt\w+|bs[fr]|(lz|tz|pop)cnt|pshuf[dlh]w?|pextr.|pmov\w+|movmskp.|sqrt..|movbe|rd\w+|in|k\w+|v(?!fn?m)\w+"
+    r"|andn|s[ah][lr]x|rorx|bls\w+|bextr|bzhi"
+)
+_CLEARS = re.compile(r"v?p?xor(p[sd]|[dq])?|sub")
+_NOTHING = re.compile(r"nop|endbr\d+|cdqe|cwde|cbw|prefetch\w+|vzeroupper|[lms]fence|pause|wait")
+_X87 = "st"  # its stack counts as one register
+
+
+def _address(inside: str) -> Address:
+    registers, offset = list[str](), 0
+    for term in inside.replace(" - ", " + -").split(" + "):
+        name, scaled, _ = term.partition("*")
+        if name in _REGISTERS:
+            registers += [ZERO] * (bool(scaled) and not registers) + [_REGISTERS[name]]
+        else:
+            offset += number(term) or 0
+    base, index, *_ = (*(registers or [ZERO]), None, None)
+    return Address(str(base), offset, index)
+
+
+def _arithmetic(name: str, to: str, others: list[str], immediate: int | None) -> list[Operation]:
+    """Return what an instruction does to its first operand, once all of them are in registers."""
+    flags: list[Operation] = [Compute((FLAGS,), (to,))] if _WRITES_FLAGS.fullmatch(name) else []
+    if _COPIES.fullmatch(name) and len(others) < 2:
+        return [Offset(to, others[0]) if others else Constant(to, immediate or 0)]
+    if _COMPARES.fullmatch(name):
+        return [Compute((FLAGS,), (to, *others))]
+    if (_CLEARS.fullmatch(name) and others and len({to, *others}) == 1) or (name, immediate) == ("and", 0):
+        return [Constant(to, 0), *flags]
+    if name == "or" and immediate in (-1, 0xFFFFFFFF, 2**64 - 1):
+        return [Constant(to, -1), *flags]
+    if name in ("add", "sub", "inc", "dec"):
+        sign = 1 if name in ("add", "inc") else -1
+        amount = 1 if immediate is None else immediate
+        return [Sum(to, to, others[0], sign) if others else Offset(to, to, sign * amount), *flags]
+    if name == "xchg":
+        return [Offset("swap", to), Offset(to, others[0]), Offset(others[0], "swap")]
+    if name in ("mul", "imul", "div", "idiv") and not others and immediate is None:
+        return [Compute(("ax", "dx", FLAGS), (to, "ax"))]
+    if name == "mulx":
+        return [Compute((to, others[0]), (others[1], "dx"))]
+    if name == "sbb" and others == [to]:
+        return [Compute((to,), (FLAGS,))]
+    if (name, to) == ("and", SP):
+        return []
+    overwrites = _OVERWRITES.fullmatch(name) or (name == "imul" and immediate is not None)
+    sources = (*([] if overwrites else [to]), *others, *([FLAGS] if name.startswith(_READS_FLAGS) else []))
+    return [Compute((to,), sources), *flags]
+
+
+def _string(name: str, operands: str) -> Operations:
+    width = _WIDTHS.get(operands.partition(" ")[0], 1)
+    moved = (Compute(("di",), ("di",)), Compute(("si",), ("si",)), Constant("cx", 0))
+    return (Fill("di", "cx", width), *moved) if "stos" in name else moved
+
+
+@lru_cache(maxsize=1 << 16)
+def _translate(word: int, mnemonic: str, text: str) -> Operations:
+    name = mnemonic.rpartition(" ")[2]
+    if mnemonic.startswith("rep") and name != "ret" and "[" in text:
+        return _string(name, text)
+    if _NOTHING.fullmatch(name):
+        return ()
+    registers, memory, immediate = [], None, None
+    for operand in text.split(", ") if text else ():
+        if found := _MEMORY.match(operand):
+            memory = _address(found[2]), _WIDTHS.get(found[1], word)
+            registers.append(SCRATCH)
+        elif (value := number(operand)) is not None:
+            immediate = value
+        else:
+            registers.append(_REGISTERS.get(operand.partition(" ")[0], _X87))
+    load: Operations = (Load(SCRATCH, *memory),) if memory else ()
+    if name in ("ret", "iret", "iretd", "iretq", "retf"):
+        return (Return(),)
+    if name in ("ud1", "ud2", "int3"):
+        return (Trap(),)
+    if name == "call":
+        return (Call(immediate),)
+    if name == "jmp":
+        return (*load, Jump(immediate, tuple(registers)))
+    if name.startswith(("j", "loop")):
+        return (Branch(("cx",) if "cx" in name or name[0] == "l" else (FLAGS,), immediate),)
+    if name == "push":
+        value_of: Operations = load if registers else (Constant(SCRATCH, immediate or 0),)
+        return (*value_of, Offset(SP, SP, -word), Store((*registers, SCRATCH)[0], Address(SP), word))
+    if name == "pop":
+        return Load(registers[0], Address(SP), word), Offset(SP, SP, word)
+    if name == "leave":
+        return Offset(SP, "bp", word), Load("bp", Address(SP, -word), word)
+    if name in ("cdq", "cqo", "cwd"):
+        return (Compute(("dx",), ("ax",)),)
+    if name.startswith("f"):
+        if memory and name.startswith(("fst", "fist")):
+            return (Store(_X87, *memory),)
+        return (*load, Compute((FLAGS,) if "com" in name else (_X87,), (_X87, *registers)))
+    if not registers:  # such as syscall and rdtsc
+        return (Compute(("ax",), ()),)
+    if name == "lea" and memory:
+        base, offset, index = memory[0]
+        return (Compute((registers[0],), (base, index)) if index else Offset(registers[0], base, offset),)
+    effect = _arithmetic(name, registers[0], registers[1:], immediate)
+    if memory and registers[0] == SCRATCH and not _COMPARES.fullmatch(name) and "div" not in name and "mul" not in name:
+        return (
+            *(() if isinstance(effect[0], Constant | Offset) and effect[0][1] != SCRATCH else load),
+            *effect,
+            Store(SCRATCH, *memory),
+        )
+    return (*load, *effect)
+
+
+X86_64 = InstructionSet(
+    capstone=("X86", "64"),
+    translate=partial(_translate, 8),
+    word=8,
+    arguments=("di", "si", "dx", "cx", "r8", "r9", *(f"v{n}" for n in range(8))),
+    results=("ax", "dx", "v0", "v1", _X87),
+    preserved=frozenset({"bx", "bp", "r12", "r13", "r14", "r15"}),
+    frame_pointers=frozenset({"bp"}),
+    call_bytes=8,
+    alike_relocations={4: 2, 11: 10, 41: 9, 42: 9},
+)
+X86_32 = InstructionSet(
+    capstone=("X86", "32"),
+    translate=partial(_translate, 4),
+    word=4,
+    arguments=("cx", "dx", "ax"),  # of static functions
+    results=("ax", "dx", "v0", _X87),
+    preserved=frozenset({"bx", "bp", "si", "di"}),
+    frame_pointers=frozenset({"bp"}),
+    call_bytes=4,
+    alike_relocations={4: 2, 43: 3},
+)

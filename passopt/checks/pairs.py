@@ -1,0 +1,125 @@
+"""A function in a candidate beside the same function in the baseline, whatever each of the two inlined."""
+
+from collections import Counter
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from functools import cached_property
+
+from passopt.checks.machine.code import Code, Unreadable
+from passopt.checks.machine.dataflow import Behaviour, Dataflow, Origins
+
+MAX_INLINED_DEPTH = 64
+
+
+@dataclass(frozen=True)
+class Calls:
+    """Where a function goes next, by callee."""
+
+    calls: Counter[str]
+    jumps: Counter[str]
+    depths: dict[str, int]  # the most stack that it holds while that callee runs
+    deepest: int  # the most that it holds at any time
+    through: frozenset[str]  # the callees that count as part of it
+
+    @cached_property
+    def sites(self) -> Counter[str]:
+        return self.calls + self.jumps
+
+
+class Program:
+    """Functions, each of which can be read as if chosen callees were inlined into it. `home` has a function's code."""
+
+    def __init__(self, functions: Container[str], home: Callable[[str], Code], origins: Origins) -> None:
+        self.functions, self.home, self._origins = functions, home, origins
+        self._calls: dict[tuple[str, frozenset[str]], Calls] = {}
+        self._behaviours: dict[tuple[str, frozenset[str]], Behaviour] = {}
+
+    def calls(self, name: str, inlined: frozenset[str] = frozenset(), depth: int = 0) -> Calls:
+        inlined -= {name}  # which ends any recursion
+        if (name, inlined) in self._calls:
+            return self._calls[name, inlined]
+        if depth > MAX_INLINED_DEPTH:
+            raise Unreadable
+        code = self.home(name)
+        function, deepest = code.function(name), code.object.frames.get(code.canonical(name), 0)
+        held = deepest + code.instruction_set.call_bytes
+        calls, jumps, depths, through = Counter[str](), Counter[str](), dict[str, int](), set[str]()
+        for sites, counted, below in ((function.calls, calls, held), (function.jumps, jumps, 0)):
+            for callee, count in sites.items():
+                if callee not in inlined or callee not in self.functions:
+                    counted[callee] += count
+                    depths[callee] = max(depths.get(callee, 0), below)
+                    continue
+                inner = self.calls(callee, inlined, depth + 1)
+                for total, more in ((calls, inner.calls), (counted, inner.jumps)):
+                    total.update({each: count * times for each, times in more.items()})
+                for each, more_bytes in inner.depths.items():
+                    depths[each] = max(depths.get(each, 0), below + more_bytes)
+                deepest, through = max(deepest, below + inner.deepest), through | inner.through | {callee}
+        self._calls[name, inlined] = Calls(calls, jumps, depths, deepest, frozenset(through))
+        return self._calls[name, inlined]
+
+    def behaviour(self, name: str, inlined: frozenset[str]) -> Behaviour:
+        inlined = self.calls(name, inlined).through
+        if (name, inlined) not in self._behaviours:
+            self._behaviours[name, inlined] = Dataflow(
+                self.home(name).function(name),
+                self.home(name).instruction_set,
+                self._origins,
+                lambda callee: self.behaviour(callee, inlined) if callee in inlined else None,
+            ).behaviour()
+        return self._behaviours[name, inlined]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One function of two objects. Both are read with the `inlined` callees in place, so they do the same work."""
+
+    name: str
+    candidate: Program
+    baseline: Program
+    inlined: frozenset[str]
+
+    @classmethod
+    def of(cls, name: str, candidate: Program, baseline: Program) -> "Pair":
+        """Look into every callee that only one of the two calls. Raises Unreadable."""
+        return cls(name, candidate, baseline, frozenset())._widened(partly=False)
+
+    @property
+    def with_partial_inlining(self) -> "Pair":
+        """The same, looking also into callees that one of the two calls more often."""
+        return self._widened(partly=True)
+
+    def _widened(self, partly: bool) -> "Pair":
+        pair = self
+        while True:
+            ours, theirs = pair.calls
+            differing = {
+                callee
+                for program, own, other in ((self.candidate, ours, theirs), (self.baseline, theirs, ours))
+                for callee, count in own.sites.items()
+                if callee in program.functions and other.sites[callee] != count
+                if partly or not other.sites[callee]
+            } - {self.name, *pair.inlined}
+            if not differing:
+                return pair
+            # A function that one object lacks goes first: its calls may make up the other differences.
+            lacking = {
+                each for each in differing if not (each in self.candidate.functions and each in self.baseline.functions)
+            }
+            pair = Pair(self.name, self.candidate, self.baseline, pair.inlined | (lacking or differing))
+
+    @property
+    def calls(self) -> tuple[Calls, Calls]:
+        return self.candidate.calls(self.name, self.inlined), self.baseline.calls(self.name, self.inlined)
+
+    @property
+    def behaviours(self) -> tuple[Behaviour, Behaviour]:
+        return self.candidate.behaviour(self.name, self.inlined), self.baseline.behaviour(self.name, self.inlined)
+
+    @property
+    def unchanged(self) -> bool:
+        """Whether both objects have the same operations for it, which spares following their values."""
+        ours, theirs = (program.home(self.name).function(self.name) for program in (self.candidate, self.baseline))
+        same = ours.operations == theirs.operations  # as tuples, whatever their types
+        return same and not self.inlined and list(map(type, ours.operations)) == list(map(type, theirs.operations))

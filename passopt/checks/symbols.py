@@ -1,0 +1,100 @@
+"""A candidate asks no more of the linker and the memory map than the baseline does."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from passopt.checks.flaw import Flaw, Rules
+from passopt.checks.machine.code import Code
+from passopt.compiler.elf import COMMON, LOCAL, SECTION, Elf, Entry, Relocation
+from passopt.objects import MACHINE_OUTLINED
+
+
+def users(code: Code, wanted: Callable[[int, Relocation], bool]) -> frozenset[str]:
+    """Return the functions that have a `wanted` relocation, or refer to code or data that has one."""
+    elf, names, data = code.elf, set(), set()
+    for section, relocations in elf.relocations.items():
+        for each in relocations:
+            if wanted(section, each):
+                names.add(code.function_at(section, each.offset))
+                data.add(section)
+    data = {section for section in data if not elf.sections[section].is_code}
+    shared = {name for name in names if name and name.startswith(MACHINE_OUTLINED)}
+    for section, relocations in elf.relocations.items() if data or shared else ():
+        found = (each for each in relocations if each.symbol.section in data or each.symbol.name in shared)
+        names.update(code.function_at(section, each.offset) for each in found)
+    return frozenset(name for name in names - shared if name)
+
+
+def _naming(code: Code, symbols: set[str]) -> frozenset[str]:
+    return users(code, lambda _, each: each.symbol.name in symbols)
+
+
+def _exports(candidate: Code, baseline: Code) -> Iterator[Flaw]:
+    owners: dict[tuple[int, int], tuple[int, int]] = {}
+    for name, old in baseline.object.defined.items():
+        if old.binding == "STB_LOCAL":
+            continue
+        new = candidate.object.defined.get(name)
+        if new is None or (new.binding, new.visibility) != (old.binding, old.visibility):
+            yield Flaw(f"it changes the exported symbol {name}", _naming(baseline, {name}))
+        elif old.is_function and owners.setdefault(new.address, old.address) != old.address:
+            yield Flaw(f"it gives {name} the address of another function", frozenset({name}))
+
+
+def _ram(elf: Elf) -> int:
+    common = sum(each.size for each in elf.symbols if each.section == COMMON)
+    return common + sum(section.size for section in elf.sections if section.in_ram)
+
+
+def _in_ram(elf: Elf) -> list[Entry]:
+    return [each for each in elf.symbols if each.section > 0 and elf.sections[each.section].in_ram]
+
+
+def _more_ram(candidate: Code, baseline: Code) -> Iterator[Flaw]:
+    if (more := _ram(candidate.elf) - _ram(baseline.elf)) > 0:
+        before = {each.name: each.size for each in _in_ram(baseline.elf)}
+        grown = {each for each in _in_ram(candidate.elf) if each.size > before.get(each.name, 0)}
+        sections = {each.section for each in grown or _in_ram(candidate.elf)}
+        blamed = users(
+            candidate, lambda _, r: r.symbol in grown or (r.symbol.kind == SECTION and r.symbol.section in sections)
+        )
+        yield Flaw(f"it needs {more} more bytes of RAM", blamed)
+
+
+def _kind(code: Code, section: int, relocation: Relocation) -> tuple[int, bool, bool] | None:
+    """Return what a relocation asks of the linker, or None if it stays within its section or is only a hint."""
+    holder, symbol = code.elf.sections[section], relocation.symbol
+    if not (symbol.name or symbol.section) or (symbol.section == section and symbol.binding == LOCAL):
+        return None
+    return code.instruction_set.alike_relocations.get(relocation.kind, relocation.kind), holder.is_code, holder.in_ram
+
+
+def _new_relocations(candidate: Code, baseline: Code) -> Iterator[Flaw]:
+    ours, theirs = (
+        {_kind(code, section, each) for section, found in code.elf.relocations.items() for each in found}
+        for code in (candidate, baseline)
+    )
+    if new := ours - theirs - {None}:
+        blamed = users(candidate, lambda section, each: _kind(candidate, section, each) in new)
+        yield Flaw("it has a kind of relocation that the baseline lacks", blamed)
+
+
+def _moved(candidate: Code, baseline: Code) -> Iterator[Flaw]:
+    by_section = defaultdict(set)
+    for name, ours in candidate.symbols.items():
+        if (theirs := baseline.symbols.get(name)) and not name.startswith(MACHINE_OUTLINED):
+            section = candidate.elf.sections[ours.section].name
+            if section != baseline.elf.sections[theirs.section].name:
+                by_section[section].add(name)
+    for section, names in by_section.items():
+        yield Flaw(f"it moves {min(names)} to the section {section}", frozenset(names))
+
+
+def symbol_flaws(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw]:
+    """Yield each way in which the candidate could fail a link, or a memory map, that the baseline passes."""
+    # Firmware may have no memcpy, and a C99 inline function may have no external definition.
+    new = candidate.object.undefined - baseline.object.undefined
+    if needed := {name for name in new if not (rules.linkable and rules.linkable(name))}:
+        yield Flaw(f"it needs the symbol {min(needed)}, which the baseline does not", _naming(candidate, needed))
+    for check in (_exports, _more_ram, _new_relocations, _moved):
+        yield from check(candidate, baseline)
