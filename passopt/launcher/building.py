@@ -2,6 +2,7 @@
 
 import gc
 import os
+import threading
 from signal import SIG_DFL, SIGCHLD, SIGHUP, SIGINT, SIGTERM, signal
 from typing import TYPE_CHECKING
 
@@ -84,5 +85,7 @@ def build(calls: list[Call], words: list[str], ask_server: "AskServer | None") -
     status = _status_of(calls[0], settings) if len(calls) == 1 else _status_of_several(calls, words, settings)
     if status < 0:
         die_of(-status)
+    if threading.active_count() == 1:  # nothing is left to clean up, and Python's own farewell would slow a cache hit
+        os._exit(status)
     gc.freeze()  # the process is about to end, and need not look through its objects then
     return status
