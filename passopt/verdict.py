@@ -13,8 +13,6 @@ from passopt.outcome import Outcome
 from passopt.plan import Plan
 from passopt.staging import Staging
 
-_NOT_SMALLER = "no candidate was smaller"
-
 
 @dataclass(frozen=True)
 class Candidate:
@@ -40,16 +38,18 @@ def attempt(plan: Plan, build: Callable[[], ObjectFile], budget: Budget) -> Cand
 def repaired(candidate: Candidate, staging: Staging, checker: Checker, budget: Budget) -> Candidate:
     """Return the candidate once it is smaller than the baseline and passes every check, or else with a refusal."""
     most = staging.unit.baseline.size
-    if not candidate.built or candidate.size >= most:
-        return Candidate(candidate.plan, None, candidate.refusal or _NOT_SMALLER)
+    if not candidate.built:
+        return candidate
     try:
         plan, built, flaws = Repair(staging, checker).run(candidate.plan, candidate.built, staging.build, most)
     except CompileFailure as failure:
         budget.note(failure)
         return Candidate(candidate.plan, None, f"the candidate was refused: it did not compile: {failure}")
-    if flaws or built.size >= most:
-        return Candidate(plan, None, f"the candidate was refused: {checker.flaws(candidate.built)[0].reason}")
-    return Candidate(plan, built)
+    if not flaws and built.size < most:
+        return Candidate(plan, built)
+    if candidate.size >= most:
+        return Candidate(plan, None, "no candidate was smaller")
+    return Candidate(plan, None, f"the candidate was refused: {checker.flaws(candidate.built)[0].reason}")
 
 
 def blank_plan(staging: Staging, fingerprint: str = "") -> Plan:

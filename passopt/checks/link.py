@@ -16,7 +16,7 @@ from passopt.compiler.elf import LOCAL
 _ALWAYS = ""  # stands for the sections that a linker keeps unasked
 _KEPT_UNASKED = ("SHT_INIT_ARRAY", "SHT_FINI_ARRAY", "SHT_PREINIT_ARRAY", "SHT_NOTE")
 _RETAINED = 0x200000  # SHF_GNU_RETAIN
-_RISCV_RELAXED = {18: 6, 19: 6, 23: 4, 26: 4}  # the most bytes that the linker takes out, by relocation
+_RISCV_CALLS, _RISCV_UPPER_HALVES = (18, 19), (23, 26)  # relocations of the instructions that the linker may take out
 _RISCV_RELAX = 51
 
 
@@ -36,12 +36,10 @@ class Layout:
                 self.most[section.link] += section.size
                 self._edges[section.link].update(self._targets(index))
             elif section.loaded:
-                self._add(index, section.size, self._relaxed(index))
+                self._add(index, section.size, self._relaxed(index, near=True))
                 self._edges[index].update(self._targets(index))
-                unit = max(1, section.alignment)
-                self.padded[index] = section.size and section.size + -section.size % unit + (unit - 1) * (
-                    not section.is_code
-                )
+                unit, size = max(1, section.alignment), section.size - self._relaxed(index, near=False)
+                self.padded[index] = size and size + -size % unit + (unit - 1) * (not section.is_code)
 
     def _add(self, index: int, size: int, relaxed: int = 0) -> None:
         self.most[index] += size
@@ -50,10 +48,20 @@ class Layout:
     def _targets(self, index: int) -> set[int | str]:
         return {each.symbol.section or each.symbol.name for each in self._elf.relocations.get(index, ())} - {""}
 
-    def _relaxed(self, index: int) -> int:
+    def _relaxed(self, index: int, near: bool) -> int:
+        """Return the bytes that a RISC-V linker takes out of calls within 1 MB, or of all that is `near`."""
         found = self._elf.relocations.get(index, []) if self._elf.machine == "EM_RISCV" else []
-        marked = {each.offset for each in found if each.kind == _RISCV_RELAX}
-        return sum(_RISCV_RELAXED.get(each.kind, 0) for each in found if each.offset in marked)
+        marked, saved = {each.offset for each in found if each.kind == _RISCV_RELAX}, 0
+        for each in found:
+            if each.offset in marked and each.kind in _RISCV_CALLS:
+                (jump,) = struct.unpack_from(
+                    "<I", self._elf.content, self._elf.sections[index].offset + each.offset + 4
+                )
+                compressible = (jump >> 7) & 31 in ((0, 1) if self._elf.word == 4 else (0,))  # by its link register
+                saved += 6 if near and compressible and self._elf.flags & 1 else 4
+            elif each.offset in marked and each.kind in _RISCV_UPPER_HALVES:
+                saved += 4 * near
+        return saved
 
     def _add_frame_entries(self, index: int) -> None:
         """Give each entry of the unwind table to its function, with which it comes and goes."""

@@ -55,9 +55,17 @@ class Repair:
         if not (holders := self._holders(names)):
             return plan
         stock = {name: tuple(sorted(set(self._inlined_into(name)) - {name})) for name in sorted(holders)}
+        # A forced callee is inlined even into a function that no other pass may touch.
+        functions = self._staging.source.functions
+        called = {
+            callee for name in set(stock).union(*stock.values()) & functions.keys() for callee in functions[name].calls
+        }
+        inlining = {name: way for name, way in plan.stage.inlining.items() if way == "never" or name not in called}
         return replace(
             plan,
-            stage=plan.stage if plan.stage.optimised else replace(plan.stage, stock=plan.stage.stock | stock),
+            stage=plan.stage
+            if plan.stage.optimised
+            else replace(plan.stage, inlining=inlining, stock=plan.stage.stock | stock),
             functions=plan.functions | dict.fromkeys(sorted(holders), ""),
         )
 
@@ -92,13 +100,14 @@ class Repair:
     ) -> tuple[AnyPlan, ObjectFile, list[Flaw]]:
         """Return the first plan that passes, its object, and no flaws; or else the last one tried, and its flaws.
 
-        Repairs cost bytes, so they end once the object has `most` of them.
+        The first repair may save bytes. Later ones cost them, so they end once the object has `most`.
         """
         for rounds in range(MAX_REPAIRS + 1):
-            flaws = self._checker.flaws(built)
-            if not flaws or rounds == MAX_REPAIRS or built.size >= most:
+            flaws = self._checker.flaws(built, linked=built.size < most)
+            if not flaws or rounds == MAX_REPAIRS or (rounds and built.size >= most):
                 break
-            if not (mended := self._mended(plan, flaws, rounds)):
+            # A flaw of the whole object may go with those of its functions.
+            if not (mended := self._mended(plan, [flaw for flaw in flaws if flaw.functions] or flaws, rounds)):
                 break
             plan, built = mended, build(mended)
         return plan, built, flaws

@@ -40,9 +40,9 @@ class Rig:
     def replay(self, unit, plan, **options):
         return replay(unit, self.pool, plan, SearchOptions(**options))
 
-    def plan(self, inlining=None, outlining=False, **changes):
+    def plan(self, inlining=None, **changes):
         """A light module stage and the stock passes, whatever any policy would choose."""
-        pipeline = stages.STAGES["light"] + (f",{stages.OUTLINING}" if outlining else "")
+        pipeline = stages.STAGES["light"]
         stage = ModuleStage(stages.PREPARE, inlining or {}, pipeline)
         return replace(Plan(stage=stage, default=",".join(catalogue.STOCK), ending=stages.ENDINGS["plain"]), **changes)
 

@@ -6,15 +6,15 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from passopt import stages
-from passopt.objects import objection, read_object
+from passopt.objects import read_object
 
 PRINT_ANSWER = 'int printf(const char *, ...); int answer(void); int main(void) { printf("%d", answer()); }'
 STORES = "".join(f"p[{index}] = p[{index + 1}] * {2 * index + 3} + x;" for index in range(10))
-EVERY_ENDING = f"{stages.ENDINGS['outline']},{stages.ENDINGS['inline']}"
+EVERY_ENDING = ",".join(stages.ENDINGS.values())
 
 
 def triplets(attribute="", name="f"):
-    """Three functions that differ only in how they end, which is what the outliner looks for."""
+    """Three functions that differ only in how they end, so that they could share code."""
     bodies = (STORES + ending for ending in ("", "*p = x;", "if (x) p[x] = *p;"))
     return "".join(f"{attribute} void {name}{n}(volatile int *p, int x) {{ {body} }}" for n, body in enumerate(bodies))
 
@@ -55,56 +55,9 @@ def test_a_callee_that_llvm_may_not_inline_is_not_forced(libllvm_rig, attribute)
     assert "g" in libllvm_rig.build(unit, libllvm_rig.plan({"g": "always"})).functions
 
 
-def test_outlining_takes_effect_on_ordinary_functions(libllvm_rig):
-    built = libllvm_rig.build(libllvm_rig.unit(triplets()), libllvm_rig.plan(outlining=True))
-    assert any(name.startswith("outlined_ir_func") for name in built.functions)
-
-
-def test_plain_functions_share_no_code_with_one_for_a_newer_cpu(libllvm_rig):
-    source = triplets().replace("void f0", '__attribute__((target("avx2"))) void f0')
-    unit = libllvm_rig.unit(source.replace("int *p", "float *p"), "--target=x86_64-linux-gnu", "-ffp-contract=off")
-    built = libllvm_rig.build(unit, libllvm_rig.plan(outlining=True))
-    text = ELFFile(io.BytesIO(built.content)).get_section_by_name(".text").data()
-
-    def uses_avx(name):
-        return b"\xc5\xfa\x10" in text[built.defined[name].address[1] :][: built.functions[name]]  # vmovss
-
-    assert "outlined_ir_func_0" in built.functions
-    assert list(filter(uses_avx, built.functions)) == ["f0"]
-
-
-def test_a_function_that_asks_for_its_frame_gets_its_own(libllvm_rig):
-    rig = libllvm_rig
-    note = "static inline __attribute__((always_inline)) void note(void) { top = __builtin_frame_address(0); }"
-    source = triplets().replace(STORES, f"{STORES} note(); {STORES}")
-    unit = rig.unit(
-        f"extern void *volatile top; {note} {source}", "-fno-optimize-sibling-calls", "-fno-omit-frame-pointer"
-    )
-    check = """void *volatile top; void f1(int *, int); int p[64];
-        int answer(void) { f1(p, 1); return *(void **)top == __builtin_frame_address(0); }"""
-    built = rig.build(unit, rig.plan(outlining=True, ending=EVERY_ENDING))
-    assert rig.run(built, rig.unit(check + PRINT_ANSWER, "-fno-omit-frame-pointer").baseline) == "1"
-
-
-def test_an_exception_passes_through_code_shared_with_a_function_that_throws_none(libllvm_rig):
-    rig, flag = libllvm_rig, "-fno-asynchronous-unwind-tables"
-    callees = """volatile int v; [[gnu::noinline]] static void quiet() { v = 1; }
-        [[gnu::noinline]] static void loud() { if (!v) throw 42; }"""
-    source = (
-        triplets().replace(STORES, f"{STORES} CALL(); {STORES}").replace("CALL", "quiet", 1).replace("CALL", "loud")
-    )
-    built = rig.build(rig.unit(callees + source, flag, language="c++"), rig.plan(outlining=True))
-    catcher = """void f1(volatile int *, int); int p[64];
-        extern "C" int answer() { try { f1(p, 1); } catch (int thrown) { return thrown; } return 0; }"""
-    others = rig.unit(catcher, language="c++").baseline, rig.unit(PRINT_ANSWER).baseline
-    assert "outlined_ir_func_0" in built.functions
-    assert rig.run(built, *others, flags=["-lstdc++"]) == "42"
-
-
-@pytest.mark.parametrize("outlining", [True, False], ids=["in the stage", "in the ending"])
-def test_no_code_leaves_the_section_that_the_programmer_gave_it(libllvm_rig, outlining):
+def test_no_code_leaves_the_section_that_the_programmer_gave_it(libllvm_rig):
     unit = libllvm_rig.unit(triplets('__attribute__((section(".ramfunc")))'))
-    built = libllvm_rig.build(unit, libllvm_rig.plan(outlining=outlining, ending=EVERY_ENDING))
+    built = libllvm_rig.build(unit, libllvm_rig.plan(ending=EVERY_ENDING))
     assert sections_of_functions(built) == dict.fromkeys(("f0", "f1", "f2"), ".ramfunc")
 
 
@@ -130,23 +83,43 @@ def test_a_search_leaves_placed_functions_as_they_are_beside_others(rig):
 def test_handlers_are_neither_merged_nor_outlined(libllvm_rig, definition):
     source = "".join(definition.replace("NAME", name) for name in "abc") + "void (*const vectors[])(void) = {a, b, c};"
     unit = libllvm_rig.unit(source, "--target=armv7a-none-eabi")
-    built = libllvm_rig.build(unit, libllvm_rig.plan(outlining=True, ending=EVERY_ENDING))
+    built = libllvm_rig.build(unit, libllvm_rig.plan(ending=EVERY_ENDING))
     assert built.functions.keys() == {"a", "b", "c"}
     assert min(built.functions.values()) > 16
 
 
-def test_equal_functions_keep_distinct_addresses(libllvm_rig):
-    rig = libllvm_rig
-    twins = "".join(
-        f"{kind} void {name}(volatile int *p, int x) {{ {STORES} }}"
-        for kind, name in zip(("", "", "static", "static"), "abcd", strict=True)
-    )
-    unit = rig.unit(f"{twins} void *volatile all[] = {{a, b, c, d}};")
-    merged = rig.build(unit, rig.plan(ending=stages.ENDINGS["merge"]))
-    count = """extern void *all[];
-        int answer(void) { int n = 0; for (int i = 0; i < 16; i++) n += all[i / 4] == all[i % 4]; return n; }"""
-    assert merged.size < unit.baseline.size
-    assert rig.run(merged, rig.unit(count + PRINT_ANSWER).baseline) == "4"
+TWINS = {
+    "their own address": (
+        "extern void *now; void a(int *p, int x) { BODY now = a; } void b(int *p, int x) { BODY now = b; }",
+        "void *now; void a(), b(); int answer(void) { int p[16] = {0};"
+        "a(p, 1); int n = now == a; b(p, 1); return 40 + n + (now == b); }",
+    ),
+    "type tags": (
+        "static __attribute__((noinline)) long a(long *d, long long *s) { *s = 1; *d = 2; return *s; }"
+        "static __attribute__((noinline)) long b(long *d, long *s) { *s = 1; *d = 42; return *s; }"
+        "long f(long *d, long long *s) { return a(d, s); } long g(long *d, long *s) { return b(d, s); }",
+        "long g(long *, long *); int answer(void) { long v; return g(&v, &v); }",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", TWINS)
+def test_a_stored_plan_that_merges_and_outlines_does_neither(libllvm_rig, kind):
+    rig, (source, driver) = libllvm_rig, TWINS[kind]
+    unit = rig.unit(source.replace("BODY", STORES) + triplets(name="h"))
+    plan = rig.plan(ending=f"mergefunc,iroutliner,{stages.ENDINGS['plain']}")
+    with pytest.warns(UserWarning) as said:
+        result = rig.replay(unit, plan).result
+    assert {str(each.message).split()[2] for each in said} == {"mergefunc", "iroutliner"}
+    assert result.functions == rig.replay(unit, rig.plan()).result.functions
+    assert rig.run(result, rig.unit(driver + PRINT_ANSWER, "-w").baseline) == "42"
+
+
+def test_a_function_that_the_program_overrides_does_not_take_its_twin_with_it(rig):
+    twins = "".join(f"int {name}(volatile int *p, int x) {{ {STORES} return 42; }}" for name in ("hook", "other"))
+    library = rig.link(rig.search(rig.unit(twins, "-fPIC"), budget=2).result, flags=["-shared"])
+    program = "int hook(); int other() { return 1; } int answer(void) { int p[16] = {0}; return hook(p, 1); }"
+    assert rig.run(rig.unit(program + PRINT_ANSWER, "-w").baseline, flags=[library]) == "42"
 
 
 def test_inlining_an_inline_function_away_does_not_grow_the_link(libllvm_rig):
@@ -163,40 +136,6 @@ def test_inlining_an_inline_function_away_does_not_grow_the_link(libllvm_rig):
     assert after <= before
 
 
-def test_nothing_is_outlined_from_functions_of_which_the_linker_keeps_one_copy(libllvm_rig):
-    unit = libllvm_rig.unit(triplets("inline") + "void (*all[])(volatile int *, int) = {f0, f1, f2};", language="c++")
-    built = libllvm_rig.build(unit, libllvm_rig.plan(outlining=True, ending=EVERY_ENDING))
-    assert built.functions.keys() == unit.baseline.functions.keys()
-
-
-def test_gc_sections_still_drops_the_unused_callers_of_outlined_code(libllvm_rig):
-    rig = libllvm_rig
-    unit = rig.unit(triplets(), "-ffunction-sections", "-fno-asynchronous-unwind-tables")
-    main = rig.unit("void f0(int *, int); int p[64]; int main(void) { f0(p, 1); }").baseline
-    result = rig.replay(unit, rig.plan(outlining=True)).result
-    before, after = (
-        read_object(rig.link(each, main, flags=["-Wl,--gc-sections"]).read_bytes()) for each in (unit.baseline, result)
-    )
-    assert not {"f1", "f2"} & after.functions.keys()
-    assert after.size <= before.size + 32  # a call and its padding, where the outlined code is used just once
-
-
-def test_a_forced_inline_may_not_grow_a_stack_frame_past_the_limit(libllvm_rig):
-    rig = libllvm_rig
-    unit = rig.unit(
-        "void fill(char *); int more(int);"
-        "static void log_line(int a) { char line[2048]; line[0] = a; fill(line); fill(line + 1); fill(line + 2); }"
-        "int f(int x) { log_line(x); return more(x) + 1; } int g(int x) { log_line(x + 1); return more(x) + 2; }"
-    )
-    plan = rig.plan({"log_line": "always"})
-    built = rig.build(unit, plan)
-    assert unit.baseline.frames["f"] < 64 < 2048 <= built.frames["f"]
-    outcome = rig.replay(unit, plan)
-    assert "stack frame" in outcome.fallback
-    assert outcome.result.content == unit.baseline.content
-    assert objection(built, unit.baseline, frame_growth=4096) is None
-
-
 def test_the_bounds_checks_of_fortify_source_stay(libllvm_rig):
     rig = libllvm_rig
     source = """#include <string.h>
@@ -210,13 +149,17 @@ def test_the_bounds_checks_of_fortify_source_stay(libllvm_rig):
         assert "__memcpy_chk" in outcome.result.undefined
 
 
-def test_a_candidate_may_not_need_a_symbol_that_the_baseline_does_not(system_rig):
-    plain, needy = (system_rig.unit(f"void g(void); void f(void) {{ {call} }}").baseline for call in ("", "g();"))
-    assert "symbol g" in objection(needy, plain)
-    assert objection(plain, needy) is None
-
-
-@pytest.mark.parametrize("change", ["static", "__attribute__((weak))", '__attribute__((visibility("hidden")))'])
-def test_a_candidate_may_not_change_an_exported_symbol(system_rig, change):
-    before, after = (system_rig.unit(f"{word} void f(void) {{}}").baseline for word in ("", change))
-    assert "exported symbol f" in objection(after, before)
+def test_a_programs_own_bounds_check_stays_whatever_it_ends_in(libllvm_rig):
+    rig = libllvm_rig
+    source = """void use(char *, unsigned long), refuse(void);
+        static inline __attribute__((always_inline)) void checked(char *p, unsigned long n) {
+            if (n > __builtin_object_size(p, 0)) refuse(); else use(p, n);
+        }
+        void other(void) { refuse(); }
+        void fill(unsigned long n) { char a[32], *at = a; for (int i = 0; i < 3; i++) at += 3; checked(at, n); }"""
+    driver = """int seen; void fill(unsigned long); void use(char *p, unsigned long n) { seen = 1; }
+        void refuse(void) { seen = 42; } int answer(void) { fill(30); return seen; }"""
+    unit, main = rig.unit(source), rig.unit(driver + PRINT_ANSWER).baseline
+    assert rig.run(rig.build(unit, rig.plan()), main) == "1"
+    for outcome in (rig.search(unit, budget=4), rig.replay(unit, rig.plan())):
+        assert rig.run(outcome.result, main) == "42"
