@@ -28,7 +28,6 @@ _ADDERS = {
     "simplifycfg": "simplify_cfg",
     "jump-threading": "jump_threading",
     "lower-switch": "lower_switch",
-    "mergereturn": "unify_function_exit_nodes",
     "break-crit-edges": "break_critical_edges",
     "tailcallelim": "tail_call_elimination",
     INSTCOMBINE: "instruction_combine",

@@ -31,22 +31,20 @@ _STARTS: tuple[Passes, ...] = (
 _DROPPED = (
     *("jump-threading", "reassociate", "tailcallelim", "constraint-elimination", "aggressive-instcombine", ROTATE),
     *(LOOPS[4], "loop(loop-idiom)", "loop(indvars)", "loop(loop-unroll-full)", "mldst-motion", "gvn", CFG_COMMON),
-    *("chr", "loop-vectorize", "loop-load-elim", CFG_LATE, "slp-vectorizer", "loop-unroll<O3>", "loop-sink"),
-    UNROLLING[-1],
+    *("loop-vectorize", "loop-load-elim", CFG_LATE, "slp-vectorizer", "loop-unroll<O3>", UNROLLING[-1]),
 )
 _AT_THE_END: tuple[Passes, ...] = (
-    *((name,) for name in ("gvn", "gvn-hoist", "sink", "lower-switch", "speculative-execution", "slsr")),
-    *((name,) for name in ("nary-reassociate", "separate-const-offset-from-gep", "reassociate", "jump-threading")),
+    *((name,) for name in ("gvn", "gvn-hoist", "sink", "lower-switch", "reassociate", "jump-threading")),
     ("loop(loop-reduce)", INSTCOMBINE),
     ("loop-unroll<O3;partial;runtime>", INSTCOMBINE, CFG),
-    ("flatten-cfg", CFG),
+    (CFG,),
     _AFTER_UNROLLING,
     REDUNDANCY,
 )
 _IN_THE_MIDDLE: tuple[Passes, ...] = (
     *((name,) for name in ("gvn-hoist", "sink", "lower-switch", "slp-vectorizer", "loop-unroll<O3;partial;runtime>")),
     ("loop-vectorize<interleave-forced-only>",),
-    ("speculative-execution", "simplifycfg<bonus-inst-threshold=4;no-keep-loops>"),
+    ("simplifycfg<bonus-inst-threshold=4;no-keep-loops>",),
     ("reg2mem", "jump-threading", "sroa<modify-cfg>"),
 )
 
@@ -54,11 +52,8 @@ _IN_THE_MIDDLE: tuple[Passes, ...] = (
 # Most edits help now and then, and cost 20% or more elsewhere. These never cost a hot training function over 12%.
 GENTLE_EDITS = frozenset(
     {
-        *(Action("drop", (name,)) for name in ("jump-threading", "loop-load-elim", "loop-sink", CFG_COMMON)),
-        *(
-            Action("append", (option,))
-            for option in ("-slp-threshold=-2", "-slp-threshold=4", "-unswitch-threshold=400")
-        ),
+        *(Action("drop", (name,)) for name in ("jump-threading", "loop-load-elim", CFG_COMMON)),
+        *(Action("append", (option,)) for option in ("-slp-threshold=4", "-unswitch-threshold=400")),
         *(Action("insert", (name,)) for name in ("gvn-hoist", "slp-vectorizer", "loop-unroll<O3;partial;runtime>")),
     }
 )
