@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from msgspec.structs import replace
 
+from passopt.catalogue import Passes
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, Entry
-from passopt.engines.interface import Measurement
+from passopt.engines.interface import Measurement, Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, PassoptError
 from passopt.supervision import supervised
@@ -33,7 +35,10 @@ class Draws:
         self._corpora, self._compiler, self._pool = lru_cache(corpora), compiler, pool
         self._samplers: dict[str, tuple[list[TaskSampler], list[float]]] = {}
         self._lock = threading.Lock()
-        self._attempt = lru_cache(_BASELINES_IN_MEMORY)(pool.attempt)
+        self._attempt = lru_cache(_BASELINES_IN_MEMORY)(self._measure)
+
+    def _measure(self, piece: Slice, passes: Passes) -> Measurement:
+        return replace(self._pool.attempt(piece, passes), content=b"")  # many are kept, and only their figures are read
 
     def _samplers_of(self, split: str) -> tuple[list[TaskSampler], list[float]]:
         """One for each corpus that has the split, and its share of the functions."""

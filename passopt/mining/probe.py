@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from passopt.cache import Cache, cache_folder
 from passopt.catalogue import Passes
@@ -19,6 +20,8 @@ _LARGEST_FILE = 60_000  # bytes
 
 
 class Probe:
+    """Keeps the figures of every list that it has measured on one function, but not the objects."""
+
     def __init__(self, task: FunctionTask, pool: EnginePool) -> None:
         self.task, self._pool = task, pool
         self._by_passes: dict[Passes, Measurement | None] = {}
@@ -28,7 +31,7 @@ class Probe:
         if passes not in self._by_passes:
             try:
                 found = self._pool.attempt(self.task.slice, passes, list(self._by_digest))
-                self._by_passes[passes] = self._by_digest.setdefault(found.digest, found)
+                self._by_passes[passes] = self._by_digest.setdefault(found.digest, replace(found, content=b""))
             except CompileFailure:
                 self._by_passes[passes] = None
         return self._by_passes[passes]
