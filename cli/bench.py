@@ -30,6 +30,7 @@ _SUBJECTS = (
     *_SPEED_SUBJECTS,
     "gains",
     "ablation",
+    "checks",
     "speed",
     "scaling",
     "builds",
@@ -56,7 +57,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("subjects", nargs="*", type=subject, metavar="SUBJECT", help=f"{', '.join(_SUBJECTS)} (default: all)")
     add("-o", "--output", type=Path, default=Path("bench-results"), metavar="DIR", help="(default: bench-results)")
-    add("--corpus", type=Path, metavar="DIR", help="for gains, ablation and learners (default: build the standard one)")
+    add(
+        "--corpus",
+        type=Path,
+        metavar="DIR",
+        help="for gains, ablation, checks and learners (default: build the standard one)",
+    )
     add("--split", choices=SPLITS, default="validation")
     add("--targets", nargs="+", choices=TARGETS, default=list(TARGETS), help="speed and learners use the first")
     add("--projects", nargs="+", default=[], metavar="NAME", help="only these")

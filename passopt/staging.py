@@ -95,7 +95,8 @@ class Staging:
     def frozen(self) -> frozenset[str]:
         """Functions that the programmer placed or the user excluded, and those that inlined an excluded one."""
         functions = self.source.functions
-        placed = {name for name, function in functions.items() if function.placed}
+        # A private function has no symbol, so the checks could not find its code.
+        placed = {name for name, function in functions.items() if function.placed or function.linkage == "private"}
         excluded = excluded_functions(self, self._excluded) if self._excluded else set()
         frozen = placed | excluded
         # IR text numbers the functions that have no name, but the engines know them all as "".

@@ -1,7 +1,5 @@
 """Tries of a whole module. Each is a real object, and so a candidate for the result."""
 
-from functools import cached_property
-
 from msgspec.structs import replace
 
 from passopt import stages
@@ -16,16 +14,14 @@ from passopt.verdict import Candidate, attempt, blank_plan
 
 
 class WholeTries:
-    def __init__(self, staging: Staging, actions: ActionSet, options: SearchOptions, budget: Budget) -> None:
-        self.staging, self.options, self.budget = staging, options, budget
+    def __init__(
+        self, staging: Staging, actions: ActionSet, options: SearchOptions, budget: Budget, checker: Checker
+    ) -> None:
+        self.staging, self.options, self.budget, self.checker = staging, options, budget, checker
         self.habits = actions.habits
         self.general = actions.general if "functions" in options.levers else STOCK
         self.cost = len(staging.unit.baseline.functions)  # a try counts once for each function that it compiles
         self.candidates: list[Candidate] = []
-
-    @cached_property
-    def checker(self) -> Checker:
-        return Checker(self.staging.unit.baseline, self.staging.check_rules)
 
     def allowance(self, share: float) -> int:
         """How many of them a share of the budget pays for."""

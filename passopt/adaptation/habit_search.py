@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from passopt import backend, stages
 from passopt.actions import ActionSet
 from passopt.budget import EFFORTS, Budget
+from passopt.checks.checker import Checker
 from passopt.errors import CompileFailure
 from passopt.habits import Habits
 from passopt.objects import ObjectFile
@@ -25,7 +26,8 @@ _STANDARD_ERRORS = 1.0  # by which a back-end option must lead, over the functio
 
 def fast_start(staging: Staging, actions: ActionSet) -> tuple[WholeTries, StagedModule]:
     """Where a search at fast effort starts."""
-    tries = WholeTries(staging, actions, SearchOptions(EFFORTS["fast"]), Budget(0))
+    checker = Checker(staging.unit.baseline, staging.check_rules)
+    tries = WholeTries(staging, actions, SearchOptions(EFFORTS["fast"]), Budget(0), checker)
     return tries, StageSearch(tries).run()
 
 

@@ -10,6 +10,8 @@ from passopt.bench.methods import proposer_for
 from passopt.bench.records import Record, Run
 from passopt.bench.usage import cpu_seconds
 from passopt.cache import Cache, cache_key
+from passopt.checks.checker import Checker
+from passopt.checks.flaw import Flaw
 from passopt.corpus.store import Corpus
 from passopt.engines.pool import EnginePool
 from passopt.objects import ObjectFile, read_object
@@ -19,6 +21,7 @@ from passopt.search import search
 from passopt.toolchain import Toolchain
 from passopt.unit import Unit
 
+CHECKS = "checks"  # left out like a lever, to measure what they cost
 _CACHE_BYTES = 8 << 30
 
 
@@ -49,6 +52,19 @@ class _ObservedUnit(Unit):
         return built
 
 
+class _NoChecks(Checker):
+    """Accepts everything unread. Its objects are only ever measured."""
+
+    def recurs(self, _: str) -> bool:
+        return False
+
+    def compare(self, *_: object) -> tuple[None, None]:
+        return None, None
+
+    def flaws(self, built: ObjectFile, linked: bool = True) -> list[Flaw]:
+        return []
+
+
 class Searcher:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -66,7 +82,8 @@ class Searcher:
         proposer = proposer_for(run.method, setup.policy)
         pool.spell("")  # starts the worker, which is no run's cost
         before = cpu_seconds(pool.worker_pids)
-        outcome = search(unit, pool, proposer, SearchOptions(run.budget, run.seed, levers=LEVERS - {run.without}))
+        options = SearchOptions(run.budget, run.seed, levers=LEVERS - {run.without})
+        outcome = search(unit, pool, proposer, options, _NoChecks if run.without == CHECKS else Checker)
         seconds = cpu_seconds(pool.worker_pids) - before
         if baseline_instructions is None:
             baseline_instructions = self._instructions(unit.optimised_bitcode)

@@ -11,7 +11,7 @@ from passopt.bench.comparisons import compare
 from passopt.bench.journal import Journal
 from passopt.bench.records import Record
 from passopt.bench.schedule import complete
-from passopt.bench.searcher import Setup
+from passopt.bench.searcher import CHECKS, Setup
 from passopt.bench.selection import Selection
 from passopt.bench.tables import comparison_tables
 from passopt.bench.timings import Stopwatch, Timing
@@ -66,7 +66,15 @@ class Benchmark:
         return None
 
     def ablation(self) -> Report | None:
-        records = self._records([("policy", lever) for lever in ("", *sorted(LEVERS))], _DEFAULT_EFFORT)
+        return self._without(sorted(LEVERS))
+
+    def checks(self) -> Report | None:
+        """Compare each search with the same one less the safety checks and their repairs."""
+        return self._without([CHECKS])
+
+    def _without(self, parts: Sequence[str]) -> Report | None:
+        records = self._records([("policy", part) for part in ("", *parts)], _DEFAULT_EFFORT)
+        records = [record for record in records if record.run.without in ("", *parts)]
         ablated = {(record.run.target, record.run.budget) for record in records if record.run.without}
         records = [r for r in records if r.run.method == "policy" and (r.run.target, r.run.budget) in ablated]
         comparisons = compare(records, self.selection.targets)

@@ -12,6 +12,7 @@ from passopt.checks.pairs import Pair, Program
 from passopt.checks.secrets import secret_flaw
 from passopt.checks.stack import chain_flaws, frame_flaw, lost_jump, may_recur
 from passopt.checks.symbols import symbol_flaws
+from passopt.compiler.elf import WEAK
 from passopt.objects import ObjectFile
 
 _COMPACT_RELOCATIONS = 0x40000014  # SHT_CREL
@@ -30,8 +31,15 @@ class Checker:
     """Compares candidates with one baseline, which it reads only once."""
 
     def __init__(self, baseline: ObjectFile, rules: Rules) -> None:
-        self.rules, self.origins, self._code = rules, Origins(), Code(baseline)
-        self.baseline = self._program(self._code)
+        self.rules, self.origins, self._object = rules, Origins(), baseline
+
+    @cached_property
+    def _code(self) -> Code:
+        return Code(self._object)
+
+    @cached_property
+    def baseline(self) -> Program:
+        return self._program(self._code)
 
     def _program(self, code: Code) -> Program:
         return Program(code.symbols, lambda _: code, self.origins)
@@ -87,6 +95,9 @@ class Checker:
 def _recursion(code: Code) -> Callable[[str], bool]:
     callees = {}
     for name in code.functions:
+        symbol = code.symbols[name]
+        if symbol.binding == WEAK and not code.elf.sections[symbol.section].in_group:
+            continue  # the program may put unknown code in its place
         with suppress(Unreadable):  # it then counts as unknown code
             callees[name] = code.function(name).callees
     return may_recur(callees)

@@ -3,6 +3,8 @@
 A slice is only an estimate of the function's final code. The whole object is checked again.
 """
 
+from functools import cache
+
 from msgspec.structs import replace
 
 from passopt.checks.checker import Checker
@@ -53,11 +55,9 @@ class Vetting:
 
     def vetted(self, task: FunctionTask, measurement: Measurement) -> Measurement:
         """Return `measurement`, marked as refused if its code fails a check."""
-        name, checker, code = task.name, self._checker, _code(task.name, measurement)
-        if name not in code.symbols:  # its symbol is not its name in the IR
-            return measurement
+        name, checker, own = task.name, self._checker, cache(lambda: _code(task.name, measurement))
         candidate = Program(
-            self._staged.functions, lambda each: code if each == name else self._stock_code(each), checker.origins
+            self._staged.functions, lambda each: own() if each == name else self._stock_code(each), checker.origins
         )
         # A function that the baseline inlined away stands in its callers' checks with its stock code.
         reference = checker.baseline if name in checker.baseline.functions else self._reference

@@ -12,7 +12,7 @@ from elftools.elf.elffile import ELFFile
 from passopt.errors import InputError
 
 FUNCTION, SECTION, FILE = 2, 3, 4  # kinds of symbol
-LOCAL = 0
+LOCAL, WEAK = 0, 2  # bindings
 COMMON = -SHN_INDICES.SHN_COMMON
 
 
