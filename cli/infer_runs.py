@@ -105,6 +105,7 @@ def _page(source: Path, project: ProjectResult) -> bytes:
 
 def _print_functions(result: Result) -> None:
     shown = [each for each in result.functions if each.saved > 0 and each.bytes][:_TABLE_ROWS]
+    shown += [each for each in result.functions if each.put_back and each not in shown][:_TABLE_ROWS]
     rows: list[tuple[str, int, int, int, str]] = [
         (
             printable(demangle(each.name), _NAME_WIDTH),

@@ -24,7 +24,7 @@ def render_report(title: str, project: ProjectResult) -> bytes:
         percent="{:.1%}".format,
     )
     functions = [(name, function) for name, result in project.done for function in result.functions]
-    changed = [(name, each) for name, each in functions if each.saved]
+    changed = [(name, each) for name, each in functions if each.saved or each.put_back]
     frames = [(name, each) for name, each in functions if each.bytes and each.frame != each.baseline_frame]
     page = environment.get_template("report.html").render(
         title=title,

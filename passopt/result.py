@@ -9,10 +9,11 @@ from typing import Self
 
 from passopt.catalogue import STOCK, Passes
 from passopt.outcome import FunctionOutcome, Outcome
-from passopt.plan import SpeedPlan
+from passopt.plan import Plan, SpeedPlan
 from passopt.speed import pipelines
 
 _MOST_NAMED = 4  # passes in a summary
+_PUT_BACK = "put back to the compiler's way"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class FunctionResult:
     summary: str  # the passes, for people to read
     baseline_frame: int  # bytes of stack
     frame: int
+    put_back: bool = False  # the plan's own way failed a check, so it starts from the compiler's inlining and passes
 
     @property
     def saved(self) -> int:
@@ -61,7 +63,10 @@ class Result:
 
     @classmethod
     def of(cls, outcome: Outcome, seconds: float) -> Self:
-        functions = (FunctionResult(**asdict(each), summary=_summary(each, outcome)) for each in outcome.functions)
+        functions = (
+            FunctionResult(**asdict(each), summary=_summary(each, outcome), put_back=_put_back(outcome.plan, each.name))
+            for each in outcome.functions
+        )
         return cls(
             object_code=outcome.result.content,
             plan=outcome.plan.to_json() + "\n",
@@ -132,29 +137,43 @@ class ProjectResult:
         }
 
 
+def _put_back(plan: Plan, name: str) -> bool:
+    return plan.stage is not None and not plan.stage.optimised and name in plan.stage.stock
+
+
 def _summary(function: FunctionOutcome, outcome: Outcome) -> str:
     if outcome.plan.stage is None:
         return "the compiler's own"
     if function.name not in outcome.result.functions:
-        return "inlined, merged or dropped"
+        return "inlined or dropped"
     if isinstance(outcome.plan, SpeedPlan):
         return summarise_for_speed(outcome.plan, function.name)
-    return summarise_passes(function.passes, outcome.plan.stage.optimised)
+    return _summarise_plan(outcome.plan, function.name, STOCK)
+
+
+def _summarise_plan(plan: Plan, name: str, stock_passes: Passes) -> str:
+    passes = plan.passes_of(name)
+    if _put_back(plan, name):
+        return f"{_PUT_BACK}, then {_listing(_short_names(passes))}" if passes else _PUT_BACK
+    return summarise_passes(passes, not plan.stage or plan.stage.optimised, stock_passes)
 
 
 def summarise_for_speed(plan: SpeedPlan, name: str) -> str:
-    passes = summarise_passes(plan.passes_of(name), not plan.stage or plan.stage.optimised, pipelines.STOCK)
-    return " ".join((passes, *plan.options.get(name, ())))
+    return " ".join((_summarise_plan(plan, name, pipelines.STOCK), *plan.options.get(name, ())))
 
 
 def _short_names(pipeline: str) -> list[str]:
     return re.findall(r"[\w-]+", re.sub(r"<[^>]*>|[\w-]+\(", "", pipeline))
 
 
+def _listing(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
+
+
 def summarise_passes(pipeline: str, after_stock: bool, stock_passes: Passes = STOCK) -> str:
     """How the passes differ from the stock ones, if by little; else the first few, without their parameters."""
     names = _short_names(pipeline)
-    listing = ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
+    listing = _listing(names)
     if after_stock:
         return f"stock, then {listing}" if names else "stock"
     listed, stock = Counter(names), Counter(_short_names(",".join(stock_passes)))

@@ -18,11 +18,22 @@ from passopt.objects import read_object
 from passopt.policy import SHIPPED_POLICY
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-# Any plan that merges equal functions gains here, whatever the policy.
+FORMATS = Path(__file__).parents[1] / "formats"
+# Passes gain here at the smallest budget.
 TWINS = "".join(
     f"int {name}(int *p, int n) {{ int s = 0; while (n--) s = s * 31 + p[n] / (n | 1); return s; }}\n"
     for name in ("first", "second", "third", "fourth")
 )
+# Passes gain here even after all of the compiler's own.
+PARTITION = """int partition(int *p, int n) {
+    int pivot = p[n / 2], i = 0, j = n - 1;
+    while (i <= j) {
+        while (p[i] < pivot) i++;
+        while (p[j] > pivot) j--;
+        if (i <= j) { int kept = p[i]; p[i++] = p[j]; p[j--] = kept; }
+    }
+    return i;
+}"""
 
 
 @pytest.fixture(autouse=True)
@@ -106,6 +117,17 @@ def test_the_table_demangles_and_its_rows_add_up_to_the_total(infer):
     assert total.startswith(f"hash.v2.o: {size} bytes")
 
 
+def test_the_table_the_json_and_the_report_name_a_function_that_was_put_back(infer, infer_json):
+    plan = json.loads((FORMATS / "plan-3.json").read_text())
+    del plan["stage"]["stock"]  # with no passes, the function then loses its tail call
+    Path("plan.json").write_text(json.dumps(plan))
+    words = (FORMATS / "repaired.c", "--plan", "plan.json", "--report", "a.html", "--", "--target=x86_64-linux-gnu")
+    (row,) = (line for line in infer(*words)[1].splitlines() if "put back to the compiler's way" in line)
+    assert row.startswith("forward ")
+    assert [each["name"] for each in infer_json(*words)["functions"] if each["put_back"]] == ["forward"]
+    assert '<td class="passes">put back to the compiler' in Path("a.html").read_text()
+
+
 def test_flags_in_a_response_file_count_as_the_others_do(infer_json):
     Path("flags.rsp").write_bytes(b"\xef\xbb\xbf-DX=1\r\n-O0\r\n")
     assert "-O0 turns every pass off" in infer_json("twins.c", "--", "@flags.rsp")["fallback"]
@@ -140,8 +162,8 @@ def test_a_pass_from_outside_the_catalogue_needs_its_flag(infer_json, refused):
 
 @pytest.mark.parametrize("pattern", ["hash::fourth", "*fourth*", "_ZN4hash6fourthEPii"])
 def test_an_excluded_function_stays_as_the_compiler_made_it(infer_json, pattern):
-    Path("hash.cpp").write_text(f"namespace hash {{ {TWINS} }}")
-    found = infer_json("hash.cpp", "--exclude", pattern)
+    Path("hash.cpp").write_text(f"namespace hash {{ {TWINS} {PARTITION} }}")
+    found = infer_json("hash.cpp", "--exclude", pattern, "--budget", "4")
     (kept,) = (each for each in found["functions"] if "fourth" in each["name"])
     assert (kept["bytes"], kept["passes"]) == (kept["baseline_bytes"], "")
     assert found["gain"] > 0

@@ -30,6 +30,16 @@ def test_a_plan_of_version_1_replays_to_a_smaller_object(unit, pool):
     assert outcome.result.size < unit.baseline.size
 
 
+def test_a_plan_of_version_3_gives_a_function_the_compilers_way_with_no_repair(toolchain, pool):
+    plan = load_plan(SAMPLES / "plan-3.json")
+    assert (plan.stage.stock, plan.passes_of("forward")) == ({"forward": ("twice",)}, "")
+    unit = load_unit(SAMPLES / "repaired.c", ["--target=x86_64-linux-gnu"], toolchain.compiler, pool)
+    outcome = replay(unit, pool, plan, SearchOptions())
+    assert (outcome.fallback, outcome.plan) == (None, plan)
+    assert outcome.result.functions["forward"] == unit.baseline.functions["forward"]
+    assert outcome.result.size < unit.baseline.size
+
+
 def test_a_policy_of_version_1_drives_a_search(unit, pool):
     policy = load_policy(SAMPLES / "policy-1")
     assert policy.action_names[3] == "append:gvn"
