@@ -48,6 +48,7 @@ def _levers(change: _Change) -> Iterator[str]:
             parts = {
                 "early module pipeline": stage.pipeline,
                 "inlining overrides": stage.inlining,
+                "functions put back": stage.stock,
                 "function passes": plan.default or any(plan.functions.values()),
                 "late module pipeline": plan.ending,
                 "back-end options": stage.backend,
@@ -55,7 +56,7 @@ def _levers(change: _Change) -> Iterator[str]:
             yield from (lever for lever, part in parts.items() if part)
     for outcome in change.outcomes:
         before, after = outcome.baseline.functions.keys(), outcome.result.functions.keys()
-        yield from ["a function inlined or merged away"] * bool(before - after)
+        yield from ["a function inlined away"] * bool(before - after)
         yield from ["a function that clang's object lacks"] * bool(after - before)
 
 

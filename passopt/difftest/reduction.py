@@ -28,6 +28,7 @@ def fewest(items: Sequence[Item], faulty: Callable[[list[Item]], bool]) -> list[
 def reduce_plan(plan: Plan, functions: Iterable[str], faulty: Callable[[Plan], bool]) -> Plan:
     """`functions` are those that the plan's stage leaves."""
     assert plan.stage, "the baseline has nothing to reduce"
+    stage = plan.stage
     plan = replace(plan, default="", functions={name: plan.passes_of(name) for name in functions})
 
     def cut(items: Sequence[Item], put: Callable[[list[Item]], Plan]) -> Plan:
@@ -36,10 +37,13 @@ def reduce_plan(plan: Plan, functions: Iterable[str], faulty: Callable[[Plan], b
     def with_passes(name: str) -> Callable[[list[str]], Plan]:
         return lambda kept: replace(plan, functions=plan.functions | {name: ",".join(kept)})
 
+    def with_stage(**changes: object) -> Plan:
+        assert plan.stage
+        return replace(plan, stage=replace(plan.stage, **changes))
+
     plan = cut(list(plan.functions.items()), lambda kept: replace(plan, functions=dict(kept)))
     for name, passes in plan.functions.items():
         plan = cut(split_pipeline(passes), with_passes(name))
     plan = cut(split_pipeline(plan.ending), lambda kept: replace(plan, ending=",".join(kept)))
-    assert plan.stage
-    stage = plan.stage
-    return cut(list(stage.inlining.items()), lambda kept: replace(plan, stage=replace(stage, inlining=dict(kept))))
+    plan = cut(list(stage.inlining.items()), lambda kept: with_stage(inlining=dict(kept)))
+    return cut(list(stage.stock.items()), lambda kept: with_stage(stock=dict(kept)))

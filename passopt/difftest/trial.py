@@ -83,9 +83,10 @@ class WatchedPool(EnginePool):
 
 def passes_in(plan: Plan, functions: Sequence[str]) -> list[str]:
     flips = [f"inlining: {decision}" for decision in plan.stage.inlining.values()] if plan.stage else []
+    put_back = ["the compiler's way" for _ in plan.stage.stock] if plan.stage else []
     own = [name for function in functions for name in catalogue.split_pipeline(plan.passes_of(function))]
     options = [option for each in plan.options.values() for option in each] if isinstance(plan, SpeedPlan) else []
-    return [*flips, *own, *options, *catalogue.module_leaves(plan.ending)]
+    return [*flips, *put_back, *own, *options, *catalogue.module_leaves(plan.ending)]
 
 
 def finding_folder(options: TrialOptions, pool: WatchedPool, name: str) -> Path:

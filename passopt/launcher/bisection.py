@@ -36,7 +36,10 @@ class Culprit:
 
 
 def steps_of(plan: Plan, functions: Sequence[str]) -> list[Step]:
-    """The plan's decisions, in the order in which they take effect."""
+    """Return the plan's decisions, in the order in which they take effect.
+
+    The functions that a repair put back are part of the stage: a trial without that would bring their flaws back.
+    """
     assert plan.stage
     steps = [Step("stage", passes=plan.stage.pipeline)]
     steps += [Step("backend", passes=option) for option in plan.stage.backend]

@@ -11,10 +11,10 @@ from passopt.difftest.campaign import CSMITH, Case, cases, run_cases
 from passopt.difftest.execution import TIMED_OUT, execute
 from passopt.difftest.programs import SOURCES, Program, csmith_program
 from passopt.difftest.random_plans import random_plan
-from passopt.difftest.reduction import fewest
-from passopt.difftest.trial import Trial, TrialOptions, WatchedPool
+from passopt.difftest.reduction import fewest, reduce_plan
+from passopt.difftest.trial import Trial, TrialOptions, WatchedPool, passes_in
 from passopt.errors import ToolchainError
-from passopt.plan import check_plan, load_plan
+from passopt.plan import ModuleStage, Plan, check_plan, load_plan
 from passopt.proposers import RandomProposer
 from passopt.staging import Staging
 from passopt.unit import load_unit, run_compiler
@@ -94,6 +94,21 @@ def test_a_pass_that_changes_meaning_is_caught_and_named(toolchain, watched, tmp
     assert load_plan(folder / "throws.plan.json").functions == {"guarded": "lower-invoke"}
     assert (folder / "throws.cpp").read_text() == THROWS
     assert (folder / "expected.txt").read_text() == "exit 0\ncaught\n"
+
+
+@pytest.mark.parametrize("at_fault", ["first", "third"])
+def test_reduction_keeps_a_function_put_back_only_if_the_fault_needs_it(at_fault):
+    stage = ModuleStage("prepare", {"helper": "never"}, "pipeline", stock={"first": ("helper",), "second": ()})
+    plan = Plan(stage=stage, default="gvn,sink", functions={"first": "", "second": ""}, ending="globaldce")
+
+    def faulty(trial):
+        return at_fault in trial.stage.stock or "sink" in trial.passes_of(at_fault)
+
+    names = ["first", "second", "third"]
+    reduced = reduce_plan(plan, names, faulty)
+    expected = ({"first": ("helper",)}, {}) if at_fault == "first" else ({}, {"third": "sink"})
+    assert (reduced.stage.stock, reduced.functions) == expected
+    assert passes_in(reduced, names) == ["the compiler's way" if at_fault == "first" else "sink"]
 
 
 def test_a_failure_of_llvm_is_counted_and_reduced_but_is_no_mismatch(toolchain, watched, tmp_path):

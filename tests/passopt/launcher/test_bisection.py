@@ -4,15 +4,15 @@ import sys
 from passopt.launcher.bisection import Step, partial_plan, steps_of
 from passopt.plan import ModuleStage, Plan
 
-COUNTER = "int bump(_Atomic int *counter) { return ++*counter; }\n"
+COUNTER = "int bump(_Atomic int *counter) { return ++*counter; }\nint relay(int x) { return mix(x, 3); }\n"
 BUILD = "passopt cc clang-22 -Oz -c mix.c"
 STILL_ATOMIC = f"""{sys.executable} -c 'exit(bytes.fromhex("f00fc1") not in open("mix.o", "rb").read())'"""  # lock xadd
 
 
 def test_steps_run_from_the_module_stage_to_the_whole_plan():
-    stage = ModuleStage("prepare", {"helper": "always"}, "pipeline", ("option",))
-    plan = Plan(stage=stage, default="gvn", functions={"f": "sccp,adce"}, ending="mergefunc")
-    steps = steps_of(plan, ["f", "g"])
+    stage = ModuleStage("prepare", {"helper": "always"}, "pipeline", ("option",), {"back": ("helper",)})
+    plan = Plan(stage=stage, default="gvn", functions={"f": "sccp,adce", "back": ""}, ending="globaldce")
+    steps = steps_of(plan, ["f", "g", "back"])
     assert [step.part for step in steps] == ["stage", "backend", "inlining", *["function"] * 4, "ending"]
     assert steps[4] == Step("function", "f", "adce", 2)
     bare, half, whole = (partial_plan(plan, steps[:n]) for n in (1, 4, len(steps)))
@@ -20,6 +20,7 @@ def test_steps_run_from_the_module_stage_to_the_whole_plan():
     assert (half.stage, half.passes_of("f"), half.passes_of("g")) == (stage, "sccp", "")
     assert [whole.passes_of(name) for name in "fgh"] == [plan.passes_of(name) for name in "fgh"]
     assert whole.ending == plan.ending
+    assert all((each.stage.stock, each.passes_of("back")) == (stage.stock, "") for each in (bare, half, whole))
 
 
 def test_a_failing_test_is_traced_to_its_function_and_pass(project):
@@ -27,6 +28,7 @@ def test_a_failing_test_is_traced_to_its_function_and_pass(project):
     project.run(*BUILD.split(), PASSOPT_PLANS="record")
     (path,) = (project / "passopt-plans").glob("*.json")
     plan = json.loads(path.read_text()) | {"default": "", "functions": {"bump": "adce,lower-atomic,sccp"}}
+    plan["functions"]["relay"], plan["stage"]["stock"] = "", {"relay": []}
     path.write_text(json.dumps(plan))
     project.write("passopt.toml", "unchecked = true\nplans.mode = 'replay'")
     found = json.loads(project.run("passopt", "bisect", "--build", BUILD, "--test", STILL_ATOMIC, "--json").stdout)
