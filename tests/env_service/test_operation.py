@@ -64,7 +64,7 @@ def test_an_error_ends_a_stream_with_its_status(client, refusal):
 
 
 def test_a_clients_plan_is_replayed(client):
-    result = client.optimise(PROGRAM, "c", plan=Plan(stage=ModuleStage(), ending="mergefunc").to_json())
+    result = client.optimise((FORMATS / "repaired.c").read_text(), "c", plan=(FORMATS / "plan-3.json").read_text())
     assert result.tries == 0 and result.bytes < result.baseline_bytes
 
 

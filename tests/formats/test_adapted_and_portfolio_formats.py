@@ -15,7 +15,7 @@ SAMPLES = Path(__file__).parent
 
 def test_a_policy_of_version_2_has_its_habits():
     habits = Habits("light", True, "propagate", {"EM_X86_64": ("-disable-lsr",)})
-    assert load_policy(SAMPLES / "policy-2-habits").actions.habits == habits
+    assert load_policy(SAMPLES / "policy-2-habits").habits == habits
 
 
 def test_a_portfolio_of_version_1_drives_a_search(toolchain, pool):

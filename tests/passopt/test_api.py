@@ -8,11 +8,28 @@ from passopt.catalogue import STOCK
 from passopt.demangle import demangle
 from passopt.result import summarise_passes
 
-IR = "".join(
-    f"define i32 @{name}(i32 %x) minsize {{\n %a = mul i32 %x, 12345\n %b = udiv i32 %a, %x\n"
-    " %c = xor i32 %b, 777777\n %d = urem i32 %c, %a\n ret i32 %d\n}\n"
-    for name in "abcd"
-)
+IR = """
+define i32 @sum(ptr %p, i32 %n, i32 %k) minsize optsize nounwind {
+entry:
+  br label %test
+test:
+  %i = phi i32 [0, %entry], [%next, %body]
+  %sum = phi i32 [0, %entry], [%more, %body]
+  %again = icmp ult i32 %i, %n
+  br i1 %again, label %body, label %done
+body:
+  %index = zext i32 %i to i64
+  %at = getelementptr inbounds i32, ptr %p, i64 %index
+  %item = load i32, ptr %at
+  %scale = add i32 %k, 3
+  %scaled = mul i32 %item, %scale
+  %more = add i32 %sum, %scaled
+  %next = add i32 %i, 1
+  br label %test
+done:
+  ret i32 %sum
+}
+"""
 FAST = passopt.Options(effort="fast", jobs=1)
 
 

@@ -25,9 +25,11 @@ def slice_of(rig, unit):
 def test_the_compiler_and_its_engine_take_every_option(rig, target):
     unit = rig.unit(SWITCH, f"--target={target}")
     architecture = unit.baseline.architecture
-    options = backend.options_for(architecture)
-    assert set() < set(backend.first_options(architecture)) <= set(options)
-    assert backend.taken_by(rig.compiler, options) == options
+    options = (*backend.options_for(architecture), *backend.first_options(architecture, secrets=False))
+    options = tuple(dict.fromkeys(options))
+    assert set() < set(backend.first_options(architecture)) <= set(backend.options_for(architecture))
+    unknown = {"-apply-ext-tsp-for-size"} if rig.compiler.major == 19 else set()
+    assert set(options).difference(backend.taken_by(rig.compiler, options)) == unknown
     assert unit.emit(unit.optimised_bitcode, options).functions["f"] > 0
     assert rig.pool.attempt(replace(slice_of(rig, unit), backend=options), ()).code > 0
 

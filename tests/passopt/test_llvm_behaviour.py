@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
+from msgspec.structs import replace
 
 from passopt import catalogue, stages
 from passopt.errors import InputError
@@ -54,7 +55,7 @@ def test_a_pass_that_changes_meaning_or_aborts_is_refused(system_rig, name, plac
 def test_a_withdrawn_pass_is_left_out_with_a_warning(system_rig, name):
     twins = "".join(LOOP.replace("int f", f"int {each}") for each in "abcd")
     with pytest.warns(UserWarning, match=name):
-        outcome = system_rig.replay(system_rig.unit(twins), system_rig.plan(default=f"gvn,{name}", ending="mergefunc"))
+        outcome = system_rig.replay(system_rig.unit(twins), system_rig.plan(default=f"gvn,{name}"))
     assert outcome.plan.default == "gvn"
 
 
@@ -159,12 +160,13 @@ def test_debug_information_changes_no_code_and_stays_valid(rig, llvm_tool):
     subprocess.run([llvm_tool("llvm-dwarfdump"), "--verify", "--quiet", rig.save(with_debug)], check=True)
 
 
-def test_outlined_and_merged_code_has_valid_debug_information(system_rig, llvm_tool):
-    stores = "".join(f"p[{n}] = p[{n + 1}] * {2 * n + 3} + x;\n" for n in range(10))
-    source = "".join(f"void f{n}(volatile int *p, int x) {{ {stores} if (x) *p = {n // 2}; }}" for n in range(4))
-    plan = system_rig.plan(ending=stages.ENDINGS["outline"])
+def test_code_that_was_put_back_or_inlined_late_has_valid_debug_information(system_rig, llvm_tool):
+    source = f"static {LOOP} int g(int *p) {{ return f(p, *p, 2); }}"
+    source += "static int next(int x) { return x + 1; } int h(int x) { return next(x) * 3; }"
+    plan = system_rig.plan({"next": "never"}, functions={"g": ""}, ending=stages.ENDINGS["inline"])
+    plan = replace(plan, stage=replace(plan.stage, stock={"g": ("f",)}))
     plain, debug = (system_rig.build(system_rig.unit(source, *flags), plan) for flags in ((), ("-g",)))
-    assert plain.functions == debug.functions
+    assert plain.functions == debug.functions and plain.functions.keys() == {"g", "h"}
     subprocess.run([llvm_tool("llvm-dwarfdump"), "--verify", "--quiet", system_rig.save(debug)], check=True)
 
 

@@ -51,8 +51,10 @@ def test_a_search_gains_on_c_and_on_cxx_and_sets_options_of_the_code_generator(v
 
 
 def test_the_compiler_knows_every_option(version):
-    options = (*backend.options_for("EM_X86_64"), *itertools.chain(*backend.speed_choices("EM_X86_64")))
-    assert backend.taken_by(version.compiler, options + catalogue.PASS_OPTIONS) == options + catalogue.PASS_OPTIONS
+    options = (*backend.options_for("EM_X86_64"), *itertools.chain(*backend.speed_choices("EM_X86_64", False)))
+    options += (*sorted(backend.BRANCHING.difference(options)), backend.KEEP_SELECTS, *catalogue.PASS_OPTIONS)
+    unknown = {"-apply-ext-tsp-for-size"} if version.compiler.major == 19 else set()
+    assert set(options).difference(backend.taken_by(version.compiler, options)) == unknown
 
 
 @pytest.mark.parametrize(("maker", "reader"), list(itertools.permutations(VERSIONS, 2)))

@@ -7,6 +7,7 @@ import warnings
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from cli.drills.damage import damaged_json
 from passopt.errors import InputError
@@ -51,6 +52,7 @@ def check(system_rig, unit):
 @given(data=st.data())
 def test_a_mutated_plan_is_refused_or_gives_a_right_program(system_rig, unit, check, tmp_path_factory, data):
     plan = system_rig.plan({"twice": "never"}, functions={"main": "gvn,simplifycfg"}, ending="mergefunc,globaldce")
+    plan = replace(plan, stage=replace(plan.stage, stock={"first": ()}))
     path = tmp_path_factory.mktemp("plan") / "plan.json"
     path.write_text(data.draw(damaged_json(json.loads(plan.to_json()))))
     check(lambda: system_rig.replay(unit, load_plan(path)))

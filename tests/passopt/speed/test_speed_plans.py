@@ -12,7 +12,7 @@ from passopt.actions import ActionSet, default_actions
 from passopt.difftest.random_plans import random_speed_plan
 from passopt.errors import InputError
 from passopt.options import SearchOptions
-from passopt.plan import check_plan, load_plan, parse_plan
+from passopt.plan import PLAN_VERSION, check_plan, load_plan, parse_plan
 from passopt.replay import replay
 from passopt.speed import pipelines
 from passopt.speed.branch_counts import branch_counts
@@ -110,7 +110,7 @@ def test_a_plan_does_not_touch_an_excluded_function(file, plan):
         ({"functions": {"scan": "-unroll-count=8"}}, "not in the catalogue"),
         ({"level": "-Ofast"}, "not a valid plan"),
         ({"profile": "AAAA"}, "profile is corrupt"),
-        ({"version": 3}, "upgrade"),
+        ({"version": PLAN_VERSION + 1}, "upgrade"),
     ],
 )
 def test_a_plan_with_anything_unlisted_is_refused(file, plan, change, cause):
