@@ -28,7 +28,7 @@ from passopt.unit import Unit, load_unit, run_compiler
 
 SEEDS_WITH_ONE_BACKEND = 200  # each set of back-end options needs a worker of its own
 LTO_PERIOD = 61  # a prime, so that LTO meets every target. It is rare since it starts the launcher anew
-_PROGRAMS_FOR_A_SEED = 8  # at most, until passopt changes one
+_PROGRAMS_FOR_A_SEED = 24  # at most, until passopt changes one
 _SEARCH_SHARE = 0.5
 
 
