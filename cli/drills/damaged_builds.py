@@ -14,17 +14,10 @@ import psutil
 
 from cli.drills.findings import Finding, at_least, none_of
 from cli.drills.rig import Rig, Started
+from cli.drills.samples import MATRIX_PRODUCT
 from passopt.objects import read_object
 from passopt.toolchain import find_toolchain
 
-# Merging the twins is a gain, so the compiler's own object cannot pass for the finished one.
-_SOURCE = """
-#define TWIN(name) static __attribute__((noinline)) unsigned name(unsigned x, unsigned y) { \\
-    while (y--) x = (x ^ x >> 7) * 2654435761u + (x << 3 | y) * 40503u; \\
-    return x; }
-TWIN(first) TWIN(second)
-unsigned mix(unsigned x, unsigned y) { return first(x, y) + second(y, x); }
-"""
 # One build in so many has its very object damaged; is killed; has a comment edited, so that the kill meets a search.
 _FULL_PERIODS, _QUICK_PERIODS = (31, 4, 24), (5, 2, 4)
 
@@ -83,7 +76,7 @@ class _Builds:
 
 def run(rig: Rig) -> list[Finding]:
     builds, wrong = _Builds(rig), []
-    rig.write("mix.c", _SOURCE)
+    rig.write("mix.c", MATRIX_PRODUCT)  # it gains, so the compiler's own object cannot pass for the finished one
     subprocess.run(_command(), cwd=rig.folder, check=True)
     baseline = read_object(builds.output.read_bytes())
     search_seconds, clean, hit_seconds = builds.call(), builds.output.read_bytes(), builds.call()
@@ -93,7 +86,7 @@ def run(rig: Rig) -> list[Finding]:
         builds.output.unlink()
         builds.flip_bits(beside=clean if aims else None)
         if edits:
-            rig.write("mix.c", f"{_SOURCE}// {number}\n")
+            rig.write("mix.c", f"{MATRIX_PRODUCT}// {number}\n")
         if kills:
             builds.call(kill_after=rig.random.uniform(0, search_seconds if edits else hit_seconds))
         if not builds.output.exists():  # make would take any file for done

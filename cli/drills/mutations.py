@@ -67,7 +67,10 @@ class _Cases:
         return subprocess.run(command, input=small_functions(2).encode(), capture_output=True, check=True).stdout
 
     def plans(self) -> Case:
-        return damaged_json(json.loads(self._program().plan)), self._program
+        found = self._program()
+        if found.fallback:
+            raise PassoptError(f"there is no plan to damage: {found.fallback}")
+        return damaged_json(json.loads(found.plan)), self._program
 
     def policies(self) -> Case:
         def use(damage: tuple[str, bytes]) -> None:

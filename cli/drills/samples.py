@@ -19,16 +19,25 @@ _SHAPES = (
 _COLLATZ = "(int n) { int count = 0; for (; n != 1; count++) n = n % 2 ? 3 * n + 1 : n / 2; return count; }"
 _LONG_SUM = "() { int s = 0; for (int i = 0; i < 200000; i++) s ^= i; return s; }"
 
-# Three of its functions are equal, so merging them gains whatever the policy is.
+# The compiler's own loop passes make this much larger than it need be, so any policy gains on it.
+MATRIX_PRODUCT = """void product(int *c, const int *a, const int *b, int n) {
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < n; j++)
+            for (int k = 0; k < n; k++) c[i * n + j] += a[i * n + k] * b[k * n + j];
+}
+"""
 PROGRAM = f"""int printf(const char *, ...);
 volatile int start = 27;
-__attribute__((noinline)) static int first{_COLLATZ}
-__attribute__((noinline)) static int second{_COLLATZ}
-__attribute__((noinline)) static int third{_COLLATZ}
+__attribute__((noinline)) {MATRIX_PRODUCT}
+__attribute__((noinline)) static int steps{_COLLATZ}
 static int twice(int x) {{ return x + x; }}
-int main(void) {{ printf("%d %d %d", first(start), second(twice(start)), third(twice(start + 5))); }}
+int matrix[] = {{1, 2, 3, 4}}, square[4];
+int main(void) {{
+    product(square, matrix, matrix, 2);
+    printf("%d %d %d", steps(start), steps(twice(start)), square[3]);
+}}
 """
-PROGRAM_OUTPUT = b"111 112 6"
+PROGRAM_OUTPUT = b"111 112 22"
 # C++ that keeps clang busy for minutes, in little memory.
 SLOW_SOURCE = "".join(f"constexpr int f{n}{_LONG_SUM} static_assert(!f{n}());\n" for n in range(2000))
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from cli.drills.samples import MATRIX_PRODUCT
 from cli.main import main
 from passopt.bench import speed
 from passopt.bench.build_reports import BuildRecord, LauncherRecord
@@ -19,20 +20,23 @@ from passopt.corpus.projects import SourceFile
 from passopt.options import LEVERS
 from passopt.policy import load_policy
 
-# Any search merges these, whatever its policy.
-TWINS = "".join(
-    f"__attribute__((noinline)) static int twin{n}(volatile int *p) {{ {'p[3] += p[1] * 77;' * 30} return *p; }}\n"
-    for n in range(3)
-)
-TWINS += "int all(int *p) { return twin0(p) + twin1(p) + twin2(p); }\nconst char table[600] = {1};\n"
+# The argument is known only after inlining, when the compiler no longer passes constants on. Any search does.
+GAINING = f"""{MATRIX_PRODUCT}
+__attribute__((noinline)) static int work(volatile int *p, int hard) {{
+    if (hard) {{ {"p[3] += p[1] * 77;" * 150} }}
+    return *p;
+}}
+static int first(int *flags) {{ return flags[0] - flags[2]; }}
+int all(int *p) {{ int flags[3] = {{*p, 1, *p}}; return work(p, first(flags)); }}
+"""
 
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")
-    (folder / "twins.c").write_text(TWINS)
+    (folder / "gaining.c").write_text(GAINING)
     (folder / "tiny.c").write_text(generated_source(1))
-    return [SourceFile("made", "validation", folder / n, n, "x86-64", ("-w",)) for n in ("twins.c", "tiny.c")]
+    return [SourceFile("made", "validation", folder / n, n, "x86-64", ("-w",)) for n in ("gaining.c", "tiny.c")]
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +63,7 @@ def searches(folder):
 def test_partial_runs_add_up_and_nothing_is_searched_twice(bench, tmp_path):
     bench("gains --efforts fast --methods policy")
     (comparison,) = bench("gains --efforts 2 --methods policy greedy")
-    assert len(searches(tmp_path)) == 2 and comparison["files"] == ["made/twins.c"]
+    assert len(searches(tmp_path)) == 2 and comparison["files"] == ["made/gaining.c"]
     assert [cell["method"] for cell in comparison["cells"]] == ["policy", "greedy"]
     for cell in comparison["cells"]:
         assert cell["gain"] > 0.2 and cell["instruction_gain"] > 0.5 and cell["cpu_seconds"] > 0 and not cell["larger"]
@@ -77,7 +81,7 @@ def test_partial_runs_add_up_and_nothing_is_searched_twice(bench, tmp_path):
 def test_a_cache_changes_no_result_and_gives_no_cpu_time(bench, tmp_path):
     (comparison,) = bench("ablation --efforts 2 --cached")
     gains = {cell["without"]: cell["gain"] for cell in comparison["cells"]}
-    assert gains.keys() == {"", *LEVERS} and gains["endings"] < gains[""]
+    assert gains.keys() == {"", *LEVERS} and gains["backend"] < gains[""]
     assert all(cell["cpu_seconds"] is None for cell in comparison["cells"])
     bench("gains --efforts 2 --methods policy")
     cached, *_, fresh = searches(tmp_path)
@@ -105,7 +109,7 @@ def test_speed_sets_a_try_beside_opt_and_llc_and_infer_beside_clang(bench, sourc
     monkeypatch.setattr(Selection, "sources", lambda self, targets: sources[:1])
     figures = bench("speed --efforts 1")
     (cost,), (timing,) = figures["tries"], figures["infer"]
-    assert cost["slices"] == 2 and cost["try_seconds"] > 0 and cost["process_seconds"] > 0
+    assert cost["slices"] == 3 and cost["try_seconds"] > 0 and cost["process_seconds"] > 0
     assert 0 < cost["llvm_share_of_tries"] <= 1 and 0 < cost["llvm_share_of_search"] <= 1
     assert timing["gain"] > 0.2 and timing["seconds"] > 0 and timing["clang_seconds"] > 0
     assert bench("speed --efforts 1") == figures

@@ -24,7 +24,7 @@ from passopt.shared_server import PlanReply, SharedServer
 from passopt.unit import load_unit
 
 BODY = "(int *p, int n) { int s = 0; for (int i = 0; i < n; i++) s += p[i] * p[n - i] / (s | 5) + i % 7; return s; }"
-# Identical static functions: merging them gains whatever the policy is.
+# Passes gain here at the smallest budget.
 TWINS = "".join(f"__attribute__((noinline)) static int twin{i}{BODY}\n" for i in range(3)) + (
     "int all(int *p, int n) { return twin0(p, n) + twin1(p, n + 1) + twin2(p, n + 2); }\n"
 )

@@ -12,7 +12,7 @@ from env_service.v1.sequence_pb2 import RELOCATION_PIC, CompileOptions, Optimise
 from passopt.objects import read_object
 
 BODY = "(int *p, int n) { int s = 0; for (int i = 0; i < n; i++) s += p[i] * p[n - i] / (s | 5) + i % 7; return s; }"
-# Identical static functions: merging them gains whatever the policy is.
+# Passes gain here at the smallest budget.
 TWINS = "".join(f"__attribute__((noinline)) static int twin{i}{BODY}\n" for i in range(4)) + (
     "int all(int *p, int n) { return twin0(p, n) + twin1(p, n + 1) + twin2(p, n + 2) + twin3(p, n + 3); }\n"
 )

@@ -10,20 +10,12 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from cli.drills.damage import damaged_json
+from cli.drills.samples import PROGRAM, PROGRAM_OUTPUT
 from passopt.errors import InputError
 from passopt.plan import load_plan
 from passopt.policy import SHIPPED_POLICY, SPEC_FILE, load_policy
 from passopt.proposers import PolicyProposer
 
-PROGRAM = """
-int printf(const char *, ...);
-volatile int start = 27;
-#define STEPS(name) __attribute__((noinline)) static int name(int n) { \\
-    int count = 0; for (; n != 1; count++) n = n % 2 ? 3 * n + 1 : n / 2; return count; }
-STEPS(first) STEPS(second) STEPS(third)
-static int twice(int x) { return x + x; }
-int main(void) { printf("%d %d %d", first(start), second(twice(start)), third(twice(start + 5))); }
-"""
 QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
 
@@ -43,16 +35,23 @@ def check(system_rig, unit):
             return
         assert outcome.result.size <= unit.baseline.size
         if outcome.result.content != unit.baseline.content:
-            assert system_rig.run(outcome.result) == "111 112 6"
+            assert system_rig.run(outcome.result) == PROGRAM_OUTPUT.decode()
 
     return check
 
 
+@pytest.fixture(scope="module")
+def plan(system_rig, unit):
+    """One that gains, or no mutation of it would give an object to run."""
+    found = system_rig.search(unit, budget=2).plan
+    found = replace(found, stage=replace(found.stage, inlining={"twice": "always"}, stock={"steps": ()}))
+    assert system_rig.replay(unit, found).gain > 0
+    return found
+
+
 @QUICK
 @given(data=st.data())
-def test_a_mutated_plan_is_refused_or_gives_a_right_program(system_rig, unit, check, tmp_path_factory, data):
-    plan = system_rig.plan({"twice": "never"}, functions={"main": "gvn,simplifycfg"}, ending="mergefunc,globaldce")
-    plan = replace(plan, stage=replace(plan.stage, stock={"first": ()}))
+def test_a_mutated_plan_is_refused_or_gives_a_right_program(system_rig, unit, plan, check, tmp_path_factory, data):
     path = tmp_path_factory.mktemp("plan") / "plan.json"
     path.write_text(data.draw(damaged_json(json.loads(plan.to_json()))))
     check(lambda: system_rig.replay(unit, load_plan(path)))

@@ -9,7 +9,7 @@ import pytest
 
 from passopt.objects import read_object
 
-# Identical static functions: merging them is a gain whatever the policy is.
+# Passes gain here at the smallest budget.
 TWINS = """
 #define TWIN(name) static __attribute__((noinline)) unsigned name(unsigned x, unsigned y) { \\
     while (y--) x = (x ^ x >> 7) * 2654435761u + (x << 3 | y) * 40503u; \\

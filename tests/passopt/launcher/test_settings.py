@@ -7,6 +7,16 @@ from passopt.launcher.receipts import digest_of
 from passopt.launcher.results import result_key
 from passopt.launcher.settings import load_settings
 
+# Passes gain here even after all of the compiler's own.
+PARTITION = """(int *p, int n) {
+    int pivot = p[n / 2], i = 0, j = n - 1;
+    while (i <= j) {
+        while (p[i] < pivot) i++;
+        while (p[j] > pivot) j--;
+        if (i <= j) { int kept = p[i]; p[i++] = p[j]; p[j--] = kept; }
+    }
+    return i;
+}"""
 CONFIG = """budget = 5
 policy = "ma politique é"
 [exclude]
@@ -82,10 +92,11 @@ def test_excluded_code_is_the_compilers_own(project):
     def body(name):
         return project.run("llvm-objdump-22", "-d", "--disassemble-symbols=third", name).stdout.partition("<third>:")[2]
 
+    project.write("mix.c", f"int third{PARTITION} int fourth{PARTITION}")
     words = ("clang-22", "-Oz", "-ffunction-sections", "-c", "mix.c")
     project.run(*words, "-o", "plain.o")
     project.write("passopt.toml", "exclude.functions = ['thi*']")
-    project.cc(*words)
+    project.cc(*words, PASSOPT_EFFORT="default")
     assert body("mix.o") == body("plain.o") != ""
     assert project.size("mix.o") < project.size("plain.o")
     project.write("passopt.toml", "exclude.files = ['mix.c']")
