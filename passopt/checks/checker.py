@@ -7,7 +7,7 @@ from functools import cached_property
 from passopt.checks.flaw import Flaw, Rules
 from passopt.checks.link import Layout, link_flaws
 from passopt.checks.machine.code import ARCHITECTURES, Code, Unreadable
-from passopt.checks.machine.dataflow import Origins
+from passopt.checks.machine.sources import Origins
 from passopt.checks.pairs import Pair, Program
 from passopt.checks.secrets import secret_flaw
 from passopt.checks.stack import chain_flaws, frame_flaw, lost_jump, may_recur

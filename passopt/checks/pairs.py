@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from passopt.checks.machine.code import Code, Unreadable
-from passopt.checks.machine.dataflow import Behaviour, Dataflow, Origins
+from passopt.checks.machine.dataflow import Behaviour, Dataflow
+from passopt.checks.machine.sources import Origins
 
 MAX_INLINED_DEPTH = 64
 
@@ -30,7 +31,7 @@ class Program:
     """Functions, each of which can be read as if chosen callees were inlined into it. `home` has a function's code."""
 
     def __init__(self, functions: Container[str], home: Callable[[str], Code], origins: Origins) -> None:
-        self.functions, self.home, self._origins = functions, home, origins
+        self.functions, self.home, self.origins = functions, home, origins
         self._calls: dict[tuple[str, frozenset[str]], Calls] = {}
         self._behaviours: dict[tuple[str, frozenset[str]], Behaviour] = {}
 
@@ -65,7 +66,7 @@ class Program:
             self._behaviours[name, inlined] = Dataflow(
                 self.home(name).function(name),
                 self.home(name).instruction_set,
-                self._origins,
+                self.origins,
                 lambda callee: self.behaviour(callee, inlined) if callee in inlined else None,
             ).behaviour()
         return self._behaviours[name, inlined]

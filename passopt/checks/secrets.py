@@ -2,33 +2,88 @@
 
 import re
 from collections import Counter
+from typing import NamedTuple
 
 from passopt.checks.flaw import Rules
-from passopt.checks.machine.dataflow import ARGUMENTS, Behaviour
+from passopt.checks.machine.dataflow import Behaviour
+from passopt.checks.machine.sources import ARGUMENTS, Origins, bits
 from passopt.checks.pairs import Pair
 
 _COPIES = re.compile(r"(__aeabi_)?mem(cpy|move|set|clr)\d?|__riscv_(save|restore)_\d+|__stack_chk_fail")
 
 
-def _by_source(conditions: Counter[int]) -> Counter[int]:
+class _Byte(NamedTuple):
+    """One byte of a field. Two builds may load the same bytes in wider or narrower pieces."""
+
+    origin: int
+    offset: int | None  # None may be any
+    own: bool  # or else the memory that the field points to
+
+
+def _bytes(sources: int, origins: Origins) -> frozenset[_Byte]:
+    return frozenset(
+        _Byte(origin, None if start is None else start + index, start is None or origins.is_own(source))
+        for source in bits(sources & origins.of_fields)
+        for origin, start, width in [origins.fields[source]]
+        for index in range(width or 1)
+    )
+
+
+def _by_source(conditions: Counter[int], kept: int = -1) -> Counter[int]:
     counts: Counter[int] = Counter()
     for sources, count in conditions.items():
-        while sources:
-            counts[sources & -sources] += count
-            sources &= sources - 1
+        for source in bits(sources & kept):
+            counts[source] += count
     return counts
 
 
-def _branches_more(candidate: Behaviour, baseline: Behaviour, repeats_allowed: bool) -> bool:
-    """A count for each source finds one branch traded for another, and the total finds a condition that was split."""
-    more = _by_source(candidate.branches) - (before := _by_source(baseline.branches))
-    if repeats_allowed:
-        lost = _by_source(baseline.selects) - _by_source(candidate.selects)
-        return any(not before[source] or lost[source] for source in more)
+def _more_on_an_origin(ours: Counter[int], theirs: Counter[int], origins: Origins, repeats: bool) -> bool:
+    """A count for each origin finds one branch traded for another, and the total finds one that was added."""
+    more = _by_source(ours, ~origins.of_fields) - (before := _by_source(theirs, ~origins.of_fields))
+    if repeats:
+        return any(not before[source] for source in more)
     # Results and variables get mixed up where paths meet, in ways that differ between two builds of one program.
+    # So of the branches on these, only those on one alone are counted.
+    return ours.total() > theirs.total() or any(
+        source & ARGUMENTS or max(ours[source], 1) > before[source] for source in more
+    )
+
+
+def _more_on_a_field(ours: Counter[int], theirs: Counter[int], origins: Origins, repeats: bool) -> bool:
+    """Fields are counted apart, since a structure may hold a key beside a length."""
+    before: Counter[_Byte] = Counter()
+    for sources, count in theirs.items():
+        before.update(dict.fromkeys(_bytes(sources, origins), count))
+    for source, count in _by_source(ours, origins.of_fields).items():
+        origin, offset, _ = origins.fields[source]
+        allowed = before[_Byte(origin, None, True)]
+        if offset is not None:
+            allowed += max(before[each] for each in _bytes(source, origins))
+        if allowed < (1 if repeats or offset is None else count):
+            return True
+    return False
+
+
+def _splits_a_condition(ours: Counter[int], theirs: Counter[int], origins: Origins) -> bool:
+    """Whether a branch on several values together has become one on each, as in a comparison that ends early."""
+    new, gone = (
+        [{*_bytes(sources, origins), *bits(sources & ~origins.of_fields)} for sources in conditions]
+        for conditions in (ours - theirs, theirs - ours)
+    )
+    return any({each for part in new if part < whole for each in part} == whole for whole in gone)
+
+
+def _branches_more(candidate: Behaviour, baseline: Behaviour, origins: Origins, repeats: bool) -> bool:
+    """Code for speed `repeats` branches, so there a source may have more of them unless it also lost a select."""
+    ours, theirs = candidate.branches, baseline.branches
+    if ours == theirs:
+        return False
+    lost = _by_source(baseline.selects) - _by_source(candidate.selects) if repeats else None
     return (
-        any(source & ARGUMENTS or not before[source] for source in more)
-        or candidate.branches.total() > baseline.branches.total()
+        bool(lost and lost & (_by_source(ours) - _by_source(theirs)))
+        or _more_on_an_origin(ours, theirs, origins, repeats)
+        or _more_on_a_field(ours, theirs, origins, repeats)
+        or _splits_a_condition(ours, theirs, origins)
     )
 
 
@@ -40,9 +95,9 @@ def secret_flaw(pair: Pair, rules: Rules) -> str | None:
     # A routine of the C library, or of the compiler's, has branches of its own.
     if routine := min((each for each in calls - before if not _COPIES.fullmatch(each)), default=None):
         return f"{pair.name} calls {routine} where the baseline does not"
-    ours, theirs = pair.behaviours
+    ours, theirs = pair.with_partial_inlining.behaviours  # one of several calls to a wiping function may be gone
     if ours.wiped < theirs.wiped:
         return f"{pair.name} no longer clears memory that it is done with"
-    if _branches_more(ours, theirs, repeats_allowed=not rules.for_size):
+    if _branches_more(*pair.behaviours, pair.baseline.origins, repeats=not rules.for_size):
         return f"{pair.name} branches on a value where the baseline does not"
     return None

@@ -119,6 +119,7 @@ AARCH64 = InstructionSet(
     translate=_translate,
     word=8,
     arguments=(*(f"x{n}" for n in range(9)), *(f"v{n}" for n in range(8))),
+    integer_arguments=9,
     results=("x0", "x1", *(f"v{n}" for n in range(4))),
     preserved=frozenset({*(f"x{n}" for n in range(19, 30)), *(f"v{n}" for n in range(8, 16))}),
     frame_pointers=frozenset({"x29"}),

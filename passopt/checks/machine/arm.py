@@ -22,6 +22,7 @@ from passopt.checks.machine.operations import (
     Operations,
     Predicated,
     Return,
+    Shift,
     Store,
     Sum,
     Trap,
@@ -38,7 +39,7 @@ _SETS_FLAGS = re.compile(r"(mov|mvn|add|adc|sub|sbc|rsb|rsc|and|orr|orn|eor|bic|
 _ACCESS = re.compile(r"(v?ldr|lda|v?str|stl)(ex)?(s?b|s?h|d|w)?t?")
 _MULTIPLE = re.compile(r"v?(push|pop|ldm|stm)(ia|db|ib|da)?|v(ld|st)[1-4]")
 _READS_FLAGS = ("adc", "sbc", "rsc", "rrx", "csel", "csi", "csn", "cset", "cinc", "cinv", "cneg", "vsel", "sel")
-_READS_DESTINATION = re.compile(r"movt|bf[ic]|[su]m(lal|aal)\w*|vn?ml[as]|vfn?m[as]|vb(sl|it|if)|vins")
+_READS_DESTINATION = re.compile(r"movt|bf[ic]|[su]m(lal|aal)\w*|vn?ml[as]|vfn?m[as]|vb(sl|it|if)|vins|vs[lr]i|vr?sra")
 _TWO_OPERANDS = re.compile(r"add|adc|sub|sbc|and|orr|eor|bic|ls[lr]|asr|ror|mul")
 _TWO_RESULTS = re.compile(r"[su]m(ull|lal|aal)\w*|(ls[lr]|asr)l")
 _NOTHING = re.compile(
@@ -58,11 +59,13 @@ def _flat(registers: list[str]) -> tuple[str, ...]:
     return tuple(part for register in registers for part in _parts(register))
 
 
-def _transfers(loading: bool, registers: tuple[str, ...], address: Address, width: int) -> list[Operation]:
+def _transfers(
+    loading: bool, registers: tuple[str, ...], address: Address, width: int, popped: bool = False
+) -> list[Operation]:
     places = [(name, Address("base", address.offset + 4 * n, address.indexed_by)) for n, name in enumerate(registers)]
     return [
         Offset("base", address.base),  # a load may overwrite its own base
-        *(Load(name, place, width) if loading else Store(name, place, width) for name, place in places),
+        *(Load(name, place, width, popped) if loading else Store(name, place, width) for name, place in places),
     ]
 
 
@@ -75,7 +78,10 @@ def _access(name: str, kind: str, text: str) -> Operations:
         return tuple(Literal(each, offset + 4 * n) for n, each in enumerate(registers))
     status: list[Operation] = [Compute(registers[:1], ())] if "ex" in name and "st" in name else []
     width = {"b": 1, "h": 2}.get(kind[-1:], 4)
-    done = _transfers("ld" in name, registers[len(status) :], Address(base, offset, *index[:1]), width) + status
+    done, address = list[Operation](), Address(base, offset, *index[:1])
+    if index and inside == f"{base}, {index[0]}":  # Thumb-1 keeps all but the smallest offsets in a register
+        done, address = [Sum("base", base, index[0])], Address("base")
+    done += _transfers("ld" in name, registers[len(status) :], address, width) + status
     if after == "!":
         done.append(Sum(base, base, index[0]) if index else Offset(base, base, offset))
     elif after:
@@ -92,8 +98,10 @@ def _multiple(name: str, text: str) -> Operations:
     registers, stack = _flat(_REGISTER.findall(listed)), name.endswith(("push", "pop"))
     base, loading = SP if stack else _REGISTER.findall(before + after)[0], "pop" in name or "ld" in name
     size = 4 * len(registers) * (-1 if name.endswith(("push", "db", "da")) else 1)
-    done = _transfers(loading, registers, Address(base, min(0, size) + 4 * name.endswith(("ib", "da"))), 4)
-    if stack or "!" in text:
+    done = _transfers(loading, registers, Address(base, min(0, size) + 4 * name.endswith(("ib", "da"))), 4, stack)
+    if stride := _REGISTER.findall(after.partition("]")[2]):
+        done.append(Sum(base, base, stride[0]))
+    elif stack or "!" in text:
         done.append(Offset(base, base, size))
     return (*done, *([Return()] if loading and "pc" in registers else []))
 
@@ -110,8 +118,10 @@ def _arithmetic(name: str, registers: list[str], text: str) -> Operations:
     if name in ("mov", "movw", "mvn", "adr", "vmov") and not sources:
         value = ~(immediate or 0) if name == "mvn" else 1 if immediate is None else immediate
         return tuple(Constant(each, value) for each in to)
-    if name == "mov" and len(operands) == 2:
-        return (Offset(to[0], sources[0]),)
+    if name in ("mov", "vmov") and len(operands) == 2 and len(to) == len(sources):
+        return tuple(map(Offset, to, sources))
+    if name == "lsl" and immediate is not None and sources:
+        return (Shift(to[0], sources[0], immediate),)
     if name in ("bic", "bfc") and to == (SP,):
         return ()
     if len(operands) == 2 and _TWO_OPERANDS.fullmatch(name):
@@ -125,9 +135,9 @@ def _arithmetic(name: str, registers: list[str], text: str) -> Operations:
         )
     if _TWO_RESULTS.fullmatch(name) or (name == "vmov" and len(registers) > 2 and registers[0][0] != "d"):
         to, sources = _flat(registers[:2]), _flat(registers[0 if name[0] in "la" else 2 :])
-    if _READS_DESTINATION.fullmatch(name) or "[" in operands[0]:
+    if _READS_DESTINATION.fullmatch(name) or "[" in operands[0] or (not sources and name[0] == "v"):
         sources += to
-    return (Compute(to, sources + ((FLAGS,) if name.startswith(_READS_FLAGS) else ())),)
+    return (Compute(to, sources + ((FLAGS,) if name.startswith(_READS_FLAGS) or operands[-1] == "rrx" else ())),)
 
 
 def _unconditional(name: str, text: str) -> Operations:
@@ -177,6 +187,7 @@ ARM = InstructionSet(
     translate=_translate,
     word=4,
     arguments=("r0", "r1", "r2", "r3", *(f"s{n}" for n in range(16))),
+    integer_arguments=4,
     results=("r0", "r1", "r2", "r3", *(f"s{n}" for n in range(4))),
     preserved=frozenset({*(f"r{n}" for n in range(4, 12)), *(f"s{n}" for n in range(16, 32))}),
     frame_pointers=frozenset({"r7", "r11"}),

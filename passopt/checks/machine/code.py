@@ -14,6 +14,7 @@ from passopt.checks.machine.arm import ARM, THUMB
 from passopt.checks.machine.operations import (
     SCRATCH,
     SP,
+    Address,
     Branch,
     Call,
     Constant,
@@ -40,6 +41,7 @@ _NEVER_RETURNS = re.compile(
     r"abort|_?exit|_?longjmp|__assert_(fail|func)|__\w*chk_fail|_Unwind_Resume|__clang_call_terminate"
     r"|__cxa_(throw\w*|rethrow|end_cleanup|bad_\w+)|_Z(St|NSt3__1)\d+(__throw_|terminate|__libcpp_verbose_abort)\w+"
 )
+_ADDRESS = 1  # stands for any. One reads as 0 until it is linked, and must not pass for a clearing value
 _RISCV_CALLS = (18, 19)  # these relocations stand on the first of two instructions
 
 
@@ -208,8 +210,7 @@ class Code:
     def _literal(self, symbol: Entry, address: int, load: Literal) -> Constant:
         place = ((address + (4 if symbol.value & 1 else 8)) & ~3) + load.distance
         place += self.elf.sections[symbol.section].offset
-        # The address of a variable reads as 0 until it is linked, and must not pass for a clearing value.
-        return Constant(load.to, int.from_bytes(self.elf.content[place : place + 4], "little", signed=True) or 1)
+        return Constant(load.to, int.from_bytes(self.elf.content[place : place + 4], "little", signed=True) or _ADDRESS)
 
     def function(self, name: str) -> Function:
         """Return a function that the object defines. Raises Unreadable."""
@@ -235,6 +236,8 @@ class Code:
                 if type(operation) is Literal:
                     done.append(self._literal(symbol, address, operation))
                     continue
+                if type(operation) is Constant and any(map(relocations.get, range(address, address + size))):
+                    operation = operation._replace(value=_ADDRESS)
                 if not isinstance(operation, _CONTROL):
                     done.append(operation)
                     continue
@@ -245,7 +248,15 @@ class Code:
                     target = self._target(symbol, operation.target, relocation)
                 if type(operation) is Call and target == start:
                     target = self.canonical(symbol.name)
-                if isinstance(target, int):  # Thumb-1 makes a far jump with a call instruction
+                if isinstance(
+                    target, int
+                ):  # with a call, Thumb-1 makes a far jump and 32-bit x86 finds its own address
+                    if type(operation) is Call and (pushed := self.instruction_set.call_bytes):
+                        done += (
+                            Constant(SCRATCH, _ADDRESS),
+                            Offset(SP, SP, -pushed),
+                            Store(SCRATCH, Address(SP), pushed),
+                        )
                     local.append(len(done))
                     done.append(Branch(operation.sources, target) if type(operation) is Branch else Jump(target))
                 elif target and target.startswith(MACHINE_OUTLINED) and type(operation) is not Branch:

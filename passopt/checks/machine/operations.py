@@ -29,6 +29,14 @@ class Sum(NamedTuple):
     sign: int = 1
 
 
+class Shift(NamedTuple):
+    """Shifts a register left, as small processors do to make a constant."""
+
+    to: str
+    source: str
+    places: int
+
+
 class Compute(NamedTuple):
     """Writes some function of the sources. With none, the value comes from outside the program."""
 
@@ -46,6 +54,7 @@ class Load(NamedTuple):
     to: str
     address: Address
     width: int
+    popped: bool = False  # often only to give up a small frame, so it is no use of what the frame held
 
 
 class Literal(NamedTuple):
@@ -101,6 +110,7 @@ Operation = (
     Constant
     | Offset
     | Sum
+    | Shift
     | Compute
     | Load
     | Literal
@@ -124,6 +134,7 @@ class InstructionSet:
     translate: Callable[[str, str], Operations]  # from a mnemonic and its operands
     word: int
     arguments: tuple[str, ...]  # registers, the integer ones first
+    integer_arguments: int
     results: tuple[str, ...]
     preserved: frozenset[str]  # across a call
     frame_pointers: frozenset[str]

@@ -19,6 +19,7 @@ from passopt.checks.machine.operations import (
     Operation,
     Operations,
     Return,
+    Shift,
     Store,
     Sum,
     Trap,
@@ -50,6 +51,8 @@ def _arithmetic(name: str, to: str, sources: list[str], immediate: int | None) -
         return Constant(to, (immediate or 0) if name == "li" else (((immediate or 0) ^ 0x80000) - 0x80000) << 12)
     if name in ("mv", "addi", "addiw", "sext.w") or name.startswith("fmv"):
         return Offset(to, sources[0], immediate or 0)
+    if name == "slli":
+        return Shift(to, sources[0], immediate or 0)
     if name in ("add", "sub"):
         return Sum(to, sources[0], sources[1], 1 if name == "add" else -1)
     if (name, to) == ("andi", SP):
@@ -99,6 +102,7 @@ def riscv(word: int, doubles: bool) -> InstructionSet:
         translate=partial(_translate, word),
         word=word,
         arguments=(*(f"a{n}" for n in range(8)), *(f"fa{n}" for n in range(8))),
+        integer_arguments=8,
         results=("a0", "a1", "fa0", "fa1"),
         preserved=frozenset(f"{kind}{n}" for kind in ("s", "fs") for n in range(12)),
         frame_pointers=frozenset({"s0"}),

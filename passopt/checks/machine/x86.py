@@ -37,6 +37,8 @@ _REGISTERS = {
 }
 _WIDTHS = {"byte": 1, "word": 2, "dword": 4, "qword": 8, "tbyte": 10, "xmmword": 16, "ymmword": 32, "zmmword": 64}
 _MEMORY = re.compile(r"(\w*).*?\[(.*)\]")
+_BYTE = re.compile(r"byte|([abcd][lh]|[sd]il|bpl|r\d+b)\b")
+_HIGH_BYTE = re.compile(r"[abcd]h\b")
 _COPIES = re.compile(r"v?mov(abs|[sz]xd?|[au]p[sd]|dq[au]\d*|s[sd]|[dq]|lp[sd]|nt\w+)?")
 _COMPARES = re.compile(r"cmp|test|bt|v?u?comis[sdh]|v?ptest|vtestp[sd]|k(or)?test.")
 _WRITES_FLAGS = re.compile(
@@ -65,7 +67,7 @@ def _address(inside: str) -> Address:
     return Address(str(base), offset, index)
 
 
-def _arithmetic(name: str, to: str, others: list[str], immediate: int | None) -> list[Operation]:
+def _arithmetic(name: str, to: str, others: list[str], immediate: int | None, wide: bool) -> list[Operation]:
     """Return what an instruction does to its first operand, once all of them are in registers."""
     flags: list[Operation] = [Compute((FLAGS,), (to,))] if _WRITES_FLAGS.fullmatch(name) else []
     if _COPIES.fullmatch(name) and len(others) < 2:
@@ -83,7 +85,11 @@ def _arithmetic(name: str, to: str, others: list[str], immediate: int | None) ->
     if name == "xchg":
         return [Offset("swap", to), Offset(to, others[0]), Offset(others[0], "swap")]
     if name in ("mul", "imul", "div", "idiv") and not others and immediate is None:
-        return [Compute(("ax", "dx", FLAGS), (to, "ax"))]
+        return [Compute(("ax", "dx", FLAGS), (to, "ax", *["dx"] * ("div" in name and wide)))]
+    if name.startswith("cmpxchg"):
+        return [Compute(("ax", FLAGS), (to, "ax")), Compute((to,), (to, *others))]
+    if name == "xadd":
+        return [Offset("swap", to), Sum(to, to, others[0]), Offset(others[0], "swap"), *flags]
     if name == "mulx":
         return [Compute((to, others[0]), (others[1], "dx"))]
     if name == "sbb" and others == [to]:
@@ -97,8 +103,8 @@ def _arithmetic(name: str, to: str, others: list[str], immediate: int | None) ->
 
 def _string(name: str, operands: str) -> Operations:
     width = _WIDTHS.get(operands.partition(" ")[0], 1)
-    moved = (Compute(("di",), ("di",)), Compute(("si",), ("si",)), Constant("cx", 0))
-    return (Fill("di", "cx", width), *moved) if "stos" in name else moved
+    moved = (Compute(("di",), ("di",)), Constant("cx", 0))
+    return (Fill("di", "cx", width), *moved) if "stos" in name else (Compute(("si",), ("si",)), *moved)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -132,21 +138,28 @@ def _translate(word: int, mnemonic: str, text: str) -> Operations:
         value_of: Operations = load if registers else (Constant(SCRATCH, immediate or 0),)
         return (*value_of, Offset(SP, SP, -word), Store((*registers, SCRATCH)[0], Address(SP), word))
     if name == "pop":
-        return Load(registers[0], Address(SP), word), Offset(SP, SP, word)
+        return Load(registers[0], Address(SP), word, popped=True), Offset(SP, SP, word)
     if name == "leave":
         return Offset(SP, "bp", word), Load("bp", Address(SP, -word), word)
     if name in ("cdq", "cqo", "cwd"):
         return (Compute(("dx",), ("ax",)),)
+    if name in ("sahf", "lahf"):
+        return (Compute((FLAGS,), ("ax",)) if name == "sahf" else Compute(("ax",), ("ax", FLAGS)),)
     if name.startswith("f"):
         if memory and name.startswith(("fst", "fist")):
             return (Store(_X87, *memory),)
-        return (*load, Compute((FLAGS,) if "com" in name else (_X87,), (_X87, *registers)))
+        if name == "fnstsw":
+            return (Offset("ax", FLAGS),)
+        sources = (_X87, *registers, *[FLAGS] * name.startswith("fcmov"))
+        return (*load, Compute((FLAGS,) if "com" in name else (_X87,), sources))
     if not registers:  # such as syscall and rdtsc
         return (Compute(("ax",), ()),)
     if name == "lea" and memory:
         base, offset, index = memory[0]
         return (Compute((registers[0],), (base, index)) if index else Offset(registers[0], base, offset),)
-    effect = _arithmetic(name, registers[0], registers[1:], immediate)
+    effect = _arithmetic(name, registers[0], registers[1:], immediate, wide=not _BYTE.match(text))
+    if _HIGH_BYTE.match(text) and not _COMPARES.fullmatch(name):  # the low byte of that register stays
+        effect = [Offset("low", registers[0]), *effect, Compute((registers[0],), ("low", registers[0]))]
     if memory and registers[0] == SCRATCH and not _COMPARES.fullmatch(name) and "div" not in name and "mul" not in name:
         return (
             *(() if isinstance(effect[0], Constant | Offset) and effect[0][1] != SCRATCH else load),
@@ -161,6 +174,7 @@ X86_64 = InstructionSet(
     translate=partial(_translate, 8),
     word=8,
     arguments=("di", "si", "dx", "cx", "r8", "r9", *(f"v{n}" for n in range(8))),
+    integer_arguments=6,
     results=("ax", "dx", "v0", "v1", _X87),
     preserved=frozenset({"bx", "bp", "r12", "r13", "r14", "r15"}),
     frame_pointers=frozenset({"bp"}),
@@ -172,6 +186,7 @@ X86_32 = InstructionSet(
     translate=partial(_translate, 4),
     word=4,
     arguments=("cx", "dx", "ax"),  # of static functions
+    integer_arguments=3,
     results=("ax", "dx", "v0", _X87),
     preserved=frozenset({"bx", "bp", "si", "di"}),
     frame_pointers=frozenset({"bp"}),
