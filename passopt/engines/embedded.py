@@ -10,6 +10,7 @@ from passopt.catalogue import INSTCOMBINE, split_pipeline
 from passopt.engines.interface import (
     BITCODE_MAGIC,
     IN_LLVM,
+    KEEP_USE_ORDER,
     EngineInfo,
     LlvmError,
     Measurement,
@@ -118,7 +119,10 @@ class EmbeddedEngine:
                 if not function.is_declaration and function.name not in transform.frozen:
                     self._run(function, transform.functions.get(function.name, transform.default), machine)
             module.verify()
-            return bytes(module.as_bitcode())
+            llvm.set_option("passopt", KEEP_USE_ORDER)
+            bitcode = bytes(module.as_bitcode())
+            llvm.set_option("passopt", f"{KEEP_USE_ORDER}=false")
+            return bitcode
 
     def slices(self, bitcode: bytes, names: list[str]) -> list[Slice]:
         found = text_slices(self._text(bitcode), names)

@@ -12,6 +12,8 @@ from passopt.survey import FunctionSummary
 
 Decision = Literal["always", "never"]
 
+# The order of a value's uses steers code generation, so a function that no pass changed keeps its code only with this.
+KEEP_USE_ORDER = "-preserve-bc-uselistorder"  # LLVM has it from version 22
 BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 
 

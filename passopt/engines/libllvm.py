@@ -11,6 +11,7 @@ from functools import cached_property
 from passopt import catalogue
 from passopt.engines import c_api
 from passopt.engines.interface import (
+    KEEP_USE_ORDER,
     EngineInfo,
     LlvmError,
     Measurement,
@@ -102,7 +103,8 @@ class LibLlvmEngine:
                 with self._constrained(module, transform), self._llvm.options(transform.options):
                     module.run(transform.pipeline)
             module.verify()
-            return module.bitcode()
+            with self._llvm.options([KEEP_USE_ORDER]):
+                return module.bitcode()
 
     def _run_on_functions(self, module: Module, passes: str, functions: list[int], analyses: str = "") -> None:
         passes = passes and passes + self._last_passes

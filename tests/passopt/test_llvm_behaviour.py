@@ -10,6 +10,7 @@ from elftools.elf.elffile import ELFFile
 from msgspec.structs import replace
 
 from passopt import catalogue, stages
+from passopt.engines.interface import Transform
 from passopt.errors import InputError
 from passopt.plan import ModuleStage, Plan
 from passopt.staging import Staging
@@ -30,7 +31,8 @@ def sections(compiled):
 def test_every_pass_that_an_engine_lists_runs_on_it(rig):
     staging = Staging(rig.unit(LOOP), rig.pool)
     (task,) = staging.tasks(staging.stage(staging.first_stage))
-    assert len(rig.pool.info.passes) >= (45 if rig.pool.info.runs_modules else 20)
+    assert len(rig.pool.info.passes) >= (45 if rig.pool.info.runs_modules else 19)
+    assert rig.pool.info.passes.isdisjoint(catalogue.WITHDRAWN)
     for name in sorted(rig.pool.info.passes):
         assert rig.pool.attempt(task.slice, [name]).code > 0, name
 
@@ -118,6 +120,17 @@ def test_relocatable_firmware_gets_no_table_of_absolute_addresses(system_rig, fl
     outcome = system_rig.search(system_rig.unit(source, "--target=thumbv7m-none-eabi", flag), budget=2)
     assert flag in outcome.fallback
     assert outcome.result.content == outcome.baseline.content
+
+
+@pytest.mark.parametrize("engine", ["system_rig", "embedded_rig"])
+def test_a_function_that_no_pass_changed_keeps_the_order_of_its_uses(engine, request, llvm_tool):
+    if (rig := request.getfixturevalue(engine)).compiler.major < 22:
+        pytest.skip("needs clang 22")
+    order = "uselistorder i32 %x, { 1, 0 }"
+    ir = f"define i32 @f(i32 %x) {{\n %a = add i32 %x, 1\n %b = mul i32 %a, %x\n ret i32 %b\n {order}\n}}"
+    ir = f'target triple = "x86_64-unknown-linux-gnu"\n{ir}'
+    command = [llvm_tool("opt"), "-S", "-preserve-ll-uselistorder"]
+    assert order.encode() in subprocess.check_output(command, input=rig.pool.transform(ir.encode(), Transform()))
 
 
 def test_an_optnone_that_the_programmer_wrote_is_respected(rig):
