@@ -36,7 +36,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     elsewhere = parser.add_mutually_exclusive_group().add_argument
     elsewhere("--server", metavar="ADDRESS", help="get the plan from this `passopt serve` (default: $PASSOPT_SERVER)")
     elsewhere("--ray", metavar="ADDRESS|local", help="for a project: search its files on a Ray cluster")
-    add("--frame-growth", type=int, metavar="BYTES", help=f"of stack, in a chain of calls (default: {DEFAULT_FRAME_GROWTH})")
+    add(
+        "--frame-growth",
+        type=int,
+        metavar="BYTES",
+        help=f"of stack, in a chain of calls (default: {DEFAULT_FRAME_GROWTH})",
+    )
     add("--exclude", action="append", metavar="PATTERN", help="leave these functions as the compiler made them")
     add("--no-secrets", action="store_true", help="the code holds no secrets: it may gain branches and lose wipes")
     add("--unchecked-passes", action="store_true", help="let a plan or policy run passes from outside the catalogue")

@@ -11,14 +11,12 @@ from dataclasses import replace
 import pytest
 
 import passopt
+from cli.drills.samples import MATRIX_PRODUCT
 from passopt import report
 from passopt.result import FileResult, FunctionResult, ProjectResult
 
 MARKUP = '<img src=x onerror="document.title=1"><h2>é &amp; {{7*7}}'
-SOURCE = "".join(
-    f"namespace net {{ int {name}(int *p, int n) {{ int s = 0; while (n--) s += s / (p[n] | 1) + 31; return s; }} }}"
-    for name in ("first", "second", "third", "zero")
-)
+SOURCE = f"namespace net {{ {MATRIX_PRODUCT} }}"
 # The report may run no script, so a page around it, as narrow as a phone, reads it.
 READER = """<iframe src="report.html" width="390"></iframe><pre></pre><script>
 onload = () => {
@@ -76,7 +74,7 @@ def test_totals_and_files_are_shown_by_bytes_saved(page, project):
 def test_names_are_demangled_and_stay_text(page):
     assert page["headings"] == [MARKUP, "Files", "Functions", "Stack frames", "Fallbacks"]
     assert page["functions"][0][0] == f"{MARKUP}\n{MARKUP}"
-    assert "net::third(int*, int)\nnet.cpp" in [row[0] for row in page["functions"]]
+    assert "net::product(int*, int const*, int const*, int)\nnet.cpp" in [row[0] for row in page["functions"]]
 
 
 def test_a_row_opens_to_its_exact_pipeline(page):

@@ -9,13 +9,19 @@ import pytest
 
 from passopt.objects import read_object
 
-# Passes gain here at the smallest budget.
+# `rounds` is known to be 0 only after inlining, when clang no longer passes constants on. Any search does.
 TWINS = """
 #define TWIN(name) static __attribute__((noinline)) unsigned name(unsigned x, unsigned y) { \\
     while (y--) x = (x ^ x >> 7) * 2654435761u + (x << 3 | y) * 40503u; \\
     return x; }
 TWIN(first) TWIN(second) TWIN(third) TWIN(fourth)
-unsigned mix(unsigned x, unsigned y) { return first(x, y) + second(y, x & 7) + third(x + 1, y) + fourth(x, y + 2); }
+static __attribute__((noinline)) unsigned scramble(unsigned x, unsigned rounds) {
+    return rounds ? first(x * 77 + 5, rounds) ^ second(x * 99 + 7, rounds) ^ third(x * 55 + 3, rounds) : x; }
+static unsigned spread(const unsigned *ends) { return ends[1] - ends[0]; }
+unsigned mix(unsigned x, unsigned y) {
+    unsigned ends[] = {x, x};
+    return scramble(first(x, y) + second(y, x & 7) + third(x + 1, y) + fourth(x, y + 2), spread(ends));
+}
 """
 MAIN = """
 int printf(const char *, ...);

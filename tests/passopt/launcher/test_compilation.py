@@ -4,6 +4,7 @@ import sys
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from cli.drills.samples import MATRIX_PRODUCT
 from passopt.objects import read_object
 
 FEATURES = r"""
@@ -112,6 +113,7 @@ def test_a_cortex_m_image_links_with_lld_and_is_smaller(project):
 
 
 def test_zig_cc_is_its_own_baseline(project):
+    project.write("mix.c", project.read("mix.c").decode() + MATRIX_PRODUCT)  # the embedded engine has no module stage
     words = (sys.executable, "-m", "ziglang", "cc", "-Oz", "-c", "mix.c")
     project.run(*words, "-o", "plain.o")
     project.cc(*words)
