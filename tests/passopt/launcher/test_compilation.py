@@ -27,6 +27,16 @@ struct Task {
     std::coroutine_handle<promise_type> handle;
 };
 static Task count(int n) { co_yield n; co_yield n * 2; }
+// With clang 19 a file with a coroutine starts from the compiler's own passes. This gains even after those.
+int partition(int *p, int pivot, int n) {
+    int i = 0, j = n - 1;
+    while (i <= j) {
+        while (p[i] < pivot) i++;
+        while (p[j] > pivot) j--;
+        if (i <= j) { int kept = p[i]; p[i++] = p[j]; p[j--] = kept; }
+    }
+    return i;
+}
 thread_local int local = 5;
 int constructed;
 __attribute__((constructor)) static void construct() { constructed = printf("constructed\n"); }
