@@ -31,7 +31,10 @@ _WIDTHS = {"b": 1, "h": 2, "w": 4, "s": 4, "q": 16, "v": 16, "z": 16}
 _COMPARES = ("cmp", "cmn", "tst", "fcmp", "fcmpe", "ccmp", "ccmn", "fccmp", "fccmpe", "ptest")
 _READS_FLAGS = ("cs", "cin", "cneg", "fcsel", "adc", "sbc", "ngc", "ccm", "fccm")
 _SETS_FLAGS = re.compile(r"(add|sub|and|bic|adc|sbc|neg|ngc)s|while\w+")
-_READS_DESTINATION = re.compile(r"movk|bf(i|xil|c|m)|[fsu]?ml[as]l?2?|b(sl|it|if)|ins|s[lr]i|[su]sra|\w+n2|tbx")
+_READS_DESTINATION = re.compile(
+    r"movk|bf(i|xil|c|m)|[fsu]?ml[as]l?2?|b(sl|it|if)|ins|s[lr]i|[su]r?sra|\w+n2|tbx|[su](dot|abal?2?|adalp)"
+    r"|(inc|dec)[bhwdp]|aes[de]|sha(1|256|512)[chmps]\w*"
+)
 _NOTHING = re.compile(r"nop|hint|bti|(pac|aut)\w+|d[ms]b|isb|prfu?m|msr|yield|wf[ie]|sevl?|clrex")
 
 
@@ -76,13 +79,8 @@ def _arithmetic(name: str, to: str, sources: tuple[str, ...], text: str) -> Oper
         return Offset(to, sources[0], sign * immediate << 12 * shifted)
     if (name, to) == ("and", SP):
         return Offset(to, sources[0])
-    kept = (
-        (to,)
-        if _READS_DESTINATION.fullmatch(name)
-        or "[" in operands[0]
-        or operands[1:2] == operands[-1:] == [f"#{immediate}"]
-        else ()
-    )
+    in_place = _READS_DESTINATION.fullmatch(name) or "[" in operands[0] or (name in ("orr", "bic") and not sources)
+    kept = (to,) if in_place else ()
     return Compute((to,), (*sources, *kept, *((FLAGS,) if name.startswith(_READS_FLAGS) else ())))
 
 

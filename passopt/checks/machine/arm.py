@@ -40,7 +40,7 @@ _ACCESS = re.compile(r"(v?ldr|lda|v?str|stl)(ex)?(s?b|s?h|d|w)?t?")
 _MULTIPLE = re.compile(r"v?(push|pop|ldm|stm)(ia|db|ib|da)?|v(ld|st)[1-4]")
 _READS_FLAGS = ("adc", "sbc", "rsc", "rrx", "csel", "csi", "csn", "cset", "cinc", "cinv", "cneg", "vsel", "sel")
 _READS_DESTINATION = re.compile(r"movt|bf[ic]|[su]m(lal|aal)\w*|vn?ml[as]|vfn?m[as]|vb(sl|it|if)|vins|vs[lr]i|vr?sra")
-_TWO_OPERANDS = re.compile(r"add|adc|sub|sbc|and|orr|eor|bic|ls[lr]|asr|ror|mul")
+_TWO_OPERANDS = re.compile(r"add|adc|sub|sbc|and|orr|eor|bic|ls[lr]|asr|ror|mul|vorr|vbic")
 _TWO_RESULTS = re.compile(r"[su]m(ull|lal|aal)\w*|(ls[lr]|asr)l")
 _NOTHING = re.compile(
     r"it[te]*|nop|d[ms]b|isb|pl[di]w?|cpsi[de]|wf[ie]|sev|yield|bti|pac\w*|aut\w*|msr|vmsr|clrex|bkpt"
@@ -135,7 +135,7 @@ def _arithmetic(name: str, registers: list[str], text: str) -> Operations:
         )
     if _TWO_RESULTS.fullmatch(name) or (name == "vmov" and len(registers) > 2 and registers[0][0] != "d"):
         to, sources = _flat(registers[:2]), _flat(registers[0 if name[0] in "la" else 2 :])
-    if _READS_DESTINATION.fullmatch(name) or "[" in operands[0] or (not sources and name[0] == "v"):
+    if _READS_DESTINATION.fullmatch(name) or "[" in operands[0]:
         sources += to
     return (Compute(to, sources + ((FLAGS,) if name.startswith(_READS_FLAGS) or operands[-1] == "rrx" else ())),)
 
@@ -144,7 +144,7 @@ def _unconditional(name: str, text: str) -> Operations:
     registers, target = _REGISTER.findall(text), number(text.rpartition(" ")[2])
     if _NOTHING.fullmatch(name):
         return ()
-    if name == "b":
+    if name == "b" or (name == "le" and not registers):
         return (Jump(target),)
     if name in ("bl", "blx", "blxns"):
         return (Call(target),)

@@ -27,6 +27,7 @@ from passopt.checks.machine.sources import (
 )
 
 _STACK_IN_USE = "stack in use"  # in a state, once a callee or a loop may have written to the stack
+_MOST_SLOTS = 256  # of the stack that are followed, which keeps the time linear. The rest count as one source
 _CASES = -1  # stands for a block that leads to every case of every table
 # The position of the length among their arguments.
 _FILLS = {"memset": 2, "__memset_chk": 2, "bzero": 1} | {
@@ -75,6 +76,7 @@ class Dataflow:
         self._selects: dict[int, Counter[int] | int] = {}
         self._inner_wipes: dict[int, int] = {}
         self._loaded = 0
+        self._slots: set[int] = set()
         self._results: dict[int, Value] = {}
         self._lowest_object = 1 << 30  # on the stack. Below it are spills and outgoing arguments
         self._kept = machine.preserved | {SP, ZERO, _STACK_IN_USE}
@@ -266,7 +268,10 @@ class Dataflow:
         elif base:
             self._clearings.overwrite(pointer, width)
         if base == STACK:
-            for part in range(offset & ~3, offset + width, 4):
+            parts = range(offset & ~3, offset + width, 4)
+            if len(self._slots) < _MOST_SLOTS:
+                self._slots.update(parts)
+            for part in self._slots.intersection(parts):
                 whole = offset <= part <= offset + width - 4
                 self._state[part] = value if whole else (0, 0, value[2] | self._state.get(part, UNKNOWN)[2])
         elif value != NULL and (sources | value[2]) & STACK:

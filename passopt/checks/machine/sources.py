@@ -10,6 +10,7 @@ from typing import NamedTuple
 STATIC, STACK, OUTSIDE = 1, 4, 16  # OUTSIDE is a system register or a routine of the compiler's library
 REGISTER_ARGUMENTS, _STACK_ARGUMENTS = 20, 17  # later ones share an origin
 _FIRST_ARGUMENT = 3
+_REACH = 1024  # fields further from an origin are not told apart, which bounds the number of sources
 _FIXED = _FIRST_ARGUMENT + REGISTER_ARGUMENTS + _STACK_ARGUMENTS
 ARGUMENTS = (1 << 2 * _FIXED) - (1 << 2 * _FIRST_ARGUMENT)
 
@@ -84,4 +85,6 @@ class Origins:
         base, offset, sources = pointer
         if base <= 0 or base in self.fields:
             return 0, 0, self.behind(sources)
+        if not -_REACH < offset < _REACH:
+            return 0, 0, self.behind(base)
         return (bit := self._bit(Field(base, offset, width))), 0, bit | base << 1
