@@ -132,7 +132,13 @@ every_target = pytest.mark.parametrize("target", TARGETS)
 
 @cache
 def _objects(compiler, target):
-    source = PRELUDE + "\n".join(text.replace("NAME", f"f_{name}") for name, text in CASES.items())
+    source = "\n".join(text.replace("NAME", f"f_{name}") for name, text in CASES.items())
+    return _compiled(compiler, source, target)
+
+
+def _compiled(compiler, source, target):
+    """Return the baseline and the candidate."""
+    source = PRELUDE + source
     flags = ["-Oz", "-w", *TARGETS[target].split()]
     return [read_object(*run_compiler(compiler, flags + more, source.encode(), "c")) for more in ([], ["-DCANDIDATE"])]
 
@@ -168,3 +174,22 @@ def test_a_lost_wipe_is_refused(refused, target):
 @every_target
 def test_a_change_that_gives_nothing_away_is_accepted(refused, target):
     assert HARMLESS.keys() & refused(target) == set()
+
+
+@every_target
+def test_an_object_has_no_flaw_beside_itself(toolchain, target):
+    for each in _objects(toolchain.compiler, target):
+        assert Checker(each, Rules()).flaws(each) == []
+
+
+def test_code_that_is_declared_to_hold_no_secrets_may_branch_and_leave_data(refused):
+    assert refused("x86-64", secrets=False) == set()
+
+
+def test_code_for_speed_may_repeat_a_branch_but_not_make_one_of_a_select(toolchain):
+    source = """void repeated(u32 n) { BRANCH(n == 1) X(, done(); BRANCH(n == 1)) }
+        u32 selected(u32 key, u32 a, u32 b) { BRANCH(key == 77)
+        X(return key & 1 ? a : b, BRANCH(key & 1) return a); }"""
+    baseline, candidate = _compiled(toolchain.compiler, source, "x86-64")
+    flaws = Checker(baseline, Rules(for_size=False)).flaws(candidate)
+    assert {name for each in flaws if "branches" in each.reason for name in each.functions} == {"selected"}
