@@ -42,6 +42,7 @@ _NEVER_RETURNS = re.compile(
     r"|__cxa_(throw\w*|rethrow|end_cleanup|bad_\w+)|_Z(St|NSt3__1)\d+(__throw_|terminate|__libcpp_verbose_abort)\w+"
 )
 _ADDRESS = 1  # stands for any. One reads as 0 until it is linked, and must not pass for a clearing value
+_X86_GOT = {"EM_X86_64": (9, 41, 42), "EM_386": (3, 43)}  # relocations of a function's own entry in that table
 _RISCV_CALLS = (18, 19)  # these relocations stand on the first of two instructions
 
 
@@ -194,6 +195,8 @@ class Code:
         section = symbol.section
         if relocation:
             to = relocation.symbol
+            if written is None and relocation.kind not in _X86_GOT.get(self.elf.machine, (relocation.kind,)):
+                return None  # it names the variable or the table that holds the pointer
             if to.kind == FUNCTION or not to.section:
                 return self.canonical(to.name)
             if to.section < 0 or not self.elf.sections[to.section].is_code:

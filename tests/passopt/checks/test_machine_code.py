@@ -74,6 +74,7 @@ def test_a_condition_is_traced_to_the_arguments_that_it_depends_on(assemble, tar
     ("target", "text"),
     [
         ("x86-64", "call first; call rax; jmp last"),
+        ("x86-64", "call [rip + first@GOTPCREL]; call [rip + hook]; jmp last@PLT"),
         ("i386", "call first; call eax; jne last; ret"),
         ("thumb", "bl first; blx r3; b.w last"),
         ("arm", "blne first; blx r3; b last"),
