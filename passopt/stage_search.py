@@ -42,7 +42,7 @@ class StageSearch:
         """Yield the other module pipelines to measure, for as long as the budget allows."""
         first = self._best.stage
         for pipeline in () if first.optimised else map(self._staging.pool.spell, stages.STAGES.values()):
-            if not pipeline.startswith(first.pipeline) and self._left > 1 + (self._size is None):
+            if not pipeline.startswith(first.pipeline) and self._left >= 1 + (self._size is None):
                 yield replace(first, pipeline=pipeline)
 
     def _stage(self, stage: ModuleStage) -> StagedModule:

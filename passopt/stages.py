@@ -36,8 +36,8 @@ def _stage(clean_up: Passes) -> str:
 STAGES = {
     "lean": _stage(_LEAN),
     "medium": _stage(_MEDIUM),
-    "light": _stage(_LIGHT),
     "stock": _stage(_STOCK),
+    "light": _stage(_LIGHT),
 }
 
 
