@@ -14,6 +14,7 @@ from env_service.client import Client, OptimiseResult, StatusError
 from passopt.objects import read_object
 
 _CLIENTS = 2
+_DEATHS = "passopt_worker_deaths_total"
 _LIFETIME = (0.1, 0.6)  # of a worker, in CPU seconds: from its start-up to well into a search
 
 
@@ -30,10 +31,11 @@ def _kill_one(server: Server, lifetime: float, enough: threading.Event) -> None:
 
 
 def run(rig: Rig) -> list[Finding]:
-    server, kills, enough = rig.serve(f"--jobs={_CLIENTS}"), rig.size(100, 4), threading.Event()
+    server, wanted, enough = rig.serve(f"--jobs={_CLIENTS}"), rig.size(100, 4), threading.Event()
     source, seeds = PROGRAM + small_functions(rig.size(12, 2)), itertools.count(rig.seed)
     results: list[OptimiseResult] = []
     errors: list[str] = []
+    kills = 0
 
     def ask() -> None:
         with Client(server.address) as client:
@@ -50,8 +52,10 @@ def run(rig: Rig) -> list[Finding]:
     with ThreadPoolExecutor(_CLIENTS) as threads:
         calls = [threads.submit(ask) for _ in range(_CLIENTS)]
         try:
-            for _ in range(kills):
+            # A worker that runs may be between jobs, so a few kills can all miss.
+            while kills < wanted or (kills < 10 * wanted and not server.metric(_DEATHS)):
                 _kill_one(server, rig.random.uniform(*_LIFETIME), enough)
+                kills += 1
         finally:
             enough.set()
         for call in calls:
@@ -59,7 +63,7 @@ def run(rig: Rig) -> list[Finding]:
     larger = [f"{each.bytes} bytes" for each in results if read_object(each.object).size > each.baseline_bytes]
     return [
         Finding("kills", kills),
-        at_least("kills that ended a job", int(server.metric("passopt_worker_deaths_total")), 1),
+        at_least("kills that ended a job", int(server.metric(_DEATHS)), 1),
         at_least("searches answered", len(results), _CLIENTS),
         none_of("searches with no result", errors),
         none_of("results above their baseline", larger),

@@ -111,7 +111,8 @@ def test_ctrl_c_ends_a_project_without_waiting_for_the_server(passopt_command, t
         try:
             assert any(line.endswith(b" env_service.plan_client\n") for line in running.stderr)
             running.send_signal(signal.SIGINT)
-            assert running.wait(60) == 130
+            running.communicate(timeout=60)  # or its imports could fill the pipe
+            assert running.returncode == 130
         finally:
             running.kill()
 
