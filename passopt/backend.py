@@ -104,6 +104,11 @@ def one_fewer(options: tuple[str, ...], kept: Collection[str], frames_grew: bool
     return tuple(option for option in options if (option != suspect if suspect else option in kept))
 
 
+def passes_in_place_of(options: Collection[str]) -> str:
+    """Return the IR passes that give one function back what `options` take from the code generator."""
+    return "loop(loop-reduce)" if "-disable-lsr" in options else ""
+
+
 def toggled(options: Iterable[str], *changes: str) -> tuple[str, ...]:
     return tuple(sorted(set(options).symmetric_difference(changes)))
 

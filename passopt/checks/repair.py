@@ -66,7 +66,7 @@ class Repair:
             stage=plan.stage
             if plan.stage.optimised
             else replace(plan.stage, inlining=inlining, stock=plan.stage.stock | stock),
-            functions=plan.functions | dict.fromkeys(sorted(holders), ""),
+            functions=plan.functions | dict.fromkeys(sorted(holders), backend.passes_in_place_of(plan.stage.backend)),
         )
 
     def _mended(self, plan: AnyPlan, flaws: Sequence[Flaw], rounds: int) -> AnyPlan | None:
@@ -75,12 +75,14 @@ class Repair:
         assert stage, "a plan that keeps the baseline needs no repair"
         mendable = [
             any(
-                plan.passes_of(name) or not (stage.optimised or name in stage.stock)
+                plan.passes_of(name) != backend.passes_in_place_of(stage.backend)
+                or not (stage.optimised or name in stage.stock)
                 for name in self._holders(flaw.functions)
             )
             for flaw in flaws
         ]
-        mended = self.put_back(plan, {name for flaw in flaws for name in flaw.functions})
+        blamed = {name for flaw in flaws for name in flaw.functions}
+        mended = self.put_back(plan, blamed)
         assert mended.stage
         late = rounds >= _ROUNDS_BEFORE_GIVING_UP_THE_STAGE and not stage.optimised
         if all(mendable) and not late:
@@ -89,10 +91,11 @@ class Repair:
             return replace(mended, ending=stages.ENDINGS["plain"])
         frames_grew = any("stack frame" in flaw.reason for flaw, can in zip(flaws, mendable, strict=True) if not can)
         if (options := backend.one_fewer(stage.backend, _ALWAYS_KEPT, frames_grew)) != stage.backend and not late:
-            return replace(mended, stage=replace(mended.stage, backend=options))
+            fewer = replace(mended, stage=replace(mended.stage, backend=options))
+            return self.put_back(fewer, blamed)
         if not stage.optimised:
             kept = tuple(option for option in stage.backend if option in _ALWAYS_KEPT)
-            return replace(mended, stage=ModuleStage(backend=kept), default="", ending="")
+            return self.put_back(replace(mended, stage=ModuleStage(backend=kept), default="", ending=""), blamed)
         return mended if any(mendable) else None
 
     def run(
