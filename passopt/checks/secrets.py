@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from passopt.checks.flaw import Rules
 from passopt.checks.machine.dataflow import Behaviour
-from passopt.checks.machine.sources import ARGUMENTS, Origins, bits
+from passopt.checks.machine.sources import ARGUMENTS, STACK, Origins, bits
 from passopt.checks.pairs import Pair
 
 _COPIES = re.compile(r"(__aeabi_)?mem(cpy|move|set|clr)\d?|__riscv_(save|restore)_\d+|__stack_chk_fail")
@@ -67,10 +67,10 @@ def _more_on_a_field(ours: Counter[int], theirs: Counter[int], origins: Origins,
 def _splits_a_condition(ours: Counter[int], theirs: Counter[int], origins: Origins) -> bool:
     """Whether a branch on several values together has become one on each, as in a comparison that ends early."""
     new, gone = (
-        [{*_bytes(sources, origins), *bits(sources & ~origins.of_fields)} for sources in conditions]
+        [{*_bytes(sources, origins), *bits(sources & ~(origins.of_fields | STACK << 1))} for sources in conditions]
         for conditions in (ours - theirs, theirs - ours)
     )
-    return any({each for part in new if part < whole for each in part} == whole for whole in gone)
+    return any({each for part in new if part < whole for each in part} == whole for whole in gone if whole)
 
 
 def _branches_more(candidate: Behaviour, baseline: Behaviour, origins: Origins, repeats: bool) -> bool:

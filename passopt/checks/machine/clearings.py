@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from passopt.checks.machine.sources import STACK, Value
 
+_WIDEST_VARIABLE = 8  # bytes
 _ANY_LENGTH = 1 << 20  # counted for a loop, or for a length that is not constant
 _MOST_FOLLOWED = 64  # on one path, which keeps the time linear. More are taken for wipes
 
@@ -23,12 +24,12 @@ def cleared_bytes(clearings: Iterable[Clearing]) -> int:
     """Return the sum, over all sites, of the different bytes that each clears."""
     spans: dict[object, list[tuple[int, int]]] = {}
     loops = set()
-    for site, sources, base, offset, length in clearings:
+    for site, _, base, offset, length in clearings:
         if base and length is not None:
             spans.setdefault((site, base), []).append((offset, offset + length))
         else:
-            loops.add((site, bool(sources & STACK), length if length and length > 16 else 0))
-    total = sum(length or _ANY_LENGTH for _, _, length in loops)
+            loops.add(site)
+    total = _ANY_LENGTH * len(loops)
     for found in spans.values():
         reached = min(found)[0]
         for start, end in sorted(found):
@@ -37,18 +38,15 @@ def cleared_bytes(clearings: Iterable[Clearing]) -> int:
 
 
 def _rest(each: Clearing, pointer: Value, width: int) -> Iterator[Clearing]:
-    """Yield the parts of a clearing that an access leaves alone."""
-    base, start, sources = pointer
-    if not each.base or each.length is None or not base:
-        if not each.sources & sources or (base and not each.base) or (each.base and not base):
-            yield each
-    elif base != each.base or not -width < start - each.offset < each.length:
+    """Yield the parts of a clearing that an access to a known place may leave alone."""
+    base, start, _ = pointer
+    if base != each.base or each.length is None or not -width < start - each.offset < each.length:
         yield each
-    else:
-        if start > each.offset:
-            yield each._replace(length=start - each.offset)
-        if (after := each.offset + each.length - start - width) > 0:
-            yield each._replace(offset=start + width, length=after)
+        return
+    if start > each.offset:
+        yield each._replace(length=start - each.offset)
+    if (after := each.offset + each.length - start - width) > 0:
+        yield each._replace(offset=start + width, length=after)
 
 
 class Clearings:
@@ -77,10 +75,10 @@ class Clearings:
         """Forget the bytes that are used. A variable that is used on one path was set up, not wiped, on all."""
         if before := self.pending:
             self.overwrite(pointer, width)
-            self._variables |= {each for each in before - self.pending if each.base and (each.length or 9) <= 8}
+            self._variables |= {each for each in before - self.pending if (each.length or 0) <= _WIDEST_VARIABLE}
 
     def overwrite(self, pointer: Value, width: int) -> None:
-        if any(each.sources & pointer[2] for each in self.pending):
+        if pointer[0] and any(each.base == pointer[0] for each in self.pending):
             self.pending = frozenset(part for each in self.pending for part in _rest(each, pointer, width))
 
     def free(self, pointer: Value) -> None:

@@ -1,6 +1,7 @@
 """An object's functions as lists of operations, with the names of what they call."""
 
 import re
+import struct
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -43,6 +44,7 @@ _NEVER_RETURNS = re.compile(
 )
 _ADDRESS = 1  # stands for any. One reads as 0 until it is linked, and must not pass for a clearing value
 _X86_GOT = {"EM_X86_64": (9, 41, 42), "EM_386": (3, 43)}  # relocations of a function's own entry in that table
+_TABLE_BRANCH = b"\xdf\xe8"  # the first half of tbb and tbh
 _RISCV_CALLS = (18, 19)  # these relocations stand on the first of two instructions
 
 
@@ -63,7 +65,9 @@ class Function:
     @cached_property
     def jumps(self) -> Counter[str]:
         """Its tail calls. With no frame to take down, a jump through a table looks like one."""
-        leaving = (each.target for each in self.operations if type(each) is Jump or type(each) is Branch)
+        leaving = (
+            each.target for each in self.operations if type(each) is Branch or (type(each) is Jump and not each.cases)
+        )
         frameless = not any(type(each) is Offset and each.to == SP for each in self.operations)
         return Counter(
             target or INDIRECT for target in leaving if isinstance(target, str) or (target is None and frameless)
@@ -73,7 +77,8 @@ class Function:
     def targets(self) -> set[int]:
         """Where its branches and jumps lead, and its start."""
         found = (each.target for each in self.operations if type(each) is Jump or type(each) is Branch)
-        return {0, *(target for target in found if isinstance(target, int))}
+        cases = (case for each in self.operations if type(each) is Jump for case in each.cases)
+        return {0, *cases, *(target for target in found if isinstance(target, int))}
 
     @cached_property
     def orphans(self) -> list[int]:
@@ -91,7 +96,7 @@ def _with_tail_calls(operations: list[Operation]) -> list[Operation]:
     """Return `operations` with the jumps through a pointer told from those through a table: they give up the frame."""
     has_cases, given_up = bool(Function(operations).orphans), False
     for index, each in enumerate(operations):
-        if type(each) is Jump and each.target is None and (given_up or not has_cases):
+        if type(each) is Jump and each.target is None and not each.cases and (given_up or not has_cases):
             operations[index] = Jump(INDIRECT)
         if type(each) is Offset and each.to == SP:
             given_up = each.amount > 0 and not (
@@ -215,6 +220,14 @@ class Code:
         place += self.elf.sections[symbol.section].offset
         return Constant(load.to, int.from_bytes(self.elf.content[place : place + 4], "little", signed=True) or _ADDRESS)
 
+    def _cases(self, symbol: Entry, start: int, end: int) -> set[int]:
+        """Return the addresses in the table between `start` and `end`, if it belongs to a Thumb table branch."""
+        first = self.elf.sections[symbol.section].offset + start
+        branch, table = self.elf.content[first - 4 : first], self.elf.content[first : first + end - start]
+        if not symbol.value & self._thumb_bit or branch[:2] != _TABLE_BRANCH:
+            return set()
+        return {start + 2 * entry for (entry,) in struct.iter_unpack("<H" if branch[2] & 16 else "B", table)}
+
     def function(self, name: str) -> Function:
         """Return a function that the object defines. Raises Unreadable."""
         if name not in self._read:
@@ -232,9 +245,11 @@ class Code:
             if each.symbol.name or each.symbol.section
         }
         done: list[Operation] = []
-        indices, local = {}, []
+        indices, local, tables, reached = {}, [], {}, start
         for address, size, operations in self._instructions(symbol):
-            indices[address] = len(done)
+            if address > reached and done and type(done[-1]) is Jump:
+                tables[len(done) - 1] = self._cases(symbol, reached, address)
+            indices[address], reached = len(done), address + size
             for operation in operations:
                 if type(operation) is Literal:
                     done.append(self._literal(symbol, address, operation))
@@ -274,6 +289,9 @@ class Code:
             jump = done[index]
             assert isinstance(jump, Jump | Branch) and isinstance(jump.target, int)
             done[index] = jump._replace(target=indices.get(jump.target, len(done)))
+        for index, cases in tables.items():
+            if type(jump := done[index]) is Jump and jump.target is None:
+                done[index] = jump._replace(cases=tuple(sorted(indices[each] for each in cases & indices.keys())))
         return Function(_with_tail_calls(done))
 
     def _outlined(self, name: str, returns: bool) -> list[Operation]:

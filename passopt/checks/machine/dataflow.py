@@ -12,6 +12,7 @@ from passopt.checks.machine.clearings import Clearing, Clearings, cleared_bytes
 from passopt.checks.machine.code import INDIRECT, Function
 from passopt.checks.machine.operations import FLAGS, SP, ZERO, InstructionSet
 from passopt.checks.machine.sources import (
+    ALL_ARGUMENTS,
     ARGUMENTS,
     CONSTANT,
     NULL,
@@ -23,12 +24,13 @@ from passopt.checks.machine.sources import (
     Value,
     argument,
     bits,
+    joined,
     position_of,
 )
 
-_STACK_IN_USE = "stack in use"  # in a state, once a callee or a loop may have written to the stack
+_STACK_IN_USE = "stack in use"  # in a state, once the stack may hold values that were not followed
 _MOST_SLOTS = 256  # of the stack that are followed, which keeps the time linear. The rest count as one source
-_CASES = -1  # stands for a block that leads to every case of every table
+_CASES = -1  # stands for a block that leads to every case of the tables that were not read
 # The position of the length among their arguments.
 _FILLS = {"memset": 2, "__memset_chk": 2, "bzero": 1} | {
     f"__aeabi_mem{kind}{size}": 1 for kind in ("set", "clr") for size in ("", 4, 8)
@@ -46,10 +48,6 @@ class Behaviour:
     loaded: int  # the fields that it reads
     clearings: frozenset[Clearing]  # that it leaves in its caller's memory
     wiped: int  # bytes that it clears and then gives up, on the stack or the heap
-
-
-def _joined(old: Value, new: Value) -> Value:
-    return (old[0], old[1], old[2] | new[2]) if old[0] == new[0] and old[1] == new[1] else (0, 0, old[2] | new[2])
 
 
 def _counted(sites: dict[int, Counter[int] | int]) -> Counter[int]:
@@ -97,7 +95,7 @@ class Dataflow:
         return Behaviour(
             branches=_counted(self._branches),
             selects=_counted(self._selects),
-            result=reduce(_joined, self._results.values()) if self._results else UNKNOWN,
+            result=reduce(joined, self._results.values()) if self._results else UNKNOWN,
             loaded=self._loaded,
             clearings=frozenset(clearings.left - on_stack),
             wiped=cleared_bytes(objects | clearings.freed) + sum(self._inner_wipes.values()),
@@ -122,10 +120,10 @@ class Dataflow:
             known, pending = self._entries[index]
             if changed := not more <= pending:
                 self._entries[index] = known, pending | more
-            for key in [key for key, value in state.items() if known.get(key) is not value]:
+            for key in [key for key, value in state.items() if known.get(key) is not value and key != SP]:
                 old = known.get(key)
-                if old is None or (key != SP and _joined(old, state[key]) != old):
-                    known[key], changed = _joined(old, state[key]) if old else state[key], True
+                if (value := joined(old, state[key]) if old else state[key]) != old:
+                    known[key], changed = value, True
         if changed:
             sweep, block = self._now
             heapq.heappush(self._queue, (sweep + (index <= block), index))
@@ -226,9 +224,11 @@ class Dataflow:
     def _leave(self, each: op.Operation, index: int) -> None:
         if type(each) is op.Jump and isinstance(each.target, int):
             return self._flow_to(each.target)
-        if type(each) is op.Jump and each.target is None and self._orphans:
+        if type(each) is op.Jump and each.target is None and (each.cases or self._orphans):
             self._branches[index] = self._sources(each.sources)
-            return self._flow_to(_CASES)
+            for case in each.cases or (_CASES,):
+                self._flow_to(case)
+            return
         if type(each) is op.Jump:
             self._call(str(each.target or INDIRECT), index, self._machine.call_bytes)
         if type(each) is not op.Trap:
@@ -265,7 +265,7 @@ class Dataflow:
         base, offset, sources = pointer
         if value == NULL:
             self._clear(pointer, width)
-        elif base:
+        else:
             self._clearings.overwrite(pointer, width)
         if base == STACK:
             parts = range(offset & ~3, offset + width, 4)
@@ -274,7 +274,8 @@ class Dataflow:
             for part in self._slots.intersection(parts):
                 whole = offset <= part <= offset + width - 4
                 self._state[part] = value if whole else (0, 0, value[2] | self._state.get(part, UNKNOWN)[2])
-        elif value != NULL and (sources | value[2]) & STACK:
+        followed = base == STACK and offset & ~3 in self._slots
+        if (sources | value[2]) & STACK and not followed and value != NULL:
             self._state[_STACK_IN_USE] = UNKNOWN
 
     def _clear(self, pointer: Value, length: int | None, site: object = None) -> None:
@@ -349,12 +350,13 @@ class Dataflow:
         else:
             if inner := self._inlined(callee):
                 value = self._look_into(inner, index, pushed)
-            positions = (*range(machine.integer_arguments), *range(first, first + 6 * bool(first)))
-            for pointer in (self._argument(position, pushed) for position in positions):
-                if pointer[2] & STACK:
-                    state[_STACK_IN_USE] = UNKNOWN
-                if pointer[0] == STACK and not inner:  # a variable that was set to zero for the callee to fill in
-                    self._clearings.read(pointer, machine.word)
+            else:
+                for position in range(first, first + machine.integer_arguments) if self._clearings.pending else ():
+                    if (pointer := self._argument(position, pushed))[0] == STACK:
+                        self._clearings.read(pointer, machine.word)  # a variable that was set to zero for it to fill in
+            positions = (*range(machine.integer_arguments), *range(REGISTER_ARGUMENTS, ALL_ARGUMENTS))
+            if _STACK_IN_USE not in state and any(self._argument(each, pushed)[2] & STACK for each in positions):
+                state[_STACK_IN_USE] = UNKNOWN
         for register in [key for key in state if type(key) is str and key not in self._kept]:
             del state[register]
         for register in machine.results:

@@ -92,6 +92,7 @@ class Branch(NamedTuple):
 class Jump(NamedTuple):
     target: int | str | None  # None goes where the sources say
     sources: tuple[str, ...] = ()
+    cases: tuple[int, ...] = ()  # where it may lead, if its table was read
 
 
 class Call(NamedTuple):

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 STATIC, STACK, OUTSIDE = 1, 4, 16  # OUTSIDE is a system register or a routine of the compiler's library
-REGISTER_ARGUMENTS, _STACK_ARGUMENTS = 20, 17  # later ones share an origin
+REGISTER_ARGUMENTS, ALL_ARGUMENTS = 20, 37  # later ones share an origin
 _FIRST_ARGUMENT = 3
 _REACH = 1024  # fields further from an origin are not told apart, which bounds the number of sources
-_FIXED = _FIRST_ARGUMENT + REGISTER_ARGUMENTS + _STACK_ARGUMENTS
+_FIXED = _FIRST_ARGUMENT + ALL_ARGUMENTS
 ARGUMENTS = (1 << 2 * _FIXED) - (1 << 2 * _FIRST_ARGUMENT)
 
 CONSTANT = -1  # as a base
@@ -25,6 +25,11 @@ def bits(sources: int) -> Iterator[int]:
     while sources:
         yield (lowest := sources & -sources)
         sources ^= lowest
+
+
+def joined(old: Value, new: Value) -> Value:
+    """Return what a register holds where two paths meet."""
+    return (old[0], old[1], old[2] | new[2]) if old[0] == new[0] and old[1] == new[1] else (0, 0, old[2] | new[2])
 
 
 def argument(position: int) -> Value:

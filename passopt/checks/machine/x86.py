@@ -104,7 +104,10 @@ def _arithmetic(name: str, to: str, others: list[str], immediate: int | None, wi
 def _string(name: str, operands: str) -> Operations:
     width = _WIDTHS.get(operands.partition(" ")[0], 1)
     moved = (Compute(("di",), ("di",)), Constant("cx", 0))
-    return (Fill("di", "cx", width), *moved) if "stos" in name else (Compute(("si",), ("si",)), *moved)
+    if "stos" in name:
+        return Fill("di", "cx", width), *moved
+    copy = Load(SCRATCH, Address("si", 0, ZERO), width), Store(SCRATCH, Address("di", 0, ZERO), width)
+    return *copy, Compute(("si",), ("si",)), *moved
 
 
 @lru_cache(maxsize=1 << 16)

@@ -87,6 +87,18 @@ def test_calls_and_tail_calls_get_the_names_of_their_relocations(assemble, targe
     assert (function.calls, function.jumps) == ({"first": 1, INDIRECT: 1}, {"last": 1})
 
 
+@pytest.mark.parametrize(("branch", "entry"), [("tbb [pc, r0]", ".byte"), ("tbh [pc, r0, lsl #1]", ".short")])
+def test_a_thumb_table_leads_to_its_own_cases_only(assemble, branch, entry):
+    def switch(register):
+        table = f"mov r12, {register}; {branch}; 1: {entry} (2f - 1b) / 2, (3f - 1b) / 2"
+        return f"{table}; 2: bx lr; 3: cmp r12, #0; bne 2b; bx lr"
+
+    found = behaviour(assemble("thumb", f"cmp r3, #0; beq 8f; {switch('r1')}; 8: {switch('r2')}")).branches
+    assert sorted([position_of(each) for each in bits(sources)] for sources in found.elements()) == [
+        [0], [0], [1], [2], [3]
+    ]  # fmt: skip
+
+
 def test_a_literal_pool_is_not_read_as_code(assemble):
     assert not behaviour(assemble("thumb", "ldr r1, 1f; cmp r0, r1; bx lr; .p2align 2; 1: .word 0xd0fed0fe")).branches
 

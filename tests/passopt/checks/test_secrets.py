@@ -92,6 +92,12 @@ WIPES = {
     "loop": "void NAME(void) { u32 key[8]; fill(key); DROP(LOOP(key, 32)) }",
     "one_of_two_loops": "void NAME(void) { u32 a[8], b[8]; fill(a); fill(b); LOOP(a, 32) DROP(LOOP(b, 32)) }",
     "variable_length": "void NAME(size n) { char key[n]; fill(key); DROP(CLEAR(key, n)) }",
+    "used_part": "void NAME(size n) { u32 key[64], m; fill(key); fill(&m); DROP(CLEAR(key, n)) MASK(m) }",
+    "before_a_loop": """void NAME(size n) { u32 key[8], out[8]; fill(key); fill(out); DROP(LOOP(key, 32))
+        while (n--) MASK(out[n]) }""",
+    "copied_in": "void NAME(struct state *from) { struct state s = *from; KEEP(&s) DROP(CLEAR(s.key + 8, 32)) }",
+    "ninth_argument": """void NAME_last(int, int, int, int, int, int, int, int, int, void *);
+        void NAME(void) { u32 key[8]; NAME_last(1, 2, 3, 4, 5, 6, 7, 8, 9, key); DROP(CLEAR(key, 32)) }""",
     "before_a_call": "void NAME(void) { u32 key[2]; fill(key); DROP(CLEAR(key, 8)) done(); }",
     "beside_a_buffer": """void NAME(void) { u32 a[8], key[8], b[8]; fill(a); fill(key); fill(b);
         DROP(CLEAR(key, 32)) use(a); use(b); }""",
