@@ -34,7 +34,6 @@ _SPLIT_CONDITIONS = "-x86-br-merging-base-cost=-1"
 BRANCHING = frozenset(
     {*_FEWER_TABLES, _SPLIT_CONDITIONS, "-x86-cmov-converter-force-all", "-min-jump-table-entries=64"}
 )
-KEEP_SELECTS = "-disable-cgp-select2branch"  # branch counts would make a branch of each predictable select
 
 # For speed. The options of one tuple exclude each other, and tuples are in the order in which a search tries them.
 _SPEED_CHOICES = (
@@ -54,7 +53,7 @@ _SPEED_CHOICES = (
 )
 # A function then lies in the cache lines and the predictor alike, whatever the size of those before it.
 ALIGNED_FUNCTIONS = "-align-all-functions=6"
-_ALLOWED = frozenset({*_ANY_TARGET, *_X86_ONLY, *BRANCHING, KEEP_SELECTS, ALIGNED_FUNCTIONS}).union(*_SPEED_CHOICES)
+_ALLOWED = frozenset({*_ANY_TARGET, *_X86_ONLY, *BRANCHING, ALIGNED_FUNCTIONS}).union(*_SPEED_CHOICES)
 
 # Chosen by adding each option that shrank a sample of files for the target. One option holds for a whole file, so those
 # that often make some function fail a check are left for a large budget to try.

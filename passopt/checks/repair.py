@@ -18,7 +18,7 @@ AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
 MAX_REPAIRS = 16
 _ROUNDS_BEFORE_GIVING_UP_THE_STAGE = 8
-_ALWAYS_KEPT = (backend.ALIGNED_FUNCTIONS, backend.KEEP_SELECTS)
+_ALWAYS_KEPT = (backend.ALIGNED_FUNCTIONS,)
 
 
 class Repair:

@@ -1,5 +1,6 @@
 """A candidate asks no more of the linker and the memory map than the baseline does."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
@@ -7,6 +8,8 @@ from passopt.checks.flaw import Flaw, Rules
 from passopt.checks.machine.code import Code
 from passopt.compiler.elf import COMMON, LOCAL, SECTION, Elf, Entry, Relocation
 from passopt.objects import MACHINE_OUTLINED
+
+_TEMPERATURE = re.compile(r"^\.text\.(hot|unlikely)\.")
 
 
 def users(code: Code, wanted: Callable[[int, Relocation], bool]) -> frozenset[str]:
@@ -79,12 +82,16 @@ def _new_relocations(candidate: Code, baseline: Code) -> Iterator[Flaw]:
         yield Flaw("it has a kind of relocation that the baseline lacks", blamed)
 
 
-def _moved(candidate: Code, baseline: Code) -> Iterator[Flaw]:
+def _moved(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw]:
+    def place(section: str) -> str:
+        """Branch counts group hot and cold functions within .text, which only matters to a script that places them."""
+        return section if rules.for_size or rules.same_calls else _TEMPERATURE.sub(".text.", section).rstrip(".")
+
     by_section = defaultdict(set)
     for name, ours in candidate.symbols.items():
         if (theirs := baseline.symbols.get(name)) and not name.startswith(MACHINE_OUTLINED):
             section = candidate.elf.sections[ours.section].name
-            if section != baseline.elf.sections[theirs.section].name:
+            if place(section) != place(baseline.elf.sections[theirs.section].name):
                 by_section[section].add(name)
     for section, names in by_section.items():
         yield Flaw(f"it moves {min(names)} to the section {section}", frozenset(names))
@@ -96,5 +103,6 @@ def symbol_flaws(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw
     new = candidate.object.undefined - baseline.object.undefined
     if needed := {name for name in new if not (rules.linkable and rules.linkable(name))}:
         yield Flaw(f"it needs the symbol {min(needed)}, which the baseline does not", _naming(candidate, needed))
-    for check in (_exports, _more_ram, _new_relocations, _moved):
+    for check in (_exports, _more_ram, _new_relocations):
         yield from check(candidate, baseline)
+    yield from _moved(candidate, baseline, rules)

@@ -38,6 +38,7 @@ _VECTORISER_FLAG = re.compile(r"-f(no-)?(?:tree-)?(slp-)?vectorize")
 _IN_EVERY_HOSTED_LINK = re.compile(
     r"mem(cpy|move|set|cmp|chr)|bcmp|strlen|__stack_chk_fail|_GLOBAL_OFFSET_TABLE_|_Z.*|__cxa_.*|__gxx_.*|_Unwind_.*"
 )
+_KEEP_SELECTS = "-disable-cgp-select2branch"  # or branch counts would make a branch of each predictable select
 _SAME_FLOATS = "-hints-allow-reordering=false"  # or a forced vector width would let sums be reordered
 
 
@@ -97,10 +98,9 @@ class SpeedStaging:
         if stage == COMPILERS_OWN or not self.stageable:
             return plan
         prepare = pipelines.WITH_COUNTS if profile else pipelines.PREPARE
-        options = (backend.ALIGNED_FUNCTIONS, *([backend.KEEP_SELECTS] if profile and self.rules.secrets else []))
         return replace(
             plan,
-            stage=ModuleStage(prepare, {}, self.pool.spell(pipelines.STAGES[stage]), options),
+            stage=ModuleStage(prepare, {}, self.pool.spell(pipelines.STAGES[stage]), (backend.ALIGNED_FUNCTIONS,)),
             default=self.pool.spell(",".join(pipelines.STOCK)),
             ending=pipelines.ENDING,
             profile=profile,
@@ -181,15 +181,18 @@ class SpeedStaging:
         )
         return self._apply(self._apply(self.staged(plan).bitcode, others), replace(own, pipeline=plan.ending))
 
+    def _options(self, stage: ModuleStage) -> tuple[str, ...]:
+        return (*stage.backend, *([_KEEP_SELECTS] if _USE_COUNTS in stage.prepare and self.rules.secrets else []))
+
     def build(self, plan: SpeedPlan) -> ObjectFile:
         if plan.stage is None:
             return self.unit.baseline
-        return self._at_level(plan.level).emit(self.finished(plan), plan.stage.backend)
+        return self._at_level(plan.level).emit(self.finished(plan), self._options(plan.stage))
 
     def assembly(self, plan: SpeedPlan) -> bytes:
         if plan.stage is None:
             return self.unit.assembly(self.unit.optimised_bitcode)
-        return self._at_level(plan.level).assembly(self.finished(plan), plan.stage.backend)
+        return self._at_level(plan.level).assembly(self.finished(plan), self._options(plan.stage))
 
     def _unit_at(self, level: str) -> Unit:
         return (

@@ -173,3 +173,8 @@ def test_an_object_of_more_sections_than_a_symbol_can_number_keeps_its_functions
     )
     built = read_object(*run_compiler(toolchain.compiler, X86, (filler + functions).encode(), "assembler"))
     assert built.functions == {"f": 1, "g": 2}
+
+
+def test_only_a_build_for_speed_may_group_functions_as_hot_and_cold(flaws):
+    assert "moves f" in flaws("X void f(void) {}", "", "__attribute__((hot))", *X86)[0][0]
+    assert flaws("X void f(void) {}", "", "__attribute__((hot))", *X86, for_size=False) == []
