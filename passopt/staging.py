@@ -108,9 +108,13 @@ class Staging:
         if any(map(_BOUNDS_CHECK.fullmatch, self.unit.baseline.undefined)):
             return True
         # The checks in the C library's wrappers would have shown above. The program's own may end in anything.
-        return b"llvm.objectsize" in self.unit.bitcode and any(
-            function.checks_bounds and f"__{function.name.removesuffix('.inline')}_chk" not in function.calls
-            for function in self.pool.survey(self.unit.bitcode)
+        if b"llvm.objectsize" not in self.unit.bitcode:
+            return False
+        functions = {function.name: function for function in self.pool.survey(self.unit.bitcode)}
+        return any(
+            function.checks_bounds
+            and f"__{name.removesuffix('.inline')}_chk" not in function.calls.keys() - functions.keys()
+            for name, function in functions.items()
         )
 
     @property

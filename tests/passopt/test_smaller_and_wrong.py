@@ -149,6 +149,15 @@ def test_the_bounds_checks_of_fortify_source_stay(libllvm_rig):
         assert "__memcpy_chk" in outcome.result.undefined
 
 
+def test_bounds_checks_stay_in_a_file_that_defines_their_routine(system_rig):
+    source = """#include <string.h>
+        char buffer[16]; volatile size_t room;
+        void *__memcpy_chk(void *to, const void *from, size_t n, size_t most) { room = most; return to; }
+        void fill(const char *s, size_t n) { char *at = buffer; for (int i = 0; i < 4; i++) at++; memcpy(at, s, n); }"""
+    unit = system_rig.unit(source, "-D_FORTIFY_SOURCE=3")
+    assert "could drop checks" in system_rig.replay(unit, system_rig.plan()).fallback
+
+
 def test_a_programs_own_bounds_check_stays_whatever_it_ends_in(libllvm_rig):
     rig = libllvm_rig
     source = """void use(char *, unsigned long), refuse(void);
