@@ -6,13 +6,13 @@ from functools import cached_property
 
 from passopt.checks.flaw import Flaw, Rules
 from passopt.checks.link import Layout, link_flaws
-from passopt.checks.machine.code import ARCHITECTURES, Code, Unreadable
+from passopt.checks.machine.code import ARCHITECTURES, INDIRECT, Code, Unreadable
 from passopt.checks.machine.sources import Origins
 from passopt.checks.pairs import Pair, Program
 from passopt.checks.secrets import secret_flaw
-from passopt.checks.stack import chain_flaws, frame_flaw, lost_jump, may_recur
-from passopt.checks.symbols import symbol_flaws
-from passopt.compiler.elf import WEAK
+from passopt.checks.stack import chain_flaws, frame_flaw, hidden_callee, lost_jump, may_recur
+from passopt.checks.symbols import symbol_flaws, users
+from passopt.compiler.elf import INDIRECT_FUNCTION, WEAK
 from passopt.objects import ObjectFile
 
 _COMPACT_RELOCATIONS = 0x40000014  # SHT_CREL
@@ -54,9 +54,18 @@ class Checker:
         return _recursion(self._code)
 
     def _flaw(self, pair: Pair, recurs: Callable[[str], bool]) -> str | None:
-        if self.rules.same_calls and pair.inlined:
-            return f"it moves code between {pair.name} and {min(pair.inlined)}, which have sections of their own"
-        return lost_jump(pair) or frame_flaw(pair, recurs, self.rules) or secret_flaw(pair, self.rules)
+        if self.rules.same_calls and (moved := pair.inlined or self._no_longer_named(pair)):
+            return f"it moves code between {pair.name} and {min(moved)}, which have sections of their own"
+        return (
+            lost_jump(pair)
+            or frame_flaw(pair, recurs, self.rules)
+            or hidden_callee(pair)
+            or secret_flaw(pair, self.rules)
+        )
+
+    def _no_longer_named(self, pair: Pair) -> set[str]:
+        ours, theirs = ({*map(self._code.canonical, names)} for names in pair.named)
+        return (theirs - ours - {pair.name, *pair.calls[0].sites}) & self._code.symbols.keys()
 
     def compare(
         self, name: str, candidate: Program, reference: Program, recurs: Callable[[str], bool]
@@ -80,24 +89,39 @@ class Checker:
     def _flaws(self, code: Code, linked: bool) -> Iterator[Flaw]:
         yield from symbol_flaws(code, self._code, self.rules)
         candidate, recurs, pairs = self._program(code), _recursion(code), {}
+        unseen = {name for name in code.functions if name not in self.baseline.functions}
         for name in code.functions:
             if name in self.baseline.functions:  # any other is judged as a part of its callers
                 pair, reason = self.compare(name, candidate, self.baseline, recurs)
+                unseen -= pair.inlined if pair else set()
                 if reason:
                     yield Flaw(reason, frozenset({name}))
                 elif pair:
                     pairs[name] = pair
+        yield from (_unseen(code, name) for name in sorted(unseen))
         yield from chain_flaws(pairs, recurs, self.rules)
         if linked and self.rules.for_size and self.rules.linked_later:
             yield from link_flaws(Layout(code), self._layout)
 
 
 def _recursion(code: Code) -> Callable[[str], bool]:
-    callees = {}
-    for name in code.functions:
-        symbol = code.symbols[name]
-        if symbol.binding == WEAK and not code.elf.sections[symbol.section].in_group:
-            continue  # the program may put unknown code in its place
+    if any(each.kind == INDIRECT_FUNCTION for each in code.elf.symbols):
+        return lambda _: True  # a call to one cannot be told from a call to its neighbour
+    # The program may put unknown code in the place of these, under any of their names.
+    replaceable = {
+        code.function_at(each.section, each.value)
+        for each in code.symbols.values()
+        if each.binding == WEAK and not code.elf.sections[each.section].in_group
+    }
+    callees = {name: {INDIRECT} for name in code.functions}
+    for name in callees.keys() - replaceable:
         with suppress(Unreadable):  # it then counts as unknown code
             callees[name] = code.function(name).callees
     return may_recur(callees)
+
+
+def _unseen(code: Code, name: str) -> Flaw:
+    """Return the flaw of a function that the baseline lacks, and that none of the others calls by name."""
+    place = code.symbols[name].section, code.symbols[name].value
+    blamed = users(code, lambda _, each: (each.symbol.section, each.symbol.value + each.addend) == place)
+    return Flaw(f"it keeps {name}, which cannot be compared with the baseline", blamed | {name})

@@ -5,9 +5,11 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 
+from passopt.checks.frames import sized_at_run_time
 from passopt.checks.machine.code import Code, Unreadable
 from passopt.checks.machine.dataflow import Behaviour, Dataflow
 from passopt.checks.machine.sources import Origins
+from passopt.objects import MACHINE_OUTLINED
 
 MAX_INLINED_DEPTH = 64
 
@@ -59,6 +61,21 @@ class Program:
                 deepest, through = max(deepest, below + inner.deepest), through | inner.through | {callee}
         self._calls[name, inlined] = Calls(calls, jumps, depths, deepest, frozenset(through))
         return self._calls[name, inlined]
+
+    def named(self, name: str, inlined: frozenset[str]) -> set[str]:
+        """Return the symbols that a function's relocations name. Only they show where a long call leads."""
+        found = set()
+        for part in (name, *self.calls(name, inlined).through):
+            code = self.home(part)
+            own = {each.symbol.name for each in code.relocations(code.symbols[part])}
+            shared = [code.symbols[each] for each in own if each.startswith(MACHINE_OUTLINED) and each in code.symbols]
+            own.update(each.symbol.name for symbol in shared for each in code.relocations(symbol))
+            found |= {code.canonical(each) for each in own if not each.startswith(MACHINE_OUTLINED)}
+        return found
+
+    def sized_at_run_time(self, name: str, inlined: frozenset[str]) -> bool:
+        homes = {part: self.home(part) for part in (name, *self.calls(name, inlined).through)}
+        return any(sized_at_run_time(code.function(part), code.instruction_set) for part, code in homes.items())
 
     def behaviour(self, name: str, inlined: frozenset[str]) -> Behaviour:
         inlined = self.calls(name, inlined).through
@@ -117,6 +134,10 @@ class Pair:
     @property
     def behaviours(self) -> tuple[Behaviour, Behaviour]:
         return self.candidate.behaviour(self.name, self.inlined), self.baseline.behaviour(self.name, self.inlined)
+
+    @property
+    def named(self) -> tuple[set[str], set[str]]:
+        return self.candidate.named(self.name, self.inlined), self.baseline.named(self.name, self.inlined)
 
     @property
     def unchanged(self) -> bool:

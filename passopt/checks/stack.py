@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from graphlib import TopologicalSorter
 
 from passopt.checks.flaw import Flaw, Rules
+from passopt.checks.machine.code import INDIRECT
 from passopt.checks.pairs import Pair
 
 # The compiler's routines and the C library's plain ones call nothing of the program's. Any other function may.
@@ -28,8 +29,26 @@ def _is_leaf(symbol: str) -> bool:
 def lost_jump(pair: Pair) -> str | None:
     """Return which tail call has become a call, if any has."""
     ours, theirs = pair.calls
-    lost = (each for each in theirs.jumps if ours.calls[each] > theirs.calls[each])
+    # The loop that the baseline made of a tail call to itself shows only as one call fewer.
+    long_call = ours.calls[INDIRECT] > theirs.calls[INDIRECT] and pair.name in pair.named[0]
+    if long_call or ours.calls[pair.name] > theirs.calls[pair.name]:
+        return f"{pair.name} calls itself in more places than in the baseline"
+    lost = (
+        each
+        for each, jumps in theirs.jumps.items()
+        # A jump that is gone may have been merged with a call.
+        if ours.calls[each] > (theirs.calls[each] if ours.jumps[each] >= jumps else 0)
+    )
     return next((f"{pair.name} calls {each} where the baseline jumps to it" for each in lost), None)
+
+
+def hidden_callee(pair: Pair) -> str | None:
+    """Return which of the object's functions the candidate alone may call through a register, as long calls do."""
+    if INDIRECT not in pair.calls[0].sites:
+        return None
+    (ours, theirs), known = pair.named, {pair.name, *pair.inlined, *pair.calls[0].sites, *pair.calls[1].sites}
+    new = (ours - theirs - known) & pair.candidate.home(pair.name).symbols.keys()
+    return f"{pair.name} takes the address of {min(new)} where the baseline does not" if new else None
 
 
 def may_recur(callees: Mapping[str, Collection[str]]) -> Callable[[str], bool]:
@@ -57,6 +76,9 @@ def frame_flaw(pair: Pair, recurs: Callable[[str], bool], rules: Rules) -> str |
             return f"the stack frame of {pair.name} grows where it calls {callee}, which may recur"
     if ours.deepest > theirs.deepest + rules.frame_growth:
         return f"the stack frame of {pair.name} grows by more than {rules.frame_growth} bytes"
+    function = pair.name, pair.inlined
+    if pair.candidate.sized_at_run_time(*function) and not pair.baseline.sized_at_run_time(*function):
+        return f"the stack frame of {pair.name} has no fixed size any more"
     return None
 
 

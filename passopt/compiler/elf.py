@@ -11,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 
 from passopt.errors import InputError
 
-FUNCTION, SECTION, FILE = 2, 3, 4  # kinds of symbol
+FUNCTION, SECTION, FILE, INDIRECT_FUNCTION = 2, 3, 4, 10  # kinds of symbol
 LOCAL, WEAK = 0, 2  # bindings
 COMMON = -SHN_INDICES.SHN_COMMON
 

@@ -82,7 +82,7 @@ def test_a_tail_call_stays_a_jump_though_the_function_also_calls_it(flaws, targe
 
 def test_a_loop_does_not_become_recursion_again(flaws):
     source = "extern volatile int v; X void count(int n) { if (n) { v = n; count(n - 1); } }"
-    assert "may recur" in flaws(source, "", "__attribute__((disable_tail_calls))", *X86)[-1][0]
+    assert "calls itself" in flaws(source, "", "__attribute__((disable_tail_calls))", *X86)[-1][0]
 
 
 @every_target
@@ -124,7 +124,8 @@ def test_where_sections_are_placed_no_code_moves_between_them(flaws):
     source = "static X void part(void) { PAD(2) } void f(void) { part(); } void g(void) { PAD(1) part(); }"
     texts = "APART", "inline __attribute__((always_inline))"
     assert flaws(source, *texts, *THUMB, *SECTIONS) == []
-    assert "sections of their own" in flaws(source, *texts, *THUMB, *SECTIONS, same_calls=True)[0][0]
+    for calls in ("-mno-long-calls", "-mlong-calls"):
+        assert "sections of their own" in flaws(source, *texts, *THUMB, *SECTIONS, calls, same_calls=True)[0][0]
 
 
 @every_target
@@ -178,3 +179,54 @@ def test_an_object_of_more_sections_than_a_symbol_can_number_keeps_its_functions
 def test_only_a_build_for_speed_may_group_functions_as_hot_and_cold(flaws):
     assert "moves f" in flaws("X void f(void) {}", "", "__attribute__((hot))", *X86)[0][0]
     assert flaws("X void f(void) {}", "", "__attribute__((hot))", *X86, for_size=False) == []
+
+
+@every_target
+def test_a_loop_does_not_become_a_second_recursive_call(flaws, target):
+    source = """struct node { struct node *left, *right; };
+        X void walk(struct node *at) { if (at) { walk(at->left); PAD(1) walk(at->right); } }"""
+    for calls in ([], ["-mlong-calls"]) if target is THUMB else ([],):
+        found = flaws(source, "", "__attribute__((disable_tail_calls))", *target, *calls)
+        assert found == [("walk calls itself in more places than in the baseline", ["walk"])]
+
+
+def test_a_tail_call_is_not_merged_with_a_call(flaws):
+    source = "int next(int); int step(int n, int more) { X }"
+    texts = "if (more) { PAD(1) return next(n) + more; } return next(n);", "return next(n) + more;"
+    assert "where the baseline jumps to it" in flaws(source, *texts, *X86)[0][0]
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "__attribute__((weak)) void hook(void) {}",
+        'void nothing(void) {} void hook(void) __attribute__((weak, alias("nothing")));',
+        'void *best; void *pick(void) { return best; } void hook(void) __attribute__((ifunc("pick")));',
+        "\n#define hook puts\n__attribute__((weak)) void hook(void) { hook(); PAD(1) }",
+    ],
+    ids=["weak", "weak alias", "ifunc", "named as in the C library"],
+)
+def test_a_function_that_the_program_may_replace_may_call_back(flaws, hook):
+    [(reason, functions)] = flaws(hook + "void f(void) { hook(); ROOM(X) }", 16, 48, *X86, "-ffreestanding")
+    assert "may recur" in reason and functions == ["f"]
+
+
+@every_target
+def test_no_frame_gets_a_size_that_is_known_only_at_run_time(flaws, target):
+    source = "void f(int n) { ROOM(X) }"
+    assert flaws(source, 256, "n", *target) == [("the stack frame of f has no fixed size any more", ["f"])]
+    assert flaws(source, "n", "n + 1", *target) == []
+
+
+@pytest.mark.parametrize("linkage", ["static", ""])
+def test_a_function_that_is_no_longer_inlined_is_not_lost_behind_a_long_call(flaws, linkage):
+    source = f"void out(int); {linkage} X void part(int n) {{ out(n); PAD(1) }} void f(int n) {{ part(n); PAD(1) }}"
+    found = flaws(source, "__attribute__((always_inline))", "APART", *THUMB, "-mlong-calls")
+    assert ("f takes the address of part where the baseline does not", ["f"]) in found
+
+
+def test_a_function_that_only_a_table_leads_to_does_not_go_unchecked(flaws):
+    source = """static void part(void) { ROOM(900) } static void (*const table[])(void) = {0, part};
+        void f(int n, void (*then)(void)) { (X ? table[n] : then)(); }"""
+    found = flaws(source, 0, "n", *X86)
+    assert ("it keeps part, which cannot be compared with the baseline", ["f", "part"]) in found
