@@ -16,6 +16,7 @@ from passopt.compiler.elf import LOCAL
 _ALWAYS = ""  # stands for the sections that a linker keeps unasked
 _KEPT_UNASKED = ("SHT_INIT_ARRAY", "SHT_FINI_ARRAY", "SHT_PREINIT_ARRAY", "SHT_NOTE")
 _RETAINED = 0x200000  # SHF_GNU_RETAIN
+_MERGED = 0x10  # SHF_MERGE
 _RISCV_CALLS, _RISCV_UPPER_HALVES = (18, 19), (23, 26)  # relocations of the instructions that the linker may take out
 _RISCV_RELAX = 51
 
@@ -28,6 +29,7 @@ class Layout:
         self.most: Counter[int] = Counter()
         self.least: Counter[int] = Counter()  # after the linker has merged, shared and relaxed all that it may
         self.padded: Counter[int] = Counter()  # with the gaps that alignment may leave
+        self.ram = Counter({index: each.size for index, each in enumerate(self._elf.sections) if each.in_ram})
         self._edges: dict[int | str, set[int | str]] = defaultdict(set)  # an undefined symbol goes by its name
         for index, section in enumerate(self._elf.sections):
             if section.name == ".eh_frame":
@@ -43,7 +45,8 @@ class Layout:
 
     def _add(self, index: int, size: int, relaxed: int = 0) -> None:
         self.most[index] += size
-        self.least[index] += 0 if self._elf.sections[index].in_group else size - relaxed
+        section = self._elf.sections[index]
+        self.least[index] += 0 if section.in_group or section.flags & _MERGED else size - relaxed
 
     def _targets(self, index: int) -> set[int | str]:
         return {each.symbol.section or each.symbol.name for each in self._elf.relocations.get(index, ())} - {""}
@@ -115,6 +118,14 @@ def _bits(mask: int) -> Iterator[int]:
         mask &= mask - 1
 
 
+def _by_roots(sizes: Counter[int], keepers: Mapping[int | str, int]) -> Counter[int]:
+    totals: Counter[int] = Counter()
+    for section, size in sizes.items():
+        if roots := keepers.get(section):
+            totals[roots] += size
+    return totals
+
+
 def _unpaid(costs: Counter[int], funds: Counter[int]) -> int:
     """Return the roots that may make an image grow. Both counts are of bytes, by the roots that keep them."""
     costs, funds = costs - funds, funds - costs
@@ -146,20 +157,12 @@ def link_flaws(candidate: Layout, baseline: Layout) -> Iterator[Flaw]:
     growing = 0
     for key, roots in ours.items():  # what it newly refers to may be of any size
         growing |= roots & ~theirs.get(key, 0) if isinstance(key, str) else 0
-    for weights in (
-        (candidate.most, baseline.most),
-        (candidate.least, baseline.least),
-        (candidate.padded, baseline.padded),
-    ):
-        costs, funds = Counter[int](), Counter[int]()
-        for total, kept, weight in zip((costs, funds), (ours, theirs), weights, strict=True):
-            for section, size in weight.items():
-                total[kept.get(section, 0)] += size
-        if costs.total() > funds.total():  # with no --gc-sections
-            yield Flaw("it is smaller only in what a linker shares or merges, so a link might have grown")
-            return
-        del costs[0], funds[0]
-        growing |= _unpaid(costs, funds)
+    weights = (candidate.most, baseline.most), (candidate.least, baseline.least), (candidate.padded, baseline.padded)
+    if any(costs.total() > funds.total() for costs, funds in weights):  # with no --gc-sections
+        yield Flaw("it is smaller only in what a linker shares or merges, so a link might have grown")
+        return
+    for costs, funds in (*weights, (candidate.ram, baseline.ram)):
+        growing |= _unpaid(_by_roots(costs, ours), _by_roots(funds, theirs))
     if growing:
         root = min((name for name in bits if bits[name] & growing), key=lambda name: (not name, name))
         code, before = candidate.code, baseline.code.symbols

@@ -230,3 +230,14 @@ def test_a_function_that_only_a_table_leads_to_does_not_go_unchecked(flaws):
         void f(int n, void (*then)(void)) { (X ? table[n] : then)(); }"""
     found = flaws(source, 0, "n", *X86)
     assert ("it keeps part, which cannot be compared with the baseline", ["f", "part"]) in found
+
+
+def test_a_program_that_uses_one_function_needs_no_more_ram(flaws):
+    source = "static char big[900], small[4]; char *a(void) { return X; } char *b(int n) { return n ? big : small; }"
+    assert "only a" in flaws(source, "small", "big", *X86, *SECTIONS, linked=True)[0][0]
+
+
+def test_constants_that_the_linker_merges_are_no_gain(flaws):
+    source = "const char *f(void) { X }"
+    texts = 'return "a text that other files may have too";', "PAD(9) return 0;"
+    assert "a link might have grown" in flaws(source, *texts, *X86, linked=True)[0][0]
