@@ -31,6 +31,7 @@ from passopt.checks.machine.operations import (
 
 _REGISTER = re.compile(r"\b(?:[rsdq]\d+|sp|lr|pc|zr)\b")
 _CONDITION = re.compile(r"(.+)(eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)")
+_OPPOSITES = {"ne": "eq", "lo": "hs", "pl": "mi", "vc": "vs", "ls": "hi", "lt": "ge", "le": "gt"}
 _ENDS_LIKE_A_CONDITION = re.compile(
     r"teq|svc|hvc|mls|movs|lsls|(sm|um)?mul[l]?s|(smlal|umlal)s|(adc|sbc|rsc|bic)s|hlt|smmls|[dw]ls"
     r"|v(n?mls|a?c(eq|ge|gt|le|lt|ls)|sel..|\w*(ll|vl|ul)t)"
@@ -179,7 +180,9 @@ def _translate(mnemonic: str, text: str) -> Operations:
         return (Branch((FLAGS,), number(text)),)
     if operations and isinstance(operations[-1], Jump | Call | Return | Trap):
         return (Branch((FLAGS,), None), *operations)
-    return (Predicated(operations),)
+    if opposite := _OPPOSITES.get(conditional[2]):
+        return (Predicated(opposite, (), operations),)
+    return (Predicated(conditional[2], operations, ()),)
 
 
 ARM = InstructionSet(

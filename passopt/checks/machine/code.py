@@ -13,11 +13,13 @@ from operator import or_
 from passopt.checks.machine.aarch64 import AARCH64
 from passopt.checks.machine.arm import ARM, THUMB
 from passopt.checks.machine.operations import (
+    FLAGS,
     SCRATCH,
     SP,
     Address,
     Branch,
     Call,
+    Compute,
     Constant,
     InstructionSet,
     Jump,
@@ -25,6 +27,7 @@ from passopt.checks.machine.operations import (
     Offset,
     Operation,
     Operations,
+    Predicated,
     Return,
     Store,
     Trap,
@@ -104,6 +107,20 @@ def _with_tail_calls(operations: list[Operation]) -> list[Operation]:
             )
         elif type(each) in _CONTROL:
             given_up = False
+    return operations
+
+
+def _with_whole_conditions(operations: list[Operation]) -> list[Operation]:
+    """Return `operations` with each run under one condition in its last place, so that no stale value seems to last."""
+    targets = Function(operations).targets
+    for index in range(1, len(operations)):
+        run, second = operations[index - 1 : index + 1]
+        if type(run) is not Predicated or type(second) is not Predicated or index in targets:
+            continue
+        sets_flags = any(type(each) is Compute and FLAGS in each.to for each in run.then + run.otherwise)
+        if run.condition == second.condition and not sets_flags:
+            operations[index - 1] = Offset(SCRATCH, SCRATCH)
+            operations[index] = Predicated(run.condition, run.then + second.then, run.otherwise + second.otherwise)
     return operations
 
 
@@ -292,7 +309,7 @@ class Code:
         for index, cases in tables.items():
             if type(jump := done[index]) is Jump and jump.target is None:
                 done[index] = jump._replace(cases=tuple(sorted(indices[each] for each in cases & indices.keys())))
-        return Function(_with_tail_calls(done))
+        return Function(_with_whole_conditions(_with_tail_calls(done)))
 
     def _outlined(self, name: str, returns: bool) -> list[Operation]:
         """Return the operations of code that the machine outliner shared, which has no branches of its own."""

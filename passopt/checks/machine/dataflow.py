@@ -204,13 +204,17 @@ class Dataflow:
         self._state[each.to] = value
 
     def _predicated(self, each: op.Predicated, index: int) -> None:
-        state, before = self._state, dict(self._state)
-        condition = self._selects[index] = state.get(FLAGS, UNKNOWN)[2]
-        for inner in each.operations:
-            self._step(op.Constant(inner.to, 1) if type(inner) is op.Literal else inner, index)
-        for key, value in state.items():
-            if key != SP and value is not before.get(key):  # a conditional return follows a change of SP
-                state[key] = (0, 0, value[2] | before.get(key, UNKNOWN)[2] | condition)
+        condition = self._selects[index] = self._state.get(FLAGS, UNKNOWN)[2]
+        then, otherwise = self._state, dict(self._state)
+        for self._state, operations in ((otherwise, each.otherwise), (then, each.then)):
+            for inner in operations:
+                self._step(op.Constant(inner.to, 1) if type(inner) is op.Literal else inner, index)
+        for key in [key for key in then.keys() | otherwise.keys() if then.get(key) is not otherwise.get(key)]:
+            first, second = then.get(key, UNKNOWN), otherwise.get(key, UNKNOWN)
+            if key == SP:  # the path that gives up the frame is about to return
+                then[key] = min(first, second)
+            else:
+                then[key] = (0, 0, first[2] | second[2] | condition)
 
     def _branch(self, each: op.Branch, index: int) -> None:
         self._branches[index], self._site = self._sources(each.sources), index

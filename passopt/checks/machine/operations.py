@@ -79,9 +79,11 @@ class Fill(NamedTuple):
 
 
 class Predicated(NamedTuple):
-    """Takes effect or not as the flags say, with no branch."""
+    """One of two lists takes effect, as the flags say, with no branch."""
 
-    operations: tuple["Operation", ...]
+    condition: str
+    then: tuple["Operation", ...]
+    otherwise: tuple["Operation", ...]
 
 
 class Branch(NamedTuple):
