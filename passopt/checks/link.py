@@ -7,7 +7,8 @@ baseline that every such program would have kept, and no byte pays twice.
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 from passopt.checks.flaw import Flaw
 from passopt.checks.machine.code import Code
@@ -112,12 +113,6 @@ class Layout:
         return kept
 
 
-def _bits(mask: int) -> Iterator[int]:
-    while mask:
-        yield mask & -mask
-        mask &= mask - 1
-
-
 def _by_roots(sizes: Counter[int], keepers: Mapping[int | str, int]) -> Counter[int]:
     totals: Counter[int] = Counter()
     for section, size in sizes.items():
@@ -126,24 +121,32 @@ def _by_roots(sizes: Counter[int], keepers: Mapping[int | str, int]) -> Counter[
     return totals
 
 
+def _after_paying(debts: Mapping[int, int], paid: int, roots: int) -> dict[int, int]:
+    left: dict[int, int] = defaultdict(int)
+    for amount, owing in debts.items():
+        for rest, those in ((amount, owing & ~roots), (amount - paid, owing & roots)):
+            if rest > 0 and those:
+                left[rest] |= those
+    return left
+
+
 def _unpaid(costs: Counter[int], funds: Counter[int]) -> int:
     """Return the roots that may make an image grow. Both counts are of bytes, by the roots that keep them."""
     costs, funds = costs - funds, funds - costs
-    funders = defaultdict(list)
-    for roots in sorted(funds, key=int.bit_count):
-        for root in _bits(roots):
-            funders[root].append(roots)
-    unpaid = 0
+    every, unpaid = sorted(funds, key=int.bit_count), 0
+    shared = [fund for fund in every if fund.bit_count() > 1]  # a lone root's own fund was spent above
     for roots in sorted(costs, key=int.bit_count, reverse=True):
-        debts = dict.fromkeys(_bits(roots), costs[roots])
-        for root in debts:
-            # Bytes that are kept for many of these roots pay for them all at once.
-            for fund in sorted(funders[root], key=lambda fund: -(fund & roots).bit_count()) if debts[root] > 0 else ():
-                if (paid := min(funds[fund], debts[root])) > 0:
-                    funds[fund] -= paid
-                    for each in _bits(fund & roots):
-                        debts[each] -= paid
-            unpaid |= root if debts[root] > 0 else 0
+        debts = {costs[roots]: roots}  # the roots that owe each amount
+        found = (fund for fund in (every if roots.bit_count() > 1 else shared) if fund & roots)
+        # Bytes that are kept for many of these roots pay for them all at once.
+        for fund in sorted(found, key=lambda fund: -(fund & roots).bit_count()):
+            owed = max((amount for amount, owing in debts.items() if owing & fund), default=0)
+            if paid := min(owed, funds[fund]):
+                funds[fund] -= paid
+                debts = _after_paying(debts, paid, fund)
+            if not debts:
+                break
+        unpaid = reduce(or_, debts.values(), unpaid)
     return unpaid
 
 
