@@ -59,7 +59,9 @@ class Staging:
         # That is how users say that a linker script places functions by the names of their sections.
         words = {*self.unit.flags, *self.unit.expansion.words}
         same_calls = "-ffunction-sections" in words and not words.isdisjoint(_NO_OUTLINING)
-        return Rules(self.frame_growth, self.secrets, linked_later=not self.unit.from_linker, same_calls=same_calls)
+        later = not self.unit.from_linker
+        excluded = self.excluded if later else frozenset()  # a link excludes only what was not compiled for size
+        return Rules(self.frame_growth, self.secrets, linked_later=later, same_calls=same_calls, excluded=excluded)
 
     def prepared(self, pipeline: str) -> bytes:
         if pipeline not in self._prepared:
@@ -92,13 +94,16 @@ class Staging:
         return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
 
     @cached_property
+    def excluded(self) -> frozenset[str]:
+        return frozenset(excluded_functions(self, self._excluded) if self._excluded else ())
+
+    @cached_property
     def frozen(self) -> frozenset[str]:
         """Functions that the programmer placed or the user excluded, and those that inlined an excluded one."""
         functions = self.source.functions
         # A private function has no symbol, so the checks could not find its code.
         placed = {name for name, function in functions.items() if function.placed or function.linkage == "private"}
-        excluded = excluded_functions(self, self._excluded) if self._excluded else set()
-        frozen = placed | excluded
+        frozen = placed | self.excluded
         # IR text numbers the functions that have no name, but the engines know them all as "".
         return frozenset(frozen | {"" for name in frozen if name.isdigit()})
 

@@ -23,4 +23,5 @@ class Rules:
     for_size: bool = True  # otherwise it may grow, and unrolling and inlining may repeat its branches
     linked_later: bool = True  # into images that nobody will compare with the baseline's
     same_calls: bool = False  # no code may move from one section to another
+    excluded: frozenset[str] = frozenset()  # functions whose timing the user counts on
     linkable: Callable[[str], bool] | None = None  # symbols that it may need, beside the baseline's

@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from passopt.checks.flaw import Flaw, Rules
-from passopt.checks.machine.code import Code
+from passopt.checks.machine.code import Code, Unreadable
 from passopt.compiler.elf import COMMON, LOCAL, SECTION, Elf, Entry, Relocation
 from passopt.objects import MACHINE_OUTLINED
 
@@ -97,8 +98,29 @@ def _moved(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw]:
         yield Flaw(f"it moves {min(names)} to the section {section}", frozenset(names))
 
 
+def _sharing_code(code: Code, name: str) -> frozenset[str]:
+    """Return the functions that have a piece of outlined code in common with `name`."""
+    texts = dict.fromkeys(code.symbols, "")
+    for each in texts:
+        with suppress(Unreadable):
+            texts[each] = "".join(map(repr, code.function(each).operations[:-1]))
+    pieces = [
+        text for each, text in texts.items() if each.startswith(MACHINE_OUTLINED) and text and text in texts[name]
+    ]
+    return frozenset(each for each in code.functions if any(piece in texts[each] for piece in pieces))
+
+
+def _resized(candidate: Code, baseline: Code, excluded: frozenset[str]) -> Iterator[Flaw]:
+    """No pass touches an excluded function, but what the machine outliner takes from it depends on all the others."""
+    for name in sorted(excluded & candidate.symbols.keys() & baseline.symbols.keys()):
+        if candidate.symbols[name].size != baseline.symbols[name].size:
+            blamed = (_sharing_code(candidate, name) | _sharing_code(baseline, name)) - excluded
+            yield Flaw(f"it changes the excluded function {name}", blamed)
+
+
 def symbol_flaws(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw]:
     """Yield each way in which the candidate could fail a link, or a memory map, that the baseline passes."""
+    yield from _resized(candidate, baseline, rules.excluded)
     # Firmware may have no memcpy, and a C99 inline function may have no external definition.
     new = candidate.object.undefined - baseline.object.undefined
     if needed := {name for name in new if not (rules.linkable and rules.linkable(name))}:

@@ -5,9 +5,11 @@ from msgspec.structs import replace
 
 from passopt import stages
 from passopt.checks.checker import Checker
-from passopt.checks.flaw import Rules
+from passopt.checks.flaw import Flaw, Rules
+from passopt.checks.repair import Repair
 from passopt.plan import ModuleStage
 from passopt.speed.speed_staging import SpeedStaging
+from passopt.staging import Staging
 
 X86 = "--target=x86_64-linux-gnu"
 GAINS = """int fold(const int *v, int n, int m) {
@@ -95,3 +97,19 @@ def test_a_speed_plan_is_repaired_too(system_rig):
 def test_a_processor_whose_code_cannot_be_checked_keeps_the_baseline(system_rig):
     outcome = system_rig.search(system_rig.unit(GAINS, "--target=powerpc-none-elf"), budget=2)
     assert "only for little-endian x86, Arm and RISC-V" in outcome.fallback
+
+
+def test_the_outliner_moves_no_code_in_or_out_of_an_excluded_function(system_rig):
+    source = """
+        #define PULSES(p) p[1] = 11; p[2] = 12; p[3] = 13; p[4] = 14; p[5] = 15; p[6] = 16; p[7] = 17;
+        void timed(volatile int *p) { PULSES(p) }
+        void other(volatile int *p, int n) { while (n--) *p = n; PULSES(p) }"""
+    rig = system_rig
+    unit = rig.unit(source, "--target=thumbv7em-none-eabi")
+    plan = replace(rig.plan(), stage=ModuleStage(), default="", functions={"other": "reg2mem"})
+    assert rig.build(unit, plan).functions["timed"] != unit.baseline.functions["timed"]
+    staging = Staging(unit, rig.pool, {"timed"}.__contains__)
+    checker, built = Checker(unit.baseline, staging.check_rules), staging.build(plan)
+    assert checker.flaws(built)[0] == Flaw("it changes the excluded function timed", frozenset({"other"}))
+    _, mended, flaws = Repair(staging, checker).run(plan, built, staging.build)
+    assert not flaws and mended.functions["timed"] == unit.baseline.functions["timed"]
