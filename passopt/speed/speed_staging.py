@@ -38,7 +38,7 @@ _VECTORISER_FLAG = re.compile(r"-f(no-)?(?:tree-)?(slp-)?vectorize")
 _IN_EVERY_HOSTED_LINK = re.compile(
     r"mem(cpy|move|set|cmp|chr)|bcmp|strlen|__stack_chk_fail|_GLOBAL_OFFSET_TABLE_|_Z.*|__cxa_.*|__gxx_.*|_Unwind_.*"
 )
-_KEEP_SELECTS = "-disable-cgp-select2branch"  # or branch counts would make a branch of each predictable select
+KEEP_SELECTS = "-disable-cgp-select2branch"  # or branch counts would make a branch of each predictable select
 _SAME_FLOATS = "-hints-allow-reordering=false"  # or a forced vector width would let sums be reordered
 
 
@@ -182,7 +182,7 @@ class SpeedStaging:
         return self._apply(self._apply(self.staged(plan).bitcode, others), replace(own, pipeline=plan.ending))
 
     def _options(self, stage: ModuleStage) -> tuple[str, ...]:
-        return (*stage.backend, *([_KEEP_SELECTS] if _USE_COUNTS in stage.prepare and self.rules.secrets else []))
+        return (*stage.backend, *([KEEP_SELECTS] if _USE_COUNTS in stage.prepare and self.rules.secrets else []))
 
     def build(self, plan: SpeedPlan) -> ObjectFile:
         if plan.stage is None:

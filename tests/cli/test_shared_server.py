@@ -107,7 +107,11 @@ def test_ctrl_c_ends_a_project_without_waiting_for_the_server(passopt_command, t
     (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
     words = ("infer", "compile_commands.json", "--budget=4096", "--server", server)
     command = [sys.executable, "-X", "importtime", passopt_command, *words]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as running:
+
+    def heed_interrupts():  # a shell starts its background jobs with them ignored
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, preexec_fn=heed_interrupts) as running:
         try:
             assert any(line.endswith(b" env_service.plan_client\n") for line in running.stderr)
             running.send_signal(signal.SIGINT)

@@ -10,6 +10,7 @@ from passopt import backend, catalogue, stages
 from passopt.engines.interface import Transform
 from passopt.plan import ModuleStage, Plan, check_plan
 from passopt.speed import pipelines
+from passopt.speed.speed_staging import KEEP_SELECTS
 
 VERSIONS = ("oldest", "system", "newest")
 LOGGER = Path(__file__).parents[2] / "examples/logger.c"
@@ -52,7 +53,7 @@ def test_a_search_gains_on_c_and_on_cxx_and_sets_options_of_the_code_generator(v
 
 def test_the_compiler_knows_every_option(version):
     options = (*backend.options_for("EM_X86_64"), *itertools.chain(*backend.speed_choices("EM_X86_64", False)))
-    options += (*sorted(backend.BRANCHING.difference(options)), backend.KEEP_SELECTS, *catalogue.PASS_OPTIONS)
+    options += (*sorted(backend.BRANCHING.difference(options)), KEEP_SELECTS, *catalogue.PASS_OPTIONS)
     unknown = {"-apply-ext-tsp-for-size"} if version.compiler.major == 19 else set()
     assert set(options).difference(backend.taken_by(version.compiler, options)) == unknown
 
