@@ -3,9 +3,11 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from queue import Empty, SimpleQueue
 
 from passopt.cluster.optimiser import RayOptimiser
 from passopt.compile_commands import CompileCommand, read_database
@@ -17,6 +19,7 @@ from passopt.flags import reason_to_decline
 from passopt.optimiser import Optimiser
 from passopt.plan import Plan, load_plan
 from passopt.result import FileResult
+from passopt.supervision import POLL_SECONDS
 from passopt.toolchain import Toolchain, identify, toolchain_for
 
 
@@ -155,10 +158,15 @@ def optimise_project(
     threads = ThreadPoolExecutor(remote + (optimiser.options.jobs or available_cores()))
     try:
         pending = {threads.submit(_do, job, optimiser): index for index, job in enumerate(jobs)}
-        for future in as_completed(pending):
-            index = pending.pop(future)
-            files[index] = _save(jobs[index], future.result())
-            on_file()
+        finished: SimpleQueue[Future[FileResult]] = SimpleQueue()
+        for future in pending:
+            future.add_done_callback(finished.put)
+        while pending:
+            # A signal that lands on another thread does not wake this one, which alone can act on it.
+            with suppress(Empty):
+                index = pending.pop(future := finished.get(timeout=POLL_SECONDS))
+                files[index] = _save(jobs[index], future.result())
+                on_file()
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     return tuple(files[index] for index in range(len(jobs)))

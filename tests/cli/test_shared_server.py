@@ -1,6 +1,7 @@
 """`infer` and `cc` with a shared server."""
 
 import json
+import os
 import shutil
 import signal
 import socket
@@ -8,6 +9,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from cli.drills.samples import small_functions
@@ -101,7 +103,8 @@ def test_cc_takes_its_plan_from_the_server_or_says_why_not(run_passopt, toolchai
     assert (tmp_path / "b.o").read_bytes() == (tmp_path / "a.o").read_bytes()
 
 
-def test_ctrl_c_ends_a_project_without_waiting_for_the_server(passopt_command, toolchain, tmp_path, server):
+@pytest.mark.parametrize("thread", [0, -1], ids=["on the main thread", "on another"])
+def test_ctrl_c_ends_a_project_without_waiting_for_the_server(passopt_command, toolchain, tmp_path, server, thread):
     (tmp_path / "a.c").write_text(small_functions(200))
     entry = {"directory": str(tmp_path), "file": "a.c", "arguments": [*toolchain.compiler.command, "-c", "a.c"]}
     (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
@@ -114,7 +117,9 @@ def test_ctrl_c_ends_a_project_without_waiting_for_the_server(passopt_command, t
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, preexec_fn=heed_interrupts) as running:
         try:
             assert any(line.endswith(b" env_service.plan_client\n") for line in running.stderr)
-            running.send_signal(signal.SIGINT)
+            others = (each for each in psutil.Process(running.pid).threads() if each.id != running.pid)
+            # Linux gives a signal to the thread that is named, if it can.
+            os.kill(max(others, key=lambda each: each.user_time).id if thread else running.pid, signal.SIGINT)
             running.communicate(timeout=60)  # or its imports could fill the pipe
             assert running.returncode == 130
         finally:
