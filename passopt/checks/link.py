@@ -11,14 +11,14 @@ from functools import cached_property, reduce
 from operator import or_
 
 from passopt.checks.flaw import Flaw
-from passopt.checks.machine.code import Code
+from passopt.checks.machine.code import RISCV_CALLS, Code
 from passopt.compiler.elf import LOCAL
 
 _ALWAYS = ""  # stands for the sections that a linker keeps unasked
 _KEPT_UNASKED = ("SHT_INIT_ARRAY", "SHT_FINI_ARRAY", "SHT_PREINIT_ARRAY", "SHT_NOTE")
 _RETAINED = 0x200000  # SHF_GNU_RETAIN
 _MERGED = 0x10  # SHF_MERGE
-_RISCV_CALLS, _RISCV_UPPER_HALVES = (18, 19), (23, 26)  # relocations of the instructions that the linker may take out
+_RISCV_UPPER_HALVES = (23, 26)  # relocations of the instructions that the linker may take out
 _RISCV_RELAX = 51
 
 
@@ -57,7 +57,7 @@ class Layout:
         found = self._elf.relocations.get(index, []) if self._elf.machine == "EM_RISCV" else []
         marked, saved = {each.offset for each in found if each.kind == _RISCV_RELAX}, 0
         for each in found:
-            if each.offset in marked and each.kind in _RISCV_CALLS:
+            if each.offset in marked and each.kind in RISCV_CALLS:
                 (jump,) = struct.unpack_from(
                     "<I", self._elf.content, self._elf.sections[index].offset + each.offset + 4
                 )

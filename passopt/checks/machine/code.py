@@ -48,7 +48,7 @@ _NEVER_RETURNS = re.compile(
 _ADDRESS = 1  # stands for any. One reads as 0 until it is linked, and must not pass for a clearing value
 _X86_GOT = {"EM_X86_64": (9, 41, 42), "EM_386": (3, 43)}  # relocations of a function's own entry in that table
 _TABLE_BRANCH = b"\xdf\xe8"  # the first half of tbb and tbh
-_RISCV_CALLS = (18, 19)  # these relocations stand on the first of two instructions
+RISCV_CALLS = (18, 19)  # these relocations stand on the first of two instructions
 
 
 class Unreadable(Exception):
@@ -257,7 +257,7 @@ class Code:
     def _translated(self, symbol: Entry) -> Function:
         on_riscv, start = self.elf.machine == "EM_RISCV", self._start(symbol)
         relocations = {
-            each.offset + 4 * (on_riscv and each.kind in _RISCV_CALLS): each
+            each.offset + 4 * (on_riscv and each.kind in RISCV_CALLS): each
             for each in self.relocations(symbol)
             if each.symbol.name or each.symbol.section
         }
