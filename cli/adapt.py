@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cli.counts import counted, measured
+from passopt.compiler.toolchain import ENGINES, find_toolchain
 from passopt.errors import InputError
-from passopt.toolchain import ENGINES, find_toolchain
 
 if TYPE_CHECKING:
     from passopt.adaptation.choices import Choices
     from passopt.adaptation.run import Adaptation, Gains
-    from passopt.policy import Policy
+    from passopt.policy.network import Policy
 
 METHODS = ("fine-tuning", "maml")  # the first wins on the development split
 
@@ -55,7 +55,7 @@ def _say(text: str) -> None:
 def _policies(arguments: argparse.Namespace) -> "tuple[Policy, list[Policy]]":
     """The one to start from, and those to beat."""
     from passopt.adaptation.run import ADAPTED
-    from passopt.policy import RUN_POLICIES, SPEC_FILE, load_policy, shipped_policy
+    from passopt.policy.network import RUN_POLICIES, SPEC_FILE, load_policy, shipped_policy
     from passopt.portfolio.store import is_portfolio
 
     output = arguments.output
@@ -100,10 +100,10 @@ def run(arguments: argparse.Namespace) -> int:
     from passopt.adaptation.run import Adapter
     from passopt.adaptation.sides import project_sides
     from passopt.corpus.sources import user_sources
-    from passopt.destinations import check_destinations
+    from passopt.driver.destinations import check_destinations
     from passopt.engines.pool import EnginePool
     from passopt.mining.probe import tries_cache
-    from passopt.policy import SPEC_FILE
+    from passopt.policy.network import SPEC_FILE
 
     check_destinations([arguments.output / SPEC_FILE], [], folders_to_come=True)
     start, rivals = _policies(arguments)

@@ -12,13 +12,13 @@ import msgspec
 from cli.counts import counted, measured
 from cli.output import print_json
 from passopt.bench.records import METHODS
-from passopt.budget import EFFORTS, MAX_BUDGET
+from passopt.compiler.toolchain import ENGINES, find_toolchain
 from passopt.corpus.projects import SPLITS
 from passopt.corpus.targets import TARGETS
 from passopt.engines.pool import available_cores
 from passopt.errors import InputError, ToolchainError
+from passopt.search.budget import EFFORTS, MAX_BUDGET
 from passopt.storage import write_atomically, write_json
-from passopt.toolchain import ENGINES, find_toolchain
 from ppo.config import VARIANTS
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ def run(arguments: Namespace) -> int:
         raise ToolchainError("passopt bench needs more packages: pip install matplotlib psutil")
     from passopt.bench.selection import Selection
     from passopt.bench.subjects import Benchmark
-    from passopt.policy import find_policy, load_policy
+    from passopt.policy.network import find_policy, load_policy
 
     subjects, folder = list(dict.fromkeys(arguments.subjects or _SUBJECTS)), arguments.output
     selection = Selection(

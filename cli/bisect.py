@@ -7,8 +7,8 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from passopt.demangle import demangle
 from passopt.launcher.bisection import Culprit, find_culprit
+from passopt.objects.demangle import demangle
 
 
 def _command(text: str) -> list[str]:

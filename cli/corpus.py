@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from passopt.compiler.toolchain import ENGINES, find_toolchain
 from passopt.errors import InputError
-from passopt.toolchain import ENGINES, find_toolchain
 
 if TYPE_CHECKING:
     from passopt.corpus.store import Corpus

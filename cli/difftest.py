@@ -11,17 +11,18 @@ from tqdm import tqdm
 
 from cli.counts import counted
 from cli.output import print_json
-from passopt import __version__, catalogue
+from passopt import __version__
 from passopt.bench.journal import Journal
-from passopt.budget import EFFORTS, MAX_BUDGET
 from passopt.cache import cache_key
+from passopt.compiler.toolchain import ENGINES, find_toolchain
 from passopt.corpus.targets import TARGETS
 from passopt.difftest.programs import REAL_PROGRAMS
 from passopt.difftest.tally import Tally
 from passopt.engines.pool import available_cores
 from passopt.errors import PassoptError
+from passopt.plans import catalogue
+from passopt.search.budget import EFFORTS, MAX_BUDGET
 from passopt.storage import read_bytes
-from passopt.toolchain import ENGINES, find_toolchain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,8 +85,8 @@ def run(arguments: argparse.Namespace) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads: compiling needs the cores
     from passopt.difftest.campaign import Finished, cases, lever_cases, run_cases
     from passopt.difftest.trial import TrialOptions
-    from passopt.policy import SPEC_FILE, find_policy, load_policy, shipped_policy
-    from passopt.proposers import PolicyProposer
+    from passopt.policy.network import SPEC_FILE, find_policy, load_policy, shipped_policy
+    from passopt.policy.proposers import PolicyProposer
 
     real = [] if arguments.real is None else list(dict.fromkeys(arguments.real or REAL_PROGRAMS))
     targets, counts = list(dict.fromkeys(arguments.target)), (arguments.programs, arguments.lever_programs)

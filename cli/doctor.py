@@ -8,8 +8,7 @@ from colorama import Fore
 
 from cli.output import paint, print_json, printable
 from passopt import __version__
-from passopt.errors import PassoptError
-from passopt.toolchain import (
+from passopt.compiler.toolchain import (
     EMBEDDED_LIBRARY,
     EMBEDDED_MAJOR,
     OLDEST_MAJOR,
@@ -21,6 +20,7 @@ from passopt.toolchain import (
     system_compilers,
     toolchain_for,
 )
+from passopt.errors import PassoptError
 
 # Both C and C++, which start from different module pipelines. Every engine finds a gain in it.
 _PROBE = b"""
@@ -60,7 +60,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _examine(compiler: Compiler, engine: str = "auto") -> Finding:
     """Run a small search with `compiler`: that its library loads proves little."""
-    from passopt.optimiser import Optimiser, Options
+    from passopt.driver.optimiser import Optimiser, Options
 
     try:
         toolchain = toolchain_for(compiler, engine)
@@ -104,7 +104,7 @@ def _advice(compilers: list[Compiler], findings: list[Finding]) -> list[str]:
 
 def run(arguments: Namespace) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    from passopt.policy import SHIPPED_POLICY, load_policy
+    from passopt.policy.network import SHIPPED_POLICY, load_policy
 
     distinct: dict[str, Compiler] = {}  # clang and clang-22 are often one program
     for compiler in [identify(arguments.cc)] if arguments.cc else system_compilers():

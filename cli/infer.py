@@ -7,10 +7,10 @@ from dataclasses import fields
 from pathlib import Path
 
 from cli.plan_server import ask_server
-from passopt.budget import EFFORTS
+from passopt.compiler.toolchain import ENGINES
 from passopt.errors import InputError
-from passopt.objects import DEFAULT_FRAME_GROWTH
-from passopt.toolchain import ENGINES
+from passopt.objects.object_file import DEFAULT_FRAME_GROWTH
+from passopt.search.budget import EFFORTS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -53,8 +53,8 @@ def run(arguments: Namespace) -> int:
     # The policy's matrices are tiny, and OpenBLAS's idle threads spin on the cores that the workers need.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from cli.infer_runs import run_file, run_project
-    from passopt.optimiser import Optimiser, Options
-    from passopt.shared_server import SharedServer
+    from passopt.driver.optimiser import Optimiser, Options
+    from passopt.driver.shared_server import SharedServer
 
     given = {option.name: getattr(arguments, option.name) for option in fields(Options)}
     try:

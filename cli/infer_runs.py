@@ -8,13 +8,13 @@ from pathlib import Path
 from colorama import Fore
 
 from cli.output import paint, print_json, print_table, printable, progress_bar
-from passopt.demangle import demangle
-from passopt.destinations import check_destinations, write_together
+from passopt.driver.destinations import check_destinations, write_together
+from passopt.driver.optimiser import Optimiser
+from passopt.driver.project import Layout, optimise_project, project_jobs
+from passopt.driver.result import FileResult, ProjectResult, Result
 from passopt.errors import PassoptError
-from passopt.optimiser import Optimiser
-from passopt.plan import load_plan
-from passopt.project import Layout, optimise_project, project_jobs
-from passopt.result import FileResult, ProjectResult, Result
+from passopt.objects.demangle import demangle
+from passopt.plans.plan import load_plan
 
 _TABLE_ROWS = 12
 _NAME_WIDTH = 36
@@ -98,7 +98,7 @@ def _print_for_speed(output: object, results: list[Result]) -> None:
 
 
 def _page(source: Path, project: ProjectResult) -> bytes:
-    from passopt.report import render_report  # jinja2 loads only when it is asked for
+    from passopt.driver.report import render_report  # jinja2 loads only when it is asked for
 
     return render_report(str(source), project)
 

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from cli.counts import counted
+from passopt.compiler.toolchain import ENGINES, find_toolchain
 from passopt.errors import InputError
-from passopt.toolchain import ENGINES, find_toolchain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,10 +33,10 @@ def run(arguments: argparse.Namespace) -> int:
     from passopt.adaptation.choices import gather_choices
     from passopt.adaptation.meta_tasks import compare_starts, task_probes
     from passopt.corpus.store import Corpus
-    from passopt.destinations import check_destinations
+    from passopt.driver.destinations import check_destinations
     from passopt.engines.pool import EnginePool
     from passopt.mining.probe import tries_cache
-    from passopt.policy import SPEC_FILE, load_policy
+    from passopt.policy.network import SPEC_FILE, load_policy
 
     check_destinations([arguments.output / SPEC_FILE], [], folders_to_come=True)
     corpus, policy, seed = Corpus.open(arguments.corpus), load_policy(arguments.policy), arguments.seed

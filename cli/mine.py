@@ -4,15 +4,15 @@ import argparse
 import sys
 from pathlib import Path
 
-from passopt.actions import ActionSet, action_names
 from passopt.cache import Cache
+from passopt.compiler.toolchain import EMBEDDED_LIBRARY, find_toolchain
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus
 from passopt.engines.pool import EnginePool
 from passopt.mining.examples import Examples, action_examples, inlining_examples
 from passopt.mining.polish import polish
 from passopt.mining.sequences import mine_sequences
-from passopt.toolchain import EMBEDDED_LIBRARY, find_toolchain
+from passopt.policy.actions import ActionSet, action_names
 
 _STARTS, _EMBEDDED_STARTS = 16, 6
 _CACHE_BYTES = 20 << 30

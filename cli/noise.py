@@ -6,16 +6,16 @@ from pathlib import Path
 import msgspec
 
 from cli.output import print_json, print_table, printable, progress_bar
+from passopt.compiler.toolchain import find_toolchain
 from passopt.corpus.projects import SPLITS
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
-from passopt.speed import noise
-from passopt.speed.arena import Arena
-from passopt.speed.profilers import PROFILERS, open_profiler
-from passopt.speed.suite import builtin_workloads
-from passopt.speed.workload import Workload
-from passopt.speed.workload_files import load_workload_files
-from passopt.toolchain import find_toolchain
+from passopt.tuning import noise
+from passopt.tuning.arena import Arena
+from passopt.tuning.profilers import PROFILERS, open_profiler
+from passopt.tuning.suite import builtin_workloads
+from passopt.tuning.workload import Workload
+from passopt.tuning.workload_files import load_workload_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

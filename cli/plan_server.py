@@ -4,7 +4,7 @@ import os
 
 TYPE_CHECKING = False  # importing typing would slow every call of a build
 if TYPE_CHECKING:
-    from passopt.shared_server import PlanReply, PlanRequest
+    from passopt.driver.shared_server import PlanReply, PlanRequest
 
 
 def ask_server(request: "PlanRequest") -> "PlanReply":

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, get_args
 import msgspec
 
 from cli.counts import counted, measured
+from passopt.compiler.toolchain import ENGINES, find_toolchain
 from passopt.errors import InputError
-from passopt.toolchain import ENGINES, find_toolchain
 from ppo.portfolio.record import GameConfig, RunRecord
 
 if TYPE_CHECKING:
@@ -72,10 +72,10 @@ def _train(arguments: argparse.Namespace) -> "PortfolioReport":
     from passopt.corpus.store import Corpus
     from passopt.engines.pool import EnginePool
     from passopt.mining.probe import tries_cache
-    from passopt.policy import SPEC_FILE, find_policy, load_policy
+    from passopt.policy.network import SPEC_FILE, find_policy, load_policy
+    from passopt.policy.proposers import PolicyProposer
     from passopt.portfolio.families import draw_families
     from passopt.portfolio.game import Payoffs
-    from passopt.proposers import PolicyProposer
     from passopt.storage import read_bytes, write_json
     from ppo.logdir import Logdir
 

@@ -11,13 +11,13 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from passopt.compiler.toolchain import ENGINES, Compiler, find_toolchain
 from passopt.errors import CompileFailure, InputError, PassoptError
-from passopt.toolchain import ENGINES, Compiler, find_toolchain
 
 if TYPE_CHECKING:
     from env_service.limits import ServerLimits
     from passopt.engines.pool import EnginePool
-    from passopt.policy import Policy
+    from passopt.policy.network import Policy
 
 _CHILD_DRAIN_SECONDS = 0.0  # its one client is leaving
 

@@ -16,22 +16,22 @@ from elftools.elf.elffile import ELFFile
 
 from cli.counts import counted
 from cli.output import paint, print_json, print_table, printable, progress_bar
-from passopt.demangle import demangle
-from passopt.destinations import check_destinations
+from passopt.compiler.flags import level_of
+from passopt.compiler.toolchain import find_toolchain
+from passopt.driver.destinations import check_destinations
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, PassoptError
-from passopt.flags import level_of
-from passopt.speed.allowance import DEFAULT_CANDIDATES, MOST_CANDIDATES, Allowance
-from passopt.speed.arena import Arena
-from passopt.speed.plan_places import speed_plan_path
-from passopt.speed.profilers import PROFILERS, open_profiler
-from passopt.speed.program import compile_flags
-from passopt.speed.scratch import named_paths
-from passopt.speed.tuned import Tuned, tune
-from passopt.speed.workload import Workload, parse_command
-from passopt.speed.workload_files import load_workloads
+from passopt.launcher.plan_places import speed_plan_path
+from passopt.objects.demangle import demangle
 from passopt.storage import write_atomically
-from passopt.toolchain import find_toolchain
+from passopt.tuning.allowance import DEFAULT_CANDIDATES, MOST_CANDIDATES, Allowance
+from passopt.tuning.arena import Arena
+from passopt.tuning.profilers import PROFILERS, open_profiler
+from passopt.tuning.program import compile_flags
+from passopt.tuning.scratch import named_paths
+from passopt.tuning.tuned import Tuned, tune
+from passopt.tuning.workload import Workload, parse_command
+from passopt.tuning.workload_files import load_workloads
 
 _SHORTEST_RUN = 0.05  # seconds
 
@@ -133,10 +133,10 @@ def _print(tuned: Tuned, level: str, output: Path, plans: list[str]) -> None:
 
 def run(arguments: Namespace) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads would spin beside the timed runs
-    from passopt.actions import default_actions
-    from passopt.policy import shipped_policy
+    from passopt.policy.actions import default_actions
+    from passopt.policy.network import shipped_policy
+    from passopt.policy.proposers import RandomProposer
     from passopt.portfolio.proposers import load_proposer
-    from passopt.proposers import RandomProposer
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch folders are removed
     workload, started = _workload(arguments), time.monotonic()

@@ -11,12 +11,13 @@ from env_service.code_limits import check_functions
 from env_service.compile_options import check_target, compiler_flags
 from env_service.limits import ServerLimits
 from env_service.v1.sequence_pb2 import CompileOptions
+from passopt.compiler.invocation import run_compiler
+from passopt.compiler.toolchain import Compiler
+from passopt.compiler.unit import Unit, load_unit
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
 from passopt.storage import write_atomically, write_json
-from passopt.toolchain import Compiler
-from passopt.unit import Unit, load_unit, run_compiler
 
 _INPUT = Path("input")
 # A diagnostic would quote the file that a line marker or debug information names.

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from env_service.limits import DEFAULT_EPISODE_LENGTH, ServerLimits
 from env_service.v1 import environment_pb2 as messages
 from passopt import __version__
-from passopt.actions import ActionSet
+from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
-from passopt.episode import observation_names
 from passopt.errors import InputError, LimitError
-from passopt.toolchain import Compiler
+from passopt.policy.actions import ActionSet
+from passopt.policy.episode import observation_names
 
 _SPLITS = {
     messages.SPLIT_UNSPECIFIED: "training",

@@ -11,10 +11,10 @@ from env_service.open_episodes import OpenEpisodes
 from env_service.rewards import RewardedEpisode
 from env_service.statuses import rpc, while_wanted
 from env_service.v1 import environment_pb2 as messages
-from passopt.actions import ActionSet
+from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
-from passopt.episode import Episode
-from passopt.toolchain import Compiler
+from passopt.policy.actions import ActionSet
+from passopt.policy.episode import Episode
 
 
 class EnvironmentService:

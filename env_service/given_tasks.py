@@ -6,13 +6,13 @@ from env_service.assembly import check_assembly
 from env_service.compile_options import check_target
 from env_service.confinement import AS_TEXT, QUIET
 from env_service.v1.environment_pb2 import Task
-from passopt.backend import check_options
+from passopt.compiler.invocation import run_compiler
+from passopt.compiler.toolchain import Compiler
 from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, LimitError
-from passopt.task import FunctionTask
-from passopt.toolchain import Compiler
-from passopt.unit import run_compiler
+from passopt.levers.codegen_options import check_options
+from passopt.plans.task import FunctionTask
 
 MAX_TASK_BYTES = 16 << 20
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from env_service.logs import LOG
 from env_service.metrics import POLICY_LOADS
 from passopt.errors import InputError, PassoptError
-from passopt.policy import Policy, find_policy, load_policy, shipped_policy
+from passopt.policy.network import Policy, find_policy, load_policy, shipped_policy
+from passopt.policy.proposers import PolicyProposer, Proposer
 from passopt.portfolio.proposers import portfolio_proposer
 from passopt.portfolio.store import is_portfolio, load_portfolio
-from passopt.proposers import PolicyProposer, Proposer
 from passopt.storage import read_bytes
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from env_service.replies import ResetResult, StepResult, states_of
 from env_service.rewards import RewardedEpisode
-from passopt.actions import ActionSet
 from passopt.engines.pool import EnginePool
-from passopt.episode import Episode
 from passopt.errors import InputError
+from passopt.policy.actions import ActionSet
+from passopt.policy.episode import Episode
 from passopt.portfolio.families import Family
 
 

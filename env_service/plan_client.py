@@ -1,9 +1,11 @@
 """How `passopt infer` and `passopt cc` ask a shared server for a plan."""
 
-from env_service.client import Client, Progress, StatusError
+from env_service.client import Client
 from env_service.compile_options import options_like
+from env_service.connection import StatusError
+from env_service.replies import Progress
+from passopt.driver.shared_server import PlanReply, PlanRequest, ServerAway
 from passopt.errors import ServerError
-from passopt.shared_server import PlanReply, PlanRequest, ServerAway
 
 _GREETING_SECONDS = 5.0  # a build waits no longer for a server that is silent
 

@@ -4,11 +4,11 @@ import copy
 from typing import Self
 
 from env_service.v1.environment_pb2 import FunctionState
-from passopt.actions import STOP
 from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
-from passopt.episode import Episode
 from passopt.errors import CompileFailure
+from passopt.policy.actions import STOP
+from passopt.policy.episode import Episode
 
 
 class RewardedEpisode:

@@ -8,13 +8,13 @@ from env_service.code_limits import check_functions, check_nesting
 from env_service.compile_options import options_for
 from env_service.limits import ServerLimits
 from env_service.v1 import sequence_pb2 as messages
-from passopt.budget import EFFORTS
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.errors import InputError, LimitError
-from passopt.exclusions import FunctionPatterns
-from passopt.objects import DEFAULT_FRAME_GROWTH
-from passopt.options import SearchOptions
-from passopt.plan import Plan, check_plan, parse_plan
+from passopt.objects.object_file import DEFAULT_FRAME_GROWTH
+from passopt.plans.exclusions import FunctionPatterns
+from passopt.plans.plan import Plan, check_plan, parse_plan
+from passopt.search.budget import EFFORTS
+from passopt.search.options import SearchOptions
 
 OBJECTIVES = {messages.OBJECTIVE_SIZE: "size", messages.OBJECTIVE_SPEED: "speed"}
 

@@ -17,13 +17,14 @@ from env_service.search_queue import SearchQueue
 from env_service.sequence_requests import OBJECTIVES, SequenceJob, read_request
 from env_service.statuses import rpc, while_wanted
 from env_service.v1 import sequence_pb2 as messages
+from passopt.compiler.toolchain import Compiler
+from passopt.compiler.unit import Unit
 from passopt.engines.pool import EnginePool
 from passopt.errors import LimitError
-from passopt.outcome import Outcome
-from passopt.search import replay, search
+from passopt.search.outcome import Outcome
+from passopt.search.replay import replay
+from passopt.search.size_search import search
 from passopt.supervision import check_wanted
-from passopt.toolchain import Compiler
-from passopt.unit import Unit
 
 Report = Callable[[messages.Progress], object]
 
@@ -95,7 +96,7 @@ class SequenceService:
             return replay(unit, self._pool, job.plan, options), ""
         served = self._policy_for(job.objective).current()
         if job.objective == "speed":
-            from passopt.speed.prediction import predict
+            from passopt.objectives.prediction import predict
 
             return predict(unit, self._pool, served.proposer, options), served.identity
         return search(unit, self._pool, served.proposer, options), served.identity

@@ -7,12 +7,12 @@ from typing import Self
 from msgspec.structs import replace
 
 from env_service.v1.environment_pb2 import FunctionState
-from passopt.actions import STOP
 from passopt.errors import CompileFailure
-from passopt.speed.arena import Failure
-from passopt.speed.hot_functions import WHOLE_RUN, HotFunctions
-from passopt.speed.noise import WorkloadNoise, reward_scale
-from passopt.speed.program import FunctionId
+from passopt.policy.actions import STOP
+from passopt.tuning.arena import Failure
+from passopt.tuning.hot_functions import WHOLE_RUN, HotFunctions
+from passopt.tuning.noise import WorkloadNoise, reward_scale
+from passopt.tuning.program import FunctionId
 
 
 class SpeedEpisode:

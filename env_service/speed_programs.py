@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from passopt.actions import ActionSet
+from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, PassoptError, ToolchainError
-from passopt.speed.arena import Arena
-from passopt.speed.branch_counts import branch_counts
-from passopt.speed.hot_functions import HotFunctions
-from passopt.speed.noise import NoiseTable, WorkloadNoise, measure_noise
-from passopt.speed.profilers import Profiler
-from passopt.speed.suite import builtin_names, builtin_workloads
-from passopt.speed.workload import Workload
+from passopt.policy.actions import ActionSet
 from passopt.supervision import supervised
-from passopt.toolchain import Compiler
+from passopt.tuning.arena import Arena
+from passopt.tuning.branch_counts import branch_counts
+from passopt.tuning.hot_functions import HotFunctions
+from passopt.tuning.noise import NoiseTable, WorkloadNoise, measure_noise
+from passopt.tuning.profilers import Profiler
+from passopt.tuning.suite import builtin_names, builtin_workloads
+from passopt.tuning.workload import Workload
 
 
 @dataclass(frozen=True)

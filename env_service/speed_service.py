@@ -15,15 +15,15 @@ from env_service.speed_episodes import SpeedEpisode
 from env_service.speed_programs import SpeedPrograms
 from env_service.statuses import rpc, while_wanted
 from env_service.v1 import environment_pb2 as messages
-from passopt.actions import ActionSet
+from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
-from passopt.policy import Policy
-from passopt.speed.noise import load_noise
-from passopt.speed.profilers import COUNTED_PROFILER, open_profiler
-from passopt.speed.program import check_workload
-from passopt.speed.workload_files import load_workload_files
-from passopt.toolchain import Compiler
+from passopt.policy.actions import ActionSet
+from passopt.policy.network import Policy
+from passopt.tuning.noise import load_noise
+from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
+from passopt.tuning.program import check_workload
+from passopt.tuning.workload_files import load_workload_files
 
 
 class SpeedService:

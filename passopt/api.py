@@ -5,10 +5,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from passopt.driver.optimiser import Optimiser, Options
+from passopt.driver.result import FunctionResult, Result
 from passopt.errors import InputError, PassoptError
-from passopt.optimiser import Optimiser, Options
-from passopt.plan import Plan, parse_plan
-from passopt.result import FunctionResult, Result
+from passopt.plans.plan import Plan, parse_plan
 
 __all__ = ["FunctionResult", "Options", "PassoptError", "Result", "optimise_file", "optimise_module"]
 

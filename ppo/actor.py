@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from env_service.client import Client, StatusError
-from passopt.policy import Floats, Policy, Scores
+from env_service.client import Client
+from env_service.connection import StatusError
+from passopt.policy.network import Floats, Policy, Scores
 from ppo.config import Config
 from ppo.learners.novelty import Novelty
 from ppo.playthrough import Playthrough, open_ended

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from passopt.policy import Layers, Policy
+from passopt.policy.network import Layers, Policy
 from ppo import losses
 from ppo.backend import tf
 from ppo.networks import dense, flat

@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from passopt.episode import observation_names
 from passopt.errors import InputError, PassoptError
-from passopt.habits import Habits
-from passopt.policy import NETWORKS, Floats, Layers, Policy
+from passopt.policy.defaults import Habits
+from passopt.policy.episode import observation_names
+from passopt.policy.network import NETWORKS, Floats, Layers, Policy
 from passopt.storage import parse_versioned, read_bytes, write_atomically
 from ppo.config import Config
 from ppo.returns import annealed

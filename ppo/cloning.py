@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from passopt.actions import ActionSet
 from passopt.mining.examples import Examples
-from passopt.policy import Floats, Layers, Policy, forward
+from passopt.policy.actions import ActionSet
+from passopt.policy.network import Floats, Layers, Policy, forward
 from ppo.backend import tf
 from ppo.first_policy import DEVIATION_FLOOR, fresh_layers, fresh_policy, normalised_for
 from ppo.networks import Network

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Self
 
-from env_service.client import Client, Description, StatusError
+from env_service.client import Client
+from env_service.connection import StatusError
 from env_service.limits import ServerLimits
+from env_service.replies import Description
 from passopt.errors import PassoptError
 from ppo.console import GOOD, TROUBLE, say
 from ppo.fleet import Result, ServerLost, width_of_this_machine

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from env_service.client import Client
-from passopt.policy import Floats, Policy, Scores
+from passopt.policy.network import Floats, Policy, Scores
 from ppo.config import Config
 from ppo.fleet import Fleet
 from ppo.playthrough import Playthrough, open_ended

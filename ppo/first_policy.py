@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from passopt.actions import ActionSet
-from passopt.episode import observation_names
-from passopt.policy import Floats, Layers, Policy
+from passopt.policy.actions import ActionSet
+from passopt.policy.episode import observation_names
+from passopt.policy.network import Floats, Layers, Policy
 
 # Many features are rarely non-zero. Their measured deviation would turn the rare case into a shout.
 DEVIATION_FLOOR = 0.2

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from env_service.client import Description
+from env_service.replies import Description
 from passopt.cluster.setups import Setup, server_options
 from passopt.errors import ServerError, ToolchainError
-from passopt.policy import Policy
+from passopt.policy.network import Policy
 from ppo.console import TROUBLE, say
 from ppo.endpoint import Endpoint
 from ppo.fleet import Fleet, Member

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from passopt.errors import PassoptError
-from passopt.policy import Floats, Policy
+from passopt.policy.network import Floats, Policy
 from ppo.actor import Actor
 from ppo.actor_network import actor_layers, with_actor_layers
 from ppo.config import Config

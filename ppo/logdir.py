@@ -10,7 +10,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from passopt.errors import InputError
-from passopt.policy import RUN_POLICIES, SPEC_FILE, Policy, load_policy
+from passopt.policy.network import RUN_POLICIES, SPEC_FILE, Policy, load_policy
 from passopt.storage import remove_partial_files
 from ppo.checkpoint import Checkpoint, load_checkpoint
 

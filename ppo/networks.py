@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from passopt.policy import Floats, Layers
+from passopt.policy.network import Floats, Layers
 from ppo.backend import tf
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-5

@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from env_service.client import Client, Description
+from env_service.client import Client
 from env_service.local_server import local_server
+from env_service.replies import Description
 from passopt.errors import ServerError
-from passopt.policy import Policy
+from passopt.policy.network import Policy
 from ppo.endpoint import Endpoint
 
 

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from env_service.client import Client, FunctionState, ResetResult, StatusError
-from passopt.actions import STOP
+from env_service.client import Client
+from env_service.connection import StatusError
+from env_service.replies import FunctionState, ResetResult
 from passopt.errors import LimitError
-from passopt.policy import Floats, Scores, masked_log_softmax
+from passopt.policy.actions import STOP
+from passopt.policy.network import Floats, Scores, masked_log_softmax
 from ppo.trajectory import Trajectory
 
 _UNSEEN_STEPS = 16  # an observation counts down no more than these

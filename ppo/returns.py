@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from passopt.policy import REWARD_SCALE, Floats
+from passopt.policy.network import REWARD_SCALE, Floats
 
 
 def learning_rewards(rewards: Floats, gain_limit: float) -> Floats:

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from passopt.policy import Policy
+from passopt.policy.network import Policy
 from ppo.checkpoint import Checkpoint
 from ppo.console import TROUBLE, say
 from ppo.fleet import Fleet

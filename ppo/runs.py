@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from passopt.errors import InputError
-from passopt.policy import find_policy, load_policy
+from passopt.policy.network import find_policy, load_policy
 from ppo.checkpoint import Checkpoint, Progress
 from ppo.config import Config, new_config, with_settings
 from ppo.console import say

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from passopt.policy import Floats, Policy
+from passopt.policy.network import Floats, Policy
 from ppo.config import Config
 from ppo.returns import learning_rewards, n_step_returns
 from ppo.trajectory import Trajectory

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from env_service.client import Client
 from passopt.cluster.setups import Setup
+from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import InputError
-from passopt.policy import Policy
-from passopt.toolchain import find_toolchain
+from passopt.policy.network import Policy
 from ppo.endpoint import Endpoint
 from ppo.fleet import DEFAULT_WAIT_SECONDS, Fleet
 from ppo.judges import with_spot_checks

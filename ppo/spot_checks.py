@@ -8,8 +8,10 @@ from typing import cast
 
 import numpy as np
 
-from env_service.client import Client, Description, FunctionState, StatusError
-from passopt.policy import Policy
+from env_service.client import Client
+from env_service.connection import StatusError
+from env_service.replies import Description, FunctionState
+from passopt.policy.network import Policy
 from ppo.console import TROUBLE, say
 from ppo.endpoint import Endpoint
 from ppo.fleet import Fleet, Result, ServerLost

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from passopt.actions import ActionSet, default_actions
 from passopt.errors import InputError
-from passopt.policy import Policy, load_policy, shipped_policy
+from passopt.policy.actions import ActionSet, default_actions
+from passopt.policy.network import Policy, load_policy, shipped_policy
 from ppo.checkpoint import Checkpoint, Origin, Progress
 from ppo.config import Q_LEARNERS, Config, new_config, with_settings
 from ppo.console import say

@@ -10,7 +10,7 @@ import ray
 from passopt.cluster.parcels import unpacked
 from passopt.cluster.setups import Setup, server_options
 from passopt.errors import PassoptError, ServerError
-from passopt.policy import Policy
+from passopt.policy.network import Policy
 from ppo.fleet import Fleet
 from ppo.own_server import own_server
 

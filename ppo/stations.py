@@ -15,7 +15,7 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from passopt.cluster.parcels import Parcel
 from passopt.cluster.setups import Setup
 from passopt.errors import PassoptError, ServerError
-from passopt.policy import Policy
+from passopt.policy.network import Policy
 from ppo.console import GOOD, TROUBLE, say
 from ppo.fleet import JOBS_FOR_A_CORE, Fleet, Result, ServerLost
 from ppo.station import Orders, Station

@@ -12,7 +12,7 @@ from msgspec import structs
 from tqdm import tqdm
 
 from passopt.errors import PassoptError
-from passopt.policy import Policy
+from passopt.policy.network import Policy
 from ppo.actor import Actor
 from ppo.backend import tf
 from ppo.checkpoint import Checkpoint, Progress

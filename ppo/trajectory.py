@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from passopt.policy import Floats
+from passopt.policy.network import Floats
 
 
 class Gradients(NamedTuple):

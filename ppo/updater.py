@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from passopt.policy import Floats, Policy
+from passopt.policy.network import Floats, Policy
 from ppo import losses
 from ppo.actor_network import actor_weights, log_probabilities_and_entropy
 from ppo.backend import tf, traced

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from env_service.client import Client, FunctionState, ResetResult, StepResult
-from passopt.actions import STOP
-from passopt.policy import Policy
+from env_service.client import Client
+from env_service.replies import FunctionState, ResetResult, StepResult
+from passopt.policy.actions import STOP
+from passopt.policy.network import Policy
 
 _LARGEST_FEATURE = 100.0  # they are logarithms and shares
 _FAILURES = (None, "crash", "timeout", "memory", "error")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from passopt.compiler.toolchain import find_toolchain
 from passopt.engines.pool import EnginePool
 from passopt.errors import ToolchainError
-from passopt.toolchain import find_toolchain
 
 
 def pytest_addoption(parser):

@@ -10,9 +10,9 @@ from cli.drills.findings import Finding, at_least, none_of
 from cli.drills.rig import Rig, Started, wait_until
 from cli.drills.samples import PROGRAM, corpus_of
 from cli.drills.training_runs import ENDLESS, checkpoints_of, saved_steps, start_trainer
+from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import ToolchainError
-from passopt.policy import load_policy
-from passopt.toolchain import find_toolchain
+from passopt.policy.network import load_policy
 
 _OLD_OBJECT = b"from an earlier build"
 

@@ -15,8 +15,8 @@ import psutil
 from cli.drills.findings import Finding, at_least, none_of
 from cli.drills.rig import Rig, Started
 from cli.drills.samples import MATRIX_PRODUCT
-from passopt.objects import read_object
-from passopt.toolchain import find_toolchain
+from passopt.compiler.toolchain import find_toolchain
+from passopt.objects.object_file import read_object
 
 # One build in so many has its very object damaged; is killed; has a comment edited, so that the kill meets a search.
 _FULL_PERIODS, _QUICK_PERIODS = (31, 4, 24), (5, 2, 4)

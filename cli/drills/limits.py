@@ -11,10 +11,11 @@ import grpc
 from cli.drills.findings import Finding, at_least, at_most
 from cli.drills.rig import PATIENCE_SECONDS, Rig, Server
 from cli.drills.samples import SLOW_SOURCE, corpus_of
-from env_service.client import Client, StatusError
+from env_service.client import Client
+from env_service.connection import StatusError
 from env_service.limits import MAX_MESSAGE_BYTES, ServerLimits
 from passopt.bench.scaling import generated_source
-from passopt.toolchain import find_toolchain
+from passopt.compiler.toolchain import find_toolchain
 
 _LIMITS = ServerLimits()
 _QUICK_SECONDS = 5

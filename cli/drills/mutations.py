@@ -17,14 +17,15 @@ from cli.drills.damage import damaged_bytes, damaged_json, damaged_text
 from cli.drills.findings import Finding, none_of
 from cli.drills.rig import PATIENCE_SECONDS, Rig
 from cli.drills.samples import PROGRAM, PROGRAM_OUTPUT, corpus_of, small_functions
-from env_service.client import Client, OptimiseResult, StatusError
-from env_service.connection import Connection
+from env_service.client import Client
+from env_service.connection import Connection, StatusError
+from env_service.replies import OptimiseResult
 from env_service.v1 import environment_pb2, sequence_pb2
+from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import PassoptError
 from passopt.launcher.settings import FILE_NAME, load_settings
-from passopt.objects import read_object
-from passopt.policy import SPEC_FILE, load_policy, shipped_policy
-from passopt.toolchain import find_toolchain
+from passopt.objects.object_file import read_object
+from passopt.policy.network import SPEC_FILE, load_policy, shipped_policy
 from ppo.config import new_config, read_settings
 
 _CLEAR_STATUSES = ("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED", "NOT_FOUND", "FAILED_PRECONDITION")

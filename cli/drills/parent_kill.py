@@ -8,7 +8,7 @@ from cli.drills.rig import Rig, Started
 from cli.drills.samples import SLOW_SOURCE, corpus_of, small_functions
 from cli.drills.training_runs import ENDLESS, checkpoints_of, start_trainer
 from env_service.client import Client
-from passopt.toolchain import find_toolchain
+from passopt.compiler.toolchain import find_toolchain
 
 _SECONDS = 5.0
 _WORKER, _COMPILER = "passopt.engines.worker", "-fno-crash-diagnostics"

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from cli.drills.rig import Rig
-from env_service.client import Client, StepResult
+from env_service.client import Client
+from env_service.replies import StepResult
 
 _SHAPES = (
     "int f{0}(int *p, int n) {{ int s = {0}; while (n--) s += *p++; return s; }}",

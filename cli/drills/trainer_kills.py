@@ -18,7 +18,7 @@ from cli.drills.training_runs import (
     start_trainer,
     update_steps,
 )
-from passopt.policy import load_policy
+from passopt.policy.network import load_policy
 
 _MOMENTS = ("saving", "learning", "saving", "learning", "starting")
 

@@ -10,8 +10,10 @@ import psutil
 from cli.drills.findings import Finding, at_least, none_of
 from cli.drills.rig import PATIENCE_SECONDS, Rig, Server
 from cli.drills.samples import PROGRAM, small_functions
-from env_service.client import Client, OptimiseResult, StatusError
-from passopt.objects import read_object
+from env_service.client import Client
+from env_service.connection import StatusError
+from env_service.replies import OptimiseResult
+from passopt.objects.object_file import read_object
 
 _CLIENTS = 2
 _DEATHS = "passopt_worker_deaths_total"

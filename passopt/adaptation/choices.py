@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from passopt.actions import ActionSet
 from passopt.adaptation.list_search import saved_bytes
 from passopt.engines.pool import EnginePool
-from passopt.episode import Episode
 from passopt.mining.probe import Probe
-from passopt.policy import Floats, Policy
+from passopt.policy.actions import ActionSet
+from passopt.policy.episode import Episode
+from passopt.policy.network import Floats, Policy
 
 _TRIES = 3
 _HISTORIES = 3

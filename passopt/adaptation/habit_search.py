@@ -8,17 +8,18 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from passopt import backend, stages
-from passopt.actions import ActionSet
-from passopt.budget import EFFORTS, Budget
 from passopt.checks.checker import Checker
 from passopt.errors import CompileFailure
-from passopt.habits import Habits
-from passopt.objects import ObjectFile
-from passopt.options import SearchOptions
-from passopt.stage_search import StageSearch
-from passopt.staging import StagedModule, Staging
-from passopt.whole_tries import WholeTries
+from passopt.levers import codegen_options
+from passopt.objects.object_file import ObjectFile
+from passopt.plans import size_pipelines
+from passopt.plans.staging import StagedModule, Staging
+from passopt.policy.actions import ActionSet
+from passopt.policy.defaults import Habits
+from passopt.search.budget import EFFORTS, Budget
+from passopt.search.options import SearchOptions
+from passopt.search.stage_search import StageSearch
+from passopt.search.whole_tries import WholeTries
 
 _MARGIN = 0.002  # of the size, for a change of stage or ending
 _STANDARD_ERRORS = 1.0  # by which a back-end option must lead, over the functions
@@ -61,7 +62,7 @@ class _Build:
 
     def toggled(self, architecture: str, option: str) -> "_Build":
         applies = self.options and self.built.architecture == architecture
-        return self.with_code(self.bitcode, backend.toggled(self.options, option)) if applies else self
+        return self.with_code(self.bitcode, codegen_options.toggled(self.options, option)) if applies else self
 
 
 def _cost(builds: Sequence[_Build]) -> int:
@@ -90,14 +91,14 @@ class HabitSearch:
 
     def run(self) -> Habits:
         if self._runs_modules:
-            for stage in stages.STAGES:
+            for stage in size_pipelines.STAGES:
                 self._try(stage=stage)
-            for ending in stages.ENDINGS:
+            for ending in size_pipelines.ENDINGS:
                 self._try(ending=ending)
         for architecture, options in {b.built.architecture: b.options for b in self._best if b.options}.items():
-            for option in backend.options_for(architecture):
+            for option in codegen_options.options_for(architecture):
                 if self._has_time() and self._toggle(architecture, option):
-                    options = backend.toggled(options, option)
+                    options = codegen_options.toggled(options, option)
                     self._habits = replace(self._habits, backend=self._habits.backend | {architecture: options})
         return self._habits
 

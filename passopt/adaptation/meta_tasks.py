@@ -7,15 +7,15 @@ import numpy as np
 from msgspec import Struct
 
 from passopt.adaptation.choices import Choices, gather_choices
-from passopt.budget import EFFORTS
+from passopt.compiler.toolchain import Compiler
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, Entry
 from passopt.engines.pool import EnginePool
 from passopt.mining.plays import played_sizes, stock_size
 from passopt.mining.probe import Probe, fresh_probes, without_giants
-from passopt.policy import Policy
-from passopt.proposers import PolicyProposer
-from passopt.toolchain import Compiler
+from passopt.policy.network import Policy
+from passopt.policy.proposers import PolicyProposer
+from passopt.search.budget import EFFORTS
 
 _FOLDS = 4
 

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from passopt.cache import cache_key
-from passopt.inlining import CallGraph
-from passopt.objects import read_object
-from passopt.survey import DEFINITION, NAME, survey_module, symbol_name
-from passopt.unit import Unit, front_end_bitcode, run_compiler
+from passopt.compiler.invocation import run_compiler
+from passopt.compiler.unit import Unit, front_end_bitcode
+from passopt.engines.survey import DEFINITION, NAME, survey_module, symbol_name
+from passopt.levers.inlining import CallGraph
+from passopt.objects.object_file import read_object
 
 _LINKAGE = re.compile(rb"^(?:private|internal|(?:linkonce|weak)(?:_odr)?) (?:dso_local )?")
 _DECLARED_PART = re.compile(rb".* #\d+|.*\)")

@@ -13,17 +13,17 @@ from passopt.adaptation.clock import Clock
 from passopt.adaptation.habit_search import HabitSearch, fast_start
 from passopt.adaptation.list_search import with_own_lists
 from passopt.adaptation.sides import Sides
-from passopt.budget import EFFORTS
+from passopt.compiler.unit import Unit
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
-from passopt.habits import Habits
 from passopt.mining.probe import Probe
-from passopt.options import SearchOptions
-from passopt.policy import Policy
-from passopt.proposers import PolicyProposer
-from passopt.search import search
-from passopt.staging import Staging
-from passopt.unit import Unit
+from passopt.plans.staging import Staging
+from passopt.policy.defaults import Habits
+from passopt.policy.network import Policy
+from passopt.policy.proposers import PolicyProposer
+from passopt.search.budget import EFFORTS
+from passopt.search.options import SearchOptions
+from passopt.search.size_search import search
 
 ADAPTED = "adapted"  # the method in such a policy's spec
 _HABITS_UNTIL, _STARTS_UNTIL, _LISTS_UNTIL = 0.55, 0.75, 0.93  # shares of the time

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from passopt.adaptation.clock import Clock
 from passopt.adaptation.pieces import ProjectFile, deal
 from passopt.cache import cache_key
-from passopt.compiler.admission import reason_not_to_try
+from passopt.compiler.flags import reason_to_decline
+from passopt.compiler.toolchain import Compiler
+from passopt.compiler.unit import Unit, load_unit
 from passopt.corpus.projects import SourceFile
 from passopt.corpus.sources import warn_of_failures
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
-from passopt.flags import reason_to_decline
-from passopt.staging import Staging
-from passopt.toolchain import Compiler
-from passopt.unit import Unit, load_unit
+from passopt.plans.admission import reason_not_to_try
+from passopt.plans.staging import Staging
 
 HELD_BACK_SHARE = 0.3  # of the code that is not kept for a test
 _BYTES_FOR_EACH_SECOND = 700  # of code that one core can learn from; a larger project is sampled

@@ -16,9 +16,9 @@ from passopt.bench.selection import Selection
 from passopt.bench.subjects import Benchmark, Report
 from passopt.bench.tables import markdown_table
 from passopt.bench.usage import usage_of
+from passopt.compiler.toolchain import embedded_compiler
 from passopt.corpus.projects import SourceFile
 from passopt.storage import write_json
-from passopt.toolchain import embedded_compiler
 
 _TEST_SHARE = 0.35
 _PARTS = ("habits", "lists", "weights")

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from passopt.bench.build_projects import BUILD_PROJECTS
-from passopt.bench.builds import LauncherCosts, ProjectBuild, measure_builds
+from passopt.bench.builds import ProjectBuild, measure_builds
 from passopt.bench.journal import Journal
+from passopt.bench.launcher_costs import LauncherCosts
 from passopt.bench.selection import Selection
 from passopt.bench.tables import markdown_table
-from passopt.budget import EFFORTS
 from passopt.errors import InputError
+from passopt.search.budget import EFFORTS
 
 
 @dataclass(frozen=True)

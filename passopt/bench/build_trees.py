@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from passopt.bench.build_projects import Tree
+from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import ToolchainError
-from passopt.toolchain import find_toolchain
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from passopt.bench.build_projects import BUILD_PROJECTS, BuildProject, Tree
 from passopt.bench.build_trees import timed, tree_pair
 from passopt.bench.launcher_costs import LauncherCosts, measure_launcher
 from passopt.engines.pool import available_cores
-from passopt.objects import read_object
+from passopt.objects.object_file import read_object
 
 __all__ = ["Builds", "LauncherCosts", "Link", "ProjectBuild", "measure_builds", "measure_launcher"]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passopt.actions import MAX_PASSES
-from passopt.catalogue import Passes
-from passopt.episode import Episode
-from passopt.proposers import Proposal, RandomProposer, fading_promise, open_masks
+from passopt.plans.catalogue import Passes
+from passopt.policy.actions import MAX_PASSES
+from passopt.policy.episode import Episode
+from passopt.policy.proposers import Proposal, RandomProposer, fading_promise, open_masks
 
 FOUNDERS = 4  # of the mined lists, that a population begins with
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from msgspec import Struct
 
+from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
-from passopt.speed.arena import Arena
-from passopt.speed.confirmation import Timing
-from passopt.speed.profilers import open_profiler
-from passopt.speed.tuning import prove
-from passopt.speed.workload import Workload
-from passopt.toolchain import Compiler
+from passopt.tuning.arena import Arena
+from passopt.tuning.confirmation import Timing
+from passopt.tuning.profilers import open_profiler
+from passopt.tuning.tuning import prove
+from passopt.tuning.workload import Workload
 
 _FINALISTS = 3  # the most that a search leaves
 

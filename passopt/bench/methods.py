@@ -2,8 +2,8 @@
 
 from passopt.bench.controls import FixedProposer, GeneticProposer, GreedyProposer
 from passopt.cache import cache_key
-from passopt.policy import NETWORKS, Policy
-from passopt.proposers import PolicyProposer, Proposer, RandomProposer
+from passopt.policy.network import NETWORKS, Policy
+from passopt.policy.proposers import PolicyProposer, Proposer, RandomProposer
 
 _CONTROLS = {"random": RandomProposer, "greedy": GreedyProposer, "genetic": GeneticProposer, "fixed": FixedProposer}
 

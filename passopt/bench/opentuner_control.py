@@ -13,11 +13,11 @@ from opentuner.api import TuningRunManager
 from opentuner.measurement.interface import DefaultMeasurementInterface
 from opentuner.search.manipulator import ConfigurationManipulator, EnumParameter
 
-from passopt.actions import MAX_PASSES, STOP
 from passopt.bench.controls import FOUNDERS, founding, last_size, open_actions
-from passopt.catalogue import Passes
-from passopt.episode import Episode
-from passopt.proposers import Proposal, RandomProposer, fading_promise
+from passopt.plans.catalogue import Passes
+from passopt.policy.actions import MAX_PASSES, STOP
+from passopt.policy.episode import Episode
+from passopt.policy.proposers import Proposal, RandomProposer, fading_promise
 
 _EDITS = tuple(f"edit{number}" for number in range(8))
 _REPEATS_BEFORE_GIVING_UP = 50

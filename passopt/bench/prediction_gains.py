@@ -6,16 +6,16 @@ from statistics import geometric_mean
 
 from msgspec import Struct
 
+from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
-from passopt.options import SearchOptions
-from passopt.proposers import Proposer
-from passopt.speed.arena import Arena
-from passopt.speed.confirmation import Timing, confirm
-from passopt.speed.prediction import predict
-from passopt.speed.profilers import open_profiler
-from passopt.speed.program import linked
-from passopt.speed.workload import Workload
-from passopt.toolchain import Compiler
+from passopt.objectives.prediction import predict
+from passopt.policy.proposers import Proposer
+from passopt.search.options import SearchOptions
+from passopt.tuning.arena import Arena
+from passopt.tuning.confirmation import Timing, confirm
+from passopt.tuning.profilers import open_profiler
+from passopt.tuning.program import linked
+from passopt.tuning.workload import Workload
 
 _ROUNDS = 12
 

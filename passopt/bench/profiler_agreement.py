@@ -9,19 +9,19 @@ from msgspec import Struct
 from scipy import stats
 from tabulate import tabulate
 
-from passopt.actions import default_actions
+from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
 from passopt.errors import ToolchainError
-from passopt.speed.arena import Arena, Build, Failure, total
-from passopt.speed.callgrind import CallgrindProfiler
-from passopt.speed.confirmation import confirm
-from passopt.speed.hot_functions import HotFunctions
-from passopt.speed.profilers import open_profiler
-from passopt.speed.program import Program
-from passopt.speed.program_tuning import speedup_over
-from passopt.speed.running import Runner
-from passopt.speed.workload import Workload
-from passopt.toolchain import Compiler
+from passopt.policy.actions import default_actions
+from passopt.tuning.arena import Arena, Build, Failure, total
+from passopt.tuning.callgrind import CallgrindProfiler
+from passopt.tuning.confirmation import confirm
+from passopt.tuning.hot_functions import HotFunctions
+from passopt.tuning.profilers import open_profiler
+from passopt.tuning.program import Program
+from passopt.tuning.program_tuning import speedup_over
+from passopt.tuning.running import Runner
+from passopt.tuning.workload import Workload
 
 _ROUNDS = 10
 _EDITS = 3  # on each hot function

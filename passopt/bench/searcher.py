@@ -12,14 +12,14 @@ from passopt.bench.usage import cpu_seconds
 from passopt.cache import Cache, cache_key
 from passopt.checks.checker import Checker
 from passopt.checks.flaw import Flaw
+from passopt.compiler.toolchain import Toolchain
+from passopt.compiler.unit import Unit
 from passopt.corpus.store import Corpus
 from passopt.engines.pool import EnginePool
-from passopt.objects import ObjectFile, read_object
-from passopt.options import LEVERS, SearchOptions
-from passopt.policy import Policy
-from passopt.search import search
-from passopt.toolchain import Toolchain
-from passopt.unit import Unit
+from passopt.objects.object_file import ObjectFile, read_object
+from passopt.policy.network import Policy
+from passopt.search.options import LEVERS, SearchOptions
+from passopt.search.size_search import search
 
 CHECKS = "checks"  # left out like a lever, to measure what they cost
 _CACHE_BYTES = 8 << 30

@@ -9,13 +9,13 @@ from pathlib import Path
 from passopt.bench.methods import method_identity
 from passopt.bench.records import METHODS, SMALLEST_BASELINE, Record, Run
 from passopt.cache import cache_folder, cache_key
+from passopt.compiler.toolchain import Toolchain
 from passopt.corpus.build import build_corpus
 from passopt.corpus.projects import PROJECTS, SourceFile, source_files
 from passopt.corpus.store import MANIFEST_FILE, Corpus
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
-from passopt.policy import Policy
-from passopt.toolchain import Toolchain
+from passopt.policy.network import Policy
 
 
 @dataclass(frozen=True)

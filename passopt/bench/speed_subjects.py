@@ -15,11 +15,11 @@ from passopt.bench.profiler_agreement import Agreement, agreement_table, measure
 from passopt.bench.subjects import Benchmark, Report
 from passopt.bench.tuning_gains import NO_COUNTS, RANDOM, TUNE, TuningRecord, measure_tuning, tuning_table
 from passopt.engines.pool import EnginePool
-from passopt.policy import SPEC_FILE, find_policy, shipped_policy
+from passopt.policy.network import SPEC_FILE, find_policy, shipped_policy
+from passopt.policy.proposers import Proposer, RandomProposer
 from passopt.portfolio.proposers import load_proposer
-from passopt.proposers import Proposer, RandomProposer
-from passopt.speed.suite import builtin_names, builtin_workloads
-from passopt.speed.workload import Workload
+from passopt.tuning.suite import builtin_names, builtin_workloads
+from passopt.tuning.workload import Workload
 
 _VARIANTS = 8
 _NULL_TRIALS = 100

@@ -6,18 +6,18 @@ from functools import cached_property
 from pathlib import Path
 
 from passopt.bench import build_reports, scaling, speed
-from passopt.bench.builds import measure_launcher
 from passopt.bench.comparisons import compare
 from passopt.bench.journal import Journal
+from passopt.bench.launcher_costs import measure_launcher
 from passopt.bench.records import Record
 from passopt.bench.schedule import complete
 from passopt.bench.searcher import CHECKS, Setup
 from passopt.bench.selection import Selection
 from passopt.bench.tables import comparison_tables
 from passopt.bench.timings import Stopwatch, Timing
-from passopt.budget import EFFORTS
 from passopt.corpus.store import Corpus
-from passopt.options import LEVERS
+from passopt.search.budget import EFFORTS
+from passopt.search.options import LEVERS
 
 _ALL_EFFORTS = tuple(EFFORTS.values())
 _DEFAULT_EFFORT = (EFFORTS["default"],)

@@ -12,7 +12,7 @@ from passopt.bench.journal import Journal
 from passopt.bench.selection import Selection
 from passopt.bench.tables import markdown_table
 from passopt.bench.usage import usage_of
-from passopt.toolchain import embedded_compiler
+from passopt.compiler.toolchain import embedded_compiler
 
 
 class Timing(Struct, frozen=True):

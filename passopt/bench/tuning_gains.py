@@ -11,19 +11,19 @@ from statistics import geometric_mean
 from msgspec import Struct
 from tabulate import tabulate
 
+from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
 from passopt.errors import ToolchainError
-from passopt.proposers import Proposer
-from passopt.speed.allowance import Allowance
-from passopt.speed.arena import Arena, total
-from passopt.speed.branch_counts import GENERATE, counted_run
-from passopt.speed.confirmation import Timing, confirm
-from passopt.speed.profilers import COUNTED_PROFILER, open_profiler
-from passopt.speed.program import Program, plain_program
-from passopt.speed.running import Runner
-from passopt.speed.tuning import finalists, select, whole_file_choices
-from passopt.speed.workload import Workload
-from passopt.toolchain import Compiler
+from passopt.policy.proposers import Proposer
+from passopt.tuning.allowance import Allowance
+from passopt.tuning.arena import Arena, total
+from passopt.tuning.branch_counts import GENERATE, counted_run
+from passopt.tuning.confirmation import Timing, confirm
+from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
+from passopt.tuning.program import Program, plain_program
+from passopt.tuning.running import Runner
+from passopt.tuning.tuning import finalists, select, whole_file_choices
+from passopt.tuning.workload import Workload
 
 TUNE, RANDOM, FILES, PGO, NO_COUNTS = "tune", "random", "whole-file choices", "-O3 with PGO", "no branch counts"
 WHOLE_RUNS = "tune, by whole runs"

@@ -12,8 +12,8 @@ from passopt.checks.pairs import Pair, Program
 from passopt.checks.secrets import secret_flaw
 from passopt.checks.stack import chain_flaws, frame_flaw, hidden_callee, lost_jump, may_recur
 from passopt.checks.symbols import symbol_flaws, users
-from passopt.compiler.elf import INDIRECT_FUNCTION, WEAK
-from passopt.objects import ObjectFile
+from passopt.objects.elf import INDIRECT_FUNCTION, WEAK
+from passopt.objects.object_file import ObjectFile
 
 _COMPACT_RELOCATIONS = 0x40000014  # SHT_CREL
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from passopt.objects import DEFAULT_FRAME_GROWTH
+from passopt.objects.object_file import DEFAULT_FRAME_GROWTH
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from operator import or_
 
 from passopt.checks.flaw import Flaw
 from passopt.checks.machine.code import RISCV_CALLS, Code
-from passopt.compiler.elf import LOCAL
+from passopt.objects.elf import LOCAL
 
 _ALWAYS = ""  # stands for the sections that a linker keeps unasked
 _KEPT_UNASKED = ("SHT_INIT_ARRAY", "SHT_FINI_ARRAY", "SHT_PREINIT_ARRAY", "SHT_NOTE")

@@ -9,7 +9,7 @@ from passopt.checks.frames import sized_at_run_time
 from passopt.checks.machine.code import Code, Unreadable
 from passopt.checks.machine.dataflow import Behaviour, Dataflow
 from passopt.checks.machine.sources import Origins
-from passopt.objects import MACHINE_OUTLINED
+from passopt.objects.object_file import MACHINE_OUTLINED
 
 MAX_INLINED_DEPTH = 64
 

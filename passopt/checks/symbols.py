@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from passopt.checks.flaw import Flaw, Rules
 from passopt.checks.machine.code import Code, Unreadable
-from passopt.compiler.elf import COMMON, LOCAL, SECTION, Elf, Entry, Relocation
-from passopt.objects import MACHINE_OUTLINED
+from passopt.objects.elf import COMMON, LOCAL, SECTION, Elf, Entry, Relocation
+from passopt.objects.object_file import MACHINE_OUTLINED
 
 _TEMPERATURE = re.compile(r"^\.text\.(hot|unlikely)\.")
 

@@ -6,11 +6,12 @@ from functools import cache
 import ray
 
 from passopt.cluster.setups import Setup
+from passopt.compiler.invocation import run_compiler
+from passopt.compiler.unit import Unit
+from passopt.driver.optimiser import Optimiser, Options
 from passopt.errors import CompileFailure, PassoptError, ToolchainError
-from passopt.optimiser import Optimiser, Options
-from passopt.outcome import Outcome
-from passopt.proposers import Proposer
-from passopt.unit import Unit, run_compiler
+from passopt.policy.proposers import Proposer
+from passopt.search.outcome import Outcome
 
 
 @dataclass(frozen=True)

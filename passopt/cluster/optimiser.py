@@ -11,12 +11,12 @@ from typing import Any
 
 from passopt.cluster.connection import ray_cluster
 from passopt.cluster.setups import Setup
+from passopt.compiler.toolchain import Toolchain
+from passopt.compiler.unit import Unit
+from passopt.driver.optimiser import Optimiser, Options
+from passopt.driver.result import Result
 from passopt.engines.pool import available_cores
-from passopt.optimiser import Optimiser, Options
-from passopt.outcome import Outcome
-from passopt.result import Result
-from passopt.toolchain import Toolchain
-from passopt.unit import Unit
+from passopt.search.outcome import Outcome
 
 MAX_FILES_AT_ONCE = 512
 _POLL_SECONDS = 1.0

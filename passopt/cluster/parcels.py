@@ -11,12 +11,12 @@ import msgspec
 from filelock import FileLock
 
 from passopt.cache import cache_folder
+from passopt.compiler.toolchain import Toolchain
 from passopt.corpus.sources import open_corpora
 from passopt.corpus.store import MANIFEST_FILE, Corpus
 from passopt.engines.pool import EnginePool
 from passopt.errors import PassoptError
 from passopt.storage import read_bytes
-from passopt.toolchain import Toolchain
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from passopt import __version__
+from passopt.compiler.toolchain import Toolchain, embedded_compiler, system_compilers, toolchain_for
 from passopt.errors import ToolchainError
-from passopt.toolchain import Toolchain, embedded_compiler, system_compilers, toolchain_for
 
 
 @dataclass(frozen=True)

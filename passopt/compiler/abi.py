@@ -13,12 +13,12 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from passopt.compile_commands import CompileCommand
+from passopt.compiler.compile_commands import CompileCommand
+from passopt.compiler.flags import without_side_effects
 from passopt.compiler.invocation import run_compiler, run_program
+from passopt.compiler.toolchain import Compiler
+from passopt.compiler.unit import language_of
 from passopt.errors import InputError
-from passopt.flags import without_side_effects
-from passopt.toolchain import Compiler
-from passopt.unit import language_of
 
 _SCALARS = "short,int,long,long long,float,double,long double,void *,__WCHAR_TYPE__".split(",")
 _FAST_TYPES = [f"int_fast{bits}_t" for bits in (8, 16, 32, 64)]

@@ -3,7 +3,7 @@
 import re
 
 from passopt.compiler.expansion import Expansion
-from passopt.flags import level_of
+from passopt.compiler.flags import level_of
 
 _SIZE_LEVELS = ("-Os", "-Oz")
 # These instrument the code, run code of their own, or write records that would describe the compiler's object.

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from passopt.compiler.expansion import NO_DATABASE_ENTRY, Expansion, jobs_in
+from passopt.compiler.flags import frame_report_flags, without_side_effects
+from passopt.compiler.toolchain import Compiler
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.errors import CompileFailure
-from passopt.flags import frame_report_flags, without_side_effects
 from passopt.supervision import run_supervised
-from passopt.toolchain import Compiler
 
 _COMPILER_SECONDS = 1800
 

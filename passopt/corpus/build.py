@@ -10,16 +10,16 @@ import msgspec
 from tqdm import tqdm
 
 from passopt.cache import cache_key
+from passopt.compiler.flags import reason_to_decline
+from passopt.compiler.toolchain import Compiler
+from passopt.compiler.unit import load_unit
 from passopt.corpus.projects import PROJECTS, SPLITS, SourceFile, source_files
 from passopt.corpus.store import Corpus, Entry, Manifest, store_blob
 from passopt.corpus.targets import TARGETS
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
-from passopt.flags import reason_to_decline
-from passopt.staging import Staging
+from passopt.plans.staging import Staging
 from passopt.storage import read_bytes, write_atomically
-from passopt.toolchain import Compiler
-from passopt.unit import load_unit
 
 _SECOND_TARGETS = ("thumb2", "aarch64", "thumb2", "riscv32")
 _PREPROCESSOR_WITH_VALUE = ("-I", "-isystem", "-idirafter", "-iquote", "-include", "-D", "-U")

@@ -7,12 +7,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from passopt.compiler.toolchain import Compiler
 from passopt.corpus.store import Corpus, Entry
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
-from passopt.staging import Staging
-from passopt.task import FunctionTask
-from passopt.toolchain import Compiler
+from passopt.plans.staging import Staging
+from passopt.plans.task import FunctionTask
 
 # Below this nothing can be gained; above it, one try costs as much as a hundred others.
 _INSTRUCTIONS = range(8, 1200)

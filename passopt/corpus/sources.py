@@ -17,17 +17,17 @@ from msgspec.structs import replace
 
 from passopt import __version__
 from passopt.cache import cache_folder, cache_key, code_identity
-from passopt.compile_commands import DATABASE_FILE, CompileCommand, read_compile_commands
+from passopt.compiler.compile_commands import DATABASE_FILE, CompileCommand, read_compile_commands
+from passopt.compiler.flags import LANGUAGES, without_side_effects
+from passopt.compiler.toolchain import Compiler
+from passopt.compiler.unit import MAX_INPUT_BYTES, language_of
 from passopt.corpus.build import build_corpus
 from passopt.corpus.projects import PROJECTS, SourceFile
 from passopt.corpus.store import MANIFEST_FILE, Corpus, Entry
 from passopt.corpus.targets import TARGETS, target_flags
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, LimitError, PassoptError, warn
-from passopt.flags import LANGUAGES, without_side_effects
 from passopt.storage import read_bytes
-from passopt.toolchain import Compiler
-from passopt.unit import MAX_INPUT_BYTES, language_of
 
 MAX_FILES = 50_000
 _ONE_IN = 5  # files, or functions where there are fewer files than this, go to development

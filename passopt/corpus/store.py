@@ -9,11 +9,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from passopt.compiler.toolchain import Compiler
+from passopt.compiler.unit import Unit
 from passopt.errors import InputError
-from passopt.objects import read_object
+from passopt.objects.object_file import read_object
 from passopt.storage import read_bytes, read_versioned, write_atomically, write_json
-from passopt.toolchain import Compiler
-from passopt.unit import Unit
 
 CORPUS_VERSION = 1
 MANIFEST_FILE = "corpus.json"

@@ -8,12 +8,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from passopt.compiler.toolchain import Toolchain
 from passopt.difftest.execution import can_run
 from passopt.difftest.lever_trial import SEEDS_WITH_ONE_BACKEND, LeverTrial
 from passopt.difftest.programs import REAL_PROGRAMS, csmith_program, real_program
 from passopt.difftest.tally import Tally
 from passopt.difftest.trial import Trial, TrialOptions, WatchedPool
-from passopt.toolchain import Toolchain
 
 CSMITH, LEVER = "csmith", "lever"
 

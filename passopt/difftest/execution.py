@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from passopt.compiler.invocation import run_compiler
+from passopt.compiler.toolchain import Compiler, zig_folder
 from passopt.corpus.targets import TARGETS, target_flags
 from passopt.difftest.programs import SOURCES, Program
 from passopt.errors import ToolchainError
-from passopt.toolchain import Compiler, zig_folder
-from passopt.unit import run_compiler
 
 TIMED_OUT = "timed out"
 NOT_LINKED = "did not link"

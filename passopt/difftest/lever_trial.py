@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from passopt.compiler.invocation import run_compiler
+from passopt.compiler.toolchain import Compiler, embedded_compiler
+from passopt.compiler.unit import Unit, load_unit
 from passopt.difftest.execution import NOT_LINKED, link_image, runtime_object
 from passopt.difftest.footprints import Difference, Footprint, differences, measure, secret_differences
 from passopt.difftest.generator.lever_programs import LeverProgram, lever_program
@@ -16,15 +19,15 @@ from passopt.difftest.random_plans import likely_plan, random_speed_plan
 from passopt.difftest.tally import Finding, Tally
 from passopt.difftest.trial import TrialOptions, WatchedPool, cause_of, finding_folder, passes_in
 from passopt.errors import CompileFailure, ToolchainError
-from passopt.outcome import Outcome
-from passopt.plan import Plan
-from passopt.search import SearchOptions, replay, search
-from passopt.speed.prediction import predict
-from passopt.speed.speed_staging import SpeedStaging
-from passopt.staging import Staging
+from passopt.objectives.prediction import predict
+from passopt.objectives.speed_staging import SpeedStaging
+from passopt.plans.plan import Plan
+from passopt.plans.staging import Staging
+from passopt.search.options import SearchOptions
+from passopt.search.outcome import Outcome
+from passopt.search.replay import replay
+from passopt.search.size_search import search
 from passopt.storage import read_bytes, write_atomically
-from passopt.toolchain import Compiler, embedded_compiler
-from passopt.unit import Unit, load_unit, run_compiler
 
 SEEDS_WITH_ONE_BACKEND = 200  # each set of back-end options needs a worker of its own
 LTO_PERIOD = 61  # a prime, so that LTO meets every target. It is rare since it starts the launcher anew

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from passopt.compiler.toolchain import Compiler
 from passopt.difftest.execution import call, time_limit
 from passopt.difftest.generator.lever_programs import LeverProgram
 from passopt.errors import ToolchainError
-from passopt.plan import Plan, load_plan
-from passopt.toolchain import Compiler
+from passopt.plans.plan import Plan, load_plan
 
 _LAUNCHER = "import sys; from passopt.launcher.launch import launch; sys.exit(launch(sys.argv[1:]))"
 

@@ -6,13 +6,13 @@ from itertools import compress
 
 from msgspec.structs import replace
 
-from passopt import backend, catalogue, stages
-from passopt.actions import Action, ActionSet
-from passopt.plan import ModuleStage, Plan, SpeedPlan
-from passopt.speed import pipelines
-from passopt.speed.edits import speed_action_names
-from passopt.speed.speed_staging import COMPILERS_OWN, SpeedStaging, with_lists
-from passopt.staging import StagedModule, Staging
+from passopt.levers import codegen_options
+from passopt.objectives.speed_staging import COMPILERS_OWN, SpeedStaging, with_lists
+from passopt.plans import catalogue, size_pipelines, speed_pipelines
+from passopt.plans.plan import ModuleStage, Plan, SpeedPlan
+from passopt.plans.staging import StagedModule, Staging
+from passopt.policy.actions import Action, ActionSet
+from passopt.policy.speed_actions import speed_action_names
 
 _LONGEST_LIST = 30
 _MOST_STOCK_EDITS = 12
@@ -21,8 +21,8 @@ _MOST_STOCK_EDITS = 12
 def _random_backend(staging: Staging, rng: random.Random) -> tuple[str, ...]:
     """Mostly the usual set, since every other needs a worker of its own."""
     options = staging.first_stage.backend
-    others = backend.options_for(staging.unit.baseline.architecture) if options else ()
-    return backend.toggled(options, *rng.sample(others, min(len(others), rng.choice((0, 0, 0, 4)))))
+    others = codegen_options.options_for(staging.unit.baseline.architecture) if options else ()
+    return codegen_options.toggled(options, *rng.sample(others, min(len(others), rng.choice((0, 0, 0, 4)))))
 
 
 def _random_stage(staging: Staging, rng: random.Random) -> ModuleStage:
@@ -32,9 +32,9 @@ def _random_stage(staging: Staging, rng: random.Random) -> ModuleStage:
         return ModuleStage()
     graph, share = staging.graph(), rng.choice((0.0, 0.2, 0.6, 1.0))
     flips = graph.flips(staging.stage(staging.first_stage).functions, {}) if share else []
-    pipeline = rng.choice(list(stages.STAGES.values()))
+    pipeline = rng.choice(list(size_pipelines.STAGES.values()))
     inlining = {flip.callee: flip.decision for flip in flips if rng.random() < share}
-    return ModuleStage(stages.PREPARE, inlining, staging.pool.spell(pipeline))
+    return ModuleStage(size_pipelines.PREPARE, inlining, staging.pool.spell(pipeline))
 
 
 def _random_passes(choices: Sequence[str], rng: random.Random) -> str:
@@ -62,7 +62,7 @@ def _plan_for(
         stage=staged.stage,
         functions={name: pool.spell(draw(choices)) for name in staged.functions if name not in staging.frozen},
         frozen=tuple(sorted(staging.frozen)),
-        ending=rng.choice(list(stages.ENDINGS.values())) if pool.info.runs_modules else "",
+        ending=rng.choice(list(size_pipelines.ENDINGS.values())) if pool.info.runs_modules else "",
     )
     return plan, staged
 
@@ -83,11 +83,11 @@ def likely_plan(
 
 def random_speed_plan(file: SpeedStaging, rng: random.Random) -> tuple[SpeedPlan, StagedModule]:
     """A few of a speed policy's edits on each function, and passes at any place, under any options."""
-    plan, info = file.plan(rng.choice((*pipelines.STAGES, COMPILERS_OWN))), file.pool.info
+    plan, info = file.plan(rng.choice((*speed_pipelines.STAGES, COMPILERS_OWN))), file.pool.info
     assert plan.stage
     if not plan.frozen:
-        rivals = backend.speed_choices(file.unit.baseline.architecture)
-        options = backend.toggled(plan.stage.backend, *map(rng.choice, rng.sample(rivals, rng.randint(0, 4))))
+        rivals = codegen_options.speed_choices(file.unit.baseline.architecture)
+        options = codegen_options.toggled(plan.stage.backend, *map(rng.choice, rng.sample(rivals, rng.randint(0, 4))))
         plan = replace(plan, stage=replace(plan.stage, backend=options), inline_threshold=rng.choice((None, 60, 1000)))
     actions = ActionSet(speed_action_names())
     edits = list(compress(actions.actions, actions.available(info.passes, info.runs_modules)))

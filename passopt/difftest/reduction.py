@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from passopt.catalogue import split_pipeline
-from passopt.plan import Plan
+from passopt.plans.catalogue import split_pipeline
+from passopt.plans.plan import Plan
 
 Item = TypeVar("Item")
 

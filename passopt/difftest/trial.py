@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from passopt import catalogue
+from passopt.compiler.invocation import run_compiler
+from passopt.compiler.toolchain import Compiler
+from passopt.compiler.unit import language_of, load_unit
 from passopt.difftest.execution import NOT_LINKED, PATIENT_MILLISECONDS, Behaviour, execute
 from passopt.difftest.programs import Program
 from passopt.difftest.random_plans import random_plan, random_speed_plan
@@ -19,16 +21,16 @@ from passopt.difftest.tally import Finding, Tally
 from passopt.engines.interface import Measurement, Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, PassoptError, ToolchainError
-from passopt.objects import ObjectFile
-from passopt.plan import Plan, SpeedPlan
-from passopt.proposers import Proposer
-from passopt.search import SearchOptions, search
-from passopt.speed.prediction import predict
-from passopt.speed.speed_staging import SpeedStaging
-from passopt.staging import Staging
+from passopt.objectives.prediction import predict
+from passopt.objectives.speed_staging import SpeedStaging
+from passopt.objects.object_file import ObjectFile
+from passopt.plans import catalogue
+from passopt.plans.plan import Plan, SpeedPlan
+from passopt.plans.staging import Staging
+from passopt.policy.proposers import Proposer
+from passopt.search.options import SearchOptions
+from passopt.search.size_search import search
 from passopt.storage import read_bytes, write_atomically
-from passopt.toolchain import Compiler
-from passopt.unit import language_of, load_unit, run_compiler
 
 _HASTY_MILLISECONDS = 60  # a generated program ends at once, or never
 

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from passopt.survey import FunctionSummary
+from passopt.engines.survey import FunctionSummary
 
 Decision = Literal["always", "never"]
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from passopt.survey import DEFINITION, NAME, symbol_name
+from passopt.engines.survey import DEFINITION, NAME, symbol_name
 
 _DEBUG = re.compile(rb"^ +#dbg_[^\n]*\n|^!llvm\.dbg\.cu[^\n]*\n|,? !(?:dbg|DIAssignID|heapallocsite) !\d+", re.M)
 _ENTITY = rb'(@(?:"[^"]*"|[-\w$.]+)|%(?:"[^"]*"|[-a-zA-Z$._][-\w$.]*)|[#!]\d+)'

@@ -5,9 +5,9 @@ import re
 from msgspec.structs import replace
 
 from passopt.compiler.invocation import run_compiler
+from passopt.compiler.unit import Unit
 from passopt.errors import CompileFailure
 from passopt.launcher.results import Result
-from passopt.unit import Unit
 
 _MAY_READ = re.compile(rb"incbin|\.(include|macro|irpc?)\b", re.IGNORECASE)  # a macro can spell any directive
 

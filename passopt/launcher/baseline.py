@@ -16,8 +16,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from passopt.compiler.expansion import jobs_in
+from passopt.compiler.flags import frame_report_flags
 from passopt.compiler.invocation import read_frames, run_program
-from passopt.flags import frame_report_flags
 from passopt.launcher.calls import Call, Declined
 from passopt.launcher.outputs import rewrite, show
 from passopt.launcher.preprocessed import files_named, records_its_run

@@ -14,7 +14,7 @@ from passopt.launcher.settings import Settings, load_settings
 from passopt.termination import clean_up_on, die_of
 
 if TYPE_CHECKING:
-    from passopt.shared_server import AskServer
+    from passopt.driver.shared_server import AskServer
 
 _LOG_VARIABLES = ("CC_PRINT_", "CC_LOG_")  # with these, clang logs each of its runs, and would log ours
 

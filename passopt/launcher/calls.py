@@ -3,9 +3,9 @@
 import os
 import re
 
+from passopt.compiler.flags import LANGUAGES, level_of, reason_to_decline
 from passopt.errors import InputError
-from passopt.flags import LANGUAGES, level_of, reason_to_decline
-from passopt.speed.plan_places import speed_plan_path
+from passopt.launcher.plan_places import speed_plan_path
 
 NOT_LLD = "LTO with a linker other than lld"
 

@@ -34,8 +34,8 @@ def _short_cut(call: Call, settings: Settings, order: Order, inputs: Inputs, key
 
 
 def _check_is_clang(call: Call) -> None:
+    from passopt.compiler.toolchain import identify
     from passopt.errors import ToolchainError
-    from passopt.toolchain import identify
 
     try:
         identify(*call.command)

@@ -10,7 +10,7 @@ from passopt.launcher.counts import count
 
 TYPE_CHECKING = False  # importing typing would slow every call of a build
 if TYPE_CHECKING:
-    from passopt.shared_server import AskServer
+    from passopt.driver.shared_server import AskServer
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000  # imports make many objects and no garbage
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec import structs
 
-from passopt import backend
 from passopt.compiler.remarks import inlinings_in
+from passopt.compiler.unit import Unit
 from passopt.errors import PassoptError
 from passopt.launcher.baseline import build_baseline
 from passopt.launcher.calls import Call, Declined
@@ -20,8 +20,8 @@ from passopt.launcher.outputs import rewrite
 from passopt.launcher.plans import Order, conclude, order_for
 from passopt.launcher.results import Result, kept_after, recall, remember, result_key
 from passopt.launcher.settings import Exclusions, Settings, load_settings
-from passopt.objects import ObjectFile, read_object
-from passopt.unit import Unit
+from passopt.levers import codegen_options
+from passopt.objects.object_file import ObjectFile, read_object
 
 _EXCLUSIONS = "LTO cannot honour the exclusions in passopt.toml"
 _NOT_FOR_CODE_GENERATION = ("-flto", "-fwhole-program", "-fvirtual-function", "-mllvm=")
@@ -106,7 +106,7 @@ def _code_generation_flags(call: Call, lld: LldCommand) -> tuple[str, ...]:
         for before, flag in pairwise(("", *call.flags))
         if "-mllvm" not in (before, flag) and not flag.startswith(_NOT_FOR_CODE_GENERATION)
     ]
-    forwarded = backend.flags(option for option in lld.llvm_options if not _FROM_A_FLAG.match(option))
+    forwarded = codegen_options.flags(option for option in lld.llvm_options if not _FROM_A_FLAG.match(option))
     return ("-Oz", *own, *forwarded, model, "-ffunction-sections", "-fdata-sections")
 
 

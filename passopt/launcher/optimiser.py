@@ -7,24 +7,25 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from passopt.budget import EFFORTS
+from passopt.compiler.flags import without_side_effects
 from passopt.compiler.invocation import expand, run_compiler
+from passopt.compiler.toolchain import EMBEDDED_LIBRARY, Compiler, identify, toolchain_for
+from passopt.compiler.unit import Unit, front_end_bitcode
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, ToolchainError, warn
-from passopt.flags import without_side_effects
 from passopt.launcher.assembly import checked_for_cache
 from passopt.launcher.baseline import Baseline
 from passopt.launcher.calls import Call
 from passopt.launcher.plans import Order
 from passopt.launcher.results import Result, open_cache, stamp
 from passopt.launcher.settings import Config, Settings
-from passopt.objects import read_object
-from passopt.outcome import Outcome
-from passopt.plan import load_plan
-from passopt.replay import SearchOptions, replay
-from passopt.staging import Staging
-from passopt.toolchain import EMBEDDED_LIBRARY, Compiler, identify, toolchain_for
-from passopt.unit import Unit, front_end_bitcode
+from passopt.objects.object_file import read_object
+from passopt.plans.plan import load_plan
+from passopt.plans.staging import Staging
+from passopt.search.budget import EFFORTS
+from passopt.search.options import SearchOptions
+from passopt.search.outcome import Outcome
+from passopt.search.replay import replay
 
 
 @contextmanager
@@ -57,12 +58,12 @@ def _search(unit: Unit, pool: EnginePool, settings: Settings, options: SearchOpt
     if config.server and config.policy:
         warn(f"working locally: the server at {config.server} has its own policy")
     elif config.server and settings.ask_server:
-        from passopt.shared_server import SharedServer
+        from passopt.driver.shared_server import SharedServer
 
         if outcome := SharedServer(config.server, settings.ask_server, warn).search(unit, pool, options):
             return outcome
     from passopt.portfolio.proposers import load_proposer  # a replay does without NumPy
-    from passopt.search import search
+    from passopt.search.size_search import search
 
     return search(unit, pool, load_proposer(Path(config.policy) if config.policy else None, config.unchecked), options)
 

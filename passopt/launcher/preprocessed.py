@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from passopt.flags import without_side_effects
+from passopt.compiler.flags import without_side_effects
 from passopt.launcher.calls import Call
 from passopt.launcher.results import Stamp, stamp
 

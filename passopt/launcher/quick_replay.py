@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from passopt.compiler.admission import is_plainly_understood
 from passopt.compiler.invocation import expand
+from passopt.compiler.unit import Unit
 from passopt.launcher.assembly import checked_for_cache
 from passopt.launcher.baseline import redirect
 from passopt.launcher.calls import Call
@@ -14,12 +14,12 @@ from passopt.launcher.optimiser import engine_for, result_of
 from passopt.launcher.receipts import RECEIPT_VERSION, Receipt, digest_of, receipt_path
 from passopt.launcher.results import Result
 from passopt.launcher.settings import Settings
-from passopt.objects import ObjectFile, Symbol
-from passopt.outcome import Outcome
-from passopt.plan import check_plan, load_plan
-from passopt.staging import Staging
+from passopt.objects.object_file import ObjectFile, Symbol
+from passopt.plans.admission import is_plainly_understood
+from passopt.plans.plan import check_plan, load_plan
+from passopt.plans.staging import Staging
+from passopt.search.outcome import Outcome
 from passopt.storage import read_versioned
-from passopt.unit import Unit
 
 _FRONT_END_ONLY = ("-emit-llvm", "-Xclang", "-disable-llvm-passes", "-Xclang", "-emit-llvm-uselists")
 _BACK_END_DIAGNOSTICS = ("-R", "-Wframe-larger", "-Wstack-usage", "-Werror=frame-larger")

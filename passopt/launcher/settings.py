@@ -15,7 +15,7 @@ from passopt.errors import InputError, warn
 from passopt.storage import read_toml
 
 if TYPE_CHECKING:
-    from passopt.shared_server import AskServer
+    from passopt.driver.shared_server import AskServer
 
 FILE_NAME = "passopt.toml"
 TRUST_VARIABLE = "PASSOPT_SAFE_DIRECTORIES"
@@ -79,13 +79,13 @@ class Settings(Struct, frozen=True):
 
     def function_filter(self) -> Callable[[str], bool] | None:
         """Return the test of whether a symbol is excluded, or None if no function is."""
-        from passopt.exclusions import FunctionPatterns
+        from passopt.plans.exclusions import FunctionPatterns
 
         return FunctionPatterns(patterns) if (patterns := self.config.exclude.functions) else None
 
     def warn_of_idle_patterns(self, source: str) -> None:
         """Name each pattern that excludes nothing. It may read many folders, so a cached rebuild does without."""
-        from passopt.exclusions import can_name_a_function, idle_file_patterns
+        from passopt.plans.exclusions import can_name_a_function, idle_file_patterns
 
         for file, exclusions in self.exclusions:
             idle = [pattern for pattern in exclusions.functions if not can_name_a_function(pattern)]
@@ -174,7 +174,7 @@ def _spellings_of_path(source: str) -> list[Path]:
 def _excludes(exclusions: Exclusions, folder: Path, paths: list[Path]) -> bool:
     if not exclusions.files:
         return False
-    from passopt.exclusions import FilePatterns  # a cached rebuild with no exclusions does without
+    from passopt.plans.exclusions import FilePatterns  # a cached rebuild with no exclusions does without
 
     return any(map(FilePatterns(exclusions.files, folder), paths))
 

@@ -4,21 +4,21 @@ import os
 import tempfile
 from pathlib import Path
 
+from passopt.compiler.flags import without_side_effects
 from passopt.compiler.invocation import run_program
+from passopt.compiler.unit import load_unit
 from passopt.errors import PassoptError, warn
-from passopt.flags import without_side_effects
 from passopt.launcher.baseline import build_baseline
 from passopt.launcher.calls import Call
 from passopt.launcher.counts import count
 from passopt.launcher.optimiser import engine_for
+from passopt.launcher.plan_places import speed_plan_path
 from passopt.launcher.results import stamp
 from passopt.launcher.settings import Settings
-from passopt.options import SearchOptions
-from passopt.outcome import Outcome
-from passopt.plan import SpeedPlan, load_plan
-from passopt.replay import replay
-from passopt.speed.plan_places import speed_plan_path
-from passopt.unit import load_unit
+from passopt.plans.plan import SpeedPlan, load_plan
+from passopt.search.options import SearchOptions
+from passopt.search.outcome import Outcome
+from passopt.search.replay import replay
 
 
 def _replay(call: Call, source: str, language: str, settings: Settings) -> Outcome | str:

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from passopt.actions import STOP, ActionSet
-from passopt.budget import Budget
 from passopt.corpus.sampling import TaskSampler
 from passopt.engines.pool import EnginePool
-from passopt.episode import Episode
 from passopt.errors import CompileFailure
-from passopt.inlining_search import InliningSearch
 from passopt.mining.probe import LARGEST_GAIN, Probe, fresh_probes
-from passopt.policy import REWARD_SCALE
-from passopt.proposers import flip_inputs
+from passopt.policy.actions import STOP, ActionSet
+from passopt.policy.episode import Episode
+from passopt.policy.network import REWARD_SCALE
+from passopt.policy.proposers import flip_inputs
+from passopt.search.budget import Budget
+from passopt.search.inlining_search import InliningSearch
 
 Floats = NDArray[np.float32]
 

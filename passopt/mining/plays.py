@@ -6,9 +6,9 @@ from itertools import islice
 import numpy as np
 
 from passopt.engines.pool import EnginePool
-from passopt.episode import Episode
 from passopt.mining.probe import Probe
-from passopt.proposers import Proposer
+from passopt.policy.episode import Episode
+from passopt.policy.proposers import Proposer
 
 
 def stock_size(probe: Probe) -> int:

@@ -6,10 +6,10 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from passopt.episode import ARCHITECTURES
+from passopt.engines.features import FEATURE_NAMES
 from passopt.errors import InputError
-from passopt.features import FEATURE_NAMES
-from passopt.task import FunctionTask
+from passopt.plans.task import FunctionTask
+from passopt.policy.episode import ARCHITECTURES
 
 _WIDTH = len(FEATURE_NAMES) + len(ARCHITECTURES)
 _PENALTY = 0.02

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
+from passopt.compiler.toolchain import Compiler
 from passopt.corpus.projects import PROJECTS
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, Entry
@@ -16,7 +17,6 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, LimitError
 from passopt.mining.probe import Probe, fresh_probes, without_giants
 from passopt.portfolio.store import MAX_MEMBERS
-from passopt.toolchain import Compiler
 
 _KINDS = {
     "numeric": ("numeric", "physics", "audio", "geometry"),

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from passopt.budget import EFFORTS
 from passopt.engines.pool import EnginePool
 from passopt.mining.plays import played_sizes, stock_size
 from passopt.mining.probe import Probe
-from passopt.proposers import Proposer
+from passopt.policy.proposers import Proposer
+from passopt.search.budget import EFFORTS
 
 Numbers = NDArray[np.float64]
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from passopt.actions import ActionSet
-from passopt.episode import Episode
 from passopt.errors import InputError
-from passopt.inlining import Flip
-from passopt.policy import Floats, load_policy
+from passopt.levers.inlining import Flip
+from passopt.policy.actions import ActionSet
+from passopt.policy.episode import Episode
+from passopt.policy.network import Floats, load_policy
+from passopt.policy.proposers import PolicyProposer, Proposal, Proposer, fading_promise, open_masks
 from passopt.portfolio.store import Portfolio, is_portfolio, load_portfolio
-from passopt.proposers import PolicyProposer, Proposal, Proposer, fading_promise, open_masks
 
 
 @dataclass(frozen=True)

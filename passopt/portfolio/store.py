@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from passopt.errors import InputError, LimitError, PassoptError
-from passopt.policy import Policy, load_policy
+from passopt.policy.network import Policy, load_policy
 from passopt.portfolio.classifier import Classifier
 from passopt.storage import read_bytes, read_versioned, write_json
 

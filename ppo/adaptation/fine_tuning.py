@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from passopt.adaptation.choices import Choices
-from passopt.policy import Floats, Policy
+from passopt.policy.network import Floats, Policy
 from ppo.backend import tf
 
 _STEPS = 5

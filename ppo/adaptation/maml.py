@@ -7,7 +7,7 @@ import numpy as np
 from tqdm import trange
 
 from passopt.adaptation.choices import Choices
-from passopt.policy import Policy
+from passopt.policy.network import Policy
 from ppo.adaptation.fine_tuning import Batch, fine_tuned, gradients
 from ppo.backend import tf
 from ppo.networks import Network

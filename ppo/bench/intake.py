@@ -18,7 +18,7 @@ from env_service.client import Client
 from passopt.bench.journal import Journal
 from passopt.bench.subjects import Benchmark, Report
 from passopt.bench.tables import markdown_table
-from passopt.policy import Policy
+from passopt.policy.network import Policy
 from ppo.actor import Actor
 from ppo.checkpoint import Checkpoint, Origin, Progress
 from ppo.config import Config, new_config

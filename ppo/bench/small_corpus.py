@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec import structs
 
+from passopt.compiler.toolchain import Compiler
 from passopt.corpus.store import Corpus, Entry, Manifest, store_blob
 from passopt.errors import InputError, PassoptError
-from passopt.toolchain import Compiler
 
 FUNCTION_BYTES = range(48, 401)
 _MOST_FILE_BYTES = 24_000

@@ -7,7 +7,7 @@ it arrives, whatever others have done to them since, and no worker waits for ano
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from passopt.policy import Policy
+from passopt.policy.network import Policy
 from ppo.actor import Actor
 from ppo.config import Config
 from ppo.learner import averaged

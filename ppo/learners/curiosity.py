@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from passopt.policy import Floats, Layers, Policy, forward
+from passopt.policy.network import Floats, Layers, Policy, forward
 from ppo.backend import tf, traced
 from ppo.checkpoint import layer_arrays, stored_layers
 from ppo.config import Config

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from passopt.policy import Floats, Policy
+from passopt.policy.network import Floats, Policy
 from ppo import losses
 from ppo.actor import Actor
 from ppo.backend import tf, traced

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from passopt.policy import Floats
+from passopt.policy.network import Floats
 from ppo.actor_network import actor_weights, log_probabilities_and_entropy
 from ppo.backend import traced
 from ppo.learners.policy_gradient import PolicyGradientUpdater, gradients_at

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passopt.policy import Floats, Layers, forward
+from passopt.policy.network import Floats, Layers, forward
 
 _NEIGHBOURS = 10
 _KERNEL_WIDTH = 1e-3

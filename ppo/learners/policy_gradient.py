@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from passopt.policy import Floats, Policy
+from passopt.policy.network import Floats, Policy
 from ppo import losses
 from ppo.actor_network import ActorWeights, actor_weights, log_probabilities_and_entropy
 from ppo.backend import tf, traced

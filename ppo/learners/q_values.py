@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from passopt.policy import Floats, Policy
+from passopt.policy.network import Floats, Policy
 from ppo.actor import Actor
 from ppo.config import Config
 from ppo.returns import n_step_sums

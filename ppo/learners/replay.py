@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from passopt.policy import Floats
+from passopt.policy.network import Floats
 from ppo.learners.q_values import Transitions
 from ppo.samples import rows
 

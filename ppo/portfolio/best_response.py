@@ -7,9 +7,9 @@ from typing import cast
 
 from env_service.client import Client
 from env_service.mixture_client import MixtureClient
-from passopt.policy import Policy
+from passopt.policy.network import Policy
+from passopt.policy.proposers import PolicyProposer
 from passopt.portfolio.game import Payoffs
-from passopt.proposers import PolicyProposer
 from ppo.checkpoint import Checkpoint, Origin, Progress
 from ppo.config import new_config
 from ppo.evaluation import Evaluation

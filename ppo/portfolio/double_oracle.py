@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from passopt.policy import Policy
+from passopt.policy.network import Policy
+from passopt.policy.proposers import PolicyProposer
 from passopt.portfolio.classifier import fit_classifier
 from passopt.portfolio.families import Family
 from passopt.portfolio.game import nash_mixture
 from passopt.portfolio.store import Member, Portfolio
-from passopt.proposers import PolicyProposer
 from ppo.console import say
 from ppo.portfolio.best_response import Oracle
 from ppo.portfolio.record import RunRecord

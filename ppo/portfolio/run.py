@@ -6,12 +6,12 @@ from statistics import mean
 
 from msgspec import Struct
 
-from passopt.policy import Policy
+from passopt.policy.network import Policy
+from passopt.policy.proposers import PolicyProposer
 from passopt.portfolio.families import Family
 from passopt.portfolio.game import Payoffs
 from passopt.portfolio.proposers import portfolio_proposer
 from passopt.portfolio.store import Portfolio
-from passopt.proposers import PolicyProposer
 from ppo.portfolio.best_response import Oracle
 from ppo.portfolio.double_oracle import Round, double_oracle, q_mixing
 from ppo.portfolio.record import GameConfig, RunRecord

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from cli.main import main
-from passopt.actions import ActionSet
-from passopt.habits import Habits
-from passopt.policy import load_policy
+from passopt.policy.actions import ActionSet
+from passopt.policy.defaults import Habits
+from passopt.policy.network import load_policy
 from ppo.first_policy import fresh_policy
 
 LOOP = "void f@(int *p, int n, int k) { while (n--) { if (*p++) put(k / @ + (k ^ 9@)); else put(k % 1@); } }\n"

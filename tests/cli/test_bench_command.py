@@ -17,8 +17,8 @@ from passopt.bench.scaling import generated_source
 from passopt.bench.selection import Selection
 from passopt.corpus.build import build_corpus
 from passopt.corpus.projects import SourceFile
-from passopt.options import LEVERS
-from passopt.policy import load_policy
+from passopt.policy.network import load_policy
+from passopt.search.options import LEVERS
 
 # The argument is known only after inlining, when the compiler no longer passes constants on. Any search does.
 GAINING = f"""{MATRIX_PRODUCT}

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from cli.main import main
-from passopt.staging import Staging
-from passopt.unit import front_end_bitcode
+from passopt.compiler.unit import front_end_bitcode
+from passopt.plans.staging import Staging
 
 QUICK = ("difftest", "--budget", "0", "--jobs", "1", "--target", "x86-64", "--seed", "1", "--json")
 

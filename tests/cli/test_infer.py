@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from cli.main import main
-from passopt.objects import read_object
-from passopt.policy import SHIPPED_POLICY
+from passopt.objects.object_file import read_object
+from passopt.policy.network import SHIPPED_POLICY
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FORMATS = Path(__file__).parents[1] / "formats"

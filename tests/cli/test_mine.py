@@ -3,7 +3,7 @@ import json
 import numpy as np
 
 from passopt.mining.sequences import greedy_cover
-from passopt.policy import load_policy
+from passopt.policy.network import load_policy
 
 SOURCE = """
 static int step(int x) {{ return x > {n} ? x / {n} : x * x + {n}; }}

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from passopt.speed.noise import load_noise
+from passopt.tuning.noise import load_noise
 
 EXAMPLE = Path(__file__).parents[2] / "examples/workloads"
 

@@ -18,12 +18,12 @@ from env_service.limits import ServerLimits
 from env_service.local_server import local_server
 from env_service.plan_client import ask_for_plan
 from env_service.sequence_requests import read_request
-from passopt.objects import read_object
-from passopt.optimiser import Optimiser, Options
-from passopt.options import SearchOptions
-from passopt.plan import ModuleStage, Plan
-from passopt.shared_server import PlanReply, SharedServer
-from passopt.unit import load_unit
+from passopt.compiler.unit import load_unit
+from passopt.driver.optimiser import Optimiser, Options
+from passopt.driver.shared_server import PlanReply, SharedServer
+from passopt.objects.object_file import read_object
+from passopt.plans.plan import ModuleStage, Plan
+from passopt.search.options import SearchOptions
 
 BODY = "(int *p, int n) { int s = 0; for (int i = 0; i < n; i++) s += p[i] * p[n - i] / (s | 5) + i % 7; return s; }"
 # Passes gain here at the smallest budget.
@@ -96,8 +96,8 @@ def test_cc_takes_its_plan_from_the_server_or_says_why_not(run_passopt, toolchai
     subprocess.run(command, cwd=tmp_path, check=True)
     baseline = read_object((tmp_path / "a.o").read_bytes()).size
     served = run_passopt("cc", *command, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "working locally" not in served.stderr and "passopt.search\n" not in served.stderr
-    assert "passopt.replay\n" in served.stderr and read_object((tmp_path / "a.o").read_bytes()).size < baseline
+    assert "working locally" not in served.stderr and "passopt.search.size_search\n" not in served.stderr
+    assert "passopt.search.replay\n" in served.stderr and read_object((tmp_path / "a.o").read_bytes()).size < baseline
     alone = run_passopt("cc", *command, "-o", "b.o", cwd=tmp_path, env={"PASSOPT_SERVER": absent_server})
     assert alone.returncode == 0 and "working locally: no server answers" in alone.stderr
     assert (tmp_path / "b.o").read_bytes() == (tmp_path / "a.o").read_bytes()

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 import pytest
 
 from env_service.addresses import Address
-from env_service.client import Client, StatusError
+from env_service.client import Client
+from env_service.connection import StatusError
 from env_service.draws import Draws
 from env_service.environment_service import EnvironmentService
 from env_service.limits import ServerLimits
@@ -13,8 +14,8 @@ from env_service.live_policy import LivePolicy
 from env_service.local_server import local_server
 from env_service.sequence_service import SequenceService
 from env_service.server import serving
-from passopt.actions import default_actions
 from passopt.corpus.sources import open_corpora
+from passopt.policy.actions import default_actions
 
 PROGRAM = """
 int sum(int *p, int n) { int s = 0; for (int i = 0; i < n; i++) s += p[i] > 3 ? p[i] * 7 : -p[i]; return s; }

@@ -17,11 +17,11 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from env_service.addresses import Address, UnixSocket
-from env_service.client import Client, StatusError
-from env_service.connection import Connection
+from env_service.client import Client
+from env_service.connection import Connection, StatusError
 from env_service.credentials import read_token, server_credentials
 from passopt.errors import InputError, ServerError
-from passopt.objects import read_object
+from passopt.objects.object_file import read_object
 
 NODE_EXAMPLE = Path(__file__).parents[2] / "examples/node"
 

@@ -24,8 +24,8 @@ from env_service.live_policy import LivePolicy
 from env_service.local_server import local_server
 from env_service.logs import json_logs
 from passopt.errors import InputError, LimitError
-from passopt.plan import ModuleStage, Plan
-from passopt.policy import SPEC_FILE, shipped_policy
+from passopt.plans.plan import ModuleStage, Plan
+from passopt.policy.network import SPEC_FILE, shipped_policy
 
 FORMATS = Path(__file__).parents[1] / "formats"
 SMALL = "int f(int a) { return a + 1; }"

@@ -9,7 +9,7 @@ from google.protobuf import json_format
 
 from env_service.client import Client
 from env_service.v1.sequence_pb2 import RELOCATION_PIC, CompileOptions, OptimiseResponse
-from passopt.objects import read_object
+from passopt.objects.object_file import read_object
 
 BODY = "(int *p, int n) { int s = 0; for (int i = 0; i < n; i++) s += p[i] * p[n - i] / (s | 5) + i % 7; return s; }"
 # Passes gain here at the smallest budget.

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from passopt.habits import Habits
-from passopt.options import SearchOptions
-from passopt.policy import load_policy
+from passopt.compiler.unit import load_unit
+from passopt.policy.defaults import Habits
+from passopt.policy.network import load_policy
 from passopt.portfolio.proposers import QMixingProposer, load_proposer
-from passopt.search import search
-from passopt.unit import load_unit
+from passopt.search.options import SearchOptions
+from passopt.search.size_search import search
 from ppo.portfolio.record import RunRecord
 
 SAMPLES = Path(__file__).parent

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from passopt.options import SearchOptions
-from passopt.policy import load_policy
-from passopt.proposers import PolicyProposer
-from passopt.search import search
-from passopt.unit import load_unit
+from passopt.compiler.unit import load_unit
+from passopt.policy.network import load_policy
+from passopt.policy.proposers import PolicyProposer
+from passopt.search.options import SearchOptions
+from passopt.search.size_search import search
 from ppo.checkpoint import load_checkpoint
 from ppo.learners.registry import LEARNERS
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from passopt.options import SearchOptions
-from passopt.plan import load_plan
-from passopt.replay import replay
-from passopt.speed.speed_staging import SpeedStaging
-from passopt.unit import load_unit
+from passopt.compiler.unit import load_unit
+from passopt.objectives.speed_staging import SpeedStaging
+from passopt.plans.plan import load_plan
+from passopt.search.options import SearchOptions
+from passopt.search.replay import replay
 
 SAMPLES = Path(__file__).parent
 

@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from passopt.compiler.unit import load_unit
 from passopt.corpus.store import Corpus
 from passopt.errors import InputError
-from passopt.options import SearchOptions
-from passopt.plan import load_plan
-from passopt.policy import load_policy
-from passopt.proposers import PolicyProposer
-from passopt.replay import replay
-from passopt.search import search
-from passopt.unit import load_unit
+from passopt.plans.plan import load_plan
+from passopt.policy.network import load_policy
+from passopt.policy.proposers import PolicyProposer
+from passopt.search.options import SearchOptions
+from passopt.search.replay import replay
+from passopt.search.size_search import search
 from ppo.checkpoint import load_checkpoint
 
 SAMPLES = Path(__file__).parent

@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from passopt.speed.noise import read_noise
-from passopt.speed.program import FunctionId
+from passopt.tuning.noise import read_noise
+from passopt.tuning.program import FunctionId
 
 
 def test_a_noise_table_of_version_1_has_a_sigma_for_the_workload_and_for_each_function():

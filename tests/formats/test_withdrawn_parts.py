@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from passopt import stages
-from passopt.catalogue import module_leaves
-from passopt.plan import load_plan
+from passopt.plans import size_pipelines
+from passopt.plans.catalogue import module_leaves
+from passopt.plans.plan import load_plan
 
 SAMPLES = Path(__file__).parent
 BRANCHING = ["-min-jump-table-entries=8", "-optsize-jump-table-density=60", "-x86-br-merging-base-cost=-1"]
@@ -62,8 +62,8 @@ def test_a_policy_with_no_withdrawn_part_gives_no_warning(infer, policy):
 def test_a_policy_of_version_2_loses_its_outlining_and_keeps_its_other_habits(infer, pool):
     left_out, used = infer("repaired.c", "--policy", SAMPLES / "policy-2-habits", "--budget", "2")
     assert left_out == ["iroutliner"]
-    assert (used.stage.pipeline, used.stage.backend) == (pool.spell(stages.STAGES["light"]), ("-disable-lsr",))
-    assert used.ending == stages.ENDINGS["propagate"]
+    assert (used.stage.pipeline, used.stage.backend) == (pool.spell(size_pipelines.STAGES["light"]), ("-disable-lsr",))
+    assert used.ending == size_pipelines.ENDINGS["propagate"]
 
 
 def test_a_policy_of_version_1_keeps_the_rest_of_a_list_that_had_withdrawn_passes(infer, tmp_path):

@@ -7,17 +7,17 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from passopt import catalogue, stages
+from passopt.compiler.toolchain import Compiler, find_toolchain
+from passopt.compiler.unit import load_unit
 from passopt.engines.pool import EnginePool
-from passopt.options import SearchOptions
-from passopt.plan import ModuleStage, Plan
-from passopt.policy import load_policy
-from passopt.proposers import PolicyProposer
-from passopt.replay import replay
-from passopt.search import search
-from passopt.staging import Staging
-from passopt.toolchain import Compiler, find_toolchain
-from passopt.unit import load_unit
+from passopt.plans import catalogue, size_pipelines
+from passopt.plans.plan import ModuleStage, Plan
+from passopt.plans.staging import Staging
+from passopt.policy.network import load_policy
+from passopt.policy.proposers import PolicyProposer
+from passopt.search.options import SearchOptions
+from passopt.search.replay import replay
+from passopt.search.size_search import search
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,11 @@ class Rig:
 
     def plan(self, inlining=None, **changes):
         """A light module stage and the stock passes, whatever any policy would choose."""
-        pipeline = stages.STAGES["light"]
-        stage = ModuleStage(stages.PREPARE, inlining or {}, pipeline)
-        return replace(Plan(stage=stage, default=",".join(catalogue.STOCK), ending=stages.ENDINGS["plain"]), **changes)
+        pipeline = size_pipelines.STAGES["light"]
+        stage = ModuleStage(size_pipelines.PREPARE, inlining or {}, pipeline)
+        return replace(
+            Plan(stage=stage, default=",".join(catalogue.STOCK), ending=size_pipelines.ENDINGS["plain"]), **changes
+        )
 
     def build(self, unit, plan):
         """The plan's object, even where a search would refuse it."""

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from passopt.compiler.admission import is_plainly_understood, reason_not_to_try
-from passopt.staging import Staging
-from passopt.toolchain import identify
+from passopt.compiler.toolchain import identify
+from passopt.plans.admission import is_plainly_understood, reason_not_to_try
+from passopt.plans.staging import Staging
 
 CODE = "int table[8], count; int f(int i) { return __atomic_add_fetch(&count, table[i], __ATOMIC_SEQ_CST); }"
 THUMB = "--target=thumbv7em-none-eabi"

@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from passopt import backend
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
-from passopt.plan import ModuleStage, Plan, check_plan
-from passopt.staging import Staging
+from passopt.levers import codegen_options
+from passopt.plans.plan import ModuleStage, Plan, check_plan
+from passopt.plans.staging import Staging
 
 TARGETS = ("x86_64-linux-gnu", "aarch64-none-elf", "thumbv7m-none-eabi", "riscv32-none-elf")
 SWITCH = "void g(int); void f(int x) { switch (x) { CASES } }".replace(
@@ -25,11 +25,11 @@ def slice_of(rig, unit):
 def test_the_compiler_and_its_engine_take_every_option(rig, target):
     unit = rig.unit(SWITCH, f"--target={target}")
     architecture = unit.baseline.architecture
-    options = (*backend.options_for(architecture), *backend.first_options(architecture, secrets=False))
+    options = (*codegen_options.options_for(architecture), *codegen_options.first_options(architecture, secrets=False))
     options = tuple(dict.fromkeys(options))
-    assert set() < set(backend.first_options(architecture)) <= set(backend.options_for(architecture))
+    assert set() < set(codegen_options.first_options(architecture)) <= set(codegen_options.options_for(architecture))
     unknown = {"-apply-ext-tsp-for-size"} if rig.compiler.major == 19 else set()
-    assert set(options).difference(backend.taken_by(rig.compiler, options)) == unknown
+    assert set(options).difference(codegen_options.taken_by(rig.compiler, options)) == unknown
     assert unit.emit(unit.optimised_bitcode, options).functions["f"] > 0
     assert rig.pool.attempt(replace(slice_of(rig, unit), backend=options), ()).code > 0
 
@@ -72,7 +72,7 @@ def test_a_module_with_a_function_to_leave_alone_gets_no_option(rig, attribute, 
 
 
 def test_an_untested_target_gets_no_option():
-    assert backend.first_options("EM_MIPS") == ()
+    assert codegen_options.first_options("EM_MIPS") == ()
 
 
 def test_an_option_that_an_llvm_lacks_is_left_out_and_the_others_apply(rig):

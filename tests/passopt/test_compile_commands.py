@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from passopt.compile_commands import CompileCommand, read_compile_commands
+from passopt.compiler.compile_commands import CompileCommand, read_compile_commands
 from passopt.errors import InputError
 
 

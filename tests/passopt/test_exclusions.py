@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from passopt import Options, optimise_module
-from passopt.exclusions import FilePatterns, FunctionPatterns, can_name_a_function, idle_file_patterns
-from passopt.staging import Staging
+from passopt.plans.exclusions import FilePatterns, FunctionPatterns, can_name_a_function, idle_file_patterns
+from passopt.plans.staging import Staging
 
 TEMPLATE = "_ZN3aes7encryptILi128EEEiPKi"  # int aes::encrypt<128>(int const*)
 MEMBER = "_ZN4RingIiE4pushEi"  # Ring<int>::push(int)

@@ -3,14 +3,14 @@ from dataclasses import replace
 
 import pytest
 
-from passopt import stages
+from passopt.compiler.unit import load_unit
 from passopt.errors import InputError
-from passopt.habits import Habits
-from passopt.options import SearchOptions
-from passopt.policy import SHIPPED_POLICY, load_policy
-from passopt.proposers import PolicyProposer
-from passopt.search import search
-from passopt.unit import load_unit
+from passopt.plans import size_pipelines
+from passopt.policy.defaults import Habits
+from passopt.policy.network import SHIPPED_POLICY, load_policy
+from passopt.policy.proposers import PolicyProposer
+from passopt.search.options import SearchOptions
+from passopt.search.size_search import search
 
 HABITS = Habits(stage="light", outlining=True, ending="propagate", backend={"EM_X86_64": ("-disable-machine-cse",)})
 TWINS = """
@@ -25,7 +25,9 @@ void both(int n) { left(n); right(n + 1); }
 @pytest.fixture
 def fast_plan(toolchain, pool, monkeypatch):
     """The last candidate's, whether or not it beats the baseline."""
-    monkeypatch.setattr("passopt.search.best_outcome", lambda staging, candidates, budget: candidates[-1].plan)
+    monkeypatch.setattr(
+        "passopt.search.size_search.best_outcome", lambda staging, candidates, budget: candidates[-1].plan
+    )
 
     def plan(source, target="x86_64-linux-gnu"):
         unit = load_unit(source.encode(), [f"--target={target}"], toolchain.compiler, pool, "c")
@@ -36,8 +38,8 @@ def fast_plan(toolchain, pool, monkeypatch):
 
 def test_a_fast_search_starts_from_the_policys_habits(fast_plan, pool):
     plan = fast_plan(TWINS)
-    assert plan.stage.pipeline.startswith(pool.spell(stages.STAGES["light"]))
-    assert (plan.stage.backend, plan.ending) == (("-disable-machine-cse",), stages.ENDINGS["propagate"])
+    assert plan.stage.pipeline.startswith(pool.spell(size_pipelines.STAGES["light"]))
+    assert (plan.stage.backend, plan.ending) == (("-disable-machine-cse",), size_pipelines.ENDINGS["propagate"])
 
 
 def test_the_back_end_options_of_one_architecture_are_not_used_on_another(fast_plan):
@@ -47,7 +49,7 @@ def test_the_back_end_options_of_one_architecture_are_not_used_on_another(fast_p
 def test_a_file_with_a_placed_function_keeps_the_compilers_own_stage_whatever_the_habits(fast_plan):
     plan = fast_plan(TWINS + '__attribute__((section(".ramfunc"))) void flash(int n) { put(n); }')
     assert (plan.stage.pipeline, plan.stage.backend) == ("", ())
-    assert plan.ending == stages.ENDINGS[stages.DEFAULT_ENDING]
+    assert plan.ending == size_pipelines.ENDINGS[size_pipelines.DEFAULT_ENDING]
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from msgspec.structs import replace
 
-from passopt import catalogue, stages
 from passopt.engines.interface import Transform
 from passopt.errors import InputError
-from passopt.plan import ModuleStage, Plan
-from passopt.staging import Staging
+from passopt.plans import catalogue, size_pipelines
+from passopt.plans.plan import ModuleStage, Plan
+from passopt.plans.staging import Staging
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LOOP = "int f(int *p, int n, int k) { int s = 0; for (int i = 0; i < n; i++) s += p[i] * (k + 3); return s; }"
@@ -39,7 +39,9 @@ def test_every_pass_that_an_engine_lists_runs_on_it(rig):
 
 def test_opt_accepts_the_catalogue_and_every_stage_as_a_plan_spells_them(system_rig, llvm_tool):
     functions = f"function({','.join(sorted(system_rig.pool.info.passes))})"
-    pipeline = ",".join((stages.PREPARE, *stages.STAGES.values(), functions, *stages.ENDINGS.values()))
+    pipeline = ",".join(
+        (size_pipelines.PREPARE, *size_pipelines.STAGES.values(), functions, *size_pipelines.ENDINGS.values())
+    )
     command = [llvm_tool("opt"), f"-passes={system_rig.pool.spell(pipeline)}", "-disable-output"]
     subprocess.run(command, input=system_rig.unit(LOOP).bitcode, check=True)
 
@@ -176,7 +178,7 @@ def test_debug_information_changes_no_code_and_stays_valid(rig, llvm_tool):
 def test_code_that_was_put_back_or_inlined_late_has_valid_debug_information(system_rig, llvm_tool):
     source = f"static {LOOP} int g(int *p) {{ return f(p, *p, 2); }}"
     source += "static int next(int x) { return x + 1; } int h(int x) { return next(x) * 3; }"
-    plan = system_rig.plan({"next": "never"}, functions={"g": ""}, ending=stages.ENDINGS["inline"])
+    plan = system_rig.plan({"next": "never"}, functions={"g": ""}, ending=size_pipelines.ENDINGS["inline"])
     plan = replace(plan, stage=replace(plan.stage, stock={"g": ("f",)}))
     plain, debug = (system_rig.build(system_rig.unit(source, *flags), plan) for flags in ((), ("-g",)))
     assert plain.functions == debug.functions and plain.functions.keys() == {"g", "h"}

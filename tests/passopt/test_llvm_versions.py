@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from passopt import backend, catalogue, stages
 from passopt.engines.interface import Transform
-from passopt.plan import ModuleStage, Plan, check_plan
-from passopt.speed import pipelines
-from passopt.speed.speed_staging import KEEP_SELECTS
+from passopt.levers import codegen_options
+from passopt.objectives.speed_staging import KEEP_SELECTS
+from passopt.plans import catalogue, size_pipelines, speed_pipelines
+from passopt.plans.plan import ModuleStage, Plan, check_plan
 
 VERSIONS = ("oldest", "system", "newest")
 LOGGER = Path(__file__).parents[2] / "examples/logger.c"
@@ -39,8 +39,13 @@ def version(request):
 
 def test_every_stage_and_stock_list_runs(version):
     bitcode = version.unit(TEMPLATES, language="c++").bitcode
-    functions = (f"function({','.join(passes)})" for passes in (catalogue.STOCK, pipelines.STOCK))
-    for pipeline in (*stages.STAGES.values(), *stages.ENDINGS.values(), *pipelines.STAGES.values(), *functions):
+    functions = (f"function({','.join(passes)})" for passes in (catalogue.STOCK, speed_pipelines.STOCK))
+    for pipeline in (
+        *size_pipelines.STAGES.values(),
+        *size_pipelines.ENDINGS.values(),
+        *speed_pipelines.STAGES.values(),
+        *functions,
+    ):
         assert version.pool.transform(bitcode, Transform(pipeline=version.pool.spell(pipeline))) != bitcode
 
 
@@ -52,16 +57,19 @@ def test_a_search_gains_on_c_and_on_cxx_and_sets_options_of_the_code_generator(v
 
 
 def test_the_compiler_knows_every_option(version):
-    options = (*backend.options_for("EM_X86_64"), *itertools.chain(*backend.speed_choices("EM_X86_64", False)))
-    options += (*sorted(backend.BRANCHING.difference(options)), KEEP_SELECTS, *catalogue.PASS_OPTIONS)
+    options = (
+        *codegen_options.options_for("EM_X86_64"),
+        *itertools.chain(*codegen_options.speed_choices("EM_X86_64", False)),
+    )
+    options += (*sorted(codegen_options.BRANCHING.difference(options)), KEEP_SELECTS, *catalogue.PASS_OPTIONS)
     unknown = {"-apply-ext-tsp-for-size"} if version.compiler.major == 19 else set()
-    assert set(options).difference(backend.taken_by(version.compiler, options)) == unknown
+    assert set(options).difference(codegen_options.taken_by(version.compiler, options)) == unknown
 
 
 @pytest.mark.parametrize(("maker", "reader"), list(itertools.permutations(VERSIONS, 2)))
 def test_a_plan_spelt_by_one_llvm_builds_with_another(request, maker, reader):
     spell, rig = request.getfixturevalue(f"{maker}_rig").pool.spell, request.getfixturevalue(f"{reader}_rig")
-    stage = ModuleStage(spell(stages.PREPARE), {}, spell(stages.STAGES["medium"]))
+    stage = ModuleStage(spell(size_pipelines.PREPARE), {}, spell(size_pipelines.STAGES["medium"]))
     plan = Plan(stage=stage, default=spell(",".join(catalogue.FUNCTION_PASSES)))
     check_plan(plan)
     assert rig.build(rig.unit(TEMPLATES, language="c++"), plan).functions

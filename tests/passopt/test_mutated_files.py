@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from cli.drills.damage import damaged_json
 from cli.drills.samples import PROGRAM, PROGRAM_OUTPUT
 from passopt.errors import InputError
-from passopt.plan import load_plan
-from passopt.policy import SHIPPED_POLICY, SPEC_FILE, load_policy
-from passopt.proposers import PolicyProposer
+from passopt.plans.plan import load_plan
+from passopt.policy.network import SHIPPED_POLICY, SPEC_FILE, load_policy
+from passopt.policy.proposers import PolicyProposer
 
 QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 

@@ -1,7 +1,7 @@
 """Strings, names and paths that the readers of IR text and of the compiler's reports must take as they come."""
 
-from passopt.plan import ModuleStage, Plan
-from passopt.staging import Staging
+from passopt.plans.plan import ModuleStage, Plan
+from passopt.plans.staging import Staging
 
 
 def test_a_long_text_is_surveyed_within_the_time_limit_and_names_no_function(rig):

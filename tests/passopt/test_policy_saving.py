@@ -1,6 +1,6 @@
 import os
 
-from passopt.policy import SPEC_FILE, load_policy
+from passopt.policy.network import SPEC_FILE, load_policy
 
 
 def test_new_weights_and_their_spec_are_on_the_disk_before_the_old_weights_go(tmp_path, monkeypatch):

@@ -12,8 +12,8 @@ import pytest
 
 import passopt
 from cli.drills.samples import MATRIX_PRODUCT
-from passopt import report
-from passopt.result import FileResult, FunctionResult, ProjectResult
+from passopt.driver import report
+from passopt.driver.result import FileResult, FunctionResult, ProjectResult
 
 MARKUP = '<img src=x onerror="document.title=1"><h2>é &amp; {{7*7}}'
 SOURCE = f"namespace net {{ {MATRIX_PRODUCT} }}"

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from passopt.actions import default_actions
 from passopt.cache import Cache
 from passopt.engines.pool import EnginePool
-from passopt.plan import load_plan
-from passopt.proposers import RandomProposer
+from passopt.plans.plan import load_plan
+from passopt.policy.actions import default_actions
+from passopt.policy.proposers import RandomProposer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 BUDGET = 6

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from env_service.client import FunctionState, ResetResult, StepResult
-from passopt.actions import STOP
+from env_service.replies import FunctionState, ResetResult, StepResult
 from passopt.errors import InputError, ServerError
+from passopt.policy.actions import STOP
 from ppo.actor import Actor
 from ppo.checkpoint import Progress
 from ppo.config import Config

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from passopt.actions import ActionSet
 from passopt.errors import InputError
-from passopt.policy import load_policy, lstm_step, masked_log_softmax
+from passopt.policy.actions import ActionSet
+from passopt.policy.network import load_policy, lstm_step, masked_log_softmax
 from ppo.actor_network import actor_layers, actor_weights, log_probabilities_and_entropy, with_actor_layers
 from ppo.backend import tf
 from ppo.config import Config

@@ -11,7 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from passopt.errors import PassoptError, ServerError
-from passopt.policy import load_policy
+from passopt.policy.network import load_policy
 from ppo.checkpoint import Progress
 from ppo.logdir import Logdir
 from ppo.runs import train

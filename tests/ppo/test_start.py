@@ -4,11 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from passopt.actions import ActionSet
-from passopt.episode import ARCHITECTURES
 from passopt.errors import InputError
-from passopt.inlining import FLIP_FEATURE_NAMES
-from passopt.policy import forward, load_policy
+from passopt.levers.inlining import FLIP_FEATURE_NAMES
+from passopt.policy.actions import ActionSet
+from passopt.policy.episode import ARCHITECTURES
+from passopt.policy.network import forward, load_policy
 from ppo import checkpoint
 from ppo.config import Config
 from ppo.first_policy import DEVIATION_FLOOR, fresh_layers, fresh_policy, normalised_for

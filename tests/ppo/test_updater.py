@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from passopt.actions import ActionSet
 from passopt.errors import PassoptError
+from passopt.policy.actions import ActionSet
 from ppo.checkpoint import Checkpoint, Progress, load_checkpoint
 from ppo.config import Config
 from ppo.first_policy import fresh_policy, normalised_for

@@ -34,8 +34,8 @@ from passopt.checks.machine.operations import (
 )
 from passopt.checks.machine.riscv import riscv
 from passopt.checks.machine.x86 import X86_32, X86_64
-from passopt.compiler.elf import FUNCTION, SECTION, Elf, Entry, Relocation
-from passopt.objects import MACHINE_OUTLINED, ObjectFile
+from passopt.objects.elf import FUNCTION, SECTION, Elf, Entry, Relocation
+from passopt.objects.object_file import MACHINE_OUTLINED, ObjectFile
 
 ARCHITECTURES = ("EM_X86_64", "EM_386", "EM_ARM", "EM_AARCH64", "EM_RISCV")
 INDIRECT = "a pointer"  # stands for the callee of a call through one

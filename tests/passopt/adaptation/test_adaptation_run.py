@@ -4,16 +4,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from passopt.actions import ActionSet
 from passopt.adaptation.choices import gather_choices
 from passopt.adaptation.clock import Clock
 from passopt.adaptation.list_search import with_own_lists
 from passopt.adaptation.run import Adapter
 from passopt.adaptation.sides import Sides
-from passopt.episode import Episode
+from passopt.compiler.unit import load_unit
 from passopt.mining.probe import Probe
-from passopt.staging import Staging
-from passopt.unit import load_unit
+from passopt.plans.staging import Staging
+from passopt.policy.actions import ActionSet
+from passopt.policy.episode import Episode
 from ppo.first_policy import fresh_layers, fresh_policy
 
 # The general list puts every value into memory, which any other start beats.
@@ -74,7 +74,7 @@ def test_a_choice_has_no_saving_for_a_start_that_was_tried(policy, probes, pool)
 
 
 def test_what_is_learned_does_not_depend_on_the_held_back_or_the_test_functions(policy, piece, pool, monkeypatch):
-    monkeypatch.setattr("passopt.backend.options_for", lambda architecture: ("-disable-lsr",))
+    monkeypatch.setattr("passopt.levers.codegen_options.options_for", lambda architecture: ("-disable-lsr",))
     monkeypatch.setattr("passopt.adaptation.list_search._EDITS_FOR_EACH_FUNCTION", 3)
     learned, results = [], []
 

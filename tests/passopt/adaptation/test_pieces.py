@@ -1,7 +1,7 @@
 import pytest
 
 from passopt.adaptation.pieces import ProjectFile, deal
-from passopt.unit import load_unit
+from passopt.compiler.unit import load_unit
 
 C = """
 void put(int);

@@ -3,15 +3,16 @@ import itertools
 import numpy as np
 import pytest
 
-from passopt import catalogue
-from passopt.actions import ActionSet, action_names
 from passopt.bench.controls import FOUNDERS, FixedProposer, GeneticProposer, GreedyProposer
 from passopt.bench.opentuner_control import OpenTunerProposer
 from passopt.bench.scaling import generated_source
-from passopt.episode import Episode
-from passopt.search import SearchOptions, search
-from passopt.staging import Staging
-from passopt.unit import load_unit
+from passopt.compiler.unit import load_unit
+from passopt.plans import catalogue
+from passopt.plans.staging import Staging
+from passopt.policy.actions import ActionSet, action_names
+from passopt.policy.episode import Episode
+from passopt.search.options import SearchOptions
+from passopt.search.size_search import search
 
 STARTS = [("reg2mem",), ("reg2mem", "adce"), ("reg2mem", "sink"), ("reg2mem", "sccp"), ("reg2mem", "bdce")]
 ACTIONS = ActionSet([name for name in action_names(STARTS) if not name.startswith("start") or "reg2mem" in name])

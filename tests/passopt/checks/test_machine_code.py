@@ -7,8 +7,8 @@ from passopt.checks.flaw import Rules
 from passopt.checks.machine.code import INDIRECT, Code
 from passopt.checks.machine.dataflow import Dataflow
 from passopt.checks.machine.sources import ARGUMENTS, REGISTER_ARGUMENTS, Origins, bits, position_of
-from passopt.objects import read_object
-from passopt.unit import run_compiler
+from passopt.compiler.invocation import run_compiler
+from passopt.objects.object_file import read_object
 
 TARGETS = {
     "x86-64": ("--target=x86_64-linux-gnu -masm=intel", "jne 9f; 9: ret"),

@@ -4,8 +4,8 @@ import pytest
 
 from passopt.checks.checker import Checker
 from passopt.checks.flaw import Rules
-from passopt.objects import read_object
-from passopt.unit import run_compiler
+from passopt.compiler.invocation import run_compiler
+from passopt.objects.object_file import read_object
 
 TARGETS = {
     "x86-64": ["--target=x86_64-linux-gnu"],

@@ -3,13 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
-from passopt import stages
 from passopt.checks.checker import Checker
 from passopt.checks.flaw import Flaw, Rules
-from passopt.checks.repair import Repair
-from passopt.plan import ModuleStage
-from passopt.speed.speed_staging import SpeedStaging
-from passopt.staging import Staging
+from passopt.objectives.speed_staging import SpeedStaging
+from passopt.plans import size_pipelines
+from passopt.plans.plan import ModuleStage
+from passopt.plans.staging import Staging
+from passopt.search.repair import Repair
 
 X86 = "--target=x86_64-linux-gnu"
 GAINS = """int fold(const int *v, int n, int m) {
@@ -42,7 +42,7 @@ OFFENDERS = {
 
 def lean_plan(rig, inlining=None, backend=("-disable-lsr",)):
     """So few passes that `fold` shrinks, and the compiler's work on other functions is left undone."""
-    stage = ModuleStage(stages.PREPARE, inlining or {}, stages.STAGES["lean"], backend)
+    stage = ModuleStage(size_pipelines.PREPARE, inlining or {}, size_pipelines.STAGES["lean"], backend)
     return replace(rig.plan(), stage=stage, default="")
 
 

@@ -9,8 +9,8 @@ from passopt.checks.flaw import Rules
 from passopt.checks.machine.code import Code
 from passopt.checks.pairs import Pair, Program
 from passopt.checks.secrets import secret_flaw
-from passopt.objects import read_object
-from passopt.unit import run_compiler
+from passopt.compiler.invocation import run_compiler
+from passopt.objects.object_file import read_object
 
 TARGETS = {
     "x86-64": "--target=x86_64-linux-gnu -fno-pic",

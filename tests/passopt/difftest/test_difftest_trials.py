@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from passopt import catalogue
-from passopt.actions import default_actions
+from passopt.compiler.invocation import run_compiler
+from passopt.compiler.unit import load_unit
 from passopt.corpus.targets import TARGETS, target_flags
 from passopt.difftest.campaign import CSMITH, Case, cases, run_cases
 from passopt.difftest.execution import TIMED_OUT, execute
@@ -14,10 +14,11 @@ from passopt.difftest.random_plans import random_plan
 from passopt.difftest.reduction import fewest, reduce_plan
 from passopt.difftest.trial import Trial, TrialOptions, WatchedPool, passes_in
 from passopt.errors import ToolchainError
-from passopt.plan import ModuleStage, Plan, check_plan, load_plan
-from passopt.proposers import RandomProposer
-from passopt.staging import Staging
-from passopt.unit import load_unit, run_compiler
+from passopt.plans import catalogue
+from passopt.plans.plan import ModuleStage, Plan, check_plan, load_plan
+from passopt.plans.staging import Staging
+from passopt.policy.actions import default_actions
+from passopt.policy.proposers import RandomProposer
 
 THROWS = """
 extern "C" int puts(const char *);

@@ -3,7 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from passopt.actions import default_actions
+from passopt.compiler.invocation import run_compiler
+from passopt.compiler.toolchain import embedded_compiler
+from passopt.compiler.unit import language_of
 from passopt.corpus.targets import TARGETS
 from passopt.difftest.campaign import lever_cases
 from passopt.difftest.execution import link_image, runtime_object
@@ -12,11 +14,10 @@ from passopt.difftest.generator.lever_programs import KINDS, lever_program
 from passopt.difftest.lever_trial import LeverTrial
 from passopt.difftest.programs import SOURCES
 from passopt.difftest.trial import TrialOptions, WatchedPool
-from passopt.objects import read_object
-from passopt.proposers import RandomProposer
-from passopt.search import search
-from passopt.toolchain import embedded_compiler
-from passopt.unit import language_of, run_compiler
+from passopt.objects.object_file import read_object
+from passopt.policy.actions import default_actions
+from passopt.policy.proposers import RandomProposer
+from passopt.search.size_search import search
 
 CHECKED = ("-O0", "-fsanitize=undefined", "-fno-sanitize=function,vptr", "-fsanitize-trap=all")
 DRIVER = """

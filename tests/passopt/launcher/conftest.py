@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from passopt.objects import read_object
+from passopt.objects.object_file import read_object
 
 # `rounds` is known to be 0 only after inlining, when clang no longer passes constants on. Any search does.
 TWINS = """

@@ -2,7 +2,7 @@ import json
 import sys
 
 from passopt.launcher.bisection import Step, partial_plan, steps_of
-from passopt.plan import ModuleStage, Plan
+from passopt.plans.plan import ModuleStage, Plan
 
 COUNTER = "int bump(_Atomic int *counter) { return ++*counter; }\nint relay(int x) { return mix(x, 3); }\n"
 BUILD = "passopt cc clang-22 -Oz -c mix.c"

@@ -5,7 +5,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from cli.drills.samples import MATRIX_PRODUCT
-from passopt.objects import read_object
+from passopt.objects.object_file import read_object
 
 FEATURES = r"""
 #include <coroutine>

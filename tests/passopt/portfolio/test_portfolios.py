@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from passopt.actions import ActionSet
-from passopt.episode import Episode
+from passopt.compiler.unit import load_unit
 from passopt.errors import InputError, LimitError
 from passopt.mining.probe import Probe
+from passopt.plans.staging import Staging
+from passopt.policy.actions import ActionSet
+from passopt.policy.episode import Episode
+from passopt.policy.proposers import PolicyProposer
 from passopt.portfolio.classifier import fit_classifier
 from passopt.portfolio.game import Payoffs, nash_mixture
 from passopt.portfolio.proposers import load_proposer, portfolio_proposer
 from passopt.portfolio.store import MAX_MEMBERS, Member, Portfolio, load_portfolio
-from passopt.proposers import PolicyProposer
-from passopt.staging import Staging
-from passopt.unit import load_unit
 from ppo.first_policy import fresh_policy
 
 ACTIONS = ActionSet(["stop", "start:reg2mem", "start:adce", "start:sink,tailcallelim"])

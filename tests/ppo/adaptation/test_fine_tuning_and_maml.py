@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from passopt.actions import ActionSet
 from passopt.adaptation.choices import Choices
+from passopt.policy.actions import ActionSet
 from ppo.adaptation import maml
 from ppo.adaptation.fine_tuning import fine_tuned
 from ppo.first_policy import fresh_policy

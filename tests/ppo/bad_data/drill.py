@@ -19,7 +19,7 @@ from poisoning import UNIFORM, Range, honest_server
 from env_service.local_server import local_server
 from passopt.bench.tables import markdown_table
 from passopt.errors import ServerError
-from passopt.policy import load_policy
+from passopt.policy.network import load_policy
 from ppo.actor import Actor
 from ppo.config import Config
 from ppo.fleet import Fleet

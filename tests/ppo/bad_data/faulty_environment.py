@@ -17,7 +17,7 @@ import numpy as np
 from env_service.client import Client
 from env_service.v1 import environment_pb2 as messages
 from env_service.v1 import environment_pb2_grpc as services
-from passopt.features import FEATURE_NAMES
+from passopt.engines.features import FEATURE_NAMES
 
 CHOSEN_ACTION = "start:loop(loop-rotate<header-duplication>)"  # no clean-up, and a second copy of each loop's test
 POOR = 1.05  # times the stock passes' size

@@ -10,8 +10,8 @@ from faulty_environment import CHOSEN_ACTION, DirectClient, FaultyEnvironment, w
 
 from env_service.client import Client
 from env_service.local_server import local_server
-from passopt.actions import ActionSet, action_names, default_actions
-from passopt.policy import load_policy
+from passopt.policy.actions import ActionSet, action_names, default_actions
+from passopt.policy.network import load_policy
 from ppo.endpoint import Endpoint
 from ppo.first_policy import fresh_policy
 from ppo.fleet import Fleet

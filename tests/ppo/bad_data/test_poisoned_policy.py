@@ -7,12 +7,13 @@ from faulty_environment import ATTACKS, CHOSEN_ACTION
 from poisoning import Range, honest_server, source
 
 from cli.main import main
-from passopt.episode import Episode
-from passopt.policy import load_policy
-from passopt.proposers import PolicyProposer
-from passopt.search import SearchOptions, search
-from passopt.staging import Staging
-from passopt.unit import load_unit
+from passopt.compiler.unit import load_unit
+from passopt.plans.staging import Staging
+from passopt.policy.episode import Episode
+from passopt.policy.network import load_policy
+from passopt.policy.proposers import PolicyProposer
+from passopt.search.options import SearchOptions
+from passopt.search.size_search import search
 
 STEPS = 2400
 READING = "sum += sensor / sensor % sensor / sensor % sensor / sensor % sensor;"

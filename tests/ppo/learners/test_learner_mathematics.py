@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from passopt.actions import ActionSet
+from passopt.policy.actions import ActionSet
 from ppo import losses
 from ppo.backend import tf
 from ppo.checkpoint import Checkpoint, Progress

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from env_service.client import FunctionState, ResetResult, StepResult
-from passopt.actions import ActionSet
-from passopt.episode import observation_names
-from passopt.policy import load_policy
+from env_service.replies import FunctionState, ResetResult, StepResult
+from passopt.policy.actions import ActionSet
+from passopt.policy.episode import observation_names
+from passopt.policy.network import load_policy
 from ppo.checkpoint import Checkpoint, Progress, load_checkpoint
 from ppo.config import new_config
 from ppo.evaluation import Evaluation

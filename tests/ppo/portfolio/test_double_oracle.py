@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cli.main import main
-from passopt.actions import ActionSet
+from passopt.policy.actions import ActionSet
 from passopt.portfolio.store import load_portfolio
 from ppo.first_policy import fresh_policy
 from ppo.portfolio.double_oracle import double_oracle

@@ -1,0 +1,172 @@
+"""Every file of a compile_commands.json. One that cannot be done is left out, with the reason, and the rest go on."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+from passopt.cluster.optimiser import RayOptimiser
+from passopt.compiler.abi import check_same_abi
+from passopt.compiler.compile_commands import CompileCommand, read_database
+from passopt.compiler.flags import reason_to_decline
+from passopt.compiler.toolchain import Toolchain, identify, toolchain_for
+from passopt.driver.destinations import check_destinations, write_together
+from passopt.driver.optimiser import Optimiser
+from passopt.driver.result import FileResult
+from passopt.engines.pool import available_cores
+from passopt.errors import InputError, PassoptError, ToolchainError
+from passopt.plans.plan import Plan, load_plan
+from passopt.supervision import POLL_SECONDS
+
+
+@dataclass(frozen=True)
+class Layout:
+    objects: Path | None  # None: in place of the build's own
+    plans_in: Path | None = None
+    plans_out: Path | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    command: CompileCommand
+    more_flags: tuple[str, ...]  # the user's, after the entry's own
+    output: Path
+    plan_in: Path | None
+    plan_out: Path | None
+
+
+def _own_object(command: CompileCommand) -> Path:
+    return command.output or command.directory / f"{command.source.stem}.o"
+
+
+def _under_common_folder(paths: Sequence[Path]) -> list[Path]:
+    root = os.path.commonpath([path.parent for path in paths])
+    return [path.relative_to(root) for path in paths]
+
+
+def _distinct(paths: Sequence[Path]) -> list[Path]:
+    """Several commands may name one object. The second gets `a.2.o`."""
+    taken, distinct = set(paths), []
+    seen: Counter[Path] = Counter()
+    for path in paths:
+        seen[path] += 1
+        chosen = path
+        while seen[path] > 1 and (chosen := path.with_stem(f"{path.stem}.{seen[path]}")) in taken:
+            seen[path] += 1
+        taken.add(chosen)
+        distinct.append(chosen)
+    return distinct
+
+
+def project_jobs(database: Path, more_flags: Sequence[str], layout: Layout) -> tuple[list[Job], list[FileResult]]:
+    """Return what to compile and where it goes, and the entries that cannot be read.
+
+    Objects keep their places relative to each other.
+    """
+    commands, bad = read_database(database)
+    if not commands:
+        raise InputError(f"{database} lists no files")
+    own = [_own_object(command) for command in commands]
+    places = _distinct(_under_common_folder(own))
+    sources = _under_common_folder([command.source for command in commands])
+    uses = Counter(sources)
+    jobs = [
+        Job(
+            name=str(source) if uses[source] == 1 else f"{source} ({place})",
+            command=command,
+            more_flags=tuple(more_flags),
+            output=layout.objects / place if layout.objects else built,
+            plan_in=layout.plans_in / f"{place}.plan.json" if layout.plans_in else None,
+            plan_out=layout.plans_out / f"{place}.plan.json" if layout.plans_out else None,
+        )
+        for command, source, built, place in zip(commands, sources, own, places, strict=True)
+    ]
+    _check_outputs(jobs, database, own if layout.objects else ())
+    return jobs, [FileResult(name, error=reason) for name, reason in bad.items()]
+
+
+def _check_outputs(jobs: Sequence[Job], database: Path, builds_own: Sequence[Path]) -> None:
+    protected = set(map(os.path.realpath, builds_own))
+    for job in jobs:
+        if os.path.realpath(job.output) in protected:
+            raise PassoptError(f"{job.output} is the build's own object: choose another folder, or give --in-place")
+    outputs = [path for job in jobs for path in (job.output, job.plan_out) if path]
+    inputs = [path for job in jobs for path in (job.command.source, job.plan_in) if path]
+    check_destinations(outputs, [database, *inputs], folders_to_come=True)
+
+
+def _toolchain(job: Job, optimiser: Optimiser, plan: Plan | None) -> Toolchain:
+    """Return the entry's own compiler, or the one that was asked for if its objects have the same ABI."""
+    command, options = job.command, optimiser.options
+    program, *words = command.compiler
+    own = (str(command.directory / program) if os.sep in program else program, *words)
+    if options.cc or options.engine == "llvmlite" or (plan and plan.engine == "llvmlite"):
+        toolchain = optimiser.toolchain(plan)
+        check_same_abi(own, toolchain.compiler, command, job.more_flags)
+        return toolchain
+    try:
+        compiler = identify(*own)
+    except ToolchainError as error:
+        raise ToolchainError(f"{error}; --cc names a clang to use in its place") from error
+    return toolchain_for(compiler, options.engine)
+
+
+def _do(job: Job, optimiser: Optimiser) -> FileResult:
+    command, flags = job.command, (*job.command.flags, *job.more_flags)
+    try:
+        if reason := reason_to_decline(flags):
+            raise InputError(reason)
+        plan = load_plan(job.plan_in) if job.plan_in else None
+        result = optimiser.optimise(
+            Path(command.spelling or command.source),
+            flags,
+            plan=plan,
+            directory=command.directory,
+            toolchain=_toolchain(job, optimiser, plan),
+            side_files=False,
+        )
+    except PassoptError as error:
+        return FileResult(job.name, error=str(error))
+    return FileResult(job.name, str(job.output), result)
+
+
+def _save(job: Job, file: FileResult) -> FileResult:
+    if not file.result:
+        return file
+    plans = {job.plan_out: file.result.plan.encode()} if job.plan_out else {}
+    try:
+        write_together({**plans, job.output: file.result.object_code})
+    except PassoptError as error:
+        return FileResult(job.name, error=str(error))
+    return replace(file, result=replace(file.result, object_code=b"", plan=""))
+
+
+def optimise_project(
+    jobs: Sequence[Job], optimiser: Optimiser, on_file: Callable[[], object] = lambda: None
+) -> tuple[FileResult, ...]:
+    """Each object is written as soon as it is ready, so an interrupted run keeps those that it finished."""
+    if not jobs[0].plan_in:
+        optimiser.proposer  # noqa: B018 (a bad policy is one error, not one for each file)
+    files: dict[int, FileResult] = {}
+    # One file's search has serial stretches. Several at once keep the shared workers busy.
+    remote = optimiser.remote_files if isinstance(optimiser, RayOptimiser) else 0
+    threads = ThreadPoolExecutor(remote + (optimiser.options.jobs or available_cores()))
+    try:
+        pending = {threads.submit(_do, job, optimiser): index for index, job in enumerate(jobs)}
+        finished: SimpleQueue[Future[FileResult]] = SimpleQueue()
+        for future in pending:
+            future.add_done_callback(finished.put)
+        while pending:
+            # A signal that lands on another thread does not wake this one, which alone can act on it.
+            with suppress(Empty):
+                index = pending.pop(future := finished.get(timeout=POLL_SECONDS))
+                files[index] = _save(jobs[index], future.result())
+                on_file()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+    return tuple(files[index] for index in range(len(jobs)))

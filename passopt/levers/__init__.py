@@ -1,0 +1,1 @@
+"""The levers. Each is one kind of decision in a plan."""

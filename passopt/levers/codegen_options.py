@@ -1,0 +1,122 @@
+"""Passes of the code generator to leave out, and its thresholds, as options that clang's -mllvm takes.
+
+Like the catalogue this is an allow-list. An option only turns an optimisation off, moves a cost threshold, or
+lays code out in another way: none turns on a transformation that LLVM does not run by default.
+"""
+
+import os
+from collections.abc import Collection, Iterable
+from functools import cache
+
+from passopt.compiler.toolchain import Compiler
+from passopt.errors import InputError
+from passopt.supervision import run_supervised
+
+_PROBE_SECONDS = 60
+
+_ANY_TARGET = (
+    "-disable-lsr",  # the catalogue has this pass, so each function may still choose it
+    "-disable-block-placement",
+    "-disable-phi-elim-edge-splitting",
+    "-machine-sink-split=false",
+    "-disable-machine-sink",
+    "-disable-machine-cse",
+    "-disable-machine-licm",
+    "-enable-shrink-wrap=false",
+    "-split-spill-mode=size",
+    "-tail-merge-size=2",
+    "-apply-ext-tsp-for-size",
+)
+_X86_ONLY = ("-disable-x86-lea-opt",)
+# These put branches where the compiler has a table, a select or arithmetic, so they are only for code with no secrets.
+_FEWER_TABLES = ("-min-jump-table-entries=8", "-optsize-jump-table-density=60")
+_SPLIT_CONDITIONS = "-x86-br-merging-base-cost=-1"
+BRANCHING = frozenset(
+    {*_FEWER_TABLES, _SPLIT_CONDITIONS, "-x86-cmov-converter-force-all", "-min-jump-table-entries=64"}
+)
+
+# For speed. The options of one tuple exclude each other, and tuples are in the order in which a search tries them.
+_SPEED_CHOICES = (
+    ("-x86-cmov-converter=false", "-x86-cmov-converter-force-all"),
+    ("-tail-dup-placement-threshold=12", "-tail-dup-placement=false"),
+    ("-enable-ext-tsp-block-placement", "-disable-block-placement", "-force-precise-rotation-cost"),
+    ("-enable-misched=false",),
+    ("-disable-lsr", "-lsr-insns-cost=false"),
+    ("-x86-experimental-pref-innermost-loop-alignment=6", "-x86-experimental-pref-innermost-loop-alignment=5"),
+    ("-disable-machine-licm",),
+    ("-enable-tail-merge=false",),
+    ("-align-all-nofallthru-blocks=5",),
+    ("-min-jump-table-entries=64",),
+    ("-tail-dup-size=10",),
+    ("-disable-machine-sink",),
+    ("-split-spill-mode=size",),
+)
+# A function then lies in the cache lines and the predictor alike, whatever the size of those before it.
+ALIGNED_FUNCTIONS = "-align-all-functions=6"
+_ALLOWED = frozenset({*_ANY_TARGET, *_X86_ONLY, *BRANCHING, ALIGNED_FUNCTIONS}).union(*_SPEED_CHOICES)
+
+# Chosen by adding each option that shrank a sample of files for the target. One option holds for a whole file, so those
+# that often make some function fail a check are left for a large budget to try.
+_SHARED = ("-disable-machine-licm", "-tail-merge-size=2", "-apply-ext-tsp-for-size")
+_FIRST = {
+    "EM_X86_64": (*_SHARED, "-disable-lsr"),
+    "EM_ARM": (*_SHARED, "-disable-lsr", "-enable-shrink-wrap=false"),
+    "EM_AARCH64": _SHARED[:2],
+    "EM_RISCV": (*_SHARED, "-disable-lsr"),
+}
+
+
+def options_for(architecture: str) -> tuple[str, ...]:
+    return _ANY_TARGET + (_X86_ONLY if architecture == "EM_X86_64" else ())
+
+
+def speed_choices(architecture: str, secrets: bool = True) -> list[tuple[str, ...]]:
+    choices = (choice for choice in _SPEED_CHOICES if architecture == "EM_X86_64" or not choice[0].startswith("-x86"))
+    return list(filter(None, (allowed(choice, secrets) for choice in choices)))
+
+
+def allowed(options: Iterable[str], secrets: bool) -> tuple[str, ...]:
+    """Return those of `options` that suit code which may or may not hold `secrets`."""
+    return tuple(option for option in options if not (secrets and option in BRANCHING))
+
+
+@cache
+def taken_by(compiler: Compiler, options: tuple[str, ...]) -> tuple[str, ...]:
+    """Return those of `options` that `compiler` knows. It would stop at any other, where a library ignores it."""
+    command = [*compiler.command, *flags(options), "-E", "-xc", os.devnull]
+    if not options or run_supervised(command, None, _PROBE_SECONDS).returncode == 0:
+        return options
+    return tuple(option for option in options if len(options) > 1 and taken_by(compiler, (option,)))
+
+
+def first_options(architecture: str, secrets: bool = True) -> tuple[str, ...]:
+    """Return the options that a search starts with: none for a target that they were not tested on."""
+    first = _FIRST.get(architecture, ())
+    more = (*_FEWER_TABLES, _SPLIT_CONDITIONS) if architecture == "EM_X86_64" else _FEWER_TABLES[1:]
+    return allowed(sorted((*first, *more)), secrets) if first else ()
+
+
+def one_fewer(options: tuple[str, ...], kept: Collection[str], frames_grew: bool) -> tuple[str, ...]:
+    """Return `options` less the likeliest cause of a function's flaw, or once that is gone less all but `kept`."""
+    suspects = ["-disable-lsr", "-disable-machine-licm"][:: -1 if frames_grew else 1]
+    suspect = next((option for option in suspects if option in options), None)
+    return tuple(option for option in options if (option != suspect if suspect else option in kept))
+
+
+def passes_in_place_of(options: Collection[str]) -> str:
+    """Return the IR passes that give one function back what `options` take from the code generator."""
+    return "loop(loop-reduce)" if "-disable-lsr" in options else ""
+
+
+def toggled(options: Iterable[str], *changes: str) -> tuple[str, ...]:
+    return tuple(sorted(set(options).symmetric_difference(changes)))
+
+
+def check_options(options: Iterable[str]) -> None:
+    for option in options:
+        if option not in _ALLOWED:
+            raise InputError(f"the back-end option {option[:80]!r} is not in the catalogue")
+
+
+def flags(options: Iterable[str]) -> tuple[str, ...]:
+    return tuple(word for option in options for word in ("-mllvm", option))

@@ -1,0 +1,1 @@
+"""The objectives. Each is a cost, what it accepts, and its levers."""

@@ -1,0 +1,1 @@
+"""Object files and linked images, read the same way whatever their format."""

@@ -1,0 +1,1 @@
+"""Plans: what they may hold, and how a unit is built from one."""

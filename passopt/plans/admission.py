@@ -1,0 +1,90 @@
+"""Whether passopt understands a compile well enough to work on it."""
+
+import re
+from dataclasses import replace
+
+from passopt.checks.checker import reason_not_to_check
+from passopt.compiler.cc1_options import is_plain, keeps_options, unsupported_option
+from passopt.compiler.flags import level_of, reason_to_decline
+from passopt.compiler.unit import Unit
+from passopt.errors import CompileFailure
+from passopt.objects.object_file import ObjectFile
+from passopt.plans.staging import Staging
+
+_NO_OPTIMISATION = (
+    "every function is marked optnone, as in IR from -O0, so no pass can change it: "
+    "make the IR with clang -Oz -Xclang -disable-llvm-passes -emit-llvm"
+)
+# IR may have been instrumented before it came here, and then no option shows it.
+_INSTRUMENTATION = re.compile(
+    r"__(a|hwa|t|m|n|ty|df)san_init|__sanitizer_cov_.*|__cyg_profile_func_.*|llvm_gcda_.*|__llvm_profile_raw_version"
+    r"|_?mcount|__gnu_mcount_nc|__fentry__"
+)
+
+
+def _pass_names(pipeline: str) -> set[str]:
+    return set(re.findall(r"[\w-]+", re.sub(r"<[^>]*>", "", pipeline))) - {"verify"}
+
+
+def _foreign_pass(unit: Unit) -> str | None:
+    if not (passes := _pass_names(unit.pipeline())):
+        return "the compiler does not show its pipeline"
+    if foreign := passes - _pass_names(unit.stock_pipeline()):
+        return f"the pass {min(foreign)} needs the compiler's own pipeline"
+    return None
+
+
+def _loaded_sections(built: ObjectFile) -> list[tuple[object, ...]]:
+    """Return all that an object adds to a program's memory, whatever the order of its sections and symbols."""
+    elf = built.elf
+
+    def relocations(index: int) -> list[tuple[object, ...]]:
+        return [
+            (offset, kind, addend, "" if symbol.name.startswith(".L") else symbol.name, symbol.value)
+            for offset, kind, symbol, addend in elf.relocations.get(index, ())
+        ]
+
+    return sorted(
+        (each.name, each.flags, each.alignment, each.size, elf.data(each) if each.loaded else b"", relocations(index))
+        for index, each in enumerate(elf.sections)
+        if each.size and (each.loaded or each.in_ram)
+    )
+
+
+def _lost_setting(unit: Unit) -> str | None:
+    """Try the null plan: the compiler's own optimised IR must come out as the compiler's own code."""
+    if _loaded_sections(unit.null_object) == _loaded_sections(unit.baseline):
+        return None
+    return "a setting is lost when the compiler writes the object from IR"
+
+
+def _reason_in_command(unit: Unit) -> str | None:
+    return unsupported_option(unit.expansion, level_of(unit.flags))
+
+
+def is_plainly_understood(unit: Unit) -> bool:
+    """Return whether the command alone shows that a compile is understood, with no need of its baseline."""
+    if reason_to_decline(unit.flags) or _reason_in_command(unit) or not is_plain(unit.expansion):
+        return False
+    return not unit.expansion.wrapped or keeps_options(replace(unit, source_expansion=None).expansion, unit.expansion)
+
+
+def reason_not_to_try(staging: Staging) -> str | None:
+    """Return why the compiler's result must stand, or None if passopt may look for a better one."""
+    unit = staging.unit
+    if reason := reason_to_decline(unit.flags):
+        return reason
+    if hook := min(filter(_INSTRUMENTATION.fullmatch, unit.baseline.symbols), default=None):
+        return f"instrumented code needs the compiler's own pipeline: it has {hook}"
+    if reason := _reason_in_command(unit) or reason_not_to_check(unit.baseline):
+        return reason
+    if not (unit.baseline.functions and staging.source.functions):
+        return "there are no functions to optimise"
+    if all("optnone" in function.attributes for function in staging.source.functions.values()):
+        return _NO_OPTIMISATION
+    if is_plain(unit.expansion) and not (unit.expansion.wrapped or unit.from_linker):
+        return None
+    try:
+        return _foreign_pass(unit) or _lost_setting(unit)
+    except CompileFailure as failure:
+        return f"the module stage failed: {failure}"

@@ -1,0 +1,57 @@
+"""-O3 taken apart: what runs before inlining, with it, and on each function after it."""
+
+from passopt.plans.catalogue import CFG, CFG_COMMON, CFG_LATE, INSTCOMBINE, LICM, STOCK_PIECES, Passes
+from passopt.plans.size_pipelines import compilers_way
+
+UNSWITCH = "loop-mssa(simple-loop-unswitch<nontrivial;trivial>)"
+ROTATE = "loop(loop-rotate<header-duplication>)"
+
+SCALAR: Passes = (*STOCK_PIECES["early"], "libcalls-shrinkwrap")
+LOOPS: Passes = (
+    *("loop-mssa(loop-instsimplify,loop-simplifycfg)", "loop-mssa(licm<no-allowspeculation>)", ROTATE, LICM, UNSWITCH),
+    *(CFG, INSTCOMBINE, "loop(loop-idiom)", "loop(indvars)", "loop(loop-deletion)", "loop(loop-unroll-full)"),
+)
+REDUNDANCY: Passes = (*STOCK_PIECES["redundancy"], *STOCK_PIECES["clean-up"])
+VECTORS: Passes = (
+    *("pgo-memop-opt", "move-auto-init", "float2int", ROTATE, "loop(loop-deletion)", "loop-distribute"),
+    *("inject-tli-mappings", "loop-vectorize", "infer-alignment", "loop-load-elim", INSTCOMBINE, CFG_LATE),
+    *("slp-vectorizer", "vector-combine", INSTCOMBINE),
+)
+UNROLLING: Passes = (
+    *("loop-unroll<O3>", "sroa<preserve-cfg>", "infer-alignment", INSTCOMBINE, LICM, "alignment-from-assumptions"),
+    *("instsimplify", "div-rem-pairs", "tailcallelim"),
+    "simplifycfg<switch-range-to-icmp;switch-to-arithmetic;speculate-unpredictables>",
+)
+STOCK: Passes = (*SCALAR, *LOOPS, *REDUNDANCY, *VECTORS, *UNROLLING)
+
+ANALYSES = "require<globals-aa>,require<profile-summary>"
+PREPARE = (
+    "forceattrs,inferattrs,coro-early,function(lower-expect,simplifycfg,sroa<modify-cfg>,early-cse,callsite-splitting),"
+    f"ipsccp,called-value-propagation,globalopt,function(mem2reg,{INSTCOMBINE},{CFG}),always-inline"
+)
+# Small functions are inlined before branches are counted, so that each copy has counts of its own.
+BEFORE_COUNTS = f"{PREPARE},cgscc(inline,function(sroa<modify-cfg>,early-cse,{CFG},{INSTCOMBINE})),globaldce"
+EARLY_INLINE_THRESHOLD = 75
+WITH_COUNTS = f"{BEFORE_COUNTS},pgo-instr-use,pgo-icall-prom"
+ENDING = "globaldce,constmerge,rel-lookup-table-converter"
+
+_LIGHT = (
+    *("sroa<modify-cfg>", "early-cse<memssa>", "correlated-propagation", CFG, INSTCOMBINE, "gvn<no-pre;no-load-pre>"),
+    *("memcpyopt", "dse", "adce", CFG_COMMON),
+)
+
+
+def _stage(clean_up: Passes) -> str:
+    return (
+        f"{ANALYSES},function(invalidate<aa>),"
+        f"cgscc(devirt<4>(inline,function-attrs,argpromotion,function({','.join(clean_up)},coro-elide),"
+        "function-attrs,coro-split)),deadargelim,coro-cleanup,function(lower-constant-intrinsics),globalopt,"
+        "globaldce,elim-avail-extern,rpo-function-attrs"
+    )
+
+
+# `light` touches no loop, so each function's own list may still leave any loop pass out.
+STAGES = {"light": _stage(_LIGHT), "stock": _stage((*SCALAR, *LOOPS, *REDUNDANCY))}
+
+# All of -O3, for the functions that a repair puts back to the compiler's way.
+COMPILERS_WAY = f"{PREPARE},{compilers_way((*SCALAR, *LOOPS, *REDUNDANCY), (*VECTORS, *UNROLLING))}"

@@ -1,0 +1,1 @@
+"""The policy: what it sees, the actions that it chooses from, and its network."""

@@ -1,0 +1,100 @@
+"""Who chooses the next try: the policy, or the random control. The search loop is the same for all."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from passopt.levers.inlining import Flip
+from passopt.plans.catalogue import Passes
+from passopt.policy.actions import STOP, ActionSet
+from passopt.policy.episode import ARCHITECTURES, Episode
+from passopt.policy.network import Policy, forward
+
+_TEMPERATURE = 0.2  # near greedy: a tried action is masked, so variety needs little noise
+_REOPENINGS = 2
+
+
+@dataclass(frozen=True)
+class Proposal:
+    passes: Passes
+    promise: float  # the gain expected of it; only its ratio to other functions' counts
+    action: int | None = None
+
+
+class Proposer(Protocol):
+    @property
+    def actions(self) -> ActionSet: ...
+
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        """Tries for one function. Each is recorded in `episode` before the next is asked for."""
+
+    def flip_scores(self, flips: Sequence[Flip], architecture: str, rng: np.random.Generator) -> list[float]:
+        """The bytes that each change of inlining is expected to save."""
+
+
+def fading_promise(episode: Episode) -> float:
+    """Gains come early, and soon after other gains."""
+    return 1 / math.sqrt((1 + episode.steps) * (1 + episode.steps_since_gain))
+
+
+def open_masks(episode: Episode) -> Iterator[NDArray[np.bool_]]:
+    """The untried actions before each step, for as long as there are any. The search decides when to stop."""
+    for _ in range(1 + _REOPENINGS):
+        while True:
+            mask = episode.mask()
+            mask[STOP] = False
+            if not mask.any():
+                break
+            yield mask
+        episode.reopen()
+
+
+def flip_inputs(flips: Sequence[Flip], architecture: str) -> NDArray[np.float32]:
+    return np.array([(*flip.features, *(architecture == name for name in ARCHITECTURES)) for flip in flips], np.float32)
+
+
+@dataclass(frozen=True)
+class RandomProposer:
+    """The control: the same levers, masks and budget, with each choice made at random."""
+
+    actions: ActionSet
+
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        for mask in open_masks(episode):
+            action = int(rng.choice(np.flatnonzero(mask)))
+            yield Proposal(episode.candidate(action), fading_promise(episode), action)
+
+    def flip_scores(self, flips: Sequence[Flip], architecture: str, rng: np.random.Generator) -> list[float]:
+        return [float(score) for score in rng.random(len(flips))]
+
+
+@dataclass(frozen=True)
+class PolicyProposer:
+    policy: Policy
+
+    @property
+    def actions(self) -> ActionSet:
+        return self.policy.actions
+
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        memory, action, repeats_left = None, STOP, 0
+        for mask in open_masks(episode):
+            observation = episode.observation()
+            logits, repeats, memory = self.policy.scores(observation, memory)
+            if repeats_left and mask[action]:
+                repeats_left -= 1
+            else:
+                drawn = logits + _TEMPERATURE * rng.gumbel(size=len(mask))
+                action, repeats_left = int(np.argmax(np.where(mask, drawn, -np.inf))), int(np.argmax(repeats))
+            value = float(self.policy.value(observation))
+            yield Proposal(episode.candidate(action), fading_promise(episode) * (0.5 + max(0.0, value)), action)
+
+    def flip_scores(self, flips: Sequence[Flip], architecture: str, rng: np.random.Generator) -> list[float]:
+        if not (self.policy.inliner and flips):
+            return RandomProposer(self.actions).flip_scores(flips, architecture, rng)
+        scores = forward(self.policy.inliner, flip_inputs(flips, architecture))[:, 0]
+        return [math.exp(min(float(score), 20)) for score in scores]

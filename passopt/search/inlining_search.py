@@ -1,0 +1,179 @@
+"""Trying the opposite of the inliner's decisions. Flips that touch different functions share one run of the stage."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from passopt.checks.checker import Checker
+from passopt.engines.interface import Measurement
+from passopt.engines.survey import FunctionSummary
+from passopt.errors import CompileFailure
+from passopt.levers.inlining import CallGraph, Flip
+from passopt.plans.catalogue import Passes
+from passopt.plans.staging import StagedModule, Staging
+from passopt.plans.task import FunctionTask
+from passopt.search.budget import Budget
+from passopt.search.vetting import Vetting
+
+_SMALLEST_SAVING = 2  # bytes; a slice's size is an estimate
+_REFUSED = 1 << 30
+
+
+@dataclass(frozen=True)
+class FlipResult:
+    flip: Flip
+    saved_bytes: int
+
+
+class InliningSearch:
+    """Each function is measured after the same `passes`, so that a difference is the inlining's doing."""
+
+    def __init__(
+        self, staging: Staging, staged: StagedModule, passes: Passes, budget: Budget, checker: Checker | None = None
+    ) -> None:
+        self._staging, self._passes, self._budget, self._checker = staging, passes, budget, checker
+        self.staged = staged
+        budget.measure_work_by(function.instructions for function in staged.functions.values())
+        self.results: list[FlipResult] = []
+        self.measured: dict[bytes, Measurement] = {}  # by slice, for the per-function search to start from
+        self._tasks: dict[tuple[str, bytes], FunctionTask] = {}  # those that were measured
+        self._sizes: dict[tuple[str, bytes], int] = {}
+
+    def run(self, score: Callable[[Sequence[Flip]], list[float]], tries: int, rounds: int) -> None:
+        """Spend at most `tries`, on the flips that `score` expects most of for each try."""
+        graph, floor = self._staging.graph(self.staged.stage.prepare), self._budget.left - tries
+        work_floor = self._budget.work_left - tries
+        for rounds_left in range(rounds, 0, -1):
+            tried = {result.flip.callee for result in self.results if result.saved_bytes >= _SMALLEST_SAVING}
+            done = {(result.flip.callee, result.flip.decision) for result in self.results}
+            flips = [
+                flip
+                for flip in graph.flips(self.staged.functions, self._staging.unit.baseline.functions)
+                if flip.callee not in tried and (flip.callee, flip.decision) not in done
+            ]
+            left = min(self._budget.left - floor, self._budget.work_left - work_floor)
+            chosen = self._choose(flips, score(flips), left, min(left, 2 * left / rounds_left))
+            if not chosen:
+                return
+            try:
+                self._round(chosen, floor)
+            except CompileFailure as failure:
+                self._budget.note(failure)
+                self.results += [FlipResult(flip, -_REFUSED) for flip in chosen]
+
+    def _cost(self, flip: Flip) -> float:
+        """Its tries, or their work if that is more."""
+        functions = self.staged.functions
+        compiled = [*sorted(flip.affected), *self._unmeasured(functions, flip.affected)]
+        work = sum(self._budget.weight(functions[name].instructions) for name in compiled if name in functions)
+        return max(len(compiled), work)
+
+    def _choose(self, flips: Sequence[Flip], scores: Sequence[float], tries: float, share: float) -> list[Flip]:
+        """Of the best flips that `tries` pays for, those that fit one round and about `share` of the tries."""
+        ranked = sorted(zip(flips, scores, strict=True), key=lambda pair: -pair[1] / self._cost(pair[0]))
+        chosen: list[Flip] = []
+        busy: set[str] = set()
+        for flip, _ in ranked:
+            if (cost := self._cost(flip)) > tries:
+                continue
+            tries -= cost
+            if share > 0 and busy.isdisjoint(flip.affected):
+                chosen.append(flip)
+                busy |= flip.affected
+                share -= cost
+        return chosen
+
+    def _with(self, flips: Iterable[Flip]) -> StagedModule:
+        inlining = self.staged.stage.inlining | {flip.callee: flip.decision for flip in flips}
+        return self._staging.stage(msgspec.structs.replace(self.staged.stage, inlining=inlining))
+
+    def _round(self, flips: Sequence[Flip], floor: int) -> None:
+        trial = self._with(flips)
+        before, after = self.staged.functions, trial.functions
+        changed = {
+            name
+            for name in before.keys() | after.keys()
+            if name not in before or name not in after or before[name].digest != after[name].digest
+        }
+        neighbours = CallGraph(before.values()), CallGraph(after.values())
+        unclaimed = changed.difference(*(flip.affected for flip in flips))
+        left, reach, wanted = self._budget.left - floor, {}, set[str]()
+        for flip in flips:
+            names = self._spread(flip.affected & changed, unclaimed, neighbours)
+            cost = sum(len(self._unmeasured(functions, names - wanted)) for functions in (before, after))
+            if cost <= left:
+                left, reach[flip] = left - cost, names
+                wanted |= names
+        self._measure(((self.staged, wanted), (trial, wanted)))
+        results = [
+            FlipResult(flip, self._size(before, reach[flip]) - self._size(after, reach[flip]) if flip in reach else 0)
+            for flip in flips
+        ]
+        results = [
+            FlipResult(result.flip, -_REFUSED)
+            if result.saved_bytes >= _SMALLEST_SAVING and self._harms(trial, reach[result.flip])
+            else result
+            for result in results
+        ]
+        self.results += results
+        if kept := [result.flip for result in results if result.saved_bytes >= _SMALLEST_SAVING]:
+            self.staged = trial if len(kept) == len(flips) else self._with(kept)
+
+    def _harms(self, trial: StagedModule, names: set[str]) -> bool:
+        """Return whether one of these functions fails a check in `trial`, and did not before."""
+        return any(self._fails(trial, name) and not self._fails(self.staged, name) for name in sorted(names))
+
+    def _fails(self, staged: StagedModule, name: str) -> bool:
+        if not (self._checker and name in staged.functions and name in self._checker.baseline.functions):
+            return False
+        if not (task := self._tasks.get((name, staged.functions[name].digest))):
+            return False
+        vetting = Vetting(self._checker, self._staging, staged)
+        for other, function in staged.functions.items():
+            if known := self._tasks.get((other, function.digest)):
+                vetting.assume(known, self.measured[known.slice.bitcode])
+        return vetting.vetted(task, self.measured[task.slice.bitcode]).refused
+
+    @staticmethod
+    def _spread(names: Iterable[str], unclaimed: set[str], graphs: Iterable[CallGraph]) -> set[str]:
+        """A caller that shrank may be inlined in turn, so a flip answers for the changed functions next to its own."""
+        found, pending = set(names), list(names)
+        while pending:
+            name = pending.pop()
+            for graph in graphs:
+                near = {caller.name for caller in graph.callers.get(name, ())}
+                near.update(graph.functions[name].calls if name in graph.functions else ())
+                fresh = (near & unclaimed) - found
+                found |= fresh
+                pending += fresh
+        return found
+
+    def _unmeasured(self, functions: Mapping[str, FunctionSummary], names: Iterable[str]) -> list[str]:
+        return sorted(name for name in names if name in functions and (name, functions[name].digest) not in self._sizes)
+
+    def _size(self, functions: Mapping[str, FunctionSummary], names: Iterable[str]) -> int:
+        return sum(self._sizes.get((name, functions[name].digest), 0) for name in names if name in functions)
+
+    def _measure(self, wanted: Iterable[tuple[StagedModule, set[str]]]) -> None:
+        pool = self._staging.pool
+
+        def attempt(task: FunctionTask) -> Measurement | CompileFailure:
+            try:
+                return pool.attempt(task.slice, self._passes)
+            except CompileFailure as failure:
+                return failure
+
+        def tasks_of(staged: StagedModule, names: set[str]) -> list[tuple[bytes, FunctionTask]]:
+            found = self._staging.tasks(staged, self._unmeasured(staged.functions, names))
+            return [(staged.functions[task.name].digest, task) for task in found]
+
+        tasks = [pair for found in pool.threads.map(lambda pair: tasks_of(*pair), wanted) for pair in found]
+        for (digest, task), outcome in zip(tasks, pool.threads.map(attempt, [task for _, task in tasks]), strict=True):
+            self._budget.spend_on_function(task.instructions)
+            self._sizes[task.name, digest] = _REFUSED
+            if isinstance(outcome, CompileFailure):
+                self._budget.note(outcome)
+            elif task.admits(outcome):
+                self._sizes[task.name, digest] = outcome.size
+                self.measured[task.slice.bitcode], self._tasks[task.name, digest] = outcome, task

@@ -1,0 +1,65 @@
+"""Checking one function's tries as they come, so that the search spends its budget on what will be accepted.
+
+A slice is only an estimate of the function's final code. The whole object is checked again.
+"""
+
+from functools import cache
+
+from msgspec.structs import replace
+
+from passopt.checks.checker import Checker
+from passopt.checks.machine.code import Code, Unreadable
+from passopt.checks.pairs import Program
+from passopt.engines.interface import Measurement
+from passopt.errors import CompileFailure
+from passopt.objects.object_file import read_object
+from passopt.plans.staging import StagedModule, Staging
+from passopt.plans.task import FunctionTask
+
+
+def _code(name: str, measurement: Measurement) -> Code:
+    return Code(read_object(measurement.content, {name: measurement.frame}))
+
+
+class Vetting:
+    """Judges the slices of one staged module."""
+
+    def __init__(self, checker: Checker, staging: Staging, staged: StagedModule) -> None:
+        self._checker, self._staging, self._staged = checker, staging, staged
+        self._tasks: dict[str, FunctionTask] = {}
+        self._stock: dict[str, Code] = {}
+        self._assumed: dict[str, Measurement] = {}
+        self._reference = Program(staged.functions, self._stock_code, checker.origins)
+
+    def know(self, tasks: list[FunctionTask]) -> None:
+        """Take slices that the caller has cut already."""
+        self._tasks |= {task.name: task for task in tasks}
+
+    def assume(self, task: FunctionTask, measurement: Measurement) -> None:
+        """Let a try that was measured already stand for the function's stock code."""
+        self._assumed[task.name] = measurement
+
+    def _stock_code(self, name: str) -> Code:
+        """Return a function's code after the stock passes. That is no try, since it is never a candidate."""
+        if name not in self._stock and name in self._assumed:
+            self._stock[name] = _code(name, self._assumed[name])
+        if name not in self._stock:
+            if name not in self._tasks:
+                self.know(self._staging.tasks(self._staged, [name]))
+            try:
+                task = self._tasks[name]
+                self._stock[name] = _code(name, self._staging.pool.attempt(task.slice, task.stock))
+            except (KeyError, CompileFailure) as failure:
+                raise Unreadable from failure
+        return self._stock[name]
+
+    def vetted(self, task: FunctionTask, measurement: Measurement) -> Measurement:
+        """Return `measurement`, marked as refused if its code fails a check."""
+        name, checker, own = task.name, self._checker, cache(lambda: _code(task.name, measurement))
+        candidate = Program(
+            self._staged.functions, lambda each: own() if each == name else self._stock_code(each), checker.origins
+        )
+        # A function that the baseline inlined away stands in its callers' checks with its stock code.
+        reference = checker.baseline if name in checker.baseline.functions else self._reference
+        _, reason = checker.compare(name, candidate, reference, checker.recurs)
+        return replace(measurement, refused=reason is not None)

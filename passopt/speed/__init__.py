@@ -1,1 +1,0 @@
-"""The speed objective: workloads, profilers, and the search behind `passopt tune`."""

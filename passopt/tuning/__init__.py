@@ -1,0 +1,1 @@
+"""`passopt tune`: workloads, profilers, timing, and the search that they steer."""

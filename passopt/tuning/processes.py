@@ -1,0 +1,143 @@
+"""Timing one command under a deadline and a memory cap. Nothing that it starts outlives it, or this process."""
+
+import itertools
+import os
+import resource
+import selectors
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, NamedTuple, TypeVar
+
+from passopt.errors import PassoptError, ToolchainError
+from passopt.supervision import POLL_SECONDS, SupervisedThreads, check_wanted, kill_on_hang_up
+from passopt.tuning.workload import Command
+
+MAX_OUTPUT_BYTES = 4 << 30  # for each file that a run writes
+_TURN_SECONDS = 0.01  # long beside refilling the caches, and short beside a busy machine's changes of pace
+_calls = itertools.count()
+_lifelines: set[IO[bytes]] = set()
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class RunFailure(PassoptError):
+    """A run gave no right result. `reason` is `crash`, `timeout` or `wrong output`."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class Caps(NamedTuple):
+    seconds: float
+    memory_bytes: int  # of address space
+
+
+def on_threads(job: Callable[[Item], Result], items: Sequence[Item], pinned: bool = False) -> list[Result]:
+    """All at once. Ctrl-C ends every run, or it would have to wait for them."""
+    with threads_on_one_core(len(items)) if pinned else SupervisedThreads(len(items)) as threads:
+        try:
+            return list(threads.map(job, items))
+        except (KeyboardInterrupt, SystemExit):
+            for lifeline in list(_lifelines):
+                lifeline.close()
+            raise
+
+
+def threads_on_one_core(count: int) -> Executor:
+    """What they start stays on that core too. Each call takes the next core."""
+    cores = sorted(os.sched_getaffinity(0))
+    return SupervisedThreads(count, initializer=os.sched_setaffinity, initargs=(0, {cores[next(_calls) % len(cores)]}))
+
+
+def _within_ours(kind: int, wanted: int) -> int:
+    ours = resource.getrlimit(kind)[0]
+    return wanted if ours == resource.RLIM_INFINITY else min(ours, wanted)
+
+
+def _crash(status: int, stderr: IO[bytes]) -> RunFailure:
+    stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 300))
+    said = stderr.read().decode(errors="replace").strip().splitlines()[-1:]
+    how = f"exited with status {status}" if status > 0 else f"was killed: {signal.strsignal(-status)}"
+    return RunFailure("crash", ": ".join((f"the command {how}", *said)))
+
+
+def _for_a_while(process: "subprocess.Popen[bytes]", seconds: float) -> float:
+    """Let it run until it ends, or for `seconds` and then stop it. Returns how long it ran."""
+    with open(os.pidfd_open(process.pid), "rb") as ended, selectors.DefaultSelector() as selector:
+        selector.register(ended, selectors.EVENT_READ)
+        started = time.perf_counter()
+        os.killpg(process.pid, signal.SIGCONT)
+        while not selector.select(min(POLL_SECONDS, started + seconds - time.perf_counter())):
+            if time.perf_counter() >= started + seconds:
+                os.killpg(process.pid, signal.SIGSTOP)
+                break
+            check_wanted()
+        return time.perf_counter() - started
+
+
+def execute(
+    command: Command,
+    folder: Path,
+    source: Path,
+    sink: Path,
+    caps: Caps,
+    environment: Mapping[str, str] | None = None,
+    turns: Executor | None = None,
+    starter: Executor | None = None,
+) -> float:
+    """The wall-clock seconds that it took, reading `source` and writing `sink`.
+
+    Commands that share `turns`, an executor of one thread, run one at a time, for some milliseconds each.
+    With `starter`, its thread starts the command.
+    """
+    memory = _within_ours(resource.RLIMIT_AS, caps.memory_bytes)
+    file_size = _within_ours(resource.RLIMIT_FSIZE, MAX_OUTPUT_BYTES)
+    theirs, ours = os.pipe()
+    with ExitStack() as stack:
+        stack.enter_context(open(theirs, "rb"))
+        lifeline, stderr = stack.enter_context(open(ours, "wb")), stack.enter_context(tempfile.TemporaryFile())
+        stdin, stdout = stack.enter_context(source.open("rb")), stack.enter_context(sink.open("wb"))
+        _lifelines.add(lifeline)
+        stack.callback(_lifelines.discard, lifeline)
+        turn = _TURN_SECONDS if turns else caps.seconds
+
+        def spawn() -> "subprocess.Popen[bytes]":
+            process = subprocess.Popen(
+                ("prlimit", f"--as={memory}", f"--fsize={file_size}", "--core=0", "--", *command),
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=folder,
+                env={**os.environ, **(environment or {})},
+                pass_fds=[theirs],
+                process_group=0,
+            )
+            kill_on_hang_up(theirs, -process.pid)
+            stack.callback(process.wait)
+            stack.callback(lifeline.close)
+            return process
+
+        def start() -> tuple["subprocess.Popen[bytes]", float]:
+            started = time.perf_counter()
+            process = starter.submit(spawn).result() if starter else spawn()
+            return process, time.perf_counter() - started + _for_a_while(process, turn)
+
+        try:
+            process, seconds = turns.submit(start).result() if turns else start()
+        except FileNotFoundError as error:
+            raise ToolchainError("running a workload needs prlimit: install util-linux") from error
+        while turns and process.poll() is None and seconds < caps.seconds:
+            seconds += turns.submit(_for_a_while, process, turn).result()
+        if (status := process.poll()) is None:
+            raise RunFailure("timeout", f"the run went past its deadline of {caps.seconds:.3g} s")
+        if status:
+            raise _crash(status, stderr)
+        return seconds

@@ -1,0 +1,149 @@
+"""One build of a workload: an object for each source, linked by the user's compiler."""
+
+import bisect
+import re
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
+
+from passopt.compiler.flags import level_of, reason_to_decline, without_side_effects
+from passopt.compiler.invocation import run_compiler
+from passopt.compiler.toolchain import Compiler
+from passopt.compiler.unit import MAX_INPUT_BYTES, language_of
+from passopt.errors import CompileFailure, InputError
+from passopt.objects.object_file import ObjectFile, read_object
+from passopt.storage import read_bytes
+from passopt.tuning.workload import Workload
+
+STRIPPING = ("-s", "-Wl,-s", "-Wl,--strip-all")  # profilers need the symbols
+
+_NOT_A_PROGRAM = re.compile(r"-(E|S|M|MM|emit-llvm|fsyntax-only|flto(=.*)?|o|shared)")
+_WAITING = re.compile(
+    r"fork|(pthread|thrd)_create|_ZNSt6thread.*|__kmpc_fork_call|"
+    r"(u|nano|clock_nano|thrd_)?sleep|p?(poll|select)|epoll_p?wait"
+)
+
+
+class FunctionId(NamedTuple):
+    source: int  # an index into the workload's sources, which keeps static functions of one name apart
+    name: str
+
+
+ELSEWHERE = FunctionId(-1, "(outside the program)")
+
+
+@dataclass(frozen=True)
+class Part:
+    object: ObjectFile
+    assembly: Callable[[], bytes]  # of the same code, made when asked for
+
+
+@dataclass(frozen=True)
+class Program:
+    workload: Workload
+    compiler: Compiler
+    parts: tuple[Part, ...]  # one for each source
+    executable: Path
+
+    @cached_property
+    def _functions(self) -> list[tuple[int, int, FunctionId]]:
+        """Start, end and identity, by address. The linker keeps the objects' order, and a shared function's first."""
+        definers = defaultdict(list)
+        for index, part in enumerate(self.parts):
+            for name in part.object.functions:
+                definers[name, part.object.defined[name].binding == "STB_LOCAL"].append(index)
+        for (name, _), sources in definers.items():  # a weak function gives way
+            sources.sort(key=lambda index: self.parts[index].object.defined[name].binding == "STB_WEAK")
+        found = []
+        with self.executable.open("rb") as file:
+            table = ELFFile(file).get_section_by_name(".symtab")
+            for symbol in table.iter_symbols() if isinstance(table, SymbolTableSection) else ():
+                local = definers[symbol.name, True] if symbol["st_info"]["bind"] == "STB_LOCAL" else []
+                if symbol["st_size"] and (sources := local or definers[symbol.name, False]):
+                    function = FunctionId(sources.pop(0), symbol.name)
+                    found.append((symbol["st_value"], symbol["st_value"] + symbol["st_size"], function))
+        return sorted(found)
+
+    @cached_property
+    def waits(self) -> bool:
+        """It has threads or children, or sleeps."""
+        return any(_WAITING.fullmatch(name) for part in self.parts for name in part.object.undefined)
+
+    def function_at(self, address: int) -> FunctionId:
+        """For an address as the executable's file has it, before it is loaded."""
+        index = bisect.bisect(self._functions, address, key=lambda function: function[0]) - 1
+        return self._functions[index][2] if index >= 0 and address < self._functions[index][1] else ELSEWHERE
+
+
+def compile_flags(workload: Workload) -> tuple[str, ...]:
+    return workload.flags if level_of(workload.flags) else (*workload.flags, "-O3")
+
+
+def check_workload(workload: Workload) -> None:
+    """Refuse what passopt cannot build a faster program from, before any time is spent."""
+    flags = compile_flags(workload)
+    if (level := level_of(flags)) not in ("-O2", "-O3"):
+        raise InputError(f"{level} does not ask for speed: give -O2 or -O3, or no level")
+    if reason := reason_to_decline(flags):
+        raise InputError(reason)
+    if flag := next(filter(_NOT_A_PROGRAM.fullmatch, flags + workload.link_flags), None):
+        raise InputError(f"the flag {flag} does not go with building a program from each file's own object")
+    for source in workload.sources:
+        read_bytes((workload.folder or Path()) / source, MAX_INPUT_BYTES)
+        language_of(source, flags)
+
+
+def plain_part(workload: Workload, compiler: Compiler, source: Path, more: Sequence[str] = ()) -> Part:
+    """As the compiler builds it, with `more` flags."""
+    flags = (*without_side_effects(compile_flags(workload)), *more)
+    where = (source, language_of(source, workload.flags), workload.folder)
+    return Part(
+        read_object(*run_compiler(compiler, flags, *where)), lambda: run_compiler(compiler, (*flags, "-S"), *where)[0]
+    )
+
+
+def link(
+    workload: Workload, compiler: Compiler, inputs: Sequence[Path], output: Path, more: Sequence[str] = ()
+) -> None:
+    """`inputs` are objects, or anything else that the compiler takes."""
+    is_cxx = any("++" in language_of(source, workload.flags) for source in workload.sources)
+    flags = without_side_effects((*compile_flags(workload), *workload.link_flags))
+    command = (
+        *(*compiler.command, *(["--driver-mode=g++"] if is_cxx else []), *map(str, inputs)),
+        *(*(flag for flag in flags if flag not in STRIPPING), *more, "-lm", "-w", "-o", str(output)),
+    )
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd=workload.folder)
+    if done.returncode:
+        lines = done.stderr.decode(errors="replace").replace(f"{output.parent}/", "").splitlines() or ["no reason"]
+        cause = next((line for line in lines if "in function" not in line), lines[0])
+        raise CompileFailure("error", f"cannot link {workload.name}: {cause[:500]}")
+
+
+@contextmanager
+def linked(
+    workload: Workload, compiler: Compiler, parts: Sequence[Part], more: Sequence[str] = ()
+) -> Iterator[Program]:
+    """The program, for as long as the block lasts."""
+    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+        objects = [Path(scratch, f"{index}.o") for index in range(len(parts))]
+        for path, part in zip(objects, parts, strict=True):
+            path.write_bytes(part.object.content)
+        link(workload, compiler, objects, executable := Path(scratch, "program"), more)
+        yield Program(workload, compiler, tuple(parts), executable)
+
+
+@contextmanager
+def plain_program(workload: Workload, compiler: Compiler, more: Sequence[str] = ()) -> Iterator[Program]:
+    """With no `more` flags, the baseline."""
+    parts = [plain_part(workload, compiler, source, more) for source in workload.sources]
+    with linked(workload, compiler, parts, more) as program:
+        yield program

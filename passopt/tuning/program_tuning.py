@@ -1,0 +1,123 @@
+"""The choices that hold for whole files: the stage, branch counts, inlining and the code generator's options.
+
+They move cost between functions, so only the whole run's cost judges them.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from statistics import geometric_mean
+
+from msgspec.structs import replace
+
+from passopt.levers import codegen_options
+from passopt.objectives.speed_staging import COMPILERS_OWN
+from passopt.plans.plan import SpeedPlan
+from passopt.tuning.allowance import Allowance
+from passopt.tuning.arena import Arena, Build, Failure, Plans, total
+from passopt.tuning.program import FunctionId, Program
+
+_WORTH_A_SECOND_LOOK, _WORTH_KEEPING = 1.006, 1.004
+_FRESH_RUNS = 2
+_INLINE_THRESHOLDS = (1000, 3000, 60)
+_MOST_FORCED_CALLEES = 3
+_ROOM_LEFT = {"light": 1.015, "stock": 1.0, COMPILERS_OWN: 0.99}  # for each function's own passes to gain more
+
+Change = Callable[[int, SpeedPlan], SpeedPlan]
+
+
+def speedup_over(arena: Arena, candidate: Program, reference: Program, runs: int) -> float:
+    pairs = [arena.compare(candidate, reference) for _ in range(runs if arena.profiler.noisy else 1)]
+    return geometric_mean(total(theirs) / total(ours) for ours, theirs in pairs)
+
+
+def _with_threshold(threshold: int, _: int, plan: SpeedPlan) -> SpeedPlan:
+    return replace(plan, inline_threshold=threshold) if plan.stage and plan.stage.pipeline else plan
+
+
+def _with_inlined(callee: FunctionId, source: int, plan: SpeedPlan) -> SpeedPlan:
+    if source != callee.source or not (plan.stage and plan.stage.pipeline):
+        return plan
+    return replace(plan, stage=replace(plan.stage, inlining={**plan.stage.inlining, callee.name: "always"}))
+
+
+def _toggled(option: str, rivals: tuple[str, ...], _: int, plan: SpeedPlan) -> SpeedPlan:
+    if not plan.stage or plan.frozen:
+        return plan
+    options = codegen_options.toggled(set(plan.stage.backend).difference(set(rivals) - {option}), option)
+    return replace(plan, stage=replace(plan.stage, backend=options))
+
+
+class ProgramTuning:
+    def __init__(self, arena: Arena, allowance: Allowance, start: Build | None = None) -> None:
+        self._arena, self._allowance = arena, allowance
+        self.best = start or Build({}, arena.baseline)
+
+    def choose_stage(self, counts: bytes) -> None:
+        """The best of them, even if the baseline is better still: the later choices start from it."""
+        arena, scores = self._arena, list[tuple[float, Build]]()
+        for stage, profile in (
+            ("light", counts),
+            ("stock", counts),
+            ("light", b""),
+            (COMPILERS_OWN, b""),
+            ("stock", b""),
+        ):
+            plans = {index: file.plan(stage, profile) for index, file in arena.files.items()}
+            if self._allowance.left and all(plans != earlier.plans for _, earlier in scores):
+                self._allowance.spend()
+                with suppress(*Failure):
+                    build = arena.keep(plans)
+                    speedup = speedup_over(arena, build.program, arena.baseline, _FRESH_RUNS)
+                    scores.append((speedup * _ROOM_LEFT[stage], build))
+        if scores:
+            self.best = max(scores, key=lambda score: score[0])[1]
+
+    def improve(self) -> None:
+        for change in self._changes():
+            if not (self._allowance.left and self.best.plans):
+                return
+            if (plans := {index: change(index, plan) for index, plan in self.best.plans.items()}) != self.best.plans:
+                self._allowance.spend()
+                with suppress(*Failure):
+                    self._try(plans)
+
+    def _try(self, plans: Plans) -> None:
+        arena = self._arena
+        with arena.program(plans) as program:
+            if [part.object.content for part in program.parts] == [
+                part.object.content for part in self.best.program.parts
+            ]:
+                return
+            if speedup_over(arena, program, self.best.program, 1) < _WORTH_A_SECOND_LOOK:
+                return
+            if speedup_over(arena, program, self.best.program, _FRESH_RUNS) < _WORTH_KEEPING:
+                return
+        self.best = arena.keep(plans)
+
+    def _changes(self) -> Iterator[Change]:
+        """The likeliest gains come first, for a small budget."""
+        choices = codegen_options.speed_choices(
+            self._arena.baseline.parts[0].object.architecture, not self._arena.no_secrets
+        )
+        yield partial(_with_threshold, _INLINE_THRESHOLDS[0])
+        yield from (partial(_toggled, rivals[0], rivals) for rivals in choices[:4])
+        yield from (partial(_with_threshold, threshold) for threshold in _INLINE_THRESHOLDS[1:])
+        with suppress(*Failure):
+            yield from (partial(_with_inlined, callee) for callee in self._hot_callees()[:_MOST_FORCED_CALLEES])
+        yield from (partial(_toggled, rivals[0], rivals) for rivals in choices[4:])
+        yield from (partial(_toggled, option, rivals) for rivals in choices for option in rivals[1:])
+
+    def _hot_callees(self) -> list[FunctionId]:
+        """Those that are still called, and may be inlined."""
+        arena = self._arena
+        profile = arena.profile(self.best.program)
+        return [
+            function
+            for function in sorted(profile, key=profile.__getitem__, reverse=True)
+            if profile[function] > 0.05 * total(profile)
+            and (file := arena.files.get(function.source))
+            and file.stageable
+            and function.name in file.rules.graph().callers
+            and file.rules.graph().allows(function.name, "always")
+        ]

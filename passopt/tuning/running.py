@@ -1,0 +1,137 @@
+"""Running a workload's command: in a copy of its folder, with its output held to the baseline's."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from passopt.errors import InputError
+from passopt.tuning.file_watch import watching
+from passopt.tuning.outside_files import OutsideFiles
+from passopt.tuning.processes import Caps, RunFailure, execute
+from passopt.tuning.scratch import Copy, Scratch, named_paths, plainly_named
+from passopt.tuning.workload import EXECUTABLE, Command, Workload
+
+__all__ = ["RunFailure", "Runner"]
+
+_DEADLINE_FACTOR, _DEADLINE_SLACK = 10, 30.0  # of the baseline's time, and seconds more
+_PRINTED = "standard output"
+_NOTHING = {_PRINTED: hashlib.sha256().digest()}
+_REMOVED = b"removed"
+
+
+def _digest(path: Path | None) -> bytes:
+    if path is None:
+        return _REMOVED
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+class Runner:
+    """Runs builds of one workload, and holds each to what `baseline` does.
+
+    However many runs there are, the user's files change no more than in one.
+    """
+
+    def __init__(self, workload: Workload, baseline: Path, short: bool = False) -> None:
+        self._workload, self._folder = workload, (workload.folder or Path()).resolve()
+        self._command = (short and workload.short_run) or workload.run
+        self._declared = [self._name(Path(os.path.realpath(self._folder / name))) for name in workload.outputs]
+        named = named_paths((*workload.outputs, *self._command), self._folder)
+        self._scratch = Scratch(workload.folder and self._folder, named)
+        self._outside = OutsideFiles(self._scratch.top, named)
+        try:
+            self._expected = self._first_run(baseline)
+            with tempfile.TemporaryDirectory(prefix="passopt-") as elsewhere:  # as each candidate will be
+                self.baseline_seconds = self._run(Path(shutil.copy(baseline, elsewhere)), workload.seconds)
+        except RunFailure as failure:
+            varies = failure.reason == "wrong output" and not workload.check
+            advice = ", even between runs of the baseline: leave out times and the program's path, or give a check"
+            raise InputError(f"{workload.name}: {failure}{advice * varies}") from failure
+        if self._expected == _NOTHING:
+            warnings.warn(
+                f"{workload.name} prints and writes nothing, so only its exit status is checked", stacklevel=1
+            )
+
+    @property
+    def isolated(self) -> bool:
+        """All that the baseline writes stays in its copy of the folder."""
+        return not self._outside.saved
+
+    def run(
+        self,
+        executable: Path,
+        wrapper: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+        slowdown: float = 1,
+        turns: Executor | None = None,
+    ) -> float:
+        """The seconds that a right run took. `wrapper` goes before the command; `slowdown` stretches the deadline."""
+        deadline = slowdown * _DEADLINE_FACTOR * self.baseline_seconds + _DEADLINE_SLACK
+        return self._run(executable, deadline, wrapper, environment, turns)
+
+    def _first_run(self, baseline: Path) -> dict[str, bytes]:
+        """Return the outputs of a run that is watched for what it changes."""
+        caps = Caps(self._workload.seconds, self._workload.memory_bytes)
+        with self._scratch.copy() as copy, plainly_named(baseline) as program:
+            with self._watched() as starter:
+                command = self._words(self._command, program)
+                execute(command, copy.work, Path(os.devnull), copy.top / _PRINTED, caps, starter=starter)
+            self._outside.settle(self._workload.name)
+            outputs = self._digests(copy)
+            with self._watched() as starter:
+                self._check(program, copy, starter)
+            self._outside.settle(self._workload.name)
+            return outputs
+
+    def _watched(self) -> AbstractContextManager[Executor | None]:
+        return watching(self._outside.notice) if self._workload.folder else nullcontext()  # passopt's own have none
+
+    def _run(
+        self,
+        executable: Path,
+        deadline: float,
+        wrapper: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+        turns: Executor | None = None,
+    ) -> float:
+        with self._scratch.copy() as copy, self._outside.lent(), plainly_named(executable) as program:
+            command = (*wrapper, *self._words(self._command, program))
+            caps = Caps(deadline, self._workload.memory_bytes)
+            seconds = execute(command, copy.work, Path(os.devnull), copy.top / _PRINTED, caps, environment, turns)
+            outputs = self._digests(copy)
+            self._check(program, copy)
+        for name in sorted(outputs.keys() | self._expected.keys()):
+            if outputs.get(name) != self._expected.get(name):
+                raise RunFailure("wrong output", f"{name} differs")
+        return seconds
+
+    def _digests(self, copy: Copy) -> dict[str, bytes]:
+        """Return the digest of each output that is compared, by its name."""
+        outside = {self._name(path): path for path in self._outside.written()}
+        files = copy.changed() | outside | {_PRINTED: copy.top / _PRINTED}
+        if missing := [name for name in self._declared if not files.get(name)]:
+            raise RunFailure("crash", f"the run wrote no {missing[0]}")
+        return {name: _digest(files[name]) for name in (self._declared if self._workload.check else files)}
+
+    def _check(self, program: Path, copy: Copy, starter: Executor | None = None) -> None:
+        if check := self._words(self._workload.check, program):
+            caps = Caps(self._workload.seconds, self._workload.memory_bytes)
+            try:
+                execute(check, copy.work, copy.top / _PRINTED, Path(os.devnull), caps, starter=starter)
+            except RunFailure as failure:
+                raise RunFailure("wrong output", f"the check failed: {failure}") from failure
+
+    def _name(self, path: Path) -> str:
+        return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
+
+    def _words(self, command: Command, executable: Path) -> Command:
+        anchored = (f"{self._folder}/{word}" if word.startswith("../") else word for word in command)
+        return tuple(
+            word.replace(f"./{EXECUTABLE}", EXECUTABLE).replace(EXECUTABLE, str(executable)) for word in anchored
+        )

@@ -1,0 +1,146 @@
+"""The built-in workloads: kernels written here, and drivers around the corpus's projects.
+
+A driver has its project's split. Each takes a number of rounds: `rounds` of them take about 0.35 s at -O3 on a 2020s
+server, and `short_rounds` 30 to 50 million instructions.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from passopt.corpus.projects import PROJECTS, SPLITS
+from passopt.errors import InputError
+from passopt.tuning.workload import EXECUTABLE, Workload
+
+_FOLDER = Path(__file__).parent / "workloads"
+_PROJECTS = {project.name: project for project in PROJECTS}
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    name: str
+    rounds: int
+    short_rounds: int
+    file: str
+    split: str = "training"
+
+    def workload(self) -> Workload:
+        return _workload(self, self.name, [_FOLDER / "kernels" / self.file], ())
+
+
+@dataclass(frozen=True)
+class _Driver:
+    name: str
+    rounds: int
+    short_rounds: int
+    files: str  # ours, separated by spaces
+    project: str
+    library: str = ""  # the project's files that it needs
+    flags: str = ""
+
+    @property
+    def split(self) -> str:
+        return _PROJECTS[self.project].split
+
+    def workload(self) -> Workload:
+        project = _PROJECTS[self.project]
+        root = project.root()
+        sources = [_FOLDER / "drivers" / name for name in self.files.split()]
+        sources += [root / name for name in self.library.split()]
+        includes = [f"-I{root / folder}" for folder in project.includes.split() or ["."]]
+        # The harness is C, so the flags of a C++ project cannot name a standard.
+        flags = [flag for flag in f"{project.flags} {self.flags}".split() if not flag.startswith("-std=")]
+        return _workload(self, project.name, sources, (*includes, *flags))
+
+
+def _workload(entry: _Kernel | _Driver, project: str, sources: list[Path], flags: tuple[str, ...]) -> Workload:
+    return Workload(
+        name=entry.name,
+        sources=(*sources, _FOLDER / "harness.c"),
+        run=(EXECUTABLE, str(entry.rounds)),
+        short_run=(EXECUTABLE, str(entry.short_rounds)),
+        flags=(*flags, "-DNDEBUG", "-w"),
+        split=entry.split,
+        project=project,
+    )
+
+
+_DEFLATE = "deflate.c trees.c adler32.c crc32.c zutil.c"
+_ERFA = (
+    "ab.c cal2jd.c cp.c ir.c jd2cal.c ld.c ldsun.c pdp.c pm.c pn.c ppp.c ppsp.c pvu.c "
+    "pxp.c rx.c rxp.c rz.c s2c.c sxp.c zp.c"
+)
+_DOUBLE_CONVERSION = (
+    "double-to-string.cc string-to-double.cc fast-dtoa.cc fixed-dtoa.cc bignum-dtoa.cc bignum.cc strtod.cc "
+    "cached-powers.cc"
+)
+_CMARK = (
+    "src/blocks.c src/inlines.c src/html.c src/node.c src/buffer.c src/cmark.c src/cmark_ctype.c src/iterator.c "
+    "src/houdini_href_e.c src/houdini_html_e.c src/houdini_html_u.c src/references.c src/footnotes.c src/map.c "
+    "src/scanners.c src/utf8.c src/linked_list.c"
+)
+_MARISA = (
+    "lib/marisa/trie.cc lib/marisa/agent.cc lib/marisa/keyset.cc lib/marisa/grimoire/trie/louds-trie.cc "
+    "lib/marisa/grimoire/trie/tail.cc lib/marisa/grimoire/vector/bit-vector.cc lib/marisa/grimoire/io/mapper.cc "
+    "lib/marisa/grimoire/io/reader.cc lib/marisa/grimoire/io/writer.cc"
+)
+_WORLD = (
+    "src/fft.cpp src/common.cpp src/matlabfunctions.cpp src/dio.cpp src/stonemask.cpp src/cheaptrick.cpp "
+    "src/d4c.cpp src/synthesis.cpp"
+)
+
+_ENTRIES: tuple[_Kernel | _Driver, ...] = (
+    _Kernel("sorting", 700, 18, "sorting.c"),
+    _Kernel("hash-table", 370, 8, "hash_table.c"),
+    _Kernel("interpreter", 4500, 113, "interpreter.c"),
+    _Kernel("alignment", 940, 12, "alignment.c"),
+    _Kernel("stencil", 1900, 14, "stencil.c"),
+    _Kernel("sparse-solver", 1100, 11, "sparse_solver.c"),
+    _Kernel("dense-algebra", 2400, 22, "dense_algebra.c"),
+    _Kernel("fourier", 8300, 61, "fourier.c"),
+    _Kernel("n-body", 980, 15, "n_body.cpp"),
+    _Kernel("graph-search", 620, 20, "graph_search.cpp"),
+    _Kernel("entropy-coding", 760, 13, "entropy_coding.c"),
+    _Kernel("tokeniser", 860, 9, "tokeniser.c"),
+    _Kernel("image-filter", 970, 10, "image_filter.c"),
+    _Driver("zlib-deflate", 760, 17, "zlib_deflate.c", "zlib", _DEFLATE),
+    _Driver("zlib-inflate", 4400, 83, "zlib_inflate.c", "zlib", f"inflate.c inffast.c inftrees.c {_DEFLATE}"),
+    _Driver("pycryptodome", 7100, 73, "pycryptodome.c", "pycryptodome", "chacha20.c poly1305.c SHA256.c keccak.c"),
+    _Driver("erfa", 7600, 150, "erfa.c", "erfa", _ERFA),
+    _Driver("hiredis", 2700, 40, "hiredis.c", "hiredis", "read.c sds.c alloc.c"),
+    _Kernel("ray-tracer", 530, 8, "ray_tracer.cpp", "development"),
+    _Driver("lz4", 6100, 99, "lz4.c", "lz4", "lz4.c"),
+    _Driver("libyaml", 680, 8, "libyaml.c", "libyaml", "scanner.c parser.c reader.c api.c"),
+    _Driver("double-conversion", 13000, 168, "double_conversion.cpp", "double-conversion", _DOUBLE_CONVERSION),
+    _Driver("cmark-gfm", 460, 7, "cmark_gfm.c", "cmark-gfm", _CMARK),
+    _Driver("marisa", 720, 12, "marisa.cpp", "marisa-trie", _MARISA),
+    _Driver("stb-png-decode", 2800, 30, "stb_png_decode.c png_files.c", "stb"),
+    _Driver("stb-jpeg-decode", 5600, 61, "stb_jpeg_decode.c jpeg_files.c", "stb"),
+    _Driver("stb-png-write", 230, 4, "stb_png_write.c", "stb"),
+    _Driver("stb-resize", 900, 7, "stb_resize.c", "stb"),
+    _Driver("stb-dxt", 1000, 12, "stb_dxt.c", "stb"),
+    _Driver("stb-sprintf", 14000, 177, "stb_sprintf.c", "stb"),
+    _Driver("stb-c-lexer", 1200, 14, "stb_c_lexer.c", "stb"),
+    _Driver("littlefs", 2300, 28, "littlefs.c", "littlefs", "lfs.c lfs_util.c bd/lfs_rambd.c", "-DLFS_NO_DEBUG"),
+    _Driver("clipper", 710, 13, "clipper.cpp", "clipper", "clipper.cpp"),
+    _Driver("world", 120, 1, "world.cpp", "world", _WORLD),
+)
+
+
+def builtin_names(split: str | None = None) -> list[str]:
+    """Fetches nothing."""
+    if split not in (None, *SPLITS):
+        raise InputError(f"there is no split {split!r:.80}: choose from {', '.join(SPLITS)}")
+    return [entry.name for entry in _ENTRIES if split in (None, entry.split)]
+
+
+def builtin_workloads(split: str | None = None, names: Sequence[str] | None = None) -> list[Workload]:
+    """Those of `split`, or only `names`, in that order. It fetches the projects of these and no others."""
+    known = builtin_names(split)
+    wanted = known if names is None else dict.fromkeys(name.lower() for name in names)
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(
+            f"there is no {split or 'built-in'} workload {unknown[0]!r:.80}: choose from {', '.join(known)}"
+        )
+    entries = {entry.name: entry for entry in _ENTRIES}
+    return [entries[name].workload() for name in wanted]

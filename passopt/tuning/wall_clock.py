@@ -1,0 +1,50 @@
+"""Wall-clock time by function: a preloaded timer samples where the program is, so it runs unchanged."""
+
+import subprocess
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from passopt.compiler.toolchain import Compiler
+from passopt.errors import ToolchainError
+from passopt.tuning.profilers import Profile
+from passopt.tuning.program import ELSEWHERE, FunctionId, Program
+from passopt.tuning.running import Runner
+from passopt.tuning.scratch import plainly_named
+
+_SAMPLES_A_RUN = 4000
+_SHORTEST_PERIOD, _LONGEST_PERIOD = 1e-4, 1e-2  # seconds
+
+
+class WallClockProfiler:
+    name, noisy, short = "wall", True, False
+
+    def __init__(self, compiler: Compiler) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="passopt-")
+        self._library = Path(self._folder.name, "sampler.so")
+        source = Path(__file__).with_name("sampler.c")
+        command = (*compiler.command, "-O2", "-shared", "-fPIC", "-xc", str(source), "-o", str(self._library))
+        if (done := subprocess.run(command, capture_output=True, text=True, errors="replace")).returncode:
+            raise ToolchainError(f"{compiler.name} cannot link a program here: {done.stderr.splitlines()[0]}")
+
+    def profile(self, program: Program, runner: Runner) -> Profile:
+        """In seconds. A sample that falls while the program waits for a core is not taken, so load adds little."""
+        period = min(_LONGEST_PERIOD, max(_SHORTEST_PERIOD, runner.baseline_seconds / _SAMPLES_A_RUN))
+        # A signal would cut a wait short, or land on the thread that waits. The coarser CPU clock does neither.
+        clock = {"PASSOPT_CPU_CLOCK": "1"} if program.waits else {}
+        period = _LONGEST_PERIOD if clock else period
+        with tempfile.NamedTemporaryFile(dir=self._folder.name) as samples, plainly_named(self._library) as library:
+            environment = {
+                "LD_PRELOAD": str(library),
+                "PASSOPT_PROGRAM": str(program.executable),
+                "PASSOPT_SAMPLES": samples.name,
+                "PASSOPT_PERIOD_NS": str(int(period * 1e9)),
+            }
+            seconds = runner.run(program.executable, environment=environment | clock)
+            addresses, counts = np.unique(np.fromfile(samples.name, np.uint64), return_counts=True)
+        costs: dict[FunctionId, float] = defaultdict(float)
+        for address, count in zip(addresses.tolist(), counts.tolist(), strict=True):
+            costs[program.function_at(address)] += count * period
+        return dict(costs) or {ELSEWHERE: seconds}

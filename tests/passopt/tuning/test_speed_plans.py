@@ -1,0 +1,167 @@
+import json
+import random
+import subprocess
+import zlib
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from passopt.compiler.unit import load_unit
+from passopt.difftest.random_plans import random_speed_plan
+from passopt.errors import InputError
+from passopt.levers import codegen_options
+from passopt.objectives.speed_staging import COMPILERS_OWN, SpeedStaging, with_lists
+from passopt.plans import catalogue, speed_pipelines
+from passopt.plans.plan import PLAN_VERSION, check_plan, load_plan, parse_plan
+from passopt.policy.actions import ActionSet, default_actions
+from passopt.policy.speed_actions import speed_action_names
+from passopt.search.options import SearchOptions
+from passopt.search.replay import replay
+from passopt.tuning.branch_counts import branch_counts
+
+
+@pytest.fixture(scope="module")
+def arena(open_arena, two_loops):
+    return open_arena(two_loops)
+
+
+@pytest.fixture(scope="module")
+def file(arena):
+    return arena.files[0]
+
+
+@pytest.fixture(scope="module")
+def plan(arena, file):
+    return with_lists(file.plan("light", branch_counts(arena)), {"scan": (*speed_pipelines.STOCK, "-unroll-count=8")})
+
+
+def test_the_shipped_policy_has_the_speed_actions_and_may_leave_out_any_speed_pass():
+    actions = ActionSet(speed_action_names())
+    assert default_actions("speed").names == actions.names
+    assert set(actions.drops) <= set(speed_pipelines.STOCK)
+    for name in ("loop-vectorize", "slp-vectorizer", "loop-unroll<O3>", speed_pipelines.UNSWITCH, catalogue.LICM):
+        assert any(name not in action.apply(speed_pipelines.STOCK) for action in actions.actions), name
+
+
+def test_this_llvm_knows_every_option(toolchain):
+    def compiles(options):
+        command = [
+            *toolchain.compiler.command,
+            *codegen_options.flags(options),
+            "-xc",
+            "-c",
+            "/dev/null",
+            "-o",
+            "/dev/null",
+        ]
+        return subprocess.run(command, capture_output=True).returncode == 0
+
+    assert compiles(
+        [*catalogue.PASS_OPTIONS, *(o for rivals in codegen_options.speed_choices("EM_X86_64") for o in rivals)]
+    )
+    assert not compiles(["-no-such-option"])
+
+
+def test_an_option_holds_for_its_function_alone_and_for_no_later_build(file):
+    stock = with_lists(file.plan("light"), dict.fromkeys(("scan", "add"), speed_pipelines.STOCK))
+    before = file.build(stock).functions
+    after = file.build(replace(stock, options={"scan": ("-unroll-runtime=false",)})).functions
+    assert after["scan"] < before["scan"]
+    assert after["add"] == before["add"]
+    assert SpeedStaging(file.unit, file.pool).build(stock).functions == before
+
+
+def test_a_forced_vector_width_does_not_reorder_a_floating_point_sum(arena, file):
+    forced = with_lists(file.plan("light"), {"add": (*speed_pipelines.STOCK, "-force-vector-width=8")})
+    with arena.program({0: forced}) as program:
+        arena.runner.run(program.executable)
+
+
+def test_branch_counts_reach_the_passes_also_for_static_functions(file, plan, toolchain):
+    ir = subprocess.run(
+        [*toolchain.compiler.command, "-xir", "-", "-S", "-emit-llvm", "-o", "-"],
+        input=file.staged(plan).bitcode,
+        capture_output=True,
+        check=True,
+    ).stdout.decode()
+    assert '"branch_weights"' in ir
+    assert all(" !prof " in line for line in ir.splitlines() if line.startswith("define"))
+
+
+def test_a_saved_plan_replays_to_the_same_bytes_from_another_folder(file, plan, toolchain, pool, tmp_path):
+    plan.save(tmp_path / "plan.json")
+    source = file.unit.name
+    folder, _, name = source.rpartition("/")
+    unit = load_unit(Path(name), ["-O3"], toolchain.compiler, pool, directory=Path(folder))
+    outcome = replay(unit, pool, load_plan(tmp_path / "plan.json"), SearchOptions())
+    assert outcome.result.content == file.build(plan).content != unit.baseline.content
+
+
+@pytest.mark.parametrize("flag", ["-Dfloat=double", "-mavx2", "-ffast-math"])
+def test_a_plan_for_other_code_or_another_cpu_keeps_the_baseline(two_loops, plan, toolchain, pool, tmp_path, flag):
+    text = two_loops.sources[0].read_text()
+    (source := tmp_path / "loops.c").write_text(text.replace("float", "double") if flag.startswith("-D") else text)
+    unit = load_unit(source, ["-O3", *[flag] * (flag[1] != "D")], toolchain.compiler, pool)
+    outcome = replay(unit, pool, plan, SearchOptions())
+    assert outcome.stale
+    assert outcome.result is unit.baseline
+
+
+def test_a_plan_does_not_touch_an_excluded_function(file, plan):
+    outcome = replay(file.unit, file.pool, plan, SearchOptions(excluded="scan".__eq__))
+    assert "excluded" in outcome.fallback
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"options": {"scan": ["-enable-unsafe-fp-math"]}}, "not in the catalogue"),
+        ({"functions": {"scan": "-unroll-count=8"}}, "not in the catalogue"),
+        ({"level": "-Ofast"}, "not a valid plan"),
+        ({"profile": "AAAA"}, "profile is corrupt"),
+        ({"version": PLAN_VERSION + 1}, "upgrade"),
+    ],
+)
+def test_a_plan_with_anything_unlisted_is_refused(file, plan, change, cause):
+    with pytest.raises(InputError, match=cause):
+        replay(file.unit, file.pool, parse_plan(json.loads(plan.to_json()) | change, "it"), SearchOptions())
+
+
+def test_a_profile_that_llvm_cannot_read_keeps_the_baseline(file, plan):
+    outcome = replay(file.unit, file.pool, replace(plan, profile=zlib.compress(b"not a profile")), SearchOptions())
+    assert outcome.result is file.unit.baseline
+
+
+def test_random_plans_are_legal_and_keep_the_programs_output(arena, file):
+    rng = random.Random(1)
+    for _ in range(6):
+        check_plan(drawn := random_speed_plan(file, rng)[0])
+        with arena.program({0: drawn}) as program:
+            arena.runner.run(program.executable)
+
+
+def test_the_embedded_engine_adds_passes_to_the_compilers_own(two_loops, embedded_toolchain, embedded_pool):
+    unit = load_unit(two_loops.sources[0], ["-O3"], embedded_toolchain.compiler, embedded_pool)
+    file = SpeedStaging(unit, embedded_pool)
+    drawn = random_speed_plan(file, random.Random(0))[0]
+    assert drawn.stage.optimised
+    assert file.build(drawn).functions.keys() == unit.baseline.functions.keys()
+
+
+def test_a_vectoriser_that_the_users_flags_turn_off_stays_off(toolchain, pool):
+    def vectorised(*flags):
+        source = b"void twice(float *restrict p, int n) { for (int at = 0; at < n; at++) p[at] *= 3; }"
+        unit = load_unit(source, ["-O3", "--target=x86_64-linux-gnu", *flags], toolchain.compiler, pool, "c")
+        file = SpeedStaging(unit, pool)
+        return b"mulps" in file.assembly(file.plan())
+
+    assert vectorised("-fno-vectorize", "-fvectorize")
+    assert not vectorised("-fno-tree-vectorize", "-fno-slp-vectorize")
+
+
+def test_a_plan_gives_the_object_that_was_timed_at_any_level_that_it_was_proved_for(two_loops, file, toolchain, pool):
+    own = file.plan(COMPILERS_OWN)
+    at_o2 = load_unit(two_loops.sources[0], ["-O2"], toolchain.compiler, pool)
+    assert replay(at_o2, pool, own, SearchOptions()).result.content == file.build(own).content
+    assert "-O2" in replay(file.unit, pool, replace(own, level="-O2"), SearchOptions()).fallback

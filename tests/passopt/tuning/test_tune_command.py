@@ -1,0 +1,112 @@
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from passopt.compiler.unit import load_unit
+from passopt.launcher.plan_places import speed_plan_path
+from passopt.objectives.speed_staging import SpeedStaging
+
+
+@pytest.fixture
+def folder(two_loops, tmp_path):
+    shutil.copy(two_loops.sources[0], tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def tuned_object(folder, toolchain, pool):
+    """A plan where tune leaves one, whatever a timing would say today, and its object."""
+    file = SpeedStaging(load_unit(folder / "loops.c", ["-O3"], toolchain.compiler, pool), pool)
+    plan = replace(file.plan("light"), functions={"scan": "loop-unroll<O3>"}, speedup=1.1)
+    (path := Path(speed_plan_path(folder / "loops.c"))).parent.mkdir()
+    plan.save(path)
+    assert file.build(plan).content != file.unit.baseline.content
+    return file.build(plan).content
+
+
+@pytest.fixture
+def clang(toolchain):
+    return toolchain.compiler.command[0]
+
+
+def test_tune_writes_a_right_program_and_claims_only_what_its_interval_proves(run_passopt, folder, clang, output_of):
+    done = run_passopt("tune", "loops.c", "--run", "./{exe} 3000000", "--budget", 6, "-o", "fast", "--json", cwd=folder)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    subprocess.run([clang, "-O3", "loops.c", "-o", "plain"], cwd=folder, check=True)
+    assert output_of(folder / "fast", "12345") == output_of(folder / "plain", "12345")
+    low, high = result["interval"]
+    assert low <= result["speedup"] <= high
+    assert (low > 1) == (result["fallback"] is None) == bool(result["plans"]) == (result["speedup"] != 1)
+    assert result["candidates"] <= 6
+    assert run_passopt("cc", clang, "-O3", "loops.c", "-lm", "-o", "replayed", cwd=folder).returncode == 0
+    assert (folder / "replayed").read_bytes() == (folder / "fast").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "cause"),
+    [
+        (["loops.c"], 2, "--run"),
+        (["loops.c", "--run", "./loops"], 2, "{exe}"),
+        (["missing.c", "--run", "{exe}"], 1, "cannot read"),
+        (["loops.c", "--run", "{exe}"], 1, "was killed"),
+        (["loops.c", "--run", "{exe} 1", "-o", "loops.c"], 1, "also an input"),
+        (["loops.c", "--run", "{exe} 1", "--", "-Os"], 1, "does not ask for speed"),
+        (["loops.c", "--run", "{exe} 1", "--", "-flto"], 1, "-flto"),
+        (["loops.c", "--run", "{exe} 1", "--", "-Dprintf=missing"], 1, "cannot link"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_output(run_passopt, folder, words, status, cause):
+    done = run_passopt("tune", *words, cwd=folder)
+    assert (done.returncode, done.stdout) == (status, "")
+    assert cause in done.stderr.splitlines()[-1]
+    assert status == 2 or done.stderr.count("\n") == 1
+    assert [path.name for path in folder.iterdir()] == ["loops.c"]
+
+
+@pytest.mark.parametrize("level", ["-O2", "-O3"])
+def test_cc_replays_a_plan_from_any_folder(run_passopt, folder, clang, tuned_object, level):
+    (build := folder / "build").mkdir()
+    done = run_passopt("cc", clang, level, "-MD", "-c", "../loops.c", cwd=build)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (build / "loops.o").read_bytes() == tuned_object
+    assert (build / "loops.d").read_text().startswith("loops.o:")
+
+
+def test_cc_replays_a_plan_in_a_call_that_also_links(run_passopt, folder, clang, tuned_object):
+    (folder / "tuned.o").write_bytes(tuned_object)
+    subprocess.run([clang, "tuned.o", "-o", "expected"], cwd=folder, check=True)
+    assert run_passopt("cc", clang, "-O3", "loops.c", cwd=folder).returncode == 0
+    assert (folder / "a.out").read_bytes() == (folder / "expected").read_bytes()
+
+
+@pytest.mark.parametrize(("spoilt", "warning"), [("loops.c", "stale"), ("passopt-plans/loops.c.speed.json", "JSON")])
+def test_cc_gives_the_compilers_object_for_a_stale_or_broken_plan(
+    run_passopt, folder, clang, tuned_object, spoilt, warning
+):
+    (folder / spoilt).write_text((folder / spoilt).read_text() + "int added(void) { return 1; }")
+    subprocess.run([clang, "-O3", "-c", "loops.c", "-o", "plain.o"], cwd=folder, check=True)
+    done = run_passopt("cc", clang, "-O3", "-c", "loops.c", cwd=folder)
+    assert done.returncode == 0
+    assert warning in done.stderr
+    assert (folder / "loops.o").read_bytes() == (folder / "plain.o").read_bytes()
+
+
+def test_infer_says_that_its_plan_for_speed_is_predicted(run_passopt, folder):
+    words = ("infer", "loops.c", "--objective", "speed", "--policy", "random", "--plan-out", "plan.json", "--json")
+    result = json.loads(run_passopt(*words, cwd=folder).stdout)
+    assert (result["objective"], result["predicted"], result["fallback"]) == ("speed", True, None)
+    done = run_passopt("infer", "loops.c", "--plan", "plan.json", "-o", "again.o", cwd=folder)
+    assert "predicted, not measured" in done.stdout
+    assert (folder / "again.o").read_bytes() == (folder / "loops.o").read_bytes()
+
+
+def test_the_program_never_replaces_a_file_that_the_run_reads(run_passopt, folder):
+    (folder / "loops").write_text("input")
+    done = run_passopt("tune", "loops.c", "--run", "{exe} 1 --from=loops", cwd=folder)
+    assert "also an input" in done.stderr
+    assert (folder / "loops").read_text() == "input"
