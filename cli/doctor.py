@@ -60,7 +60,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _examine(compiler: Compiler, engine: str = "auto") -> Finding:
     """Run a small search with `compiler`: that its library loads proves little."""
-    from passopt.driver.optimiser import Optimiser, Options
+    from passopt.driver.driver import Optimiser, Options
 
     try:
         toolchain = toolchain_for(compiler, engine)

@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> int:
     # The policy's matrices are tiny, and OpenBLAS's idle threads spin on the cores that the workers need.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from cli.infer_runs import run_file, run_project
-    from passopt.driver.optimiser import Optimiser, Options
+    from passopt.driver.driver import Optimiser, Options
     from passopt.driver.shared_server import SharedServer
 
     given = {option.name: getattr(arguments, option.name) for option in fields(Options)}

@@ -9,7 +9,7 @@ from colorama import Fore
 
 from cli.output import paint, print_json, print_table, printable, progress_bar
 from passopt.driver.destinations import check_destinations, write_together
-from passopt.driver.optimiser import Optimiser
+from passopt.driver.driver import Optimiser
 from passopt.driver.project import Layout, optimise_project, project_jobs
 from passopt.driver.result import FileResult, ProjectResult, Result
 from passopt.errors import PassoptError

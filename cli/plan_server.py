@@ -10,6 +10,6 @@ if TYPE_CHECKING:
 def ask_server(request: "PlanRequest") -> "PlanReply":
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would log what we report in one line
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # every child runs another program at once
-    from env_service.plan_client import ask_for_plan
+    from env_service.sequence.plan_client import ask_for_plan
 
     return ask_for_plan(request)

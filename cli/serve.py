@@ -111,11 +111,11 @@ def _serve(arguments: argparse.Namespace) -> None:
     from env_service.addresses import Address, parse_address
     from env_service.credentials import read_token, server_credentials
     from env_service.limits import ServerLimits
-    from env_service.live_policy import LivePolicy
     from env_service.local_server import READY
     from env_service.logs import json_logs
     from env_service.metrics import exporting
-    from env_service.sequence_service import SequenceService
+    from env_service.sequence.live_policy import LivePolicy
+    from env_service.sequence.service import SequenceService
     from env_service.server import serving
     from passopt.engines.pool import EnginePool, Limits
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from passopt.driver.optimiser import Optimiser, Options
+from passopt.driver.driver import Optimiser, Options
 from passopt.driver.result import FunctionResult, Result
 from passopt.errors import InputError, PassoptError
 from passopt.plans.plan import Plan, parse_plan

@@ -8,7 +8,7 @@ import ray
 from passopt.cluster.setups import Setup
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.unit import Unit
-from passopt.driver.optimiser import Optimiser, Options
+from passopt.driver.driver import Optimiser, Options
 from passopt.errors import CompileFailure, PassoptError, ToolchainError
 from passopt.policy.proposers import Proposer
 from passopt.search.outcome import Outcome

@@ -13,7 +13,7 @@ from passopt.cluster.connection import ray_cluster
 from passopt.cluster.setups import Setup
 from passopt.compiler.toolchain import Toolchain
 from passopt.compiler.unit import Unit
-from passopt.driver.optimiser import Optimiser, Options
+from passopt.driver.driver import Optimiser, Options
 from passopt.driver.result import Result
 from passopt.engines.pool import available_cores
 from passopt.search.outcome import Outcome

@@ -15,7 +15,7 @@ from passopt.compiler.compile_commands import CompileCommand, read_database
 from passopt.compiler.flags import reason_to_decline
 from passopt.compiler.toolchain import Toolchain, identify, toolchain_for
 from passopt.driver.destinations import check_destinations, write_together
-from passopt.driver.optimiser import Optimiser
+from passopt.driver.driver import Optimiser
 from passopt.driver.result import FileResult
 from passopt.engines.pool import available_cores
 from passopt.errors import InputError, PassoptError, ToolchainError

@@ -16,10 +16,10 @@ from cli.drills.samples import small_functions
 from env_service.client import Client
 from env_service.limits import ServerLimits
 from env_service.local_server import local_server
-from env_service.plan_client import ask_for_plan
-from env_service.sequence_requests import read_request
+from env_service.sequence.plan_client import ask_for_plan
+from env_service.sequence.requests import read_request
 from passopt.compiler.unit import load_unit
-from passopt.driver.optimiser import Optimiser, Options
+from passopt.driver.driver import Optimiser, Options
 from passopt.driver.shared_server import PlanReply, SharedServer
 from passopt.objects.object_file import read_object
 from passopt.plans.plan import ModuleStage, Plan
@@ -116,7 +116,7 @@ def test_ctrl_c_ends_a_project_without_waiting_for_the_server(passopt_command, t
 
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, preexec_fn=heed_interrupts) as running:
         try:
-            assert any(line.endswith(b" env_service.plan_client\n") for line in running.stderr)
+            assert any(line.endswith(b" env_service.sequence.plan_client\n") for line in running.stderr)
             others = (each for each in psutil.Process(running.pid).threads() if each.id != running.pid)
             # Linux gives a signal to the thread that is named, if it can.
             os.kill(max(others, key=lambda each: each.user_time).id if thread else running.pid, signal.SIGINT)

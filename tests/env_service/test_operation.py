@@ -20,9 +20,9 @@ from env_service.client import Client
 from env_service.code_limits import check_nesting
 from env_service.connection import Connection
 from env_service.limits import ServerLimits
-from env_service.live_policy import LivePolicy
 from env_service.local_server import local_server
 from env_service.logs import json_logs
+from env_service.sequence.live_policy import LivePolicy
 from passopt.errors import InputError, LimitError
 from passopt.plans.plan import ModuleStage, Plan
 from passopt.policy.network import SPEC_FILE, shipped_policy
