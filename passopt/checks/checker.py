@@ -53,15 +53,16 @@ class Checker:
         """Whether a call to a function may recur in the baseline."""
         return _recursion(self._code)
 
-    def _flaw(self, pair: Pair, recurs: Callable[[str], bool]) -> str | None:
+    def _flaw(self, pair: Pair, recurs: Callable[[str], bool]) -> Flaw | None:
+        blamed = frozenset({pair.name})
         if self.rules.same_calls and (moved := pair.inlined or self._no_longer_named(pair)):
-            return f"it moves code between {pair.name} and {min(moved)}, which have sections of their own"
-        return (
-            lost_jump(pair)
-            or frame_flaw(pair, recurs, self.rules)
-            or hidden_callee(pair)
-            or secret_flaw(pair, self.rules)
-        )
+            return Flaw(f"it moves code between {pair.name} and {min(moved)}, which have sections of their own", blamed)
+        if reason := lost_jump(pair):
+            return Flaw(reason, blamed)
+        if reason := frame_flaw(pair, recurs, self.rules):
+            return Flaw(reason, blamed, "stack")
+        reason = hidden_callee(pair) or secret_flaw(pair, self.rules)
+        return Flaw(reason, blamed) if reason else None
 
     def _no_longer_named(self, pair: Pair) -> set[str]:
         ours, theirs = ({*map(self._code.canonical, names)} for names in pair.named)
@@ -69,18 +70,18 @@ class Checker:
 
     def compare(
         self, name: str, candidate: Program, reference: Program, recurs: Callable[[str], bool]
-    ) -> tuple[Pair | None, str | None]:
+    ) -> tuple[Pair | None, Flaw | None]:
         """Return how one function of two programs lines up, and its flaw if it has one."""
         try:
             pair = Pair.of(name, candidate, reference)
-            if (reason := self._flaw(pair, recurs)) and (wider := pair.with_partial_inlining) != pair:
-                return (pair, reason) if self._flaw(wider, recurs) else (wider, None)
+            if (flaw := self._flaw(pair, recurs)) and (wider := pair.with_partial_inlining) != pair:
+                return (pair, flaw) if self._flaw(wider, recurs) else (wider, None)
         except Unreadable:
             same = (
                 candidate.home(name).content(name) == self._code.content(name) if reference is self.baseline else False
             )
-            return None, None if same else f"{name} has code that passopt cannot read"
-        return pair, reason
+            return None, None if same else Flaw(f"{name} has code that passopt cannot read", frozenset({name}))
+        return pair, flaw
 
     def flaws(self, built: ObjectFile, linked: bool = True) -> list[Flaw]:
         """Return every reason why `built` cannot stand in for the baseline. Unless `linked`, its size is none."""
@@ -92,10 +93,10 @@ class Checker:
         unseen = {name for name in code.functions if name not in self.baseline.functions}
         for name in code.functions:
             if name in self.baseline.functions:  # any other is judged as a part of its callers
-                pair, reason = self.compare(name, candidate, self.baseline, recurs)
+                pair, flaw = self.compare(name, candidate, self.baseline, recurs)
                 unseen -= pair.inlined if pair else set()
-                if reason:
-                    yield Flaw(reason, frozenset({name}))
+                if flaw:
+                    yield flaw
                 elif pair:
                     pairs[name] = pair
         yield from (_unseen(code, name) for name in sorted(unseen))

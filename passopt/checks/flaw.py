@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from passopt.objects.object_file import DEFAULT_FRAME_GROWTH
 
@@ -12,6 +13,7 @@ class Flaw:
 
     reason: str
     functions: frozenset[str] = frozenset()  # those to put back to the compiler's way; none if that cannot help
+    kind: Literal["stack", "other"] = "other"  # "stack" if a frame grew, which the repair has its own remedy for
 
 
 @dataclass(frozen=True)

@@ -97,4 +97,4 @@ def chain_flaws(pairs: Mapping[str, Pair], recurs: Callable[[str], bool], rules:
             if growths[name] > rules.frame_growth:
                 growths[name] = 0  # its repair mends its callers too
                 reason = f"the stack frames from {name} down grow by more than {rules.frame_growth} bytes"
-                yield Flaw(reason, frozenset({name}))
+                yield Flaw(reason, frozenset({name}), "stack")

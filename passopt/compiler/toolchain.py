@@ -6,6 +6,7 @@ import platform
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ EMBEDDED_LIBRARY = "llvmlite"
 EMBEDDED_MAJOR = 22  # of both llvmlite and ziglang, as pyproject.toml pins them
 OLDEST_MAJOR = 19
 _NEWEST_MAJOR_SOUGHT = 30
+_PROBE_SECONDS = 60
 _SYSTEM_LIBRARY_FOLDERS = (f"/usr/lib/{platform.machine()}-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib")
 
 
@@ -51,12 +53,26 @@ class Toolchain:
 def identify(*command: str) -> Compiler:
     """The clang that `command` runs."""
     try:
-        answer = run_supervised([*command, "--version"], None, 60).stdout.decode(errors="replace")
+        answer = run_supervised([*command, "--version"], None, _PROBE_SECONDS).stdout.decode(errors="replace")
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ToolchainError(f"cannot run the compiler {command[0]}: {getattr(error, 'strerror', error)}") from error
     if not (found := re.search(r"clang version (\d+\.\d+\.\d+)", answer)):
         raise ToolchainError(f"{command[0]} is not clang, and passopt needs LLVM's IR")
     return Compiler(command, found[1], answer)
+
+
+def mllvm_flags(options: Iterable[str]) -> tuple[str, ...]:
+    """Return the compiler flags that hand each of `options` to LLVM."""
+    return tuple(word for option in options for word in ("-mllvm", option))
+
+
+@cache
+def taken_by(compiler: Compiler, options: tuple[str, ...]) -> tuple[str, ...]:
+    """Return those of `options` that `compiler` knows. It would stop at any other, where a library ignores it."""
+    command = [*compiler.command, *mllvm_flags(options), "-E", "-xc", os.devnull]
+    if not options or run_supervised(command, None, _PROBE_SECONDS).returncode == 0:
+        return options
+    return tuple(option for option in options if len(options) > 1 and taken_by(compiler, (option,)))
 
 
 def zig_folder() -> Path:

@@ -13,12 +13,10 @@ from passopt.compiler.expansion import Expansion
 from passopt.compiler.flags import LANGUAGES, level_of, without_side_effects
 from passopt.compiler.invocation import ask_compiler, expand, run_compiler, run_program
 from passopt.compiler.remarks import inlinings_in
-from passopt.compiler.toolchain import Compiler
+from passopt.compiler.toolchain import Compiler, mllvm_flags, taken_by
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, LimitError
-from passopt.levers.codegen_options import flags as backend_flags
-from passopt.levers.codegen_options import taken_by
 from passopt.objects.object_file import ObjectFile, read_object
 from passopt.storage import read_bytes
 
@@ -64,7 +62,7 @@ class Unit:
         return (*without_side_effects(self.flags), *self.expansion.muting_flags, "-w")
 
     def _from_ir(self, bitcode: bytes, *more: str, backend: Sequence[str] = ()) -> tuple[bytes, dict[str, int]]:
-        flags = (*backend_flags(backend), *self.quiet_flags, *more)  # the user's come last, and win
+        flags = (*mllvm_flags(backend), *self.quiet_flags, *more)  # the user's come last, and win
         try:
             return run_compiler(self.compiler, flags, bitcode, "ir", self.directory)
         except CompileFailure:

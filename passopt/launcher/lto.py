@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import structs
 
 from passopt.compiler.remarks import inlinings_in
+from passopt.compiler.toolchain import mllvm_flags
 from passopt.compiler.unit import Unit
 from passopt.errors import PassoptError
 from passopt.launcher.baseline import build_baseline
@@ -20,7 +21,6 @@ from passopt.launcher.outputs import rewrite
 from passopt.launcher.plans import Order, conclude, order_for
 from passopt.launcher.results import Result, kept_after, recall, remember, result_key
 from passopt.launcher.settings import Exclusions, Settings, load_settings
-from passopt.levers import codegen_options
 from passopt.objects.object_file import ObjectFile, read_object
 
 _EXCLUSIONS = "LTO cannot honour the exclusions in passopt.toml"
@@ -106,7 +106,7 @@ def _code_generation_flags(call: Call, lld: LldCommand) -> tuple[str, ...]:
         for before, flag in pairwise(("", *call.flags))
         if "-mllvm" not in (before, flag) and not flag.startswith(_NOT_FOR_CODE_GENERATION)
     ]
-    forwarded = codegen_options.flags(option for option in lld.llvm_options if not _FROM_A_FLAG.match(option))
+    forwarded = mllvm_flags(option for option in lld.llvm_options if not _FROM_A_FLAG.match(option))
     return ("-Oz", *own, *forwarded, model, "-ffunction-sections", "-fdata-sections")
 
 

@@ -4,15 +4,9 @@ Like the catalogue this is an allow-list. An option only turns an optimisation o
 lays code out in another way: none turns on a transformation that LLVM does not run by default.
 """
 
-import os
 from collections.abc import Collection, Iterable
-from functools import cache
 
-from passopt.compiler.toolchain import Compiler
 from passopt.errors import InputError
-from passopt.supervision import run_supervised
-
-_PROBE_SECONDS = 60
 
 _ANY_TARGET = (
     "-disable-lsr",  # the catalogue has this pass, so each function may still choose it
@@ -80,15 +74,6 @@ def allowed(options: Iterable[str], secrets: bool) -> tuple[str, ...]:
     return tuple(option for option in options if not (secrets and option in BRANCHING))
 
 
-@cache
-def taken_by(compiler: Compiler, options: tuple[str, ...]) -> tuple[str, ...]:
-    """Return those of `options` that `compiler` knows. It would stop at any other, where a library ignores it."""
-    command = [*compiler.command, *flags(options), "-E", "-xc", os.devnull]
-    if not options or run_supervised(command, None, _PROBE_SECONDS).returncode == 0:
-        return options
-    return tuple(option for option in options if len(options) > 1 and taken_by(compiler, (option,)))
-
-
 def first_options(architecture: str, secrets: bool = True) -> tuple[str, ...]:
     """Return the options that a search starts with: none for a target that they were not tested on."""
     first = _FIRST.get(architecture, ())
@@ -116,7 +101,3 @@ def check_options(options: Iterable[str]) -> None:
     for option in options:
         if option not in _ALLOWED:
             raise InputError(f"the back-end option {option[:80]!r} is not in the catalogue")
-
-
-def flags(options: Iterable[str]) -> tuple[str, ...]:
-    return tuple(word for option in options for word in ("-mllvm", option))

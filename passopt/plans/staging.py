@@ -9,6 +9,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from passopt.checks.flaw import Rules
+from passopt.compiler.toolchain import taken_by
 from passopt.compiler.unit import MAX_FUNCTIONS, Unit
 from passopt.engines.interface import Transform
 from passopt.engines.pool import EnginePool
@@ -128,7 +129,7 @@ class Staging:
         """A frozen function needs the compiler's own inlining and back end, or its code would change after all."""
         if self.frozen:
             return ModuleStage()
-        options = codegen_options.taken_by(
+        options = taken_by(
             self.unit.compiler, codegen_options.first_options(self.unit.baseline.architecture, self.secrets)
         )
         if self.fortified or not self.pool.info.runs_modules:

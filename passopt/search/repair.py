@@ -91,7 +91,7 @@ class Repair:
             return mended
         if plan.ending not in ("", size_pipelines.ENDINGS["plain"]) and plan.objective == "size":
             return replace(mended, ending=size_pipelines.ENDINGS["plain"])
-        frames_grew = any("stack frame" in flaw.reason for flaw, can in zip(flaws, mendable, strict=True) if not can)
+        frames_grew = any(flaw.kind == "stack" for flaw, can in zip(flaws, mendable, strict=True) if not can)
         if (
             options := codegen_options.one_fewer(stage.backend, _ALWAYS_KEPT, frames_grew)
         ) != stage.backend and not late:

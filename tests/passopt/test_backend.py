@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from passopt.compiler.toolchain import taken_by
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.levers import codegen_options
@@ -29,7 +30,7 @@ def test_the_compiler_and_its_engine_take_every_option(rig, target):
     options = tuple(dict.fromkeys(options))
     assert set() < set(codegen_options.first_options(architecture)) <= set(codegen_options.options_for(architecture))
     unknown = {"-apply-ext-tsp-for-size"} if rig.compiler.major == 19 else set()
-    assert set(options).difference(codegen_options.taken_by(rig.compiler, options)) == unknown
+    assert set(options).difference(taken_by(rig.compiler, options)) == unknown
     assert unit.emit(unit.optimised_bitcode, options).functions["f"] > 0
     assert rig.pool.attempt(replace(slice_of(rig, unit), backend=options), ()).code > 0
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from passopt.compiler.toolchain import taken_by
 from passopt.engines.interface import Transform
 from passopt.levers import codegen_options
 from passopt.objectives.speed_staging import KEEP_SELECTS
@@ -63,7 +64,7 @@ def test_the_compiler_knows_every_option(version):
     )
     options += (*sorted(codegen_options.BRANCHING.difference(options)), KEEP_SELECTS, *catalogue.PASS_OPTIONS)
     unknown = {"-apply-ext-tsp-for-size"} if version.compiler.major == 19 else set()
-    assert set(options).difference(codegen_options.taken_by(version.compiler, options)) == unknown
+    assert set(options).difference(taken_by(version.compiler, options)) == unknown
 
 
 @pytest.mark.parametrize(("maker", "reader"), list(itertools.permutations(VERSIONS, 2)))

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from passopt.compiler.toolchain import mllvm_flags
 from passopt.compiler.unit import load_unit
 from passopt.difftest.random_plans import random_speed_plan
 from passopt.errors import InputError
@@ -48,7 +49,7 @@ def test_this_llvm_knows_every_option(toolchain):
     def compiles(options):
         command = [
             *toolchain.compiler.command,
-            *codegen_options.flags(options),
+            *mllvm_flags(options),
             "-xc",
             "-c",
             "/dev/null",
