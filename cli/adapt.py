@@ -84,7 +84,7 @@ def _report(result: "Adaptation", arguments: argparse.Namespace) -> None:
     from cli.output import print_json, printable
 
     if arguments.json:
-        figures = vars(result) | {"policy": str(arguments.output), "habits": result.policy.actions.habits}
+        figures = vars(result) | {"policy": str(arguments.output), "habits": result.policy.actions.defaults}
         print_json(msgspec.to_builtins(figures))
         return
     print(_line("held-back", result.held_back))

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from cli.counts import counted
 from cli.output import print_json
-from passopt import __version__
+from passopt import __version__, catalogue
 from passopt.bench.journal import Journal
 from passopt.cache import cache_key
 from passopt.compiler.toolchain import ENGINES, find_toolchain
@@ -20,7 +20,6 @@ from passopt.difftest.programs import REAL_PROGRAMS
 from passopt.difftest.tally import Tally
 from passopt.engines.pool import available_cores
 from passopt.errors import PassoptError
-from passopt.plans import catalogue
 from passopt.search.budget import EFFORTS, MAX_BUDGET
 from passopt.storage import read_bytes
 

@@ -56,10 +56,10 @@ def run(arguments: argparse.Namespace) -> int:
             action_examples(sampler, pool, actions, scaled(3200), seed + 1),
             action_examples(embedded_sampler, embedded_pool, actions, scaled(250), seed + 1),
         )
-        flips = inlining_examples(sampler, actions, scaled(400), seed)
+        overrides = inlining_examples(sampler, actions, scaled(400), seed)
 
     from ppo.cloning import clone_policy  # TensorFlow is slow to load, and the search above needs its memory
 
-    clone_policy(actions, examples, flips, seed).save(arguments.output)
+    clone_policy(actions, examples, overrides, seed).save(arguments.output)
     print(f"wrote a policy cloned from {len(examples.inputs)} examples to {arguments.output}")
     return 0

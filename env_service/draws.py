@@ -8,13 +8,13 @@ from functools import lru_cache
 import numpy as np
 from msgspec.structs import replace
 
+from passopt.catalogue import Passes
 from passopt.compiler.toolchain import Compiler
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, Entry
 from passopt.engines.interface import Measurement, Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, PassoptError
-from passopt.plans.catalogue import Passes
 from passopt.plans.task import FunctionTask
 from passopt.supervision import supervised
 

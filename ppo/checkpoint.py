@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from passopt.errors import InputError, PassoptError
-from passopt.policy.defaults import Habits
+from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.episode import observation_names
 from passopt.policy.network import NETWORKS, Floats, Layers, Policy
 from passopt.storage import parse_versioned, read_bytes, write_atomically
@@ -55,7 +55,7 @@ class _Header(Struct, frozen=True, kw_only=True):
     origin: Origin | None
     features: tuple[str, ...]
     actions: tuple[str, ...]
-    habits: Habits | None = None
+    habits: ProjectDefaults | None = None
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ class Checkpoint:
         policy = self.policy
         is_plain = policy.objective == "size" and self.config.algorithm == "ppo" and not self.config.options
         header = _Header(
-            habits=policy.habits,
-            version=1 if is_plain and not policy.habits else CHECKPOINT_VERSION,
+            habits=policy.defaults,
+            version=1 if is_plain and not policy.defaults else CHECKPOINT_VERSION,
             objective=policy.objective,
             config=self.config,
             progress=self.progress,
@@ -133,7 +133,7 @@ def load_checkpoint(path: Path, unchecked: bool = False) -> Checkpoint:
         mean,
         deviation,
         objective=header.objective,
-        habits=header.habits,
+        defaults=header.habits,
         unchecked=unchecked,
         **networks,
     )

@@ -76,15 +76,18 @@ def _log_means(gains: Floats) -> Floats:
     return np.asarray(np.log((np.nansum(gains, axis=0) + 0.01) / (np.isfinite(gains).sum(axis=0) + 10)))
 
 
-def _clone_inliner(flips: Examples, seed: int) -> Layers:
+def _clone_inliner(overrides: Examples, seed: int) -> Layers:
     """Its first layer takes in the normalisation."""
-    mean, deviation = flips.inputs.mean(axis=0), np.maximum(flips.inputs.std(axis=0), np.float32(DEVIATION_FLOOR))
-    scaled = replace(flips, inputs=(flips.inputs - mean) / deviation)
-    (kernel, bias), *rest = _fit(scaled, (64, 32), _log_means(flips.gains), _poisson, 0.05, seed)
+    mean, deviation = (
+        overrides.inputs.mean(axis=0),
+        np.maximum(overrides.inputs.std(axis=0), np.float32(DEVIATION_FLOOR)),
+    )
+    scaled = replace(overrides, inputs=(overrides.inputs - mean) / deviation)
+    (kernel, bias), *rest = _fit(scaled, (64, 32), _log_means(overrides.gains), _poisson, 0.05, seed)
     return [(kernel / deviation[:, None], bias - (mean / deviation) @ kernel), *rest]
 
 
-def clone_policy(actions: ActionSet, examples: Examples, flips: Examples, seed: int = 0) -> Policy:
+def clone_policy(actions: ActionSet, examples: Examples, overrides: Examples, seed: int = 0) -> Policy:
     policy = normalised_for(fresh_policy(actions, _HIDDEN, seed), examples.inputs)
     seen = replace(examples, inputs=policy.normalise(examples.inputs))
     *hidden, (kernel, bias) = actor = _fit(seen, _HIDDEN, _log_means(seen.gains), _poisson, _INPUT_DROPOUT, seed)
@@ -95,6 +98,6 @@ def clone_policy(actions: ActionSet, examples: Examples, flips: Examples, seed: 
         policy,
         actor=[*hidden, (_SHARPNESS * kernel, _SHARPNESS * bias)],
         critic=_fit(values, (128, 64), values.gains.mean(axis=0), _relative_error, 0.0, seed),
-        inliner=_clone_inliner(flips, seed) if len(flips.inputs) else (),
-        training={"method": "cloned from search", "examples": len(seen.inputs), "flips": len(flips.inputs)},
+        inliner=_clone_inliner(overrides, seed) if len(overrides.inputs) else (),
+        training={"method": "cloned from search", "examples": len(seen.inputs), "overrides": len(overrides.inputs)},
     )

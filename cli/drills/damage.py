@@ -6,7 +6,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from passopt.plans import catalogue
+from passopt import catalogue
 
 _PASSES = st.sampled_from([*catalogue.FUNCTION_PASSES, *sorted(catalogue.MODULE_PASSES), "internalize", "(", ""])
 _ODD_NUMBERS = (0, -1, 2, 2**64, 1e308, 1e-300, float("nan"))

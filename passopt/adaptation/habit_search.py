@@ -15,7 +15,7 @@ from passopt.objects.object_file import ObjectFile
 from passopt.plans import size_pipelines
 from passopt.plans.staging import StagedModule, Staging
 from passopt.policy.actions import ActionSet
-from passopt.policy.defaults import Habits
+from passopt.policy.defaults import ProjectDefaults
 from passopt.search.budget import EFFORTS, Budget
 from passopt.search.options import SearchOptions
 from passopt.search.stage_search import StageSearch
@@ -85,11 +85,11 @@ class HabitSearch:
         self, stagings: Sequence[Staging], actions: ActionSet, threads: Executor, has_time: Callable[[], bool]
     ) -> None:
         self._actions, self._threads, self._has_time = actions, threads, has_time
-        self._habits, self._runs_modules = actions.habits, stagings[0].pool.info.runs_modules
+        self._habits, self._runs_modules = actions.defaults, stagings[0].pool.info.runs_modules
         blank = [_Build(staging, b"", (), staging.unit.baseline) for staging in stagings]
         self._best = list(threads.map(lambda build: build.under(actions), blank))
 
-    def run(self) -> Habits:
+    def run(self) -> ProjectDefaults:
         if self._runs_modules:
             for stage in size_pipelines.STAGES:
                 self._try(stage=stage)

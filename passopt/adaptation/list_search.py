@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from passopt import catalogue
+from passopt.catalogue import Passes
 from passopt.engines.pool import EnginePool
 from passopt.mining.polish import edited
 from passopt.mining.probe import Probe
 from passopt.mining.sequences import greedy_cover
-from passopt.plans import catalogue
-from passopt.plans.catalogue import Passes
 from passopt.policy.actions import MAX_PASSES, Action
 from passopt.policy.network import Layers, Policy
 

@@ -18,7 +18,7 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
 from passopt.mining.probe import Probe
 from passopt.plans.staging import Staging
-from passopt.policy.defaults import Habits
+from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import Policy
 from passopt.policy.proposers import PolicyProposer
 from passopt.search.budget import EFFORTS
@@ -91,7 +91,7 @@ class Adapter:
         stagings = [Staging(piece, self.pool) for piece in pieces]
         self.say("choosing the stage, the ending and the back-end options")
         habits = HabitSearch(stagings, policy.actions, self.threads, self._until(_HABITS_UNTIL)).run()
-        steps = {"habits": (policy := replace(policy, habits=None if habits == Habits() else habits))}
+        steps = {"habits": (policy := replace(policy, defaults=None if habits == ProjectDefaults() else habits))}
         if probes := self._probes(policy, stagings):
             self.say(f"fitting lists of passes to {len(probes)} functions")
             steps["lists"] = with_own_lists(policy, probes, self.pool, self._until(_LISTS_UNTIL - reserve), self.seed)

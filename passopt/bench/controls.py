@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passopt.plans.catalogue import Passes
+from passopt.catalogue import Passes
 from passopt.policy.actions import MAX_PASSES
 from passopt.policy.episode import Episode
-from passopt.policy.proposers import Proposal, RandomProposer, fading_promise, open_masks
+from passopt.policy.proposers import Proposal, RandomProposer, fading_priority, open_masks
 
 FOUNDERS = 4  # of the mined lists, that a population begins with
 
@@ -24,7 +24,7 @@ def open_actions(episode: Episode, *kinds: str) -> list[int]:
 
 
 def proposal_of(episode: Episode, action: int) -> Proposal:
-    return Proposal(episode.candidate(action), fading_promise(episode), action)
+    return Proposal(episode.candidate(action), fading_priority(episode), action)
 
 
 def last_size(episode: Episode) -> float:
@@ -80,7 +80,7 @@ class GeneticProposer(RandomProposer):
                 children = (_child(population, genes, rng) for _ in range(_BREEDINGS_BEFORE_GIVING_UP))
                 if (child := next((child for child in children if child not in sizes), None)) is None:
                     return
-                proposal = Proposal(child, fading_promise(episode))
+                proposal = Proposal(child, fading_priority(episode))
             yield proposal
             sizes[proposal.passes] = last_size(episode)
 

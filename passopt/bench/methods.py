@@ -22,4 +22,4 @@ def method_identity(method: str, policy: Policy) -> str:
     """A control uses only the policy's actions, so its results outlive a change of weights."""
     layers = (*(layer for network in NETWORKS for layer in getattr(policy, network)), (policy.mean, policy.deviation))
     weights = [array.tobytes() for layer in layers for array in layer] if method == "policy" else []
-    return cache_key(policy.action_names, weights, *filter(None, [policy.habits])).hex()[:12]
+    return cache_key(policy.action_names, weights, *filter(None, [policy.defaults])).hex()[:12]

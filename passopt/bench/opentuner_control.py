@@ -14,10 +14,10 @@ from opentuner.measurement.interface import DefaultMeasurementInterface
 from opentuner.search.manipulator import ConfigurationManipulator, EnumParameter
 
 from passopt.bench.controls import FOUNDERS, founding, last_size, open_actions
-from passopt.plans.catalogue import Passes
+from passopt.catalogue import Passes
 from passopt.policy.actions import MAX_PASSES, STOP
 from passopt.policy.episode import Episode
-from passopt.policy.proposers import Proposal, RandomProposer, fading_promise
+from passopt.policy.proposers import Proposal, RandomProposer, fading_priority
 
 _EDITS = tuple(f"edit{number}" for number in range(8))
 _REPEATS_BEFORE_GIVING_UP = 50
@@ -55,7 +55,7 @@ class OpenTunerProposer(RandomProposer):
                 if (wanted := tuner.get_next_desired_result()) is None:
                     continue
                 if (passes := self._passes(wanted.configuration.data)) not in sizes:
-                    yield Proposal(passes, fading_promise(episode))
+                    yield Proposal(passes, fading_priority(episode))
                     sizes[passes], repeats = last_size(episode), 0
                 tuner.report_result(wanted, opentuner.Result(time=sizes[passes]))
         finally:

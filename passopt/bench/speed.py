@@ -13,12 +13,12 @@ from passopt.bench.selection import Selection
 from passopt.bench.tables import markdown_table
 from passopt.bench.timings import Stopwatch, Timing, timing_table
 from passopt.bench.usage import cpu_seconds
+from passopt.catalogue import Passes
 from passopt.compiler.unit import load_unit
 from passopt.corpus.projects import PROJECTS, SourceFile, source_files
 from passopt.engines.interface import Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import ToolchainError
-from passopt.plans.catalogue import Passes
 from passopt.plans.staging import Staging
 from passopt.search.options import SearchOptions
 from passopt.search.size_search import search

@@ -6,9 +6,10 @@ from itertools import compress
 
 from msgspec.structs import replace
 
+from passopt import catalogue
 from passopt.levers import codegen_options
 from passopt.objectives.speed_staging import COMPILERS_OWN, SpeedStaging, with_lists
-from passopt.plans import catalogue, size_pipelines, speed_pipelines
+from passopt.plans import size_pipelines, speed_pipelines
 from passopt.plans.plan import ModuleStage, Plan, SpeedPlan
 from passopt.plans.staging import StagedModule, Staging
 from passopt.policy.actions import Action, ActionSet
@@ -31,9 +32,9 @@ def _random_stage(staging: Staging, rng: random.Random) -> ModuleStage:
     if rng.random() < 0.1:
         return ModuleStage()
     graph, share = staging.graph(), rng.choice((0.0, 0.2, 0.6, 1.0))
-    flips = graph.flips(staging.stage(staging.first_stage).functions, {}) if share else []
+    overrides = graph.overrides(staging.stage(staging.first_stage).functions, {}) if share else []
     pipeline = rng.choice(list(size_pipelines.STAGES.values()))
-    inlining = {flip.callee: flip.decision for flip in flips if rng.random() < share}
+    inlining = {override.callee: override.decision for override in overrides if rng.random() < share}
     return ModuleStage(size_pipelines.PREPARE, inlining, staging.pool.spell(pipeline))
 
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from passopt.plans.catalogue import split_pipeline
+from passopt.catalogue import split_pipeline
 from passopt.plans.plan import Plan
 
 Item = TypeVar("Item")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from passopt import catalogue
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import language_of, load_unit
@@ -24,7 +25,6 @@ from passopt.errors import CompileFailure, PassoptError, ToolchainError
 from passopt.objectives.prediction import predict
 from passopt.objectives.speed_staging import SpeedStaging
 from passopt.objects.object_file import ObjectFile
-from passopt.plans import catalogue
 from passopt.plans.plan import Plan, SpeedPlan
 from passopt.plans.staging import Staging
 from passopt.policy.proposers import Proposer
@@ -84,11 +84,11 @@ class WatchedPool(EnginePool):
 
 
 def passes_in(plan: Plan, functions: Sequence[str]) -> list[str]:
-    flips = [f"inlining: {decision}" for decision in plan.stage.inlining.values()] if plan.stage else []
+    overrides = [f"inlining: {decision}" for decision in plan.stage.inlining.values()] if plan.stage else []
     put_back = ["the compiler's way" for _ in plan.stage.stock] if plan.stage else []
     own = [name for function in functions for name in catalogue.split_pipeline(plan.passes_of(function))]
     options = [option for each in plan.options.values() for option in each] if isinstance(plan, SpeedPlan) else []
-    return [*flips, *put_back, *own, *options, *catalogue.module_leaves(plan.ending)]
+    return [*overrides, *put_back, *own, *options, *catalogue.module_leaves(plan.ending)]
 
 
 def finding_folder(options: TrialOptions, pool: WatchedPool, name: str) -> Path:

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Self
 
+from passopt.catalogue import STOCK, Passes
 from passopt.plans import speed_pipelines
-from passopt.plans.catalogue import STOCK, Passes
 from passopt.plans.plan import Plan, SpeedPlan
 from passopt.search.outcome import FunctionOutcome, Outcome
 

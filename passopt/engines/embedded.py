@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import llvmlite.binding as llvm
 
+from passopt.catalogue import INSTCOMBINE, split_pipeline
 from passopt.engines.features import extract_features
 from passopt.engines.interface import (
     BITCODE_MAGIC,
@@ -23,7 +24,6 @@ from passopt.engines.interface import (
 )
 from passopt.engines.survey import FunctionSummary, survey_module
 from passopt.engines.text_slices import text_slices, without_debug_info
-from passopt.plans.catalogue import INSTCOMBINE, split_pipeline
 
 _ADDERS = {
     "simplifycfg": "simplify_cfg",

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from passopt.engines.survey import FunctionSummary
 
-Decision = Literal["always", "never"]
+InliningDecision = Literal["always", "never"]
 
 # The order of a value's uses steers code generation, so a function that no pass changed keeps its code only with this.
 KEEP_USE_ORDER = "-preserve-bc-uselistorder"  # LLVM has it from version 22
@@ -38,7 +38,7 @@ class Transform(Struct, frozen=True):
     functions: dict[str, str] = {}
     default: str = ""  # for the functions not named
     pipeline: str = ""
-    inlining: dict[str, Decision] = {}
+    inlining: dict[str, InliningDecision] = {}
     keep: frozenset[str] = frozenset()  # inline functions and variables that may not be dropped
     frozen: frozenset[str] = frozenset()  # functions that no pass may touch
     backend: tuple[str, ...] | None = None  # some also steer the inliner's costs; None: any will do

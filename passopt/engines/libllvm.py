@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_uint
 from functools import cached_property
 
+from passopt import catalogue
 from passopt.engines import c_api
 from passopt.engines.features import extract_features
 from passopt.engines.interface import (
@@ -23,7 +24,6 @@ from passopt.engines.interface import (
 )
 from passopt.engines.llvm_module import Llvm, Module
 from passopt.engines.survey import FunctionSummary, survey_module
-from passopt.plans import catalogue
 
 _UNDISCARDABLE = {c_api.LINK_ONCE_ODR: c_api.WEAK_ODR, c_api.LINK_ONCE_ANY: c_api.WEAK_ANY}
 _LOCAL = (c_api.INTERNAL, c_api.PRIVATE)

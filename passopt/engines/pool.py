@@ -12,11 +12,11 @@ from typing import Self, TypeVar
 from msgspec import msgpack
 
 from passopt.cache import Cache, cache_key, code_identity
+from passopt.catalogue import substituted
 from passopt.engines.interface import EngineInfo, Measurement, ModuleHeader, Slice, Transform
 from passopt.engines.survey import FunctionSummary
 from passopt.engines.worker_process import WorkerKilled, WorkerProcess
 from passopt.errors import CompileFailure, ToolchainError
-from passopt.plans.catalogue import substituted
 from passopt.supervision import RETRIES_AFTER_KILL, SupervisedThreads, check_wanted, failed_runs
 
 Result = TypeVar("Result")

@@ -14,9 +14,9 @@ from signal import SIGKILL
 from msgspec import json
 from msgspec.structs import replace
 
+from passopt.catalogue import split_pipeline
 from passopt.errors import InputError
 from passopt.launcher.plans import BISECT_VARIABLE, Suspect
-from passopt.plans.catalogue import split_pipeline
 from passopt.plans.plan import Plan
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from passopt.engines.interface import Decision
+from passopt.engines.interface import InliningDecision
 from passopt.engines.survey import FunctionSummary
 
 # The body at hand must be the one that runs. `alwaysinline` skips the inliner's own checks, so they are made here.
@@ -14,7 +14,7 @@ _FINAL_LINKAGES = frozenset({"external", "internal", "private", "linkonce_odr", 
 _DECIDED = frozenset({"noinline", "alwaysinline", "optnone", "returns_twice", "presplitcoroutine", "noduplicate"})
 _LARGEST_FORCED_GROWTH = 2000  # instructions
 
-FLIP_FEATURE_NAMES = (
+OVERRIDE_FEATURE_NAMES = (
     *("forced", "local", "shared", "address_taken", "in_baseline", "baseline_bytes", "instructions", "blocks"),
     *("staged_instructions", "staged_blocks", "arguments", "sites", "staged_sites", "callers", "constant_arguments"),
     *("calls_made", "affected", "affected_instructions", "largest_caller", "copied_instructions", "inline_hint"),
@@ -23,11 +23,11 @@ FLIP_FEATURE_NAMES = (
 
 
 @dataclass(frozen=True)
-class Flip:
+class Override:
     """The opposite of what the inliner did with one callee."""
 
     callee: str
-    decision: Decision
+    decision: InliningDecision
     affected: frozenset[str]  # the callee, and the functions that hold or would hold its code
     features: tuple[float, ...]
 
@@ -66,7 +66,7 @@ class CallGraph:
                     pending.append(caller.name)
         return found & after.keys()
 
-    def allows(self, name: str, decision: Decision) -> bool:
+    def allows(self, name: str, decision: InliningDecision) -> bool:
         callee = self.functions.get(name)
         if not callee or callee.linkage not in _FINAL_LINKAGES or callee.attributes & _DECIDED:
             return False
@@ -80,7 +80,7 @@ class CallGraph:
             for caller in self.callers.get(name, ())
         )
 
-    def flips(self, staged: Mapping[str, FunctionSummary], baseline_code: Mapping[str, int]) -> list[Flip]:
+    def overrides(self, staged: Mapping[str, FunctionSummary], baseline_code: Mapping[str, int]) -> list[Override]:
         """Every legal change to the inlining that led from these functions to `staged`."""
         after = CallGraph(staged.values())
         found = []
@@ -89,14 +89,16 @@ class CallGraph:
                 continue
             staged_sites = sum(caller.calls[name] for caller in after.callers.get(name, ()))
             copied = staged[name].instructions * (staged_sites - 1) if name in staged else 0
-            options: list[tuple[Decision, set[str]]] = [("never", self.holders([name], staged))]
+            options: list[tuple[InliningDecision, set[str]]] = [("never", self.holders([name], staged))]
             if copied <= _LARGEST_FORCED_GROWTH:
                 options.append(("always", {caller.name for caller in after.callers.get(name, ())}))
             for decision, touched in options:
                 if touched and self.allows(name, decision):
                     sizes = [staged[other].instructions for other in touched]
                     features = self._features(callee, staged.get(name), staged_sites, sizes, baseline_code.get(name, 0))
-                    found.append(Flip(name, decision, frozenset({name, *touched}), (decision == "always", *features)))
+                    found.append(
+                        Override(name, decision, frozenset({name, *touched}), (decision == "always", *features))
+                    )
         return found
 
     def _features(

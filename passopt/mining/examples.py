@@ -15,7 +15,7 @@ from passopt.mining.probe import LARGEST_GAIN, Probe, fresh_probes
 from passopt.policy.actions import STOP, ActionSet
 from passopt.policy.episode import Episode
 from passopt.policy.network import REWARD_SCALE
-from passopt.policy.proposers import flip_inputs
+from passopt.policy.proposers import override_inputs
 from passopt.search.budget import Budget
 from passopt.search.inlining_search import InliningSearch
 
@@ -24,8 +24,8 @@ Floats = NDArray[np.float32]
 _GENERATION = 50
 _EDITS_AT_EACH_LEVEL = (22, 16, 16)  # a level is reached by the best edit of the one before
 _VIEWS = 3  # of each measured state, with different histories
-_FLIP_TRIES = 3  # for each function
-_FLIP_ROUNDS = 4
+_OVERRIDE_TRIES = 3  # for each function
+_OVERRIDE_ROUNDS = 4
 _FILES_AT_ONCE = 2  # a run of the stage keeps only one worker busy
 _LARGEST_UNIT = 25_000  # bytes
 _LARGEST_SAVING = 200
@@ -133,14 +133,14 @@ def inlining_examples(sampler: TaskSampler, actions: ActionSet, files: int, seed
     def examples_of(index: int) -> list[tuple[Floats, Floats]]:
         staging, draws = sampler.staging(index), np.random.default_rng([seed, 2, index])
         baseline = staging.unit.baseline
-        tries = _FLIP_TRIES * len(baseline.functions)
+        tries = _OVERRIDE_TRIES * len(baseline.functions)
         try:
             search = InliningSearch(staging, staging.stage(staging.first_stage), actions.general, Budget(tries))
         except CompileFailure:
             return []
         if not search.staged.stage.optimised:
-            search.run(lambda flips: (draws.random(len(flips)) ** 3).tolist(), tries, _FLIP_ROUNDS)
-        inputs = flip_inputs([result.flip for result in search.results], baseline.architecture)
+            search.run(lambda overrides: (draws.random(len(overrides)) ** 3).tolist(), tries, _OVERRIDE_ROUNDS)
+        inputs = override_inputs([result.override for result in search.results], baseline.architecture)
         saved = np.clip([[result.saved_bytes] for result in search.results], 0, _LARGEST_SAVING).astype(np.float32)
         return list(zip(inputs, saved, strict=True))
 

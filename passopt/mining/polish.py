@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from passopt import catalogue
+from passopt.catalogue import Passes
 from passopt.corpus.sampling import TaskSampler
 from passopt.engines.pool import EnginePool
 from passopt.mining.probe import Probe, fresh_probes
-from passopt.plans import catalogue
-from passopt.plans.catalogue import Passes
 
 _SLOT_ODDS = np.array([6, 4, 3, 2, 2, 2]) / 19
 _TEAM_SIZES = (1, 2, 4, 6)  # a function gets few tries or several, and the team should suit both

@@ -6,12 +6,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from passopt.cache import Cache, cache_folder
+from passopt.catalogue import Passes
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Entry
 from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
-from passopt.plans.catalogue import Passes
 from passopt.plans.task import FunctionTask
 
 LARGEST_GAIN = 0.15  # of one function; a freak must not decide what is learned

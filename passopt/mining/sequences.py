@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from passopt import catalogue
+from passopt.catalogue import Passes
 from passopt.corpus.sampling import TaskSampler
 from passopt.engines.pool import EnginePool
 from passopt.mining.probe import LARGEST_GAIN, Probe, fresh_probes
-from passopt.plans import catalogue
-from passopt.plans.catalogue import Passes
 
 _GENERATION = 12  # functions searched side by side, from the same parents
 _PARENTS = 10

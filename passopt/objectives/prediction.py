@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from passopt.catalogue import Passes
 from passopt.compiler.unit import Unit
 from passopt.engines.features import FEATURE_NAMES
 from passopt.engines.pool import EnginePool
@@ -11,7 +12,6 @@ from passopt.errors import CompileFailure
 from passopt.objectives.speed_replay import built, kept
 from passopt.objectives.speed_staging import SpeedStaging, with_lists
 from passopt.plans.admission import reason_not_to_try
-from passopt.plans.catalogue import Passes
 from passopt.plans.plan import SpeedPlan
 from passopt.plans.task import FunctionTask
 from passopt.policy.episode import Episode

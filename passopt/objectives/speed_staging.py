@@ -11,6 +11,7 @@ from functools import cache, cached_property, lru_cache
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from passopt.catalogue import PASS_OPTIONS, Passes, split_pipeline
 from passopt.checks.checker import Checker
 from passopt.checks.flaw import Flaw
 from passopt.compiler.flags import level_of
@@ -21,7 +22,6 @@ from passopt.errors import CompileFailure, InputError
 from passopt.levers import codegen_options
 from passopt.objects.object_file import ObjectFile
 from passopt.plans import speed_pipelines
-from passopt.plans.catalogue import PASS_OPTIONS, Passes, split_pipeline
 from passopt.plans.plan import ModuleStage, SpeedPlan
 from passopt.plans.staging import StagedModule, Staging
 from passopt.plans.task import FunctionTask

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from passopt.engines.interface import Decision
+from passopt import catalogue
+from passopt.engines.interface import InliningDecision
 from passopt.errors import InputError
 from passopt.levers import codegen_options
-from passopt.plans import catalogue
 from passopt.storage import parse_versioned, read_json, write_json
 
 PLAN_VERSION = 3
@@ -27,7 +27,7 @@ class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
     """`prepare`, the inlining decisions, then `pipeline`. With no `prepare`, the compiler's own passes run first."""
 
     prepare: str = ""
-    inlining: dict[str, Decision] = {}
+    inlining: dict[str, InliningDecision] = {}
     pipeline: str = ""
     backend: tuple[str, ...] = ()  # options of the code generator, as clang's -mllvm takes them
     # Functions that get the compiler's own inlining and passes in place of `pipeline`, with the callees to inline.

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from passopt.plans.catalogue import CFG, CFG_COMMON, INSTCOMBINE, STOCK_PIECES, Passes
+from passopt.catalogue import CFG, CFG_COMMON, INSTCOMBINE, STOCK_PIECES, Passes
 
 # What -Oz runs ahead of its inliner, less instcombine, whose work no later pass can undo.
 # Inlining tries all start from its result.

@@ -1,6 +1,6 @@
 """-O3 taken apart: what runs before inlining, with it, and on each function after it."""
 
-from passopt.plans.catalogue import CFG, CFG_COMMON, CFG_LATE, INSTCOMBINE, LICM, STOCK_PIECES, Passes
+from passopt.catalogue import CFG, CFG_COMMON, CFG_LATE, INSTCOMBINE, LICM, STOCK_PIECES, Passes
 from passopt.plans.size_pipelines import compilers_way
 
 UNSWITCH = "loop-mssa(simple-loop-unswitch<nontrivial;trivial>)"

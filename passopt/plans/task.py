@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from passopt.catalogue import STOCK, Passes
 from passopt.engines.interface import Measurement, Slice
-from passopt.plans.catalogue import STOCK, Passes
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from importlib.resources import files
 import numpy as np
 from numpy.typing import NDArray
 
+from passopt import catalogue
+from passopt.catalogue import Passes
 from passopt.errors import InputError, LimitError
-from passopt.plans import catalogue
-from passopt.plans.catalogue import Passes
-from passopt.policy.defaults import Habits
+from passopt.policy.defaults import ProjectDefaults
 
 STOP = 0
 MAX_PASSES = 96  # in one function's list
@@ -67,11 +67,15 @@ def parse_action(name: str, unchecked: bool = False) -> Action:
 class ActionSet:
     """Actions in the order of a policy's outputs. `unchecked` lets in passes from outside the catalogue."""
 
-    def __init__(self, names: Sequence[str], unchecked: bool = False, habits: Habits | None = None) -> None:
+    def __init__(self, names: Sequence[str], unchecked: bool = False, defaults: ProjectDefaults | None = None) -> None:
         if len(names) > MAX_ACTIONS:
             raise LimitError(f"{len(names)} actions are past the limit of {MAX_ACTIONS}")
-        self.names, self.unchecked, self.habits = tuple(names), unchecked, (habits or Habits()).without_withdrawn()
-        self.habits.check()
+        self.names, self.unchecked, self.defaults = (
+            tuple(names),
+            unchecked,
+            (defaults or ProjectDefaults()).without_withdrawn(),
+        )
+        self.defaults.check()
         written = [parse_action(name, unchecked) for name in names]
         self.actions = tuple(action.without_withdrawn() for action in written)
         self.starts = np.array([index for index, action in enumerate(self.actions) if action.kind == "start"], int)
@@ -108,7 +112,7 @@ class ActionSet:
     def with_pipelines(self, pipelines: Iterable[str]) -> "ActionSet":
         """These actions and a user's own pipelines, which nobody has checked."""
         own = [f"{kind}:{pipeline}" for pipeline in pipelines for kind in ("start", "prepend", "append")]
-        return ActionSet(tuple(dict.fromkeys((*self.names, *own))), unchecked=True, habits=self.habits)
+        return ActionSet(tuple(dict.fromkeys((*self.names, *own))), unchecked=True, defaults=self.defaults)
 
 
 def action_names(starts: Iterable[Passes], pieces: Iterable[Passes] = ()) -> tuple[str, ...]:

@@ -5,13 +5,14 @@ import warnings
 from msgspec import Struct
 from msgspec.structs import replace
 
+from passopt import catalogue
 from passopt.errors import InputError
 from passopt.levers import codegen_options
-from passopt.plans import catalogue, size_pipelines
+from passopt.plans import size_pipelines
 from passopt.plans.plan import ModuleStage
 
 
-class Habits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class ProjectDefaults(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Each is a name from an allow-list. The defaults leave the search to its own rules."""
 
     stage: str | None = None
@@ -19,7 +20,7 @@ class Habits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     ending: str = size_pipelines.DEFAULT_ENDING
     backend: dict[str, tuple[str, ...]] = {}  # by architecture
 
-    def without_withdrawn(self) -> "Habits":
+    def without_withdrawn(self) -> "ProjectDefaults":
         """Return these less any use of the outliner, with a warning, and of function merging, which all of them had."""
         if self.outlining or self.ending == "outline":
             warnings.warn(f"the policy's iroutliner is left out: {catalogue.WITHDRAWN['iroutliner']}", stacklevel=2)

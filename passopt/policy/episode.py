@@ -8,9 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from passopt.catalogue import Passes
 from passopt.engines.features import FEATURE_NAMES
 from passopt.engines.interface import Measurement
-from passopt.plans.catalogue import Passes
 from passopt.plans.task import FunctionTask
 from passopt.policy.actions import MAX_PASSES, STOP, ActionSet
 

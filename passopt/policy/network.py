@@ -14,13 +14,15 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from passopt.errors import InputError, LimitError, PassoptError
-from passopt.levers.inlining import FLIP_FEATURE_NAMES
+from passopt.levers.inlining import OVERRIDE_FEATURE_NAMES
 from passopt.policy.actions import ActionSet
-from passopt.policy.defaults import Habits
+from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.episode import ARCHITECTURES, observation_names
 from passopt.storage import read_bytes, read_versioned, write_atomically, write_json
 
-POLICY_VERSION = 2  # adds the LSTM, the repetition head and habits; a policy with none is written as version 1
+POLICY_VERSION = (
+    2  # adds the LSTM, the repetition head and per-project defaults; a policy with none is written as version 1
+)
 SPEC_FILE = "policy.json"
 NETWORKS = ("actor", "critic", "inliner", "lstm", "repeater")
 RUN_POLICIES = ("best", "policy")  # folders of a training run, in order of preference
@@ -77,7 +79,7 @@ class PolicySpec(Struct, frozen=True, kw_only=True):
     deviation: tuple[float, ...]
     actions: tuple[str, ...]
     inlining_features: tuple[str, ...] = ()
-    habits: Habits | None = None
+    habits: ProjectDefaults | None = None  # the stored name of the per-project defaults
     lstm_units: int = 0
     repeats: int = 1
     training: dict[str, Any] = {}  # how it was made, for people to read
@@ -91,17 +93,17 @@ class Policy:
     deviation: Floats
     actor: Layers  # observation to a logit for each action
     critic: Layers  # observation to the gain still to come
-    inliner: Layers = ()  # a flip's features and architecture to the log of the bytes that it should save
+    inliner: Layers = ()  # an override's features and architecture to the log of the bytes that it should save
     objective: str = "size"
     training: Mapping[str, Any] | None = None
     unchecked: bool = False
-    habits: Habits | None = None  # of the project that it was adapted to
+    defaults: ProjectDefaults | None = None  # of the project that it was adapted to
     lstm: Layers = ()  # the gates, and a layer that adds the LSTM's output to the actor's last hidden layer
     repeater: Layers = ()  # that hidden layer to a logit for each number of times to take the action
 
     @cached_property
     def actions(self) -> ActionSet:
-        return ActionSet(self.action_names, self.unchecked, self.habits)
+        return ActionSet(self.action_names, self.unchecked, self.defaults)
 
     @property
     def lstm_units(self) -> int:
@@ -147,15 +149,15 @@ class Policy:
         np.savez_compressed(packed, **arrays)
         name = f"weights-{hashlib.sha256(packed.getvalue()).hexdigest()[:12]}.npz"
         spec = PolicySpec(
-            version=POLICY_VERSION if self.lstm or self.repeater or self.habits else 1,
-            habits=self.habits,
+            version=POLICY_VERSION if self.lstm or self.repeater or self.defaults else 1,
+            habits=self.defaults,
             objective=self.objective,
             weights=name,
             features=self.features,
             mean=tuple(self.mean.tolist()),
             deviation=tuple(self.deviation.tolist()),
             actions=self.action_names,
-            inlining_features=(*FLIP_FEATURE_NAMES, *ARCHITECTURES) if self.inliner else (),
+            inlining_features=(*OVERRIDE_FEATURE_NAMES, *ARCHITECTURES) if self.inliner else (),
             lstm_units=self.lstm_units,
             repeats=self.repeats,
             training=dict(self.training or {}),
@@ -223,7 +225,7 @@ def load_policy(folder: Path | None = None, unchecked: bool = False) -> Policy:
         raise InputError(f"the policy in {folder} names weights outside its folder")
     arrays = _read_arrays(folder / spec.weights)
     mean, deviation = np.array(spec.mean, np.float32), np.array(spec.deviation, np.float32)
-    width, flip_features = len(spec.features), (*FLIP_FEATURE_NAMES, *ARCHITECTURES)
+    width, override_features = len(spec.features), (*OVERRIDE_FEATURE_NAMES, *ARCHITECTURES)
     try:
         actor = _layers(arrays, "actor", width, len(spec.actions))
         hidden = len(actor[-1][0])
@@ -236,15 +238,15 @@ def load_policy(folder: Path | None = None, unchecked: bool = False) -> Policy:
             deviation=deviation,
             actor=actor,
             critic=_layers(arrays, "critic", width, 1),
-            inliner=_layers(arrays, "inliner", len(flip_features), 1) if spec.inlining_features else (),
+            inliner=_layers(arrays, "inliner", len(override_features), 1) if spec.inlining_features else (),
             objective=spec.objective,
             training=spec.training,
-            habits=spec.habits,
+            defaults=spec.habits,
             unchecked=unchecked,
             lstm=_lstm(arrays, hidden, spec.lstm_units) if spec.lstm_units else (),
             repeater=_layers(arrays, "repeater", hidden, spec.repeats) if spec.repeats > 1 else (),
         )
-        if spec.features != observation_names(policy.actions) or spec.inlining_features not in ((), flip_features):
+        if spec.features != observation_names(policy.actions) or spec.inlining_features not in ((), override_features):
             raise InputError("its features are not those that this passopt computes")
         if not (len(mean) == len(deviation) == width and np.isfinite(mean).all() and (deviation > 0).all()):
             raise InputError("its normalisation does not fit its features")

@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from passopt.levers.inlining import Flip
-from passopt.plans.catalogue import Passes
+from passopt.catalogue import Passes
+from passopt.levers.inlining import Override
 from passopt.policy.actions import STOP, ActionSet
 from passopt.policy.episode import ARCHITECTURES, Episode
 from passopt.policy.network import Policy, forward
@@ -21,7 +21,7 @@ _REOPENINGS = 2
 @dataclass(frozen=True)
 class Proposal:
     passes: Passes
-    promise: float  # the gain expected of it; only its ratio to other functions' counts
+    priority: float  # the gain expected of it; only its ratio to other functions' counts
     action: int | None = None
 
 
@@ -32,11 +32,13 @@ class Proposer(Protocol):
     def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
         """Tries for one function. Each is recorded in `episode` before the next is asked for."""
 
-    def flip_scores(self, flips: Sequence[Flip], architecture: str, rng: np.random.Generator) -> list[float]:
+    def override_scores(
+        self, overrides: Sequence[Override], architecture: str, rng: np.random.Generator
+    ) -> list[float]:
         """The bytes that each change of inlining is expected to save."""
 
 
-def fading_promise(episode: Episode) -> float:
+def fading_priority(episode: Episode) -> float:
     """Gains come early, and soon after other gains."""
     return 1 / math.sqrt((1 + episode.steps) * (1 + episode.steps_since_gain))
 
@@ -53,8 +55,10 @@ def open_masks(episode: Episode) -> Iterator[NDArray[np.bool_]]:
         episode.reopen()
 
 
-def flip_inputs(flips: Sequence[Flip], architecture: str) -> NDArray[np.float32]:
-    return np.array([(*flip.features, *(architecture == name for name in ARCHITECTURES)) for flip in flips], np.float32)
+def override_inputs(overrides: Sequence[Override], architecture: str) -> NDArray[np.float32]:
+    return np.array(
+        [(*override.features, *(architecture == name for name in ARCHITECTURES)) for override in overrides], np.float32
+    )
 
 
 @dataclass(frozen=True)
@@ -66,10 +70,12 @@ class RandomProposer:
     def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
         for mask in open_masks(episode):
             action = int(rng.choice(np.flatnonzero(mask)))
-            yield Proposal(episode.candidate(action), fading_promise(episode), action)
+            yield Proposal(episode.candidate(action), fading_priority(episode), action)
 
-    def flip_scores(self, flips: Sequence[Flip], architecture: str, rng: np.random.Generator) -> list[float]:
-        return [float(score) for score in rng.random(len(flips))]
+    def override_scores(
+        self, overrides: Sequence[Override], architecture: str, rng: np.random.Generator
+    ) -> list[float]:
+        return [float(score) for score in rng.random(len(overrides))]
 
 
 @dataclass(frozen=True)
@@ -91,10 +97,12 @@ class PolicyProposer:
                 drawn = logits + _TEMPERATURE * rng.gumbel(size=len(mask))
                 action, repeats_left = int(np.argmax(np.where(mask, drawn, -np.inf))), int(np.argmax(repeats))
             value = float(self.policy.value(observation))
-            yield Proposal(episode.candidate(action), fading_promise(episode) * (0.5 + max(0.0, value)), action)
+            yield Proposal(episode.candidate(action), fading_priority(episode) * (0.5 + max(0.0, value)), action)
 
-    def flip_scores(self, flips: Sequence[Flip], architecture: str, rng: np.random.Generator) -> list[float]:
-        if not (self.policy.inliner and flips):
-            return RandomProposer(self.actions).flip_scores(flips, architecture, rng)
-        scores = forward(self.policy.inliner, flip_inputs(flips, architecture))[:, 0]
+    def override_scores(
+        self, overrides: Sequence[Override], architecture: str, rng: np.random.Generator
+    ) -> list[float]:
+        if not (self.policy.inliner and overrides):
+            return RandomProposer(self.actions).override_scores(overrides, architecture, rng)
+        scores = forward(self.policy.inliner, override_inputs(overrides, architecture))[:, 0]
         return [math.exp(min(float(score), 20)) for score in scores]

@@ -1,7 +1,7 @@
 """The actions that a new speed policy is given: other whole lists, and single edits of -O3's."""
 
-from passopt.plans import catalogue
-from passopt.plans.catalogue import CFG, CFG_COMMON, CFG_LATE, INSTCOMBINE, LICM, Passes
+from passopt import catalogue
+from passopt.catalogue import CFG, CFG_COMMON, CFG_LATE, INSTCOMBINE, LICM, Passes
 from passopt.plans.speed_pipelines import LOOPS, REDUNDANCY, ROTATE, SCALAR, STOCK, UNROLLING, VECTORS
 from passopt.policy.actions import Action
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from passopt.errors import InputError
-from passopt.levers.inlining import Flip
+from passopt.levers.inlining import Override
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
 from passopt.policy.network import Floats, load_policy
-from passopt.policy.proposers import PolicyProposer, Proposal, Proposer, fading_promise, open_masks
+from passopt.policy.proposers import PolicyProposer, Proposal, Proposer, fading_priority, open_masks
 from passopt.portfolio.store import Portfolio, is_portfolio, load_portfolio
 
 
@@ -31,8 +31,12 @@ class PortfolioProposer:
         while proposal := next(sources[rng.choice(len(sources), p=shares)], None):
             yield proposal
 
-    def flip_scores(self, flips: Sequence[Flip], architecture: str, rng: np.random.Generator) -> list[float]:
-        scores = [PolicyProposer(policy).flip_scores(flips, architecture, rng) for policy in self.portfolio.policies]
+    def override_scores(
+        self, overrides: Sequence[Override], architecture: str, rng: np.random.Generator
+    ) -> list[float]:
+        scores = [
+            PolicyProposer(policy).override_scores(overrides, architecture, rng) for policy in self.portfolio.policies
+        ]
         return [float(score) for score in np.dot(self.portfolio.shares, scores)]
 
 
@@ -51,7 +55,7 @@ class QMixingProposer(PortfolioProposer):
             memories = [each.memory for each in scores]
             action = int(np.argmax(np.where(mask, belief @ [each.actions for each in scores], -np.inf)))
             value = float(belief @ [policy.value(observation) for policy in policies])
-            yield Proposal(episode.candidate(action), fading_promise(episode) * (0.5 + max(0.0, value)), action)
+            yield Proposal(episode.candidate(action), fading_priority(episode) * (0.5 + max(0.0, value)), action)
 
 
 def portfolio_proposer(portfolio: Portfolio) -> Proposer:

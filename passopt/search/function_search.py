@@ -8,12 +8,12 @@ from concurrent.futures import Future
 
 import numpy as np
 
+from passopt.catalogue import Passes
 from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
-from passopt.plans.catalogue import Passes
 from passopt.policy.episode import Episode
-from passopt.policy.proposers import Proposal, Proposer, fading_promise
+from passopt.policy.proposers import Proposal, Proposer, fading_priority
 from passopt.search.budget import Budget
 from passopt.search.vetting import Vetting
 
@@ -23,7 +23,7 @@ _TIMEOUTS_BEFORE_GIVING_UP = 2
 
 def _proposals(episode: Episode, proposer: Proposer, seed: int) -> Iterator[Proposal]:
     if episode.task.optimised:  # the compiler's own result is hard to beat, so it is measured first
-        yield Proposal((), fading_promise(episode))
+        yield Proposal((), fading_priority(episode))
     yield from proposer.proposals(episode, np.random.default_rng([seed, zlib.crc32(episode.task.name.encode())]))
 
 
@@ -65,7 +65,7 @@ def search_functions(
     def ask(index: int) -> None:
         task = episodes[index].task
         if timeouts[index] < _TIMEOUTS_BEFORE_GIVING_UP and (proposal := next(sources[index], None)):
-            worth = proposal.promise * task.instructions / (1 + 0.25 * budget.weight(task.instructions))
+            worth = proposal.priority * task.instructions / (1 + 0.25 * budget.weight(task.instructions))
             heapq.heappush(waiting, (-worth, index, proposal))
 
     for index in range(len(episodes)):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import msgspec
 
+from passopt.catalogue import Passes
 from passopt.checks.checker import Checker
 from passopt.engines.interface import Measurement
 from passopt.engines.survey import FunctionSummary
 from passopt.errors import CompileFailure
-from passopt.levers.inlining import CallGraph, Flip
-from passopt.plans.catalogue import Passes
+from passopt.levers.inlining import CallGraph, Override
 from passopt.plans.staging import StagedModule, Staging
 from passopt.plans.task import FunctionTask
 from passopt.search.budget import Budget
@@ -21,8 +21,8 @@ _REFUSED = 1 << 30
 
 
 @dataclass(frozen=True)
-class FlipResult:
-    flip: Flip
+class OverrideResult:
+    override: Override
     saved_bytes: int
 
 
@@ -35,61 +35,63 @@ class InliningSearch:
         self._staging, self._passes, self._budget, self._checker = staging, passes, budget, checker
         self.staged = staged
         budget.measure_work_by(function.instructions for function in staged.functions.values())
-        self.results: list[FlipResult] = []
+        self.results: list[OverrideResult] = []
         self.measured: dict[bytes, Measurement] = {}  # by slice, for the per-function search to start from
         self._tasks: dict[tuple[str, bytes], FunctionTask] = {}  # those that were measured
         self._sizes: dict[tuple[str, bytes], int] = {}
 
-    def run(self, score: Callable[[Sequence[Flip]], list[float]], tries: int, rounds: int) -> None:
-        """Spend at most `tries`, on the flips that `score` expects most of for each try."""
+    def run(self, score: Callable[[Sequence[Override]], list[float]], tries: int, rounds: int) -> None:
+        """Spend at most `tries`, on the overrides that `score` expects most of for each try."""
         graph, floor = self._staging.graph(self.staged.stage.prepare), self._budget.left - tries
         work_floor = self._budget.work_left - tries
         for rounds_left in range(rounds, 0, -1):
-            tried = {result.flip.callee for result in self.results if result.saved_bytes >= _SMALLEST_SAVING}
-            done = {(result.flip.callee, result.flip.decision) for result in self.results}
-            flips = [
-                flip
-                for flip in graph.flips(self.staged.functions, self._staging.unit.baseline.functions)
-                if flip.callee not in tried and (flip.callee, flip.decision) not in done
+            tried = {result.override.callee for result in self.results if result.saved_bytes >= _SMALLEST_SAVING}
+            done = {(result.override.callee, result.override.decision) for result in self.results}
+            overrides = [
+                override
+                for override in graph.overrides(self.staged.functions, self._staging.unit.baseline.functions)
+                if override.callee not in tried and (override.callee, override.decision) not in done
             ]
             left = min(self._budget.left - floor, self._budget.work_left - work_floor)
-            chosen = self._choose(flips, score(flips), left, min(left, 2 * left / rounds_left))
+            chosen = self._choose(overrides, score(overrides), left, min(left, 2 * left / rounds_left))
             if not chosen:
                 return
             try:
                 self._round(chosen, floor)
             except CompileFailure as failure:
                 self._budget.note(failure)
-                self.results += [FlipResult(flip, -_REFUSED) for flip in chosen]
+                self.results += [OverrideResult(override, -_REFUSED) for override in chosen]
 
-    def _cost(self, flip: Flip) -> float:
+    def _cost(self, override: Override) -> float:
         """Its tries, or their work if that is more."""
         functions = self.staged.functions
-        compiled = [*sorted(flip.affected), *self._unmeasured(functions, flip.affected)]
+        compiled = [*sorted(override.affected), *self._unmeasured(functions, override.affected)]
         work = sum(self._budget.weight(functions[name].instructions) for name in compiled if name in functions)
         return max(len(compiled), work)
 
-    def _choose(self, flips: Sequence[Flip], scores: Sequence[float], tries: float, share: float) -> list[Flip]:
-        """Of the best flips that `tries` pays for, those that fit one round and about `share` of the tries."""
-        ranked = sorted(zip(flips, scores, strict=True), key=lambda pair: -pair[1] / self._cost(pair[0]))
-        chosen: list[Flip] = []
+    def _choose(
+        self, overrides: Sequence[Override], scores: Sequence[float], tries: float, share: float
+    ) -> list[Override]:
+        """Of the best overrides that `tries` pays for, those that fit one round and about `share` of the tries."""
+        ranked = sorted(zip(overrides, scores, strict=True), key=lambda pair: -pair[1] / self._cost(pair[0]))
+        chosen: list[Override] = []
         busy: set[str] = set()
-        for flip, _ in ranked:
-            if (cost := self._cost(flip)) > tries:
+        for override, _ in ranked:
+            if (cost := self._cost(override)) > tries:
                 continue
             tries -= cost
-            if share > 0 and busy.isdisjoint(flip.affected):
-                chosen.append(flip)
-                busy |= flip.affected
+            if share > 0 and busy.isdisjoint(override.affected):
+                chosen.append(override)
+                busy |= override.affected
                 share -= cost
         return chosen
 
-    def _with(self, flips: Iterable[Flip]) -> StagedModule:
-        inlining = self.staged.stage.inlining | {flip.callee: flip.decision for flip in flips}
+    def _with(self, overrides: Iterable[Override]) -> StagedModule:
+        inlining = self.staged.stage.inlining | {override.callee: override.decision for override in overrides}
         return self._staging.stage(msgspec.structs.replace(self.staged.stage, inlining=inlining))
 
-    def _round(self, flips: Sequence[Flip], floor: int) -> None:
-        trial = self._with(flips)
+    def _round(self, overrides: Sequence[Override], floor: int) -> None:
+        trial = self._with(overrides)
         before, after = self.staged.functions, trial.functions
         changed = {
             name
@@ -97,28 +99,31 @@ class InliningSearch:
             if name not in before or name not in after or before[name].digest != after[name].digest
         }
         neighbours = CallGraph(before.values()), CallGraph(after.values())
-        unclaimed = changed.difference(*(flip.affected for flip in flips))
+        unclaimed = changed.difference(*(override.affected for override in overrides))
         left, reach, wanted = self._budget.left - floor, {}, set[str]()
-        for flip in flips:
-            names = self._spread(flip.affected & changed, unclaimed, neighbours)
+        for override in overrides:
+            names = self._spread(override.affected & changed, unclaimed, neighbours)
             cost = sum(len(self._unmeasured(functions, names - wanted)) for functions in (before, after))
             if cost <= left:
-                left, reach[flip] = left - cost, names
+                left, reach[override] = left - cost, names
                 wanted |= names
         self._measure(((self.staged, wanted), (trial, wanted)))
         results = [
-            FlipResult(flip, self._size(before, reach[flip]) - self._size(after, reach[flip]) if flip in reach else 0)
-            for flip in flips
+            OverrideResult(
+                override,
+                self._size(before, reach[override]) - self._size(after, reach[override]) if override in reach else 0,
+            )
+            for override in overrides
         ]
         results = [
-            FlipResult(result.flip, -_REFUSED)
-            if result.saved_bytes >= _SMALLEST_SAVING and self._harms(trial, reach[result.flip])
+            OverrideResult(result.override, -_REFUSED)
+            if result.saved_bytes >= _SMALLEST_SAVING and self._harms(trial, reach[result.override])
             else result
             for result in results
         ]
         self.results += results
-        if kept := [result.flip for result in results if result.saved_bytes >= _SMALLEST_SAVING]:
-            self.staged = trial if len(kept) == len(flips) else self._with(kept)
+        if kept := [result.override for result in results if result.saved_bytes >= _SMALLEST_SAVING]:
+            self.staged = trial if len(kept) == len(overrides) else self._with(kept)
 
     def _harms(self, trial: StagedModule, names: set[str]) -> bool:
         """Return whether one of these functions fails a check in `trial`, and did not before."""
@@ -137,7 +142,7 @@ class InliningSearch:
 
     @staticmethod
     def _spread(names: Iterable[str], unclaimed: set[str], graphs: Iterable[CallGraph]) -> set[str]:
-        """A caller that shrank may be inlined in turn, so a flip answers for the changed functions next to its own."""
+        """A caller that shrank may be inlined in turn, so an override answers for the changed functions next to its own."""
         found, pending = set(names), list(names)
         while pending:
             name = pending.pop()

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from passopt.catalogue import Passes, split_pipeline
 from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
-from passopt.plans.catalogue import Passes, split_pipeline
 from passopt.plans.plan import Plan
 from passopt.plans.staging import StagedModule
 from passopt.policy.episode import Episode

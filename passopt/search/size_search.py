@@ -34,7 +34,7 @@ def _search_inlining(tries: WholeTries, staged: StagedModule, proposer: Proposer
     rng = np.random.default_rng(options.seed)
     if "inlining" in options.levers and not staged.stage.optimised:
         inlining.run(
-            lambda flips: proposer.flip_scores(flips, architecture, rng),
+            lambda overrides: proposer.override_scores(overrides, architecture, rng),
             tries=int(_INLINING_SHARE * tries.budget.limit),
             rounds=round(math.sqrt(options.budget)),
         )
@@ -45,7 +45,7 @@ def _search_inlining(tries: WholeTries, staged: StagedModule, proposer: Proposer
 def _other_endings(tries: WholeTries) -> list[str]:
     if "endings" not in tries.options.levers or not tries.staging.pool.info.runs_modules or tries.staging.frozen:
         return []
-    names = [name for name in size_pipelines.ENDINGS if name != tries.habits.ending]
+    names = [name for name in size_pipelines.ENDINGS if name != tries.defaults.ending]
     return [size_pipelines.ENDINGS[name] for name in names[: tries.allowance(_ENDING_SHARE)]]
 
 

@@ -24,7 +24,7 @@ _BACKEND_MARGIN = 0.0005
 class StageSearch:
     def __init__(self, tries: WholeTries) -> None:
         self._tries, self._staging = tries, tries.staging
-        first = tries.habits.first_stage(
+        first = tries.defaults.first_stage(
             self._staging.first_stage, self._staging.unit.baseline.architecture, self._staging.secrets
         )
         self._best = self._stage(replace(first, pipeline=self._staging.pool.spell(first.pipeline)))

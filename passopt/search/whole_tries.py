@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
+from passopt.catalogue import STOCK
 from passopt.checks.checker import Checker
 from passopt.plans import size_pipelines
-from passopt.plans.catalogue import STOCK
 from passopt.plans.plan import ModuleStage, Plan
 from passopt.plans.staging import StagedModule, Staging
 from passopt.policy.actions import ActionSet
@@ -18,7 +18,7 @@ class WholeTries:
         self, staging: Staging, actions: ActionSet, options: SearchOptions, budget: Budget, checker: Checker
     ) -> None:
         self.staging, self.options, self.budget, self.checker = staging, options, budget, checker
-        self.habits = actions.habits
+        self.defaults = actions.defaults
         self.general = actions.general if "functions" in options.levers else STOCK
         self.cost = len(staging.unit.baseline.functions)  # a try counts once for each function that it compiles
         self.candidates: list[Candidate] = []
@@ -34,7 +34,7 @@ class WholeTries:
     def plan_for(self, stage: ModuleStage) -> Plan:
         """With the same passes for every function."""
         pool = self.staging.pool
-        ending = self.habits.ending_after(stage) if "endings" in self.options.levers else "plain"
+        ending = self.defaults.ending_after(stage) if "endings" in self.options.levers else "plain"
         return replace(
             blank_plan(self.staging, self.staging.fingerprint),
             stage=stage,

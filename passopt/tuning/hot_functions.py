@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Self
 
+from passopt.catalogue import Passes
 from passopt.engines.interface import Measurement
 from passopt.objectives.speed_staging import with_lists
-from passopt.plans.catalogue import Passes
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
 from passopt.tuning.arena import Arena, Build, Plans, total

@@ -7,7 +7,7 @@ import pytest
 
 from cli.main import main
 from passopt.policy.actions import ActionSet
-from passopt.policy.defaults import Habits
+from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import load_policy
 from ppo.first_policy import fresh_policy
 
@@ -55,7 +55,7 @@ def test_the_old_policy_stays_unless_the_new_one_is_better(passopt, tmp_path, en
     (tmp_path / "a.c").write_text("int one(void) { return ONE; }\nint two(void) { return TWO; }\n")
     entry = {"directory": str(tmp_path), "file": "a.c", "command": "gcc -O2 -DONE=1 -c a.c"}
     (tmp_path / "compile_commands.json").write_text(json.dumps([entry]), encoding="utf-8-sig")
-    replace(load_policy(), habits=Habits(stage="light")).save(tmp_path / "own")
+    replace(load_policy(), defaults=ProjectDefaults(stage="light")).save(tmp_path / "own")
     stored = {path.name: path.read_bytes() for path in (tmp_path / "own").iterdir()}
     words = ("--minutes", 0.001, "--engine", engine, "--method", "maml", "--jobs", 1, "--", "-DTWO=2")
     code, out, _ = passopt("adapt", "compile_commands.json", "-o", "own", *words)

@@ -6,10 +6,10 @@ import pytest
 from env_service.client import Client
 from env_service.local_server import local_server
 from env_service.rewards import RewardedEpisode
+from passopt.catalogue import STOCK
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.sources import open_corpora
 from passopt.engines.interface import Measurement
-from passopt.plans.catalogue import STOCK
 from passopt.policy.actions import STOP, default_actions
 from passopt.policy.episode import Episode
 from passopt.policy.network import load_policy

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from passopt.compiler.unit import load_unit
-from passopt.policy.defaults import Habits
+from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import load_policy
 from passopt.portfolio.proposers import QMixingProposer, load_proposer
 from passopt.search.options import SearchOptions
@@ -14,8 +14,8 @@ SAMPLES = Path(__file__).parent
 
 
 def test_a_policy_of_version_2_has_its_habits():
-    habits = Habits("light", True, "propagate", {"EM_X86_64": ("-disable-lsr",)})
-    assert load_policy(SAMPLES / "policy-2-habits").habits == habits
+    habits = ProjectDefaults("light", True, "propagate", {"EM_X86_64": ("-disable-lsr",)})
+    assert load_policy(SAMPLES / "policy-2-habits").defaults == habits
 
 
 def test_a_portfolio_of_version_1_drives_a_search(toolchain, pool):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from passopt.catalogue import module_leaves
 from passopt.plans import size_pipelines
-from passopt.plans.catalogue import module_leaves
 from passopt.plans.plan import load_plan
 
 SAMPLES = Path(__file__).parent

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from passopt import catalogue
 from passopt.compiler.toolchain import Compiler, find_toolchain
 from passopt.compiler.unit import load_unit
 from passopt.engines.pool import EnginePool
-from passopt.plans import catalogue, size_pipelines
+from passopt.plans import size_pipelines
 from passopt.plans.plan import ModuleStage, Plan
 from passopt.plans.staging import Staging
 from passopt.policy.network import load_policy

@@ -4,9 +4,9 @@ import sys
 import pytest
 
 import passopt
+from passopt.catalogue import STOCK
 from passopt.driver.result import summarise_passes
 from passopt.objects.demangle import demangle
-from passopt.plans.catalogue import STOCK
 
 IR = """
 define i32 @sum(ptr %p, i32 %n, i32 %k) minsize optsize nounwind {

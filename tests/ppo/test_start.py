@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from passopt.errors import InputError
-from passopt.levers.inlining import FLIP_FEATURE_NAMES
+from passopt.levers.inlining import OVERRIDE_FEATURE_NAMES
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import ARCHITECTURES
 from passopt.policy.network import forward, load_policy
@@ -28,7 +28,7 @@ def teacher(tmp_path):
     def noisy(layers):
         return [tuple(rng.normal(size=array.shape).astype(np.float32) for array in layer) for layer in layers]
 
-    inliner = noisy(fresh_layers((len(FLIP_FEATURE_NAMES) + len(ARCHITECTURES), 1), rng))
+    inliner = noisy(fresh_layers((len(OVERRIDE_FEATURE_NAMES) + len(ARCHITECTURES), 1), rng))
     policy = normalised_for(policy, rng.normal(size=(4, len(policy.features))).astype(np.float32))
     policy = replace(policy, actor=noisy(policy.actor), critic=noisy(policy.critic), inliner=inliner)
     replace(policy, training={"method": "cloned"}).save(tmp_path / "teacher")

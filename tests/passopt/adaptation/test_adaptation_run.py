@@ -79,7 +79,7 @@ def test_what_is_learned_does_not_depend_on_the_held_back_or_the_test_functions(
     learned, results = [], []
 
     def fine_tuned(given, choices):
-        learned.append((given.action_names, given.habits, choices.observations.tobytes(), choices.savings.tobytes()))
+        learned.append((given.action_names, given.defaults, choices.observations.tobytes(), choices.savings.tobytes()))
         return given
 
     with ThreadPoolExecutor(1) as threads:

@@ -3,11 +3,11 @@ import itertools
 import numpy as np
 import pytest
 
+from passopt import catalogue
 from passopt.bench.controls import FOUNDERS, FixedProposer, GeneticProposer, GreedyProposer
 from passopt.bench.opentuner_control import OpenTunerProposer
 from passopt.bench.scaling import generated_source
 from passopt.compiler.unit import load_unit
-from passopt.plans import catalogue
 from passopt.plans.staging import Staging
 from passopt.policy.actions import ActionSet, action_names
 from passopt.policy.episode import Episode

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from passopt import catalogue
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.unit import load_unit
 from passopt.corpus.targets import TARGETS, target_flags
@@ -14,7 +15,6 @@ from passopt.difftest.random_plans import random_plan
 from passopt.difftest.reduction import fewest, reduce_plan
 from passopt.difftest.trial import Trial, TrialOptions, WatchedPool, passes_in
 from passopt.errors import ToolchainError
-from passopt.plans import catalogue
 from passopt.plans.plan import ModuleStage, Plan, check_plan, load_plan
 from passopt.plans.staging import Staging
 from passopt.policy.actions import default_actions

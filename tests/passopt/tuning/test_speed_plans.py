@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from passopt import catalogue
 from passopt.compiler.toolchain import mllvm_flags
 from passopt.compiler.unit import load_unit
 from passopt.difftest.random_plans import random_speed_plan
 from passopt.errors import InputError
 from passopt.levers import codegen_options
 from passopt.objectives.speed_staging import COMPILERS_OWN, SpeedStaging, with_lists
-from passopt.plans import catalogue, speed_pipelines
+from passopt.plans import speed_pipelines
 from passopt.plans.plan import PLAN_VERSION, check_plan, load_plan, parse_plan
 from passopt.policy.actions import ActionSet, default_actions
 from passopt.policy.speed_actions import speed_action_names

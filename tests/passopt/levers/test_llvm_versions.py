@@ -6,15 +6,16 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from passopt import catalogue
 from passopt.compiler.toolchain import taken_by
 from passopt.engines.interface import Transform
 from passopt.levers import codegen_options
 from passopt.objectives.speed_staging import KEEP_SELECTS
-from passopt.plans import catalogue, size_pipelines, speed_pipelines
+from passopt.plans import size_pipelines, speed_pipelines
 from passopt.plans.plan import ModuleStage, Plan, check_plan
 
 VERSIONS = ("oldest", "system", "newest")
-LOGGER = Path(__file__).parents[2] / "examples/logger.c"
+LOGGER = Path(__file__).parents[3] / "examples/logger.c"
 TEMPLATES = """
 void put(int, const void *);
 template <class T> struct Span {

@@ -9,13 +9,14 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from msgspec.structs import replace
 
+from passopt import catalogue
 from passopt.engines.interface import Transform
 from passopt.errors import InputError
-from passopt.plans import catalogue, size_pipelines
+from passopt.plans import size_pipelines
 from passopt.plans.plan import ModuleStage, Plan
 from passopt.plans.staging import Staging
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 LOOP = "int f(int *p, int n, int k) { int s = 0; for (int i = 0; i < n; i++) s += p[i] * (k + 3); return s; }"
 PRINTF = "int printf(const char *, ...);"
 
@@ -92,7 +93,7 @@ def test_coroutines_and_constant_intrinsics_work_with_no_function_passes_at_all(
         [[gnu::always_inline]] inline int known(int x) { if (!__builtin_constant_p(x)) never_defined(); return x; }
         int main() {
             auto handle = squares(known(3)).handle;
-            for (handle(); !handle.done(); handle()) printf("%d ", handle.promise().value);
+            for (handle(); !handle.done(); handle()) printf("%d ", handle.priority().value);
             handle.destroy();
         }"""
     rig = libllvm_rig

@@ -6,13 +6,15 @@ import pytest
 from passopt.compiler.unit import load_unit
 from passopt.errors import InputError
 from passopt.plans import size_pipelines
-from passopt.policy.defaults import Habits
+from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import SHIPPED_POLICY, load_policy
 from passopt.policy.proposers import PolicyProposer
 from passopt.search.options import SearchOptions
 from passopt.search.size_search import search
 
-HABITS = Habits(stage="light", outlining=True, ending="propagate", backend={"EM_X86_64": ("-disable-machine-cse",)})
+DEFAULTS = ProjectDefaults(
+    stage="light", outlining=True, ending="propagate", backend={"EM_X86_64": ("-disable-machine-cse",)}
+)
 TWINS = """
 void put(int);
 #define BODY { for (int i = 0; i < n; i++) { put(i * 3); put(i ^ n); put(n - i); } }
@@ -31,12 +33,12 @@ def fast_plan(toolchain, pool, monkeypatch):
 
     def plan(source, target="x86_64-linux-gnu"):
         unit = load_unit(source.encode(), [f"--target={target}"], toolchain.compiler, pool, "c")
-        return search(unit, pool, PolicyProposer(replace(load_policy(), habits=HABITS)), SearchOptions(budget=2))
+        return search(unit, pool, PolicyProposer(replace(load_policy(), defaults=DEFAULTS)), SearchOptions(budget=2))
 
     return plan
 
 
-def test_a_fast_search_starts_from_the_policys_habits(fast_plan, pool):
+def test_a_fast_search_starts_from_the_policys_defaults(fast_plan, pool):
     plan = fast_plan(TWINS)
     assert plan.stage.pipeline.startswith(pool.spell(size_pipelines.STAGES["light"]))
     assert (plan.stage.backend, plan.ending) == (("-disable-machine-cse",), size_pipelines.ENDINGS["propagate"])
@@ -46,7 +48,7 @@ def test_the_back_end_options_of_one_architecture_are_not_used_on_another(fast_p
     assert "-disable-machine-cse" not in fast_plan(TWINS, "thumbv7em-none-eabi").stage.backend
 
 
-def test_a_file_with_a_placed_function_keeps_the_compilers_own_stage_whatever_the_habits(fast_plan):
+def test_a_file_with_a_placed_function_keeps_the_compilers_own_stage_whatever_the_defaults(fast_plan):
     plan = fast_plan(TWINS + '__attribute__((section(".ramfunc"))) void flash(int n) { put(n); }')
     assert (plan.stage.pipeline, plan.stage.backend) == ("", ())
     assert plan.ending == size_pipelines.ENDINGS[size_pipelines.DEFAULT_ENDING]
@@ -61,9 +63,9 @@ def test_a_file_with_a_placed_function_keeps_the_compilers_own_stage_whatever_th
         ({"pipeline": "newgvn"}, "pipeline"),
     ],
 )
-def test_a_habit_from_outside_the_catalogue_is_refused(tmp_path, habits, named):
-    replace(load_policy(), habits=HABITS).save(tmp_path)
-    assert load_policy(tmp_path).habits == HABITS
+def test_a_default_from_outside_the_catalogue_is_refused(tmp_path, habits, named):
+    replace(load_policy(), defaults=DEFAULTS).save(tmp_path)
+    assert load_policy(tmp_path).defaults == DEFAULTS
     spec = json.loads((tmp_path / "policy.json").read_text())
     assert spec["version"] == 2
     (tmp_path / "policy.json").write_text(json.dumps(spec | {"habits": habits}))
@@ -73,4 +75,4 @@ def test_a_habit_from_outside_the_catalogue_is_refused(tmp_path, habits, named):
 
 def test_no_adapted_policy_ships():
     for spec in SHIPPED_POLICY.parent.rglob("policy.json"):
-        assert load_policy(spec.parent).habits is None and '"adapted"' not in spec.read_text()
+        assert load_policy(spec.parent).defaults is None and '"adapted"' not in spec.read_text()

@@ -9,7 +9,7 @@ from passopt.plans.plan import load_plan
 from passopt.policy.actions import default_actions
 from passopt.policy.proposers import RandomProposer
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 BUDGET = 6
 
 
