@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _findings(name: str, arguments: Namespace) -> list[Finding]:
-    from cli.drills.rig import new_rig
+    from cli.drills.harness import new_rig
 
     drill = importlib.import_module(f"cli.drills.{name.replace('-', '_')}")
     with new_rig(arguments.seed, arguments.quick, arguments.corpus) as rig:

@@ -97,7 +97,7 @@ def _train(arguments: argparse.Namespace) -> "PortfolioReport":
                     for probes in ([each.game for each in families], [each.check for each in families])
                 )
 
-            from env_service.mixture_client import MixtureClient
+            from env_service.environment.mixture_client import MixtureClient
             from ppo.portfolio.best_response import Oracle  # TensorFlow is slow to load: bad input has been refused
             from ppo.portfolio.run import train_portfolio
 

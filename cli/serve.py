@@ -79,8 +79,8 @@ def _environment(
         from env_service.speed_service import speed_service
 
         return speed_service(policy, compiler, pool, limits, arguments.workloads, arguments.profiler, arguments.noise)
-    from env_service.draws import Draws
-    from env_service.environment_service import EnvironmentService
+    from env_service.environment.service import EnvironmentService
+    from env_service.environment.size import Draws
     from passopt.corpus.sources import built_in_corpus, open_corpora
 
     if arguments.workloads or arguments.profiler or arguments.noise:
@@ -112,11 +112,11 @@ def _serve(arguments: argparse.Namespace) -> None:
     from env_service.credentials import read_token, server_credentials
     from env_service.limits import ServerLimits
     from env_service.local_server import READY
-    from env_service.logs import json_logs
-    from env_service.metrics import exporting
     from env_service.sequence.live_policy import LivePolicy
     from env_service.sequence.service import SequenceService
-    from env_service.server import serving
+    from env_service.server.listener import serving
+    from env_service.server.logs import json_logs
+    from env_service.server.metrics import exporting
     from passopt.engines.pool import EnginePool, Limits
 
     try:

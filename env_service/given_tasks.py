@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from env_service.assembly import check_assembly
 from env_service.compile_options import check_target
-from env_service.confinement import AS_TEXT, QUIET
+from env_service.server.confinement import AS_TEXT, QUIET
+from env_service.server.inline_assembly import check_assembly
 from env_service.v1.environment_pb2 import Task
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler

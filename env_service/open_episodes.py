@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from env_service.limits import ServerLimits
-from env_service.metrics import OPEN_EPISODES
-from env_service.statuses import UnknownEpisode
+from env_service.server.metrics import OPEN_EPISODES
+from env_service.server.statuses import UnknownEpisode
 from passopt.errors import LimitError
 
 Held = TypeVar("Held")

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import grpc
 
+from env_service.environment.speed import SpeedPrograms
 from env_service.environment_messages import describe, read_action, read_reset
-from env_service.gate import code_kept_private
 from env_service.limits import ServerLimits
 from env_service.open_episodes import OpenEpisodes
+from env_service.server.interceptor import code_kept_private
+from env_service.server.statuses import rpc, while_wanted
 from env_service.speed_episodes import SpeedEpisode
-from env_service.speed_programs import SpeedPrograms
-from env_service.statuses import rpc, while_wanted
 from env_service.v1 import environment_pb2 as messages
 from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cli.drills.findings import Finding, at_least, none_of
-from cli.drills.rig import Rig, Started, wait_until
+from cli.drills.harness import Rig, Started, wait_until
 from cli.drills.samples import PROGRAM, corpus_of
 from cli.drills.training_runs import ENDLESS, checkpoints_of, saved_steps, start_trainer
 from passopt.compiler.toolchain import find_toolchain

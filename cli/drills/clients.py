@@ -11,7 +11,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from cli.drills.findings import Finding, at_least, at_most, none_of
-from cli.drills.rig import PATIENCE_SECONDS, Rig
+from cli.drills.harness import PATIENCE_SECONDS, Rig
 from cli.drills.samples import corpus_of, random_steps, small_functions
 from env_service.client import Client
 from env_service.connection import Connection, StatusError

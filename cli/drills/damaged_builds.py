@@ -13,7 +13,7 @@ from signal import SIGHUP, SIGKILL, SIGTERM
 import psutil
 
 from cli.drills.findings import Finding, at_least, none_of
-from cli.drills.rig import Rig, Started
+from cli.drills.harness import Rig, Started
 from cli.drills.samples import MATRIX_PRODUCT
 from passopt.compiler.toolchain import find_toolchain
 from passopt.objects.object_file import read_object

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 from cli.drills.findings import Finding, at_least, at_most
-from cli.drills.rig import PATIENCE_SECONDS, Rig, Server
+from cli.drills.harness import PATIENCE_SECONDS, Rig, Server
 from cli.drills.samples import SLOW_SOURCE, corpus_of
 from env_service.client import Client
 from env_service.connection import StatusError

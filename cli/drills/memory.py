@@ -4,7 +4,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 from cli.drills.findings import Finding, at_most, none_of
-from cli.drills.rig import Rig
+from cli.drills.harness import Rig
 from cli.drills.samples import corpus_of, random_steps
 from env_service.client import Client
 

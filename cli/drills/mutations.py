@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from cli.drills.damage import damaged_bytes, damaged_json, damaged_text
 from cli.drills.findings import Finding, none_of
-from cli.drills.rig import PATIENCE_SECONDS, Rig
+from cli.drills.harness import PATIENCE_SECONDS, Rig
 from cli.drills.samples import PROGRAM, PROGRAM_OUTPUT, corpus_of, small_functions
 from env_service.client import Client
 from env_service.connection import Connection, StatusError

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from cli.drills.findings import Finding, none_of
-from cli.drills.rig import Rig, Started
+from cli.drills.harness import Rig, Started
 from cli.drills.samples import SLOW_SOURCE, corpus_of, small_functions
 from cli.drills.training_runs import ENDLESS, checkpoints_of, start_trainer
 from env_service.client import Client

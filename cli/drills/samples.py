@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cli.drills.rig import Rig
+from cli.drills.harness import Rig
 from env_service.client import Client
 from env_service.replies import StepResult
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from cli.drills.findings import Finding, at_least, none_of
-from cli.drills.rig import Rig, Started
+from cli.drills.harness import Rig, Started
 from cli.drills.samples import corpus_of
 from cli.drills.training_runs import ENDLESS, checkpoints_of, start_trainer
 from ppo.logdir import Logdir

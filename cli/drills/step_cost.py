@@ -10,7 +10,7 @@ import grpc
 import numpy as np
 
 from cli.drills.findings import Finding, at_most
-from cli.drills.rig import Rig
+from cli.drills.harness import Rig
 from cli.drills.samples import corpus_of
 from env_service.client import Client
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from cli.drills.findings import Finding, at_least, at_most, none_of
-from cli.drills.rig import Rig, Started, wait_until
+from cli.drills.harness import Rig, Started, wait_until
 from cli.drills.samples import corpus_of
 from cli.drills.training_runs import (
     BATCH_STEPS,

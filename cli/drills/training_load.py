@@ -3,7 +3,7 @@
 import time
 
 from cli.drills.findings import Finding, at_least
-from cli.drills.rig import Rig
+from cli.drills.harness import Rig
 from cli.drills.samples import corpus_of
 from cli.drills.training_runs import update_steps
 from passopt.engines.pool import available_cores

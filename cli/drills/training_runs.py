@@ -7,7 +7,7 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
 
-from cli.drills.rig import Rig, Started
+from cli.drills.harness import Rig, Started
 from ppo.logdir import Logdir
 
 BATCH_STEPS = 8

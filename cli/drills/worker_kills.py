@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from cli.drills.findings import Finding, at_least, none_of
-from cli.drills.rig import PATIENCE_SECONDS, Rig, Server
+from cli.drills.harness import PATIENCE_SECONDS, Rig, Server
 from cli.drills.samples import PROGRAM, small_functions
 from env_service.client import Client
 from env_service.connection import StatusError

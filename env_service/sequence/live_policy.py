@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from env_service.logs import LOG
-from env_service.metrics import POLICY_LOADS
+from env_service.server.logs import LOG
+from env_service.server.metrics import POLICY_LOADS
 from passopt.errors import InputError, PassoptError
 from passopt.policy.network import Policy, find_policy, load_policy, shipped_policy
 from passopt.policy.proposers import PolicyProposer, Proposer

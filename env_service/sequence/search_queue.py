@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from env_service.limits import ServerLimits
-from env_service.metrics import SEARCHES
+from env_service.server.metrics import SEARCHES
 from passopt.errors import LimitError
 from passopt.supervision import POLL_SECONDS, check_wanted
 

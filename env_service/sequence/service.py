@@ -8,14 +8,14 @@ from functools import cache
 
 import grpc
 
-from env_service import metrics
-from env_service.confinement import load_client_unit
 from env_service.limits import MAX_MESSAGE_BYTES, ServerLimits
-from env_service.logs import LOG
 from env_service.sequence.live_policy import LivePolicy
 from env_service.sequence.requests import OBJECTIVES, SequenceJob, read_request
 from env_service.sequence.search_queue import SearchQueue
-from env_service.statuses import rpc, while_wanted
+from env_service.server import metrics
+from env_service.server.confinement import load_client_unit
+from env_service.server.logs import LOG
+from env_service.server.statuses import rpc, while_wanted
 from env_service.v1 import sequence_pb2 as messages
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import Unit

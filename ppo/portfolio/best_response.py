@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from env_service.client import Client
-from env_service.mixture_client import MixtureClient
+from env_service.environment.mixture_client import MixtureClient
 from passopt.policy.network import Policy
 from passopt.policy.proposers import PolicyProposer
 from passopt.portfolio.game import Payoffs

@@ -9,7 +9,7 @@ import pytest
 from cli import main
 from cli.drills import worker_kills
 from cli.drills.findings import at_most
-from cli.drills.rig import new_rig
+from cli.drills.harness import new_rig
 
 DRILLS = ["worker-kills", "trainer-kills", "server-restart", "parent-kill", "bad-storage", "memory", "clients"]
 

@@ -7,13 +7,13 @@ import pytest
 from env_service.addresses import Address
 from env_service.client import Client
 from env_service.connection import StatusError
-from env_service.draws import Draws
-from env_service.environment_service import EnvironmentService
+from env_service.environment.service import EnvironmentService
+from env_service.environment.size import Draws
 from env_service.limits import ServerLimits
 from env_service.local_server import local_server
 from env_service.sequence.live_policy import LivePolicy
 from env_service.sequence.service import SequenceService
-from env_service.server import serving
+from env_service.server.listener import serving
 from passopt.corpus.sources import open_corpora
 from passopt.policy.actions import default_actions
 

@@ -2,14 +2,14 @@
 
 import grpc
 
-from env_service.draws import Draws
+from env_service.environment.size import Draws
 from env_service.environment_messages import describe, read_action, read_reset
-from env_service.gate import code_kept_private, may_see_code
 from env_service.given_tasks import given_task, task_message
 from env_service.limits import ServerLimits
 from env_service.open_episodes import OpenEpisodes
 from env_service.rewards import RewardedEpisode
-from env_service.statuses import rpc, while_wanted
+from env_service.server.interceptor import code_kept_private, may_see_code
+from env_service.server.statuses import rpc, while_wanted
 from env_service.v1 import environment_pb2 as messages
 from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool

@@ -14,9 +14,9 @@ from google.protobuf.message import DecodeError
 
 from env_service.addresses import Address, UnixSocket
 from env_service.limits import ServerLimits
-from env_service.logs import LOG
-from env_service.metrics import CALL_SECONDS, CALLS
-from env_service.peers import is_own_user
+from env_service.server.access import is_own_user
+from env_service.server.logs import LOG
+from env_service.server.metrics import CALL_SECONDS, CALLS
 from passopt.errors import PassoptError
 
 _OURS = "/passopt."

@@ -17,17 +17,17 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from cli.drills.samples import PROGRAM, SLOW_SOURCE
 from env_service.client import Client
-from env_service.code_limits import check_nesting
 from env_service.connection import Connection
 from env_service.limits import ServerLimits
 from env_service.local_server import local_server
-from env_service.logs import json_logs
 from env_service.sequence.live_policy import LivePolicy
+from env_service.server.code_limits import check_nesting
+from env_service.server.logs import json_logs
 from passopt.errors import InputError, LimitError
 from passopt.plans.plan import ModuleStage, Plan
 from passopt.policy.network import SPEC_FILE, shipped_policy
 
-FORMATS = Path(__file__).parents[1] / "formats"
+FORMATS = Path(__file__).parents[2] / "formats"
 SMALL = "int f(int a) { return a + 1; }"
 
 

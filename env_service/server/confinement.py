@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from env_service.assembly import check_assembly
-from env_service.code_limits import check_functions
 from env_service.compile_options import check_target, compiler_flags
 from env_service.limits import ServerLimits
+from env_service.server.code_limits import check_functions
+from env_service.server.inline_assembly import check_assembly
 from env_service.v1.sequence_pb2 import CompileOptions
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler

@@ -23,7 +23,7 @@ from env_service.credentials import read_token, server_credentials
 from passopt.errors import InputError, ServerError
 from passopt.objects.object_file import read_object
 
-NODE_EXAMPLE = Path(__file__).parents[2] / "examples/node"
+NODE_EXAMPLE = Path(__file__).parents[3] / "examples/node"
 
 
 @pytest.fixture(scope="module")

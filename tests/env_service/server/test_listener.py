@@ -13,7 +13,7 @@ from env_service.client import Client
 from env_service.local_server import local_server
 from passopt.errors import ServerError
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def children(pid):

@@ -1,0 +1,1 @@
+"""The Environment service, and a source of episodes for each objective."""
