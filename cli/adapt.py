@@ -56,7 +56,7 @@ def _policies(arguments: argparse.Namespace) -> "tuple[Policy, list[Policy]]":
     """The one to start from, and those to beat."""
     from passopt.adaptation.run import ADAPTED
     from passopt.policy.network import RUN_POLICIES, SPEC_FILE, load_policy, shipped_policy
-    from passopt.portfolio.store import is_portfolio
+    from passopt.portfolio.portfolio import is_portfolio
 
     output = arguments.output
     if any(map(is_portfolio, filter(None, (output, arguments.policy)))):
@@ -96,13 +96,12 @@ def _report(result: "Adaptation", arguments: argparse.Namespace) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the cores are for LLVM
-    from passopt.adaptation.clock import Clock
     from passopt.adaptation.run import Adapter
-    from passopt.adaptation.sides import project_sides
+    from passopt.adaptation.splits import Clock, project_splits
     from passopt.corpus.sources import user_sources
     from passopt.driver.destinations import check_destinations
     from passopt.engines.pool import EnginePool
-    from passopt.mining.probe import tries_cache
+    from passopt.mining.evaluator import tries_cache
     from passopt.policy.network import SPEC_FILE
 
     check_destinations([arguments.output / SPEC_FILE], [], folders_to_come=True)
@@ -112,10 +111,10 @@ def run(arguments: argparse.Namespace) -> int:
     with EnginePool(toolchain.library, arguments.jobs, cache=tries_cache()) as pool:
         clock, threads = Clock(60 * arguments.minutes, pool, arguments.cpu_time), ThreadPoolExecutor(pool.jobs)
         try:
-            sides = project_sides(
+            splits = project_splits(
                 sources, toolchain.compiler, pool, threads, clock, arguments.test_share, arguments.seed
             )
-            result = Adapter(pool, threads, clock, _fine_tuned, _say, arguments.seed).adapt(start, rivals, sides)
+            result = Adapter(pool, threads, clock, _fine_tuned, _say, arguments.seed).adapt(start, rivals, splits)
         except KeyboardInterrupt:
             _say("interrupted: no policy was changed, and the same command reuses the tries so far")
             raise

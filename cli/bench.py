@@ -11,7 +11,7 @@ import msgspec
 
 from cli.counts import counted, measured
 from cli.output import print_json
-from passopt.bench.records import METHODS
+from passopt.bench.comparisons import METHODS
 from passopt.compiler.toolchain import ENGINES, find_toolchain
 from passopt.corpus.projects import SPLITS
 from passopt.corpus.targets import TARGETS
@@ -22,8 +22,9 @@ from passopt.storage import write_atomically, write_json
 from ppo.config import VARIANTS
 
 if TYPE_CHECKING:
+    from passopt.bench.results import Report
     from passopt.bench.speed_subjects import SpeedBenchmark
-    from passopt.bench.subjects import Benchmark, Report
+    from passopt.bench.subjects import Benchmark
 
 _SPEED_SUBJECTS = ("tune", "tune-without-counts", "predictions", "profilers", "false-wins")
 _SUBJECTS = (

@@ -12,12 +12,12 @@ from tqdm import tqdm
 from cli.counts import counted
 from cli.output import print_json
 from passopt import __version__, catalogue
-from passopt.bench.journal import Journal
+from passopt.bench.results import Journal
 from passopt.cache import cache_key
 from passopt.compiler.toolchain import ENGINES, find_toolchain
 from passopt.corpus.targets import TARGETS
 from passopt.difftest.programs import REAL_PROGRAMS
-from passopt.difftest.tally import Tally
+from passopt.difftest.trial import TrialTally
 from passopt.engines.pool import available_cores
 from passopt.errors import PassoptError
 from passopt.search.budget import EFFORTS, MAX_BUDGET
@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true")
 
 
-def _describe(tally: Tally, engine: str) -> str:
+def _describe(tally: TrialTally, engine: str) -> str:
     rows = [
         (f"programs on the {engine} engine", tally.programs.total()),
         *((f"programs for {target}", count) for target, count in sorted(tally.programs.items())),
@@ -106,9 +106,9 @@ def run(arguments: argparse.Namespace) -> int:
     settings = cache_key(tools, policy, choices).hex()
     journal = Journal(arguments.output / "results.jsonl", Finished)
     done = {old.case: old.tally for old in (journal.read() if arguments.resume else []) if old.settings == settings}
-    total, interrupted = Tally(), False
+    total, interrupted = TrialTally(), False
     for case in wanted:
-        total.add(done.get(case, Tally()))
+        total.add(done.get(case, TrialTally()))
     left = [case for case in wanted if case not in done]
     options = TrialOptions(proposer, arguments.output, *choices, arguments.policy)
     results = run_cases(left, toolchain, options, arguments.jobs)

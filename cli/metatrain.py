@@ -30,12 +30,11 @@ def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from cli.output import print_json, print_table, printable
-    from passopt.adaptation.choices import gather_choices
-    from passopt.adaptation.meta_tasks import compare_starts, task_probes
+    from passopt.adaptation.choices import compare_starts, gather_choices, task_evaluators
     from passopt.corpus.store import Corpus
     from passopt.driver.destinations import check_destinations
     from passopt.engines.pool import EnginePool
-    from passopt.mining.probe import tries_cache
+    from passopt.mining.evaluator import tries_cache
     from passopt.policy.network import SPEC_FILE, load_policy
 
     check_destinations([arguments.output / SPEC_FILE], [], folders_to_come=True)
@@ -45,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     toolchain = find_toolchain(arguments.cc, arguments.engine)
     with EnginePool(toolchain.library, arguments.jobs, cache=tries_cache()) as pool:
         training, development = (
-            list(task_probes(corpus, entries, toolchain.compiler, pool, arguments.functions, seed).values())
+            list(task_evaluators(corpus, entries, toolchain.compiler, pool, arguments.functions, seed).values())
             for split in ("training", "development")
             for entries in [[e for e in corpus.entries(split) if e.target in (arguments.targets or [e.target])]]
         )

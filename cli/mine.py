@@ -10,8 +10,7 @@ from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus
 from passopt.engines.pool import EnginePool
 from passopt.mining.examples import Examples, action_examples, inlining_examples
-from passopt.mining.polish import polish
-from passopt.mining.sequences import mine_sequences
+from passopt.mining.sequences import mine_sequences, polish
 from passopt.policy.actions import ActionSet, action_names
 
 _STARTS, _EMBEDDED_STARTS = 16, 6
@@ -50,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         mined = mine_sequences(sampler, pool, scaled(360), _STARTS, seed)
         starts = polish(mined.starts, sampler, pool, scaled(1100), seed)
         embedded = mine_sequences(embedded_sampler, embedded_pool, scaled(70), _EMBEDDED_STARTS, seed)
-        actions = ActionSet(action_names([*starts, *embedded.starts], [*mined.pieces, *embedded.pieces[:2]]))
+        actions = ActionSet(action_names([*starts, *embedded.starts], [*mined.fragments, *embedded.fragments[:2]]))
         print(f"mined {len(actions)} actions", file=sys.stderr)
         examples = Examples.joined(
             action_examples(sampler, pool, actions, scaled(3200), seed + 1),

@@ -11,11 +11,10 @@ from passopt.corpus.projects import SPLITS
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.tuning import noise
-from passopt.tuning.arena import Arena
+from passopt.tuning.evaluator import ProgramEvaluator
 from passopt.tuning.profilers import PROFILERS, open_profiler
 from passopt.tuning.suite import builtin_workloads
-from passopt.tuning.workload import Workload
-from passopt.tuning.workload_files import load_workload_files
+from passopt.tuning.workload import Workload, load_workload_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,8 +65,8 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         with EnginePool(toolchain.library) as pool, progress_bar("workloads", len(workloads)) as bar:
             for workload in workloads:
-                with Arena(workload, toolchain.compiler, pool, profiler) as arena:
-                    measured.append(noise.measure_noise(arena, arguments.runs))
+                with ProgramEvaluator(workload, toolchain.compiler, pool, profiler) as evaluator:
+                    measured.append(noise.measure_noise(evaluator, arguments.runs))
                 bar.update()
     except KeyboardInterrupt:
         if measured:

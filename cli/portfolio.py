@@ -52,13 +52,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _mix(arguments: argparse.Namespace) -> None:
     from cli.output import print_json, print_table
-    from passopt.portfolio.store import Member, load_portfolio
+    from passopt.portfolio.portfolio import PortfolioMember, load_portfolio
 
     mixed, shares = load_portfolio(folder := arguments.output / _MIXED_FOLDER), dict(arguments.mix)
     names = [member.name for member in mixed.members]
     if unknown := shares.keys() - names:
         raise InputError(f"{min(unknown)!r:.80} is not a family: choose from {', '.join(names)}")
-    mixed = replace(mixed, members=tuple(Member(name, shares.get(name, 0)) for name in names))
+    mixed = replace(mixed, members=tuple(PortfolioMember(name, shares.get(name, 0)) for name in names))
     mixed.save(folder)
     if arguments.json:
         print_json({"weights": dict(zip(names, mixed.shares, strict=True))})
@@ -71,11 +71,10 @@ def _train(arguments: argparse.Namespace) -> "PortfolioReport":
     from passopt.cache import cache_key
     from passopt.corpus.store import Corpus
     from passopt.engines.pool import EnginePool
-    from passopt.mining.probe import tries_cache
+    from passopt.mining.evaluator import tries_cache
     from passopt.policy.network import SPEC_FILE, find_policy, load_policy
     from passopt.policy.proposers import PolicyProposer
-    from passopt.portfolio.families import draw_families
-    from passopt.portfolio.game import Payoffs
+    from passopt.portfolio.game import Payoffs, draw_families
     from passopt.storage import read_bytes, write_json
     from ppo.logdir import Logdir
 

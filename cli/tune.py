@@ -24,14 +24,12 @@ from passopt.errors import InputError, PassoptError
 from passopt.launcher.plan_places import speed_plan_path
 from passopt.objects.demangle import demangle
 from passopt.storage import write_atomically
-from passopt.tuning.allowance import DEFAULT_CANDIDATES, MOST_CANDIDATES, Allowance
-from passopt.tuning.arena import Arena
+from passopt.tuning.evaluator import DEFAULT_CANDIDATES, MOST_CANDIDATES, CandidateBudget, ProgramEvaluator
 from passopt.tuning.profilers import PROFILERS, open_profiler
 from passopt.tuning.program import compile_flags
 from passopt.tuning.scratch import named_paths
-from passopt.tuning.tuned import Tuned, tune
-from passopt.tuning.workload import Workload, parse_command
-from passopt.tuning.workload_files import load_workloads
+from passopt.tuning.tuning import Tuned, tune
+from passopt.tuning.workload import Workload, load_workloads, parse_command
 
 _SHORTEST_RUN = 0.05  # seconds
 
@@ -154,14 +152,14 @@ def run(arguments: Namespace) -> int:
     profiler = open_profiler(arguments.profiler, toolchain.compiler)
     with (
         EnginePool(toolchain.library) as pool,
-        Arena(workload, toolchain.compiler, pool, profiler, arguments.no_secrets) as arena,
+        ProgramEvaluator(workload, toolchain.compiler, pool, profiler, arguments.no_secrets) as evaluator,
         progress_bar("candidates", arguments.budget) as bar,
     ):
-        if arena.runner.baseline_seconds < _SHORTEST_RUN and not profiler.short:
+        if evaluator.runner.baseline_seconds < _SHORTEST_RUN and not profiler.short:
             warnings.warn("the run is too short to time well: give it 0.3 s of work or more", stacklevel=1)
-        allowance = Allowance(arguments.budget, progress=lambda _: bar.update())
-        tuned = tune(arena, proposer, allowance, arguments.seed, not arguments.no_branch_counts)
-    if wrong := arena.failures["wrong output"] + arena.failures["crash"]:
+        budget = CandidateBudget(arguments.budget, progress=lambda _: bar.update())
+        tuned = tune(evaluator, proposer, budget, arguments.seed, not arguments.no_branch_counts)
+    if wrong := evaluator.failures["wrong output"] + evaluator.failures["crash"]:
         warnings.warn(
             f"{wrong} candidates crashed or gave other output, and were dropped: check for undefined behaviour",
             stacklevel=1,
@@ -181,8 +179,8 @@ def run(arguments: Namespace) -> int:
             "interval": tuned.interval,
             "fallback": tuned.fallback,
             "best_candidate": tuned.timing and asdict(tuned.timing),
-            "candidates": allowance.spent,
-            "failures": arena.failures,
+            "candidates": budget.spent,
+            "failures": evaluator.failures,
             "seconds": time.monotonic() - started,
             "output": str(output),
             "plans": plans,

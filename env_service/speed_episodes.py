@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from env_service.v1.environment_pb2 import FunctionState
 from passopt.errors import CompileFailure
 from passopt.policy.actions import STOP
-from passopt.tuning.arena import Failure
+from passopt.tuning.evaluator import Failure
 from passopt.tuning.hot_functions import WHOLE_RUN, HotFunctions
 from passopt.tuning.noise import WorkloadNoise, reward_scale
 from passopt.tuning.program import FunctionId
@@ -54,7 +54,7 @@ class SpeedEpisode:
                 seen[function] = hot.preview(function, passes)
         if new := {f: lists[f] for f, found in seen.items() if found.digest not in hot.episodes[f].known}:
             try:
-                with hot.arena.program(hot.plans(new)) as program:
+                with hot.evaluator.program(hot.plans(new)) as program:
                     costs = hot.measure(program, new)
                 seen |= {function: replace(seen[function], size=max(1, round(costs[function]))) for function in new}
             except Failure as error:
@@ -78,7 +78,7 @@ class SpeedEpisode:
                 mask=episode.mask().tobytes(),
                 baseline_cost=self.hot.first_costs[function],
                 cost=int(costs[function]),
-                passes=self.hot.arena.pool.spell(",".join(episode.passes)),
+                passes=self.hot.evaluator.pool.spell(",".join(episode.passes)),
                 share=costs[function] / sum(costs.values()),
             )
             for function, episode in self.hot.episodes.items()

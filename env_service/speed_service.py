@@ -23,7 +23,7 @@ from passopt.policy.network import Policy
 from passopt.tuning.noise import load_noise
 from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
 from passopt.tuning.program import check_workload
-from passopt.tuning.workload_files import load_workload_files
+from passopt.tuning.workload import load_workload_files
 
 
 class SpeedService:
@@ -47,7 +47,7 @@ class SpeedService:
         self._episodes.check_room()
         with self._cores, code_kept_private():
             drawn = self._programs.draw(split, request.seed)
-        episode, baseline = SpeedEpisode(drawn.hot, drawn.noise, length, keep_best), drawn.hot.arena.baseline
+        episode, baseline = SpeedEpisode(drawn.hot, drawn.noise, length, keep_best), drawn.hot.evaluator.baseline
         return messages.ResetResponse(
             episode_id=self._episodes.open(episode),
             program=baseline.workload.name,

@@ -14,7 +14,7 @@ from cli.drills.samples import SLOW_SOURCE, corpus_of
 from env_service.client import Client
 from env_service.connection import StatusError
 from env_service.limits import MAX_MESSAGE_BYTES, ServerLimits
-from passopt.bench.scaling import generated_source
+from passopt.bench.infer_costs import generated_source
 from passopt.compiler.toolchain import find_toolchain
 
 _LIMITS = ServerLimits()

@@ -11,7 +11,7 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
-from passopt.portfolio.families import Family
+from passopt.portfolio.game import Family
 
 
 class MixtureClient:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from passopt.catalogue import Passes
 from passopt.compiler.toolchain import Compiler
 from passopt.corpus.sampling import TaskSampler
-from passopt.corpus.store import Corpus, Entry
+from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.engines.interface import Measurement, Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, PassoptError
@@ -24,7 +24,7 @@ _DRAWS_BEFORE_GIVING_UP = 20
 
 @dataclass(frozen=True)
 class Draw:
-    entry: Entry
+    entry: CorpusEntry
     functions: list[tuple[FunctionTask, Measurement]]  # each with its baseline
 
 

@@ -12,8 +12,7 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, PassoptError, ToolchainError
 from passopt.policy.actions import ActionSet
 from passopt.supervision import supervised
-from passopt.tuning.arena import Arena
-from passopt.tuning.branch_counts import branch_counts
+from passopt.tuning.evaluator import ProgramEvaluator, branch_counts
 from passopt.tuning.hot_functions import HotFunctions
 from passopt.tuning.noise import NoiseTable, WorkloadNoise, measure_noise
 from passopt.tuning.profilers import Profiler
@@ -29,7 +28,7 @@ class Prepared:
 
 @dataclass(frozen=True)
 class _Built:
-    arena: Arena
+    evaluator: ProgramEvaluator
     counts: bytes
     noise: WorkloadNoise | None
 
@@ -85,21 +84,21 @@ class SpeedPrograms(ExitStack):
     def _prepare(self, name: str, counted: bool) -> Prepared:
         if (name, counted) not in self._prepared:
             built = self._built[name] = self._built.get(name) or self._build(name)
-            plans = {at: file.plan("light", built.counts * counted) for at, file in built.arena.files.items()}
-            if not (hot := HotFunctions(built.arena, built.arena.keep(plans), self._actions)).episodes:
+            plans = {at: file.plan("light", built.counts * counted) for at, file in built.evaluator.files.items()}
+            if not (hot := HotFunctions(built.evaluator, built.evaluator.keep(plans), self._actions)).episodes:
                 raise InputError("its run spends no time in a function that passes may change")
             self._prepared[name, counted] = Prepared(hot, built.noise)
         return self._prepared[name, counted]
 
     def _build(self, name: str) -> _Built:
         workload = self._own.get(name) or builtin_workloads(names=[name])[0]
-        arena, counts, noise = (
-            self.enter_context(Arena(workload, self._compiler, self._pool, self._profiler)),
+        evaluator, counts, noise = (
+            self.enter_context(ProgramEvaluator(workload, self._compiler, self._pool, self._profiler)),
             b"",
             None,
         )
         with suppress(ToolchainError):
-            counts = branch_counts(arena) if any(file.stageable for file in arena.files.values()) else b""
+            counts = branch_counts(evaluator) if any(file.stageable for file in evaluator.files.values()) else b""
         if self._profiler.noisy:
-            noise = self._noise.find(workload, self._compiler) or measure_noise(arena)
-        return _Built(arena, counts, noise)
+            noise = self._noise.find(workload, self._compiler) or measure_noise(evaluator)
+        return _Built(evaluator, counts, noise)

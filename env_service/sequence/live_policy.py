@@ -11,8 +11,8 @@ from env_service.server.metrics import POLICY_LOADS
 from passopt.errors import InputError, PassoptError
 from passopt.policy.network import Policy, find_policy, load_policy, shipped_policy
 from passopt.policy.proposers import PolicyProposer, Proposer
+from passopt.portfolio.portfolio import is_portfolio, load_portfolio
 from passopt.portfolio.proposers import portfolio_proposer
-from passopt.portfolio.store import is_portfolio, load_portfolio
 from passopt.storage import read_bytes
 
 

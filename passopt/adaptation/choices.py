@@ -1,21 +1,29 @@
-"""What a policy is fine-tuned on: its first few choices for a function, each with what every start would have saved."""
+"""The data for fine-tuning and meta-training: a policy's first choices, each with what every start would have saved."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from passopt.adaptation.list_search import saved_bytes
+from passopt.compiler.toolchain import Compiler
+from passopt.corpus.sampling import TaskSampler
+from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.engines.pool import EnginePool
-from passopt.mining.probe import Probe
+from passopt.mining.evaluator import FunctionEvaluator, best_sizes, draw_evaluators, stock_size, without_giants
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
 from passopt.policy.network import Floats, Policy
+from passopt.policy.proposers import PolicyProposer
+from passopt.search.budget import EFFORTS
 
 _TRIES = 3
 _HISTORIES = 3
 _EXPLORATION = 3.0  # the temperature at which a history's starts are drawn
+_FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -29,35 +37,93 @@ class Choices:
         return Choices(self.observations[rows], self.savings[rows], self.functions[rows])
 
 
-def measure_starts(probe: Probe, actions: ActionSet, pool: EnginePool) -> Floats:
+def measure_starts(evaluator: FunctionEvaluator, actions: ActionSet, pool: EnginePool) -> Floats:
     """The bytes that each start saves; NaN for those that the engine cannot run."""
     available = actions.available(pool.info.passes)
     return np.array(
-        [saved_bytes(probe, actions[i].passes) if available[i] else np.nan for i in actions.starts], np.float32
+        [saved_bytes(evaluator, actions[i].passes) if available[i] else np.nan for i in actions.starts], np.float32
     )
 
 
-def _rows(policy: Policy, probe: Probe, pool: EnginePool, rng: np.random.Generator) -> Iterator[tuple[Floats, Floats]]:
+def _rows(
+    policy: Policy, evaluator: FunctionEvaluator, pool: EnginePool, rng: np.random.Generator
+) -> Iterator[tuple[Floats, Floats]]:
     actions = policy.actions
-    saved, available = measure_starts(probe, actions, pool), actions.available(pool.info.passes)
+    saved, available = measure_starts(evaluator, actions, pool), actions.available(pool.info.passes)
     for _ in range(_HISTORIES):
-        episode = Episode(probe.task, actions, available)
-        if probe.task.optimised:
-            episode.record((), probe.measure(()))
+        episode = Episode(evaluator.task, actions, available)
+        if evaluator.task.optimised:
+            episode.record((), evaluator.measure(()))
         for _ in range(_TRIES):
             if not (legal := episode.mask()[actions.starts]).any():
                 break
             observation = episode.observation()
-            gained = np.maximum(0, saved - saved_bytes(probe, episode.passes)) if episode.current else saved
+            gained = np.maximum(0, saved - saved_bytes(evaluator, episode.passes)) if episode.current else saved
             yield observation, np.where(legal, gained, np.nan).astype(np.float32)
             logits = policy.scores(observation).actions[actions.starts] + _EXPLORATION * rng.gumbel(size=len(legal))
             action = int(actions.starts[np.argmax(np.where(legal, logits, -np.inf))])
-            episode.record(actions[action].passes, probe.measure(actions[action].passes), action)
+            episode.record(actions[action].passes, evaluator.measure(actions[action].passes), action)
 
 
-def gather_choices(policy: Policy, probes: Sequence[Probe], pool: EnginePool, seed: int) -> Choices:
+def gather_choices(policy: Policy, evaluators: Sequence[FunctionEvaluator], pool: EnginePool, seed: int) -> Choices:
     def rows_of(index: int) -> list[tuple[Floats, Floats, int]]:
-        return [(*row, index) for row in _rows(policy, probes[index], pool, np.random.default_rng([seed, index]))]
+        return [(*row, index) for row in _rows(policy, evaluators[index], pool, np.random.default_rng([seed, index]))]
 
-    rows = [row for found in pool.threads.map(rows_of, range(len(probes))) for row in found]
+    rows = [row for found in pool.threads.map(rows_of, range(len(evaluators))) for row in found]
     return Choices(*(np.array(column) for column in zip(*rows, strict=True)))
+
+
+class StartGains(Struct, frozen=True):
+    """Over the stock passes, with the tries of fast effort, as a mean over tasks."""
+
+    before: float
+    after: float  # fine-tuning on the task's other functions
+
+
+def task_evaluators(
+    corpus: Corpus, entries: Sequence[CorpusEntry], compiler: Compiler, pool: EnginePool, functions: int, seed: int
+) -> dict[tuple[str, str], list[FunctionEvaluator]]:
+    """Up to `functions` for each project and target of `entries` that has as many."""
+    by_task: dict[tuple[str, str], list[CorpusEntry]] = defaultdict(list)
+    for entry in entries:
+        by_task[entry.project, entry.target].append(entry)
+    tasks = {}
+    for key, every in by_task.items():
+        found = without_giants(every)
+        if sum(len(entry.functions) for entry in found) >= functions:
+            sampler = TaskSampler(corpus, found, compiler, pool)
+            tasks[key] = list(draw_evaluators(sampler, pool, np.random.default_rng(seed), functions))
+    return {key: evaluators for key, evaluators in tasks.items() if len(evaluators) >= 2}
+
+
+def compare_starts(
+    starts: Mapping[str, Policy],
+    tasks: Sequence[Sequence[FunctionEvaluator]],
+    fine_tuned: Callable[[Policy, Choices], Policy],
+    pool: EnginePool,
+    seed: int,
+) -> dict[str, StartGains]:
+    """Each function is played by a policy that was fine-tuned on the other folds of its task."""
+
+    def size(policy: Policy, evaluators: Sequence[FunctionEvaluator]) -> int:
+        return sum(best_sizes(PolicyProposer(policy), evaluators, pool, EFFORTS["fast"], seed))
+
+    def gains(policy: Policy, evaluators: Sequence[FunctionEvaluator]) -> tuple[float, float]:
+        choices, indices, before, after = (
+            gather_choices(policy, evaluators, pool, seed),
+            np.arange(len(evaluators)),
+            0,
+            0,
+        )
+        for fold in range(min(_FOLDS, len(evaluators))):
+            before += size(policy, evaluators[fold::_FOLDS])
+            after += size(
+                fine_tuned(policy, choices.of_functions(indices[indices % _FOLDS != fold])), evaluators[fold::_FOLDS]
+            )
+        stock = max(1, sum(map(stock_size, evaluators)))
+        return 1 - before / stock, 1 - after / stock
+
+    return {
+        name: StartGains(*np.mean([gains(policy, evaluators) for evaluators in tasks], axis=0).tolist())
+        for name, policy in starts.items()
+    }

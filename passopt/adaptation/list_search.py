@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from passopt import catalogue
 from passopt.catalogue import Passes
 from passopt.engines.pool import EnginePool
-from passopt.mining.polish import edited
-from passopt.mining.probe import Probe
-from passopt.mining.sequences import greedy_cover
+from passopt.mining.evaluator import FunctionEvaluator
+from passopt.mining.sequences import edited, greedy_cover
 from passopt.policy.actions import MAX_PASSES, Action
 from passopt.policy.network import Layers, Policy
 
@@ -25,24 +24,26 @@ _LARGEST_GAIN = 0.1
 _LARGEST_WEIGHT = 1500  # bytes
 
 
-def saved_bytes(probe: Probe, passes: Passes) -> float:
+def saved_bytes(evaluator: FunctionEvaluator, passes: Passes) -> float:
     """Against the stock passes, but bounded, so that neither a freak nor a giant decides what is learned."""
-    stock = probe.measure(probe.task.stock)
-    return max(-_LARGEST_GAIN, min(_LARGEST_GAIN, probe.gain(passes))) * min(
+    stock = evaluator.measure(evaluator.task.stock)
+    return max(-_LARGEST_GAIN, min(_LARGEST_GAIN, evaluator.gain(passes))) * min(
         stock.size if stock else 0, _LARGEST_WEIGHT
     )
 
 
-def _team_savings(probes: Sequence[Probe], team: Sequence[Passes], pool: EnginePool) -> NDArray[np.float64]:
+def _team_savings(
+    evaluators: Sequence[FunctionEvaluator], team: Sequence[Passes], pool: EnginePool
+) -> NDArray[np.float64]:
     """Summed over a function getting one try, two, and so on."""
-    table = list(pool.threads.map(lambda probe: [saved_bytes(probe, passes) for passes in team], probes))
+    table = list(pool.threads.map(lambda evaluator: [saved_bytes(evaluator, passes) for passes in team], evaluators))
     return np.asarray(np.maximum.accumulate(table, axis=1).sum(axis=1))
 
 
 def _polished(
     team: list[Passes],
     starts: Sequence[Passes],
-    probes: Sequence[Probe],
+    evaluators: Sequence[FunctionEvaluator],
     pool: EnginePool,
     has_time: Callable[[], bool],
     rng: np.random.Generator,
@@ -50,16 +51,16 @@ def _polished(
     counts = Counter(name for passes in starts for name in set(passes))
     usual = [n for n in catalogue.FUNCTION_PASSES if n in pool.info.passes for _ in range(1 + counts[n] // 3)]
     odds = _SLOT_ODDS[: len(team)] / _SLOT_ODDS[: len(team)].sum()
-    for _ in range(_EDITS_FOR_EACH_FUNCTION * len(probes)):
+    for _ in range(_EDITS_FOR_EACH_FUNCTION * len(evaluators)):
         if not has_time():
             break
-        slot, order = int(rng.choice(len(team), p=odds)), rng.permutation(len(probes))
+        slot, order = int(rng.choice(len(team), p=odds)), rng.permutation(len(evaluators))
         passes = edited(team[slot], usual, rng)
         if passes in (*team, *starts) or len(passes) > MAX_PASSES:
             continue
         rival = [*team[:slot], passes, *team[slot + 1 :]]
         for share, margin in _RACE:
-            drawn = [probes[index] for index in order[: int(np.ceil(share * len(probes)))]]
+            drawn = [evaluators[index] for index in order[: int(np.ceil(share * len(evaluators)))]]
             lead = _team_savings(drawn, rival, pool) - _team_savings(drawn, team, pool)
             if lead.sum() <= margin * np.linalg.norm(lead):
                 break
@@ -93,14 +94,16 @@ def _with_first_start(policy: Policy, action: int) -> Policy:
 
 
 def with_own_lists(
-    policy: Policy, probes: Sequence[Probe], pool: EnginePool, has_time: Callable[[], bool], seed: int
+    policy: Policy, evaluators: Sequence[FunctionEvaluator], pool: EnginePool, has_time: Callable[[], bool], seed: int
 ) -> Policy:
-    """The starts that together suit `probes` best are edited and favoured. The best becomes the general list."""
+    """The starts that together suit `evaluators` best are edited and favoured. The best becomes the general list."""
     actions = policy.actions
     usable = actions.starts[actions.available(pool.info.passes)[actions.starts]]
     starts = [actions[index].passes for index in usable]
-    chosen = greedy_cover(np.array([[saved_bytes(probe, passes) for passes in starts] for probe in probes]), _TEAM_SIZE)
-    team = _polished([starts[at] for at in chosen], starts, probes, pool, has_time, np.random.default_rng(seed))
+    chosen = greedy_cover(
+        np.array([[saved_bytes(evaluator, passes) for passes in starts] for evaluator in evaluators]), _TEAM_SIZE
+    )
+    team = _polished([starts[at] for at in chosen], starts, evaluators, pool, has_time, np.random.default_rng(seed))
     names = list(policy.action_names)
     for at, passes in zip(chosen, team, strict=True):
         names[usable[at]] = Action("start", passes).name
@@ -109,4 +112,8 @@ def with_own_lists(
     leads[usable[chosen]] = _SLOT_LEADS[: len(chosen)]
     own = replace(policy, action_names=tuple(names), actor=[*hidden, (kernel, bias + leads)])
     # Lists for the compiler's optimised IR would make a poor general list for a module stage's.
-    return own if all(probe.task.optimised for probe in probes) else _with_first_start(own, int(usable[chosen[0]]))
+    return (
+        own
+        if all(evaluator.task.optimised for evaluator in evaluators)
+        else _with_first_start(own, int(usable[chosen[0]]))
+    )

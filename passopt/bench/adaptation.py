@@ -11,10 +11,9 @@ import msgspec
 from msgspec import Struct
 
 from passopt.adaptation.run import Gains
-from passopt.bench.journal import Journal
+from passopt.bench.results import Journal, Report, markdown_table
 from passopt.bench.selection import Selection
-from passopt.bench.subjects import Benchmark, Report
-from passopt.bench.tables import markdown_table
+from passopt.bench.subjects import Benchmark
 from passopt.bench.usage import usage_of
 from passopt.compiler.toolchain import embedded_compiler
 from passopt.corpus.projects import SourceFile
@@ -22,7 +21,7 @@ from passopt.storage import write_json
 
 _TEST_SHARE = 0.35
 _PARTS = ("habits", "lists", "weights")
-_LEGEND = (
+_ADAPT_LEGEND = (
     "Gains are at fast effort, by total bytes, on the test functions. The middle columns give the gain after each step "
     "of learning; the adapted gain is that of the policy which the held-back functions chose. CPU leaves out the test."
 )
@@ -57,7 +56,7 @@ def _adapt(sources: Sequence[SourceFile], selection: Selection, minutes: float, 
         return dict(json.loads(usage_of(command).output))
 
 
-def _row(record: AdaptRecord) -> list[object]:
+def _adapt_row(record: AdaptRecord) -> list[object]:
     test = record.test
     return [
         *(record.project, record.target, record.training_functions, record.held_back.functions, test.functions),
@@ -84,4 +83,4 @@ def adaptation_report(benchmark: Benchmark, minutes: float) -> Report | None:
     before, after = (sum(getattr(each.test, side) for each in records) / len(records) for side in ("before", "after"))
     headers = ("project", "target", "trained on", "held back", "test", "CPU s", "before", *_PARTS, "adapted", "ratio")
     means = f"The mean gain goes from {before:.2%} to {after:.2%}."
-    return Report(f"{_LEGEND}\n\n{markdown_table(headers, list(map(_row, records)))}\n\n{means}", records)
+    return Report(f"{_ADAPT_LEGEND}\n\n{markdown_table(headers, list(map(_adapt_row, records)))}\n\n{means}", records)

@@ -1,4 +1,4 @@
-"""Turning records into figures. Only searches over the very same files are ever put side by side."""
+"""Turning records of searches into figures and tables. Only searches of the very same files are compared."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,7 +6,52 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean, median
 
-from passopt.bench.records import METHODS, Record
+from msgspec import Struct
+
+from passopt.bench.results import markdown_table
+
+METHODS = ("policy", "random", "greedy", "genetic", "fixed", "opentuner")
+SMALLEST_BASELINE = 1024  # bytes; in a smaller file, one instruction is a large share
+_LEGEND = (
+    "Gain is the geometric mean over files whose baseline is 1 KB or more, with a fallback as no gain, averaged over "
+    "seeds; spread is from the lowest seed to the highest. Budget and tries are for each function. IR is the gain in "
+    "IR instructions against -Oz. CPU is for searching all the files once, without the front end and the baseline, "
+    "from runs that had no cache. Larger counts the objects that came out larger than their baseline."
+)
+_HEADERS = (
+    *("method", "budget", "tries", "gain", "spread", "seeds", "bytes", "total gain", "median file", "IR"),
+    *("fallbacks", "larger", "CPU s"),
+)
+
+
+class Run(Struct, frozen=True):
+    """All that decides a search's result, passopt's own code aside."""
+
+    engine: str  # with the compiler's version
+    split: str
+    project: str
+    file: str
+    target: str
+    baseline: str  # its hash
+    method: str
+    identity: str  # of the weights and actions that the method uses
+    budget: int
+    seed: int
+    without: str = ""  # a lever
+
+
+class Record(Struct, frozen=True):
+    run: Run
+    baseline_bytes: int
+    bytes: int
+    baseline_instructions: int
+    instructions: int
+    functions: int
+    tries: int
+    timeouts: int
+    fallback: str | None
+    cpu_seconds: float | None  # None where a cache helped
+
 
 _Seed = Mapping[str, Record]  # by file
 
@@ -109,3 +154,41 @@ def compare(records: Sequence[Record], targets: Sequence[str]) -> list[Compariso
         for target in targets
         for comparison in _compare_target(target, (record for record in records if record.run.target == target))
     ]
+
+
+def _name(cell: Cell) -> str:
+    return f"{cell.method} without {cell.without}" if cell.without else cell.method
+
+
+def _row(cell: Cell) -> list[object]:
+    gains = cell.seed_gains.values()
+    return [
+        *(_name(cell), cell.budget, f"{cell.tries:.1f}", f"{cell.gain:.2%}"),
+        *(f"{min(gains):.2%} to {max(gains):.2%}" if len(gains) > 1 else "-", len(gains)),
+        *(f"{cell.bytes:,.0f}", f"{1 - cell.bytes / cell.baseline_bytes:.2%}", f"{cell.median_gain:.2%}"),
+        *(f"{cell.instruction_gain:.2%}", f"{cell.fallbacks:.3g}", cell.larger),
+        "-" if cell.cpu_seconds is None else f"{cell.cpu_seconds:.1f}",
+    ]
+
+
+def _section(comparison: Comparison, most_files: int) -> list[str]:
+    cells, count = comparison.cells, len(comparison.files)
+    share = f"{count} files" if count == most_files else f"only {count} of the {most_files} files"
+    projects = Counter(file.partition("/")[0] for file in comparison.files)
+    by_project = [[_name(c), c.budget, *(f"{c.project_gains[name]:.2%}" for name in projects)] for c in cells]
+    reasons = sum((Counter(cell.fallback_reasons) for cell in cells), Counter[str]())
+    notes = [f"- Fallbacks in all, because {reason}: {times}" for reason, times in reasons.most_common()]
+    return [
+        f"### {comparison.target}, {share}, baseline {cells[0].baseline_bytes:,} bytes",
+        markdown_table(_HEADERS, [_row(cell) for cell in cells]),
+        markdown_table(["method", "budget", *(f"{name} ({files})" for name, files in projects.items())], by_project),
+        "\n".join([*notes, f"- Tries that hit their time limit: {sum(cell.timeouts for cell in cells)}"]),
+    ]
+
+
+def comparison_tables(comparisons: Sequence[Comparison]) -> str:
+    blocks = [_LEGEND]
+    for comparison in comparisons:
+        files = {file for other in comparisons if other.target == comparison.target for file in other.files}
+        blocks += _section(comparison, len(files))
+    return "\n\n".join(blocks)

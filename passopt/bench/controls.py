@@ -1,4 +1,4 @@
-"""Searches that learn nothing, to hold the policy against. They have its loop, levers, actions and tries."""
+"""The search methods that the policy is compared with. They learn nothing, and have its loop, levers and tries."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from passopt.cache import cache_key
 from passopt.catalogue import Passes
 from passopt.policy.actions import MAX_PASSES
 from passopt.policy.episode import Episode
-from passopt.policy.proposers import Proposal, RandomProposer, fading_priority, open_masks
+from passopt.policy.network import NETWORKS, Policy
+from passopt.policy.proposers import PolicyProposer, Proposal, Proposer, RandomProposer, fading_priority, open_masks
 
 FOUNDERS = 4  # of the mined lists, that a population begins with
 
@@ -99,3 +101,23 @@ def _child(population: Sequence[Passes], genes: Sequence[Passes], rng: np.random
             at = rng.integers(len(child) + 1)
             child = child[:at] + genes[int(rng.integers(len(genes)))] + child[at:]
     return child[:MAX_PASSES]
+
+
+_CONTROLS = {"random": RandomProposer, "greedy": GreedyProposer, "genetic": GeneticProposer, "fixed": FixedProposer}
+
+
+def proposer_for(method: str, policy: Policy) -> Proposer:
+    if method == "policy":
+        return PolicyProposer(policy)
+    if method == "opentuner":
+        from passopt.bench.opentuner_control import OpenTunerProposer  # an optional package
+
+        return OpenTunerProposer(policy.actions)
+    return _CONTROLS[method](policy.actions)
+
+
+def method_identity(method: str, policy: Policy) -> str:
+    """A control uses only the policy's actions, so its results outlive a change of weights."""
+    layers = (*(layer for network in NETWORKS for layer in getattr(policy, network)), (policy.mean, policy.deviation))
+    weights = [array.tobytes() for layer in layers for array in layer] if method == "policy" else []
+    return cache_key(policy.action_names, weights, *filter(None, [policy.defaults])).hex()[:12]

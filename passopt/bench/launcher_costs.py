@@ -30,7 +30,7 @@ class FileCosts:
 
 
 @dataclass(frozen=True)
-class Load:
+class ThreadLoad:
     """Threads of a build that were running or waiting for a core, over samples taken while it ran."""
 
     most: int
@@ -46,8 +46,8 @@ class LauncherCosts:
     cached_ratio: float  # wall-clock time of cached calls over plain ones, all files together
     replay_ratio: float  # the same for the CPU time of replays
     jobs: int
-    plain_load: Load
-    load: Load
+    plain_load: ThreadLoad
+    load: ThreadLoad
 
 
 def _medians(commands: Sequence[tuple[Tree, Sequence[str]]], repeats: int) -> list[Timing]:
@@ -89,7 +89,7 @@ def _runnable_threads(session: int) -> int:
     return runnable
 
 
-def _load(tree: Tree) -> Load:
+def _load(tree: Tree) -> ThreadLoad:
     samples, command, quiet = [], zopfli_command(tree), subprocess.DEVNULL
     with subprocess.Popen(
         command, cwd=tree.folder, env=tree.environment, stdout=quiet, stderr=quiet, start_new_session=True
@@ -99,7 +99,7 @@ def _load(tree: Tree) -> Load:
             time.sleep(_SAMPLE_SECONDS)
     if make.returncode:
         raise ToolchainError(f"make failed in {tree.folder.name}")
-    return Load(max(samples), mean(samples))
+    return ThreadLoad(max(samples), mean(samples))
 
 
 def measure_launcher(effort: str = "fast", repeats: int = 5, jobs: int | None = None) -> LauncherCosts:

@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from passopt.bench.comparisons import Comparison
-from passopt.bench.records import METHODS
+from passopt.bench.comparisons import METHODS, Comparison
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#777777", "#E69F00", "#009E73", "#CC79A7", "#D55E00")

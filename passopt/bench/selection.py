@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from passopt.bench.methods import method_identity
-from passopt.bench.records import METHODS, SMALLEST_BASELINE, Record, Run
+from passopt.bench.comparisons import METHODS, SMALLEST_BASELINE, Record, Run
+from passopt.bench.controls import method_identity
 from passopt.cache import cache_folder, cache_key
 from passopt.compiler.toolchain import Toolchain
 from passopt.corpus.build import build_corpus

@@ -8,12 +8,25 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from passopt.bench.false_wins import NullTrial, false_win_summary, null_trials
-from passopt.bench.journal import Journal
-from passopt.bench.prediction_gains import PredictionRecord, measure_prediction, prediction_table
-from passopt.bench.profiler_agreement import Agreement, agreement_table, measure_agreement
-from passopt.bench.subjects import Benchmark, Report
-from passopt.bench.tuning_gains import NO_COUNTS, RANDOM, TUNE, TuningRecord, measure_tuning, tuning_table
+from passopt.bench.results import Journal, Report
+from passopt.bench.subjects import Benchmark
+from passopt.bench.tuning_gains import (
+    NO_COUNTS,
+    RANDOM,
+    TUNE,
+    Agreement,
+    NullTrial,
+    PredictionRecord,
+    TuningRecord,
+    agreement_table,
+    false_win_summary,
+    measure_agreement,
+    measure_prediction,
+    measure_tuning,
+    null_trials,
+    prediction_table,
+    tuning_table,
+)
 from passopt.engines.pool import EnginePool
 from passopt.policy.network import SPEC_FILE, find_policy, shipped_policy
 from passopt.policy.proposers import Proposer, RandomProposer

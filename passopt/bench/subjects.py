@@ -5,29 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from passopt.bench import build_reports, scaling, speed
-from passopt.bench.comparisons import compare
-from passopt.bench.journal import Journal
+from passopt.bench import build_reports, infer_costs
+from passopt.bench.comparisons import Record, compare, comparison_tables
+from passopt.bench.infer_costs import InferTimer, InferTiming
 from passopt.bench.launcher_costs import measure_launcher
-from passopt.bench.records import Record
-from passopt.bench.schedule import complete
-from passopt.bench.searcher import CHECKS, Setup
+from passopt.bench.results import Journal, Report
+from passopt.bench.searches import CHECKS, SearchSetup, complete
 from passopt.bench.selection import Selection
-from passopt.bench.tables import comparison_tables
-from passopt.bench.timings import Stopwatch, Timing
 from passopt.corpus.store import Corpus
 from passopt.search.budget import EFFORTS
 from passopt.search.options import LEVERS
 
 _ALL_EFFORTS = tuple(EFFORTS.values())
 _DEFAULT_EFFORT = (EFFORTS["default"],)
-
-
-@dataclass(frozen=True)
-class Report:
-    markdown: str
-    figures: object  # for JSON
-    plot: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +44,7 @@ class Benchmark:
         if self.measuring:
             runs = selection.runs(self._corpus, variants, self.budgets or budgets, self.seeds)
             cache = self.folder / "tries" if self.cached else None
-            complete(runs, Setup(self._corpus, selection.toolchain, selection.policy, cache), journal, self.jobs)
+            complete(runs, SearchSetup(self._corpus, selection.toolchain, selection.policy, cache), journal, self.jobs)
         return selection.among(journal.read())
 
     def gains(self) -> Report | None:
@@ -80,31 +70,31 @@ class Benchmark:
         comparisons = compare(records, self.selection.targets)
         return Report(comparison_tables(comparisons), comparisons) if comparisons else None
 
-    def _stopwatch(self, subject: str) -> Stopwatch:
-        return Stopwatch(self.selection, self.jobs, Journal(self.folder / f"{subject}.jsonl", Timing))
+    def _timer(self, subject: str) -> InferTimer:
+        return InferTimer(self.selection, self.jobs, Journal(self.folder / f"{subject}.jsonl", InferTiming))
 
     def speed(self) -> Report | None:
-        selection, stopwatch = self.selection, self._stopwatch("speed")
-        journal = Journal(self.folder / "try-costs.jsonl", speed.TryCost)
+        selection, timer = self.selection, self._timer("speed")
+        journal = Journal(self.folder / "try-costs.jsonl", infer_costs.TryCost)
         if self.measuring:
             budgets, target = self.budgets or _ALL_EFFORTS, selection.targets[0]
             usual = EFFORTS["default"] if EFFORTS["default"] in budgets else min(budgets)
-            sources, image = selection.sources([target]), speed.stb_image(target)
-            wanted = (stopwatch.setting, speed.label_of(image), usual)
+            sources, image = selection.sources([target]), infer_costs.stb_image(target)
+            wanted = (timer.setting, infer_costs.label_of(image), usual)
             if not any((cost.setting, cost.file, cost.budget) == wanted for cost in journal.read()):
-                journal.append(speed.measure_try_cost(image, selection, usual, stopwatch.setting))
-            stopwatch.timing(speed.label_of(image), image.path, image.flags, usual)
-            speed.time_slow_files(sources, budgets, stopwatch)
-        costs = [cost for cost in journal.read() if cost.setting == stopwatch.setting]
-        timings = [timing for _, timing in sorted(stopwatch.known.items()) if timing.budget]
-        return Report(speed.speed_tables(costs, timings), {"tries": costs, "infer": timings}) if costs else None
+                journal.append(infer_costs.measure_try_cost(image, selection, usual, timer.setting))
+            timer.timing(infer_costs.label_of(image), image.path, image.flags, usual)
+            infer_costs.time_slow_files(sources, budgets, timer)
+        costs = [cost for cost in journal.read() if cost.setting == timer.setting]
+        timings = [timing for _, timing in sorted(timer.known.items()) if timing.budget]
+        return Report(infer_costs.speed_tables(costs, timings), {"tries": costs, "infer": timings}) if costs else None
 
     def scaling(self) -> Report | None:
-        stopwatch = self._stopwatch("scaling")
+        timer = self._timer("scaling")
         if self.measuring:
-            scaling.time_generated_files(self.functions, self.budgets or _DEFAULT_EFFORT, stopwatch)
-        timings = list(stopwatch.known.values())
-        return Report(scaling.scaling_tables(timings), timings) if timings else None
+            infer_costs.time_generated_files(self.functions, self.budgets or _DEFAULT_EFFORT, timer)
+        timings = list(timer.known.values())
+        return Report(infer_costs.scaling_tables(timings), timings) if timings else None
 
     def builds(self) -> Report | None:
         journal = Journal(self.folder / "builds.jsonl", build_reports.BuildRecord)

@@ -1,33 +1,53 @@
-"""What `tune` gains over -O3 in confirmed wall-clock time, beside random search and the compiler's own PGO."""
+"""What `tune` and predicted plans gain over -O3 in wall-clock time, and how far its measurements hold."""
 
+import math
+import random
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
 from msgspec import Struct
+from scipy import stats
 from tabulate import tabulate
 
 from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
 from passopt.errors import ToolchainError
+from passopt.objectives.prediction import predict
+from passopt.policy.actions import default_actions
 from passopt.policy.proposers import Proposer
-from passopt.tuning.allowance import Allowance
-from passopt.tuning.arena import Arena, total
-from passopt.tuning.branch_counts import GENERATE, counted_run
-from passopt.tuning.confirmation import Timing, confirm
+from passopt.search.options import SearchOptions
+from passopt.tuning.callgrind import CallgrindProfiler
+from passopt.tuning.confirmation import PairedTiming, confirm
+from passopt.tuning.evaluator import (
+    GENERATE,
+    CandidateBudget,
+    Failure,
+    ProgramEvaluator,
+    TunedBuild,
+    counted_run,
+    total,
+)
+from passopt.tuning.hot_functions import HotFunctions
 from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
-from passopt.tuning.program import Program, plain_program
+from passopt.tuning.program import LinkedProgram, linked, plain_program
+from passopt.tuning.program_tuning import speedup_over
 from passopt.tuning.running import Runner
-from passopt.tuning.tuning import finalists, select, whole_file_choices
+from passopt.tuning.tuning import confirm_best, finalists, select, whole_file_choices
 from passopt.tuning.workload import Workload
 
 TUNE, RANDOM, FILES, PGO, NO_COUNTS = "tune", "random", "whole-file choices", "-O3 with PGO", "no branch counts"
 WHOLE_RUNS = "tune, by whole runs"
-_ROUNDS = 20
+_TUNING_ROUNDS = 20
+_PREDICTION_ROUNDS = 12
+_AGREEMENT_ROUNDS = 10
+_EDITS = 3  # on each hot function
+_CLEAR = math.log(1.02)  # a smaller change has no sign worth predicting
+_FINALISTS = 3  # the most that a search leaves
 
 
 class TuningRecord(Struct, frozen=True):
@@ -36,26 +56,26 @@ class TuningRecord(Struct, frozen=True):
     policy: str
     budget: int
     baseline_seconds: float
-    timings: dict[str, Timing]  # by method, of its best candidate
+    timings: dict[str, PairedTiming]  # by method, of its best candidate
     counted: dict[str, float]  # the same speed-ups, by the counting profiler
     candidates: int  # that tune built
     seconds: float  # of its search
     failures: dict[str, int]
 
 
-def _with_pgo(arena: Arena, stack: ExitStack) -> Program:
+def _with_pgo(evaluator: ProgramEvaluator, stack: ExitStack) -> LinkedProgram:
     """Every source is instrumented, and trained on the very run that is timed."""
     profile = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="passopt-")), "profile")
-    with plain_program(arena.workload, arena.compiler, GENERATE) as counting:
-        profile.write_bytes(counted_run(counting, arena.runner))
-    return stack.enter_context(plain_program(arena.workload, arena.compiler, [f"-fprofile-use={profile}"]))
+    with plain_program(evaluator.workload, evaluator.compiler, GENERATE) as counting:
+        profile.write_bytes(counted_run(counting, evaluator.runner))
+    return stack.enter_context(plain_program(evaluator.workload, evaluator.compiler, [f"-fprofile-use={profile}"]))
 
 
-def _counted(arena: Arena, programs: Mapping[str, Program]) -> dict[str, float]:
+def _counted(evaluator: ProgramEvaluator, programs: Mapping[str, LinkedProgram]) -> dict[str, float]:
     with suppress(ToolchainError):
-        profiler = open_profiler(COUNTED_PROFILER, arena.compiler)
-        runner = Runner(arena.workload, arena.baseline.executable, short=True)
-        baseline = total(profiler.profile(arena.baseline, runner))
+        profiler = open_profiler(COUNTED_PROFILER, evaluator.compiler)
+        runner = Runner(evaluator.workload, evaluator.baseline.executable, short=True)
+        baseline = total(profiler.profile(evaluator.baseline, runner))
         return {name: baseline / total(profiler.profile(program, runner)) for name, program in programs.items()}
     return {}
 
@@ -70,43 +90,47 @@ def measure_tuning(
     count_branches: bool = True,
 ) -> TuningRecord:
     """The searches share their whole-file choices, in which no proposer has a say. The first proposer is tune's."""
-    with Arena(workload, compiler, pool, open_profiler("wall", compiler)) as arena, ExitStack() as stack:
-        started, shared = time.monotonic(), Allowance(budget)
-        start = whole_file_choices(arena, shared, count_branches)
+    with ProgramEvaluator(workload, compiler, pool, open_profiler("wall", compiler)) as evaluator, ExitStack() as stack:
+        started, shared = time.monotonic(), CandidateBudget(budget)
+        start = whole_file_choices(evaluator, shared, count_branches)
         programs, costs = {}, []
         for name, proposer in proposers.items():
-            allowance = replace(shared)
-            best = select(arena, finalists(arena, start, proposer, allowance, seed=0)) if start.plans else None
+            own_budget = replace(shared)
+            best = select(evaluator, finalists(evaluator, start, proposer, own_budget, seed=0)) if start.plans else None
             programs[name] = (best or start).program
-            costs.append((allowance.spent, time.monotonic() - started))
+            costs.append((own_budget.spent, time.monotonic() - started))
         if count_branches:
-            programs |= {FILES: start.program, PGO: _with_pgo(arena, stack)}
-        baseline, executables = arena.baseline.executable, [program.executable for program in programs.values()]
-        timings = dict(zip(programs, confirm(arena.runner, baseline, executables, True, _ROUNDS), strict=True))
+            programs |= {FILES: start.program, PGO: _with_pgo(evaluator, stack)}
+        baseline, executables = evaluator.baseline.executable, [program.executable for program in programs.values()]
+        timings = dict(
+            zip(programs, confirm(evaluator.runner, baseline, executables, True, _TUNING_ROUNDS), strict=True)
+        )
         if TUNE in programs:
-            (timings[WHOLE_RUNS],) = confirm(arena.runner, baseline, [programs[TUNE].executable], False, _ROUNDS)
+            (timings[WHOLE_RUNS],) = confirm(
+                evaluator.runner, baseline, [programs[TUNE].executable], False, _TUNING_ROUNDS
+            )
         return TuningRecord(
             workload=workload.name,
             split=workload.split,
             policy=policy,
             budget=budget,
-            baseline_seconds=arena.runner.baseline_seconds,
+            baseline_seconds=evaluator.runner.baseline_seconds,
             timings=timings,
-            counted=_counted(arena, dict([next(iter(programs.items()))])),
+            counted=_counted(evaluator, dict([next(iter(programs.items()))])),
             candidates=costs[0][0],
             seconds=costs[0][1],
-            failures=dict(arena.failures),
+            failures=dict(evaluator.failures),
         )
 
 
-def _delivered(method: str, timings: Mapping[str, Timing]) -> float:
+def _delivered(method: str, timings: Mapping[str, PairedTiming]) -> float:
     """tune keeps -O3 unless the gain is proved. PGO's user has no such check."""
     proof = timings[TUNE if method == WHOLE_RUNS else method]
     return timings[method].speedup if proof.is_faster or method == PGO else 1.0
 
 
 def tuning_table(records: Sequence[TuningRecord]) -> str:
-    timings: dict[str, dict[str, Timing]] = {}
+    timings: dict[str, dict[str, PairedTiming]] = {}
     for record in records:
         timings.setdefault(record.workload, {}).update(record.timings)
     tuned = [record for record in records if TUNE in record.timings]
@@ -134,4 +158,125 @@ def tuning_table(records: Sequence[TuningRecord]) -> str:
         f"Speed-ups over -O3. 1.000 is a gain that was not proved, so -O3 was kept. "
         "Counted is the best candidate's, on the short run. "
         f"{slower} of tune's {len(tuned)} best candidates were confirmed slower."
+    )
+
+
+class PredictionRecord(Struct, frozen=True):
+    workload: str
+    split: str
+    policy: str
+    timing: PairedTiming
+
+
+def measure_prediction(
+    workload: Workload, compiler: Compiler, pool: EnginePool, proposer: Proposer, policy: str
+) -> PredictionRecord:
+    """The files where the run spends no time are left as they are, as they cannot matter."""
+    with ProgramEvaluator(workload, compiler, pool, open_profiler("wall", compiler)) as evaluator:
+        parts = list(evaluator.baseline.parts)
+        for index, file in evaluator.files.items():
+            parts[index] = replace(parts[index], object=predict(file.unit, pool, proposer, SearchOptions()).result)
+        with linked(workload, compiler, parts) as program:
+            (timing,) = confirm(
+                evaluator.runner, evaluator.baseline.executable, [program.executable], True, _PREDICTION_ROUNDS
+            )
+    return PredictionRecord(workload.name, workload.split, policy, timing)
+
+
+def prediction_table(records: Sequence[PredictionRecord]) -> str:
+    speedups = [record.timing.speedup for record in records]
+    return (
+        f"Predicted plans ran at {geometric_mean(speedups):.3f} times the speed of -O3 on {len(records)} workloads, "
+        f"from {min(speedups):.3f} to {max(speedups):.3f}: "
+        f"{sum(record.timing.is_faster for record in records)} confirmed faster, "
+        f"and {sum(record.timing.interval[1] < 1 for record in records)} slower."
+    )
+
+
+class Agreement(Struct, frozen=True):
+    workload: str
+    split: str
+    confirmed: list[float]  # each build's speed-up over the first
+    predicted: dict[str, list[float]]  # the same, by each profiler
+
+
+def _variants(evaluator: ProgramEvaluator, count: int) -> list[TunedBuild]:
+    start = evaluator.keep({index: file.plan("light") for index, file in evaluator.files.items()})
+    actions, rng = default_actions("speed"), random.Random(evaluator.workload.name)
+    hot, builds = HotFunctions(evaluator, start, actions), [start]
+    for _ in range(count):
+        lists = {function: episode.passes for function, episode in hot.episodes.items()}
+        for function in [*lists] * _EDITS:
+            lists[function] = rng.choice(actions.actions[1:]).apply(lists[function])
+        with suppress(*Failure):
+            builds.append(evaluator.keep(hot.plans(lists)))
+    return builds
+
+
+def _counted_costs(evaluator: ProgramEvaluator, program: LinkedProgram, runner: Runner) -> dict[str, float]:
+    """By each profiler that works here and needs no reference."""
+    costs = {}
+    with suppress(ToolchainError):
+        costs["blocks"] = total(open_profiler("blocks", evaluator.compiler).profile(program, runner))
+    with suppress(ToolchainError):
+        events = CallgrindProfiler(evaluator.compiler).events(program, runner).values()
+        costs["callgrind"] = sum(each.cost for each in events)
+        costs["callgrind's instructions alone"] = sum(each.instructions for each in events)
+    with suppress(ToolchainError):
+        costs["perf"] = total(open_profiler("perf", evaluator.compiler).profile(program, evaluator.runner))
+    return costs
+
+
+def measure_agreement(workload: Workload, compiler: Compiler, pool: EnginePool, variants: int) -> Agreement:
+    with ProgramEvaluator(workload, compiler, pool, open_profiler("wall", compiler)) as evaluator:
+        first, *others = programs = [build.program for build in _variants(evaluator, variants)]
+        short = Runner(workload, first.executable, short=True)
+        before, *after = (_counted_costs(evaluator, program, short) for program in programs)
+        predicted = {name: [cost / each[name] for each in after] for name, cost in before.items()}
+        predicted["wall"] = [speedup_over(evaluator, program, first, 1) for program in others]
+        timings = confirm(
+            evaluator.runner, first.executable, [program.executable for program in others], True, _AGREEMENT_ROUNDS
+        )
+    return Agreement(workload.name, workload.split, [timing.speedup for timing in timings], predicted)
+
+
+def agreement_table(records: Sequence[Agreement]) -> str:
+    confirmed, rows = [math.log(speedup) for record in records for speedup in record.confirmed], []
+    for name in sorted(set.intersection(*(set(record.predicted) for record in records))):
+        predicted = [math.log(speedup) for record in records for speedup in record.predicted[name]]
+        pairs = list(zip(predicted, confirmed, strict=True))
+        clear = [ours * real > 0 for ours, real in pairs if abs(real) > _CLEAR]
+        rows.append(
+            (
+                name,
+                f"{stats.pearsonr(predicted, confirmed).statistic:.2f}",
+                f"{stats.spearmanr(predicted, confirmed).statistic:.2f}",
+                f"{sum(clear)} of {len(clear)}",
+            )
+        )
+    headers = ("profiler", "Pearson", "Spearman", "right sign, of changes past 2%")
+    table = tabulate(rows, headers, "github", disable_numparse=True)
+    return f"Log speed-ups of {len(confirmed)} builds of {len(records)} workloads, against confirmed ones.\n\n{table}"
+
+
+class NullTrial(Struct, frozen=True):
+    workload: str
+    seconds: float
+    timing: PairedTiming
+
+
+def null_trials(workload: Workload, compiler: Compiler, pool: EnginePool, count: int) -> Iterator[NullTrial]:
+    """On the short run, which is the noisier. Neither step looks at the bytes, so equal ones get no short cut."""
+    workload = replace(workload, run=workload.short_run or workload.run)
+    with ProgramEvaluator(workload, compiler, pool, open_profiler("wall", compiler)) as evaluator:
+        for _ in range(count):
+            if proof := confirm_best(evaluator, [evaluator.keep({}) for _ in range(_FINALISTS)]):
+                yield NullTrial(workload.name, evaluator.runner.baseline_seconds, proof[1])
+
+
+def false_win_summary(trials: Sequence[NullTrial]) -> str:
+    wins, names = sum(trial.timing.is_faster for trial in trials), {trial.workload for trial in trials}
+    return (
+        f"Given the baseline as every candidate, tune claimed a win in {wins} of {len(trials)} trials, "
+        f"on the short runs of {len(names)} workloads."
     )

@@ -14,7 +14,7 @@ from passopt.compiler.flags import reason_to_decline
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import load_unit
 from passopt.corpus.projects import PROJECTS, SPLITS, SourceFile, source_files
-from passopt.corpus.store import Corpus, Entry, Manifest, store_blob
+from passopt.corpus.store import Corpus, CorpusEntry, Manifest, store_blob
 from passopt.corpus.targets import TARGETS
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
@@ -48,13 +48,13 @@ def _code_generation_flags(flags: Iterable[str]) -> tuple[str, ...]:
     return tuple(kept)
 
 
-def _compile(source: SourceFile, folder: Path, compiler: Compiler, pool: EnginePool) -> Entry:
+def _compile(source: SourceFile, folder: Path, compiler: Compiler, pool: EnginePool) -> CorpusEntry:
     if reason := reason_to_decline(source.flags):
         raise InputError(reason)
     unit = load_unit(source.path, source.flags, compiler, pool, directory=source.directory)
     staging = Staging(unit, pool)
     functions = staging.stage(staging.first_stage).functions.values() if unit.baseline.functions else ()
-    return Entry(
+    return CorpusEntry(
         project=source.project,
         split=source.split,
         name=source.name,
@@ -68,7 +68,7 @@ def _compile(source: SourceFile, folder: Path, compiler: Compiler, pool: EngineP
     )
 
 
-def _without_duplicates(entries: Sequence[Entry]) -> list[Entry]:
+def _without_duplicates(entries: Sequence[CorpusEntry]) -> list[CorpusEntry]:
     """Held-out splits come first, so nothing in them is also trained on, for any target."""
     owners: dict[str, str] = {}  # the split that has a body, or an inline function by that name
     seen: set[tuple[str, str]] = set()
@@ -98,13 +98,13 @@ def build_corpus(
         raise InputError(f"cannot write {folder}: {error.strerror}") from error
     failures: dict[str, str] = {}
 
-    def entry_for(source: SourceFile) -> Entry | None:
+    def entry_for(source: SourceFile) -> CorpusEntry | None:
         try:
             content = hashlib.sha256(read_bytes((source.directory or Path()) / source.path)).digest()
             note = notes / cache_key(repr(source), content, compiler.identity, pool.info.name).hex()
             if not note.exists():
                 write_atomically(note, msgspec.json.encode(_compile(source, folder, compiler, pool)))
-            return msgspec.json.decode(read_bytes(note), type=Entry)
+            return msgspec.json.decode(read_bytes(note), type=CorpusEntry)
         except (InputError, CompileFailure) as error:
             failures[f"{source.project}/{source.name} ({source.target})"] = str(error)
             return None

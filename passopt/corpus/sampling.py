@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from passopt.compiler.toolchain import Compiler
-from passopt.corpus.store import Corpus, Entry
+from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
 from passopt.plans.staging import Staging
@@ -23,7 +23,7 @@ _DRAWS_BEFORE_GIVING_UP = 200
 class TaskSampler:
     """Bytes lie in large functions, so those are drawn more often; and no project outweighs the rest by its size."""
 
-    def __init__(self, corpus: Corpus, entries: Sequence[Entry], compiler: Compiler, pool: EnginePool) -> None:
+    def __init__(self, corpus: Corpus, entries: Sequence[CorpusEntry], compiler: Compiler, pool: EnginePool) -> None:
         self._corpus, self._compiler, self._pool = corpus, compiler, pool
         self.entries = [entry for entry in entries if entry.functions]
         if not self.entries:
@@ -50,7 +50,7 @@ class TaskSampler:
     def draw_entry(self, rng: np.random.Generator) -> int:
         return int(rng.choice(len(self.entries), p=self._shares))
 
-    def draw(self, rng: np.random.Generator) -> tuple[Entry, FunctionTask]:
+    def draw(self, rng: np.random.Generator) -> tuple[CorpusEntry, FunctionTask]:
         for attempt in range(_DRAWS_BEFORE_GIVING_UP):
             index = self.draw_entry(rng)
             any_size = attempt >= _DRAWS_BEFORE_GIVING_UP // 2  # a small corpus may have nothing else

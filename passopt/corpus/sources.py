@@ -23,7 +23,7 @@ from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import MAX_INPUT_BYTES, language_of
 from passopt.corpus.build import build_corpus
 from passopt.corpus.projects import PROJECTS, SourceFile
-from passopt.corpus.store import MANIFEST_FILE, Corpus, Entry
+from passopt.corpus.store import MANIFEST_FILE, Corpus, CorpusEntry
 from passopt.corpus.targets import TARGETS, target_flags
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, LimitError, PassoptError, warn
@@ -127,7 +127,7 @@ def _held_out(names: Iterable[str]) -> set[str]:
     return set(ranked[: math.ceil(len(ranked) / _ONE_IN)]) if len(ranked) > 1 else set()
 
 
-def _split(entries: Sequence[Entry]) -> list[Entry]:
+def _split(entries: Sequence[CorpusEntry]) -> list[CorpusEntry]:
     entries = [entry for entry in entries if entry.functions]
     if len({entry.name for entry in entries}) >= _ONE_IN:
         files = _held_out(entry.name for entry in entries)
@@ -141,11 +141,11 @@ def _split(entries: Sequence[Entry]) -> list[Entry]:
     return parts
 
 
-def _with_entries(corpus: Corpus, entries: Iterable[Entry]) -> Corpus:
+def _with_entries(corpus: Corpus, entries: Iterable[CorpusEntry]) -> Corpus:
     return Corpus(corpus.folder, replace(corpus.manifest, entries=tuple(entries)))
 
 
-def _compiled_for(corpus: Corpus, entry: Entry, compiler: Compiler) -> str:
+def _compiled_for(corpus: Corpus, entry: CorpusEntry, compiler: Compiler) -> str:
     baseline = corpus.unit(entry, compiler).baseline
     if baseline.architecture == "EM_RISCV":
         return f"riscv{32 * baseline.content[4]}"  # ELF's class

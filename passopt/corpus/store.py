@@ -1,4 +1,4 @@
-"""A corpus on disk: a manifest, and each unit's IR and baseline under its hash."""
+"""A corpus on disk is a manifest, with each unit's IR and baseline stored under its hash."""
 
 import hashlib
 import re
@@ -19,7 +19,7 @@ CORPUS_VERSION = 1
 MANIFEST_FILE = "corpus.json"
 
 
-class Entry(Struct, frozen=True):
+class CorpusEntry(Struct, frozen=True):
     """One file, compiled for one target."""
 
     project: str
@@ -41,7 +41,7 @@ class Entry(Struct, frozen=True):
 class Manifest(Struct, frozen=True, kw_only=True):
     version: int = CORPUS_VERSION
     compiler: str  # its version
-    entries: tuple[Entry, ...]
+    entries: tuple[CorpusEntry, ...]
 
 
 def store_blob(folder: Path, content: bytes) -> str:
@@ -62,7 +62,7 @@ class Corpus:
     def save(self) -> None:
         write_json(self.folder / MANIFEST_FILE, msgspec.to_builtins(self.manifest))
 
-    def entries(self, split: str, target: str | None = None) -> list[Entry]:
+    def entries(self, split: str, target: str | None = None) -> list[CorpusEntry]:
         return [entry for entry in self.manifest.entries if entry.split == split and target in (None, entry.target)]
 
     def _blob(self, digest: str) -> bytes:
@@ -77,7 +77,7 @@ class Corpus:
             raise InputError(f"{path} does not match its hash: build the corpus again")
         return content
 
-    def unit(self, entry: Entry, compiler: Compiler) -> Unit:
+    def unit(self, entry: CorpusEntry, compiler: Compiler) -> Unit:
         if compiler.major < int(self.manifest.compiler.partition(".")[0]):
             raise InputError(
                 f"{self.folder} is from LLVM {self.manifest.compiler}, which LLVM {compiler.version} cannot read"

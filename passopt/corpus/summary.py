@@ -7,7 +7,7 @@ from msgspec import Struct
 from tabulate import tabulate
 
 from passopt.corpus.projects import SPLITS
-from passopt.corpus.store import Corpus, Entry
+from passopt.corpus.store import Corpus, CorpusEntry
 
 
 class Counts(Struct, frozen=True):
@@ -16,14 +16,14 @@ class Counts(Struct, frozen=True):
     distinct_functions: int  # by project and name, so one that is compiled for several targets counts once
 
 
-class Summary(Struct, frozen=True):
+class CorpusSummary(Struct, frozen=True):
     compiler: str
     projects: dict[str, dict[str, Counts]]  # by split, then by name
     splits: dict[str, Counts]
     total: Counts
 
 
-def _count(entries: Sequence[Entry]) -> Counts:
+def _count(entries: Sequence[CorpusEntry]) -> Counts:
     return Counts(
         files=len({entry.label for entry in entries}),
         functions=dict(sorted(Counter(entry.target for entry in entries for _ in entry.functions).items())),
@@ -31,9 +31,9 @@ def _count(entries: Sequence[Entry]) -> Counts:
     )
 
 
-def summarise(corpus: Corpus) -> Summary:
+def summarise(corpus: Corpus) -> CorpusSummary:
     by_split = {split: entries for split in SPLITS if (entries := corpus.entries(split))}
-    return Summary(
+    return CorpusSummary(
         compiler=corpus.manifest.compiler,
         projects={
             split: {
@@ -47,7 +47,7 @@ def summarise(corpus: Corpus) -> Summary:
     )
 
 
-def summary_table(summary: Summary) -> str:
+def summary_table(summary: CorpusSummary) -> str:
     targets, rows = list(summary.total.functions), []
     for split, projects in summary.projects.items():
         rows += [(split, project, counts) for project, counts in projects.items()]

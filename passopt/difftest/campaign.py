@@ -12,8 +12,7 @@ from passopt.compiler.toolchain import Toolchain
 from passopt.difftest.execution import can_run
 from passopt.difftest.lever_trial import SEEDS_WITH_ONE_BACKEND, LeverTrial
 from passopt.difftest.programs import REAL_PROGRAMS, csmith_program, real_program
-from passopt.difftest.tally import Tally
-from passopt.difftest.trial import Trial, TrialOptions, WatchedPool
+from passopt.difftest.trial import Trial, TrialOptions, TrialTally, WatchedPool
 
 CSMITH, LEVER = "csmith", "lever"
 
@@ -29,7 +28,7 @@ class Case:
 class Finished:
     settings: str  # a hash of all else that decides the result
     case: Case
-    tally: Tally
+    tally: TrialTally
 
 
 def cases(programs: int, real: Sequence[str], targets: Sequence[str], seed: int) -> list[Case]:
@@ -53,11 +52,11 @@ def lever_cases(programs: int, targets: Sequence[str], seed: int) -> list[Case]:
 
 def run_cases(
     wanted: Sequence[Case], toolchain: Toolchain, options: TrialOptions, jobs: int
-) -> Iterator[tuple[Case, Tally]]:
+) -> Iterator[tuple[Case, TrialTally]]:
     """In the order that they finish."""
     idle: queue.SimpleQueue[WatchedPool] = queue.SimpleQueue()
 
-    def test(case: Case) -> tuple[Case, Tally]:
+    def test(case: Case) -> tuple[Case, TrialTally]:
         pool = idle.get()
         try:
             if case.program == LEVER:

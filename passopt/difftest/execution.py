@@ -13,7 +13,7 @@ from pathlib import Path
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler, zig_folder
 from passopt.corpus.targets import TARGETS, target_flags
-from passopt.difftest.programs import SOURCES, Program
+from passopt.difftest.programs import SOURCES, SourceProgram
 from passopt.errors import ToolchainError
 
 TIMED_OUT = "timed out"
@@ -26,7 +26,7 @@ _WALL_SECONDS = 120  # for a program that is stuck without using the CPU
 
 
 @dataclass(frozen=True)
-class Behaviour:
+class Execution:
     ending: str  # "exit 0", a signal's name, TIMED_OUT or NOT_LINKED
     output: bytes = b""
     errors: bytes = field(default=b"", compare=False)
@@ -86,14 +86,14 @@ def link_image(
     )
 
 
-def _behaviour(ran: subprocess.CompletedProcess[bytes]) -> Behaviour:
+def _behaviour(ran: subprocess.CompletedProcess[bytes]) -> Execution:
     if -ran.returncode in (signal.SIGPROF, signal.SIGXCPU):
-        return Behaviour(TIMED_OUT)
+        return Execution(TIMED_OUT)
     ending = f"exit {ran.returncode}" if ran.returncode >= 0 else signal.Signals(-ran.returncode).name
-    return Behaviour(ending, ran.stdout, ran.stderr)
+    return Execution(ending, ran.stdout, ran.stderr)
 
 
-def run_image(image: Path, target: str) -> Behaviour:
+def run_image(image: Path, target: str) -> Execution:
     runner = [] if _MACHINES[target] == platform.machine() else [f"qemu-{_MACHINES[target]}"]
     return _behaviour(call([*runner, image], image.parent))
 
@@ -105,8 +105,8 @@ def trace_image(image: Path, target: str) -> str:
 
 
 def execute(
-    program: Program, objects: Sequence[bytes], compiler: Compiler, milliseconds: int = PATIENT_MILLISECONDS
-) -> Behaviour:
+    program: SourceProgram, objects: Sequence[bytes], compiler: Compiler, milliseconds: int = PATIENT_MILLISECONDS
+) -> Execution:
     """What `program` does when it is linked from `objects` and given this much CPU time."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         image = Path(scratch, "program")
@@ -115,7 +115,7 @@ def execute(
         else:
             errors = link_image(image, [*objects, runtime_object(compiler, program.target)], (), milliseconds)
         if errors:
-            return Behaviour(NOT_LINKED, errors.encode())
+            return Execution(NOT_LINKED, errors.encode())
         if not program.hosted:
             return run_image(image, program.target)
         limited = ["prlimit", f"--cpu={math.ceil(milliseconds / 1000)}:", str(image), *program.arguments]

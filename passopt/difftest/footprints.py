@@ -9,7 +9,7 @@ from pathlib import Path
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from passopt.difftest.execution import Behaviour, run_image, trace_image
+from passopt.difftest.execution import Execution, run_image, trace_image
 
 _OUTPUT = re.compile(r"^(.+)\t([0-9a-f]{16})$", re.MULTILINE)
 _MEASURES = re.compile(r"^([0-9a-f]{8}) ([0-9a-f]{8})$", re.MULTILINE)
@@ -18,7 +18,7 @@ _BLOCK = re.compile(r"^Trace [^/]*/([0-9a-f]+)/", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Probe:
+class CheckResult:
     """The calls of one function."""
 
     label: str
@@ -31,8 +31,8 @@ class Probe:
 class Footprint:
     image: Path
     target: str
-    behaviour: Behaviour
-    probes: tuple[Probe, ...]  # that ended
+    behaviour: Execution
+    checks: tuple[CheckResult, ...]  # that ended
     image_bytes: int  # text + data
     ram_bytes: int  # data + bss
 
@@ -56,7 +56,9 @@ def measure(image: Path, target: str) -> Footprint:
         image=image,
         target=target,
         behaviour=behaviour,
-        probes=tuple(Probe(label, total, int(stack, 16), int(keys, 16)) for (label, total), (stack, keys) in lines),
+        checks=tuple(
+            CheckResult(label, total, int(stack, 16), int(keys, 16)) for (label, total), (stack, keys) in lines
+        ),
         image_bytes=sum(section["sh_size"] for section in loaded if section["sh_type"] != "SHT_NOBITS"),
         ram_bytes=sum(section["sh_size"] for section in loaded if section["sh_flags"] & SH_FLAGS.SHF_WRITE),
     )
@@ -78,10 +80,10 @@ def secret_differences(baseline: Footprint, result: Footprint) -> Iterator[Diffe
 
 def differences(baseline: Footprint, result: Footprint, frame_growth: int, for_size: bool) -> Iterator[Difference]:
     """Yield each way in which `result` is wrong, or needs more than `baseline`."""
-    if not result.behaviour.succeeded or len(result.probes) != len(baseline.probes):
-        unfinished = "".join(f" in {probe.label}" for probe in baseline.probes[len(result.probes) :][:1])
+    if not result.behaviour.succeeded or len(result.checks) != len(baseline.checks):
+        unfinished = "".join(f" in {check.label}" for check in baseline.checks[len(result.checks) :][:1])
         yield Difference("output", f"{result.behaviour.ending}{unfinished}")
-    for old, new in zip(baseline.probes, result.probes, strict=False):
+    for old, new in zip(baseline.checks, result.checks, strict=False):
         if (new.label, new.checksum) != (old.label, old.checksum):
             yield Difference("output", f"{old.label} prints something else")
         elif new.stack_bytes > old.stack_bytes + frame_growth:

@@ -1,27 +1,35 @@
-"""One lever program's test: what a user would get from passopt, against what the compiler alone gives."""
+"""Testing one lever program: what a user would get from passopt, against what the compiler alone gives."""
 
+import os
 import random
 import shlex
+import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler, embedded_compiler
 from passopt.compiler.unit import Unit, load_unit
-from passopt.difftest.execution import NOT_LINKED, link_image, runtime_object
+from passopt.difftest.execution import NOT_LINKED, call, link_image, runtime_object, time_limit
 from passopt.difftest.footprints import Difference, Footprint, differences, measure, secret_differences
 from passopt.difftest.generator.lever_programs import LeverProgram, lever_program
-from passopt.difftest.lto_links import link_both_ways
 from passopt.difftest.programs import SOURCES
 from passopt.difftest.random_plans import likely_plan, random_speed_plan
-from passopt.difftest.tally import Finding, Tally
-from passopt.difftest.trial import TrialOptions, WatchedPool, cause_of, finding_folder, passes_in
+from passopt.difftest.trial import (
+    TrialFinding,
+    TrialOptions,
+    TrialTally,
+    WatchedPool,
+    cause_of,
+    finding_folder,
+    passes_in,
+)
 from passopt.errors import CompileFailure, ToolchainError
 from passopt.objectives.prediction import predict
 from passopt.objectives.speed_staging import SpeedStaging
-from passopt.plans.plan import Plan
+from passopt.plans.plan import Plan, load_plan
 from passopt.plans.staging import Staging
 from passopt.search.options import SearchOptions
 from passopt.search.outcome import Outcome
@@ -29,10 +37,39 @@ from passopt.search.replay import replay
 from passopt.search.size_search import search
 from passopt.storage import read_bytes, write_atomically
 
+_LAUNCHER = "import sys; from passopt.launcher.launch import launch; sys.exit(launch(sys.argv[1:]))"
 SEEDS_WITH_ONE_BACKEND = 200  # each set of back-end options needs a worker of its own
 LTO_PERIOD = 61  # a prime, so that LTO meets every target. It is rare since it starts the launcher anew
 _PROGRAMS_FOR_A_SEED = 24  # at most, until passopt changes one
 _SEARCH_SHARE = 0.5
+
+
+def _build(command: Sequence[str | Path], folder: Path, environment: Mapping[str, str] | None = None) -> None:
+    if (done := call(command, folder, environment)).returncode:
+        raise ToolchainError(f"an LTO build failed: {done.stderr.decode(errors='replace').strip()[-400:]}")
+
+
+def link_both_ways(
+    program: LeverProgram, natives: Sequence[Path], compiler: Compiler, budget: int, policy: Path | None
+) -> tuple[Path, Path, list[Plan]]:
+    """Return the compiler's image, passopt's, and the plan of the link if there is one. All lie beside the sources."""
+    folder, clang = program.driver.parent, (*compiler.command, *program.flags, "-Oz", "-flto")
+    _build([*clang, "-c", *program.sources], folder)
+    link = [*clang, "-fuse-ld=lld", "-nostdlib", "-static", *(path.name for path in natives)]
+    link += [source.with_suffix(".o").name for source in program.sources]
+    link += [f"-Wl,{flag}" for flag in (*program.link_flags, "--threads=1", time_limit())]
+    _build([*link, "-o", "baseline"], folder)
+    (folder / "passopt.toml").write_text("[cache]\nmegabytes = 0\n")  # it also hides any in the folders above
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PASSOPT_")} | {
+        "PASSOPT_LIBLLVM": os.environ.get("PASSOPT_LIBLLVM", ""),
+        "PASSOPT_BUDGET": str(budget),
+        "PASSOPT_POLICY": str(policy.resolve()) if policy else "",
+        "PASSOPT_CACHE_DIR": str(folder / "cache"),
+        "PASSOPT_PLANS": "record",
+        "PASSOPT_PLANS_DIR": str(folder / "plans"),
+    }
+    _build([sys.executable, "-P", "-c", _LAUNCHER, *link, "-o", "result"], folder, environment)
+    return folder / "baseline", folder / "result", list(map(load_plan, folder.glob("plans/result.link.*.json")))
 
 
 @dataclass(frozen=True)
@@ -68,12 +105,12 @@ class LeverTrial:
 
     def __init__(self, seed: int, target: str, compiler: Compiler, pool: WatchedPool, options: TrialOptions) -> None:
         self._seed, self._target, self._compiler, self._pool, self._options = seed, target, compiler, pool, options
-        self._tally, self._rng = Tally(), random.Random(f"plans {seed}")
+        self._tally, self._rng = TrialTally(), random.Random(f"plans {seed}")
         self._search_options = SearchOptions(options.budget, seed)
         self._for_size = options.objective == "size"
         self._level = "-Oz" if self._for_size else "-O3"
 
-    def run(self) -> Tally:
+    def run(self) -> TrialTally:
         self._pool.failures = self._tally.failures
         can_link = self._for_size and self._pool.info.runs_modules and self._options.budget > 0
         lto = can_link and self._seed % LTO_PERIOD == LTO_PERIOD - 1
@@ -108,7 +145,7 @@ class LeverTrial:
         """Return the runtime and the driver. They are linked first, so that no change moves or pads them."""
         compiler, flags = embedded_compiler(), (*program.flags, "-O0", "-fno-pic", "-ffreestanding")
         driver = run_compiler(compiler, flags, program.driver, "c")[0]
-        return [runtime_object(compiler, self._target, "probes.c"), driver]
+        return [runtime_object(compiler, self._target, "harness.c"), driver]
 
     def _linked(self, program: LeverProgram) -> _Change | None:
         units = [load_unit(path, (*program.flags, self._level), self._compiler, self._pool) for path in program.sources]
@@ -127,7 +164,7 @@ class LeverTrial:
         return None
 
     def _linked_with_lto(self, program: LeverProgram) -> _Change | None:
-        natives = [program.driver.with_name(name) for name in ("probes.o", "main.o")]
+        natives = [program.driver.with_name(name) for name in ("harness.o", "main.o")]
         for path, content in zip(natives, self._natives(program), strict=True):
             path.write_bytes(content)
         options = self._options
@@ -141,7 +178,7 @@ class LeverTrial:
 
     def _compare(self, program: LeverProgram, change: _Change) -> None:
         before, tally = measure(change.baseline, self._target), self._tally
-        if not (before.behaviour.succeeded and before.probes):
+        if not (before.behaviour.succeeded and before.checks):
             raise ToolchainError(f"the baseline of lever program {self._seed} fails: {before.behaviour.ending}")
         tally.programs[self._target] += 1
         tally.builds[change.origin] += 1
@@ -157,12 +194,12 @@ class LeverTrial:
             folder = self._save(program, change, f"{name}-{self._target}-{change.origin}")
             for problem, detail in first_of_each.items():
                 tally.problems[f"{problem}, in {' + '.join(sorted(set(program.kinds)))}"] += 1
-                finding = Finding(name, self._target, change.origin, f"{problem}: {detail}", [], str(folder))
+                finding = TrialFinding(name, self._target, change.origin, f"{problem}: {detail}", [], str(folder))
                 tally.mismatches.append(finding)
 
     def _save(self, program: LeverProgram, change: _Change, name: str) -> Path:
         folder = finding_folder(self._options, self._pool, name)
-        for path in (*program.sources, program.driver, SOURCES / "probes.h", change.baseline, change.result):
+        for path in (*program.sources, program.driver, SOURCES / "harness.h", change.baseline, change.result):
             if path:
                 write_atomically(folder / path.name, read_bytes(path))
         flags = (*program.flags, self._level, *["-flto"] * (change.origin == "LTO"))

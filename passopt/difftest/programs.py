@@ -21,7 +21,7 @@ _CSMITH_FIXED = "--concise --no-unions --no-packed-struct --max-array-dim 2 --ma
 
 
 @dataclass(frozen=True)
-class Program:
+class SourceProgram:
     name: str
     target: str
     sources: tuple[Path, ...]
@@ -48,14 +48,14 @@ REAL_PROGRAMS = {
 }
 
 
-def real_program(name: str, target: str) -> Program:
+def real_program(name: str, target: str) -> SourceProgram:
     real = REAL_PROGRAMS[name]
     project = next(project for project in PROJECTS if project.name == real.project)
     files = source_files(project, target)
     paths = [file.path for file in files if not any(map(file.path.match, real.without))]
     if name == "lz4":
         paths.append(project.root() / "xxhash.c")  # the corpus leaves it out, as a copy of another project
-    return Program(
+    return SourceProgram(
         name=name,
         target=target,
         sources=(*paths, *([SOURCES / real.driver] if real.driver else [])),
@@ -83,7 +83,7 @@ def _with_some_exported(text: bytes, rng: random.Random) -> bytes:
     return text
 
 
-def csmith_program(seed: int, target: str, folder: Path) -> Program:
+def csmith_program(seed: int, target: str, folder: Path) -> SourceProgram:
     """Writes the program for `seed` into `folder`."""
     rng, text = random.Random(seed), b""
     headers = debian_path(Path("/usr/include/csmith"), "libcsmith-dev")
@@ -99,4 +99,4 @@ def csmith_program(seed: int, target: str, folder: Path) -> Program:
     # A loop that never ends must stay one: otherwise it is undefined, and two right builds may differ.
     flags = (*target_flags(target, cxx=False), f"-I{SOURCES}", f"-I{headers}", "-w", "-fno-finite-loops")
     lenient = ("-Wno-error=incompatible-pointer-types", "-Wno-error=int-conversion")
-    return Program(source.stem, target, (source,), (*flags, *lenient), generated=True)
+    return SourceProgram(source.stem, target, (source,), (*flags, *lenient), generated=True)

@@ -1,4 +1,4 @@
-"""One program's test: build it with the policy's plans and with random ones, and compare it with its baseline."""
+"""Testing one program: build it with the policy's plans and with random ones, and compare it with its baseline."""
 
 import random
 import re
@@ -6,7 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
@@ -14,11 +14,10 @@ from passopt import catalogue
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import language_of, load_unit
-from passopt.difftest.execution import NOT_LINKED, PATIENT_MILLISECONDS, Behaviour, execute
-from passopt.difftest.programs import Program
+from passopt.difftest.execution import NOT_LINKED, PATIENT_MILLISECONDS, Execution, execute
+from passopt.difftest.programs import SourceProgram
 from passopt.difftest.random_plans import random_plan, random_speed_plan
 from passopt.difftest.reduction import fewest, reduce_plan
-from passopt.difftest.tally import Finding, Tally
 from passopt.engines.interface import Measurement, Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, PassoptError, ToolchainError
@@ -38,6 +37,34 @@ File = Staging | SpeedStaging
 
 
 @dataclass(frozen=True)
+class TrialFinding:
+    program: str
+    target: str
+    origin: str  # of the plans: "policy", "random", "replayed" or "LTO"
+    problem: str
+    passes: list[str]  # those left in the reduced plans
+    folder: str  # with the sources and the plans
+
+
+@dataclass
+class TrialTally:
+    programs: Counter[str] = field(default_factory=Counter)  # tested, by target
+    skipped: Counter[str] = field(default_factory=Counter)  # programs, by reason
+    builds: Counter[str] = field(default_factory=Counter)  # that were run and compared, by origin
+    passes: Counter[str] = field(default_factory=Counter)  # runs of each, in those builds
+    kinds: Counter[str] = field(default_factory=Counter)  # lever programs that have each
+    levers: Counter[str] = field(default_factory=Counter)  # lever programs whose kept plans use each
+    problems: Counter[str] = field(default_factory=Counter)  # lever programs' mismatches, by comparison and kind
+    failures: Counter[str] = field(default_factory=Counter)  # of LLVM, by cause: each costs a try and harms nothing
+    failed_plans: list[TrialFinding] = field(default_factory=list)  # the first random plan of each cause
+    mismatches: list[TrialFinding] = field(default_factory=list)
+
+    def add(self, other: "TrialTally") -> None:
+        for name, mine in vars(self).items():
+            mine += getattr(other, name)
+
+
+@dataclass(frozen=True)
 class TrialOptions:
     proposer: Proposer
     folder: Path  # for what is found
@@ -49,7 +76,7 @@ class TrialOptions:
 
 
 @dataclass(frozen=True)
-class Build:
+class _PlannedObject:
     plan: Plan
     functions: tuple[str, ...]  # that its stage leaves
     built: ObjectFile
@@ -108,20 +135,20 @@ def _built(file: File, plan: Plan) -> ObjectFile:
 
 
 class Trial:
-    def __init__(self, program: Program, compiler: Compiler, pool: WatchedPool, options: TrialOptions) -> None:
+    def __init__(self, program: SourceProgram, compiler: Compiler, pool: WatchedPool, options: TrialOptions) -> None:
         self._program, self._compiler, self._pool, self._options = program, compiler, pool, options
-        self._tally = Tally()
+        self._tally = TrialTally()
         self._level = "-O3" if options.objective == "speed" else "-Oz"
         units = [load_unit(path, (*program.flags, self._level), compiler, pool) for path in program.sources]
         self._files: list[File] = [SpeedStaging(u, pool) if self._level == "-O3" else Staging(u, pool) for u in units]
         self._expected = self._execute({}, _HASTY_MILLISECONDS if program.generated else PATIENT_MILLISECONDS)
 
-    def run(self, seed: int) -> Tally:
+    def run(self, seed: int) -> TrialTally:
         self._pool.failures = self._tally.failures
         if not self._expected.succeeded:
             if not self._program.generated or self._expected.ending == NOT_LINKED:
                 raise ToolchainError(f"the baseline of {self._program.name} fails: {str(self._expected)[:400]}")
-            return Tally(skipped=Counter([f"the baseline: {self._expected.ending}"]))
+            return TrialTally(skipped=Counter([f"the baseline: {self._expected.ending}"]))
         self._tally.programs[self._program.target] += 1
         if self._options.budget:
             self._compare("policy", 0, [self._searched(file, seed) for file in self._files])
@@ -130,27 +157,27 @@ class Trial:
             self._compare("random", number, [self._random(index, rng) for index in range(len(self._files))])
         return self._tally
 
-    def _execute(self, changed: Mapping[int, ObjectFile], milliseconds: int = PATIENT_MILLISECONDS) -> Behaviour:
+    def _execute(self, changed: Mapping[int, ObjectFile], milliseconds: int = PATIENT_MILLISECONDS) -> Execution:
         objects = [changed.get(index, file.unit.baseline).content for index, file in enumerate(self._files)]
         return execute(self._program, objects, self._compiler, milliseconds)
 
-    def _searched(self, file: File, seed: int) -> Build | None:
+    def _searched(self, file: File, seed: int) -> _PlannedObject | None:
         find = predict if isinstance(file, SpeedStaging) else search
         found = find(file.unit, self._pool, self._options.proposer, SearchOptions(self._options.budget, seed))
         if found.fallback and re.search("did not compile|stage failed", found.fallback):
             self._tally.failures[cause_of(CompileFailure("search", found.fallback))] += 1
         names = tuple(found.result.functions.keys() | found.plan.functions.keys())
-        return None if found.fallback else Build(found.plan, names, found.result)
+        return None if found.fallback else _PlannedObject(found.plan, names, found.result)
 
-    def _random(self, index: int, rng: random.Random) -> Build | None:
+    def _random(self, index: int, rng: random.Random) -> _PlannedObject | None:
         file = self._files[index]
         plan: Plan | None = None
         try:
             if isinstance(file, SpeedStaging):
                 plan, staged = random_speed_plan(file, rng)
-                return Build(plan, tuple(staged.functions), file.build(plan))
+                return _PlannedObject(plan, tuple(staged.functions), file.build(plan))
             plan, staged = random_plan(file, rng, self._options.extra_passes)
-            return Build(plan, tuple(staged.functions), file.emit(staged, plan))
+            return _PlannedObject(plan, tuple(staged.functions), file.emit(staged, plan))
         except CompileFailure as failure:
             self._tally.failures[cause := cause_of(failure)] += 1
             if plan and failure.reason != "timeout" and cause not in self._pool.reduced_causes:
@@ -167,7 +194,7 @@ class Trial:
             return cause_of(failure)
         return None
 
-    def _compare(self, origin: str, number: int, found: Sequence[Build | None]) -> None:
+    def _compare(self, origin: str, number: int, found: Sequence[_PlannedObject | None]) -> None:
         if not (builds := {index: build for index, build in enumerate(found) if build}):
             return
         objects = {index: build.built for index, build in builds.items()}
@@ -190,12 +217,12 @@ class Trial:
             write_atomically(Path(finding.folder, name), str(seen).encode())
         self._tally.mismatches.append(finding)
 
-    def _unoptimised(self) -> Behaviour:
+    def _unoptimised(self) -> Execution:
         flags, sources = (*self._program.flags, "-O0"), self._program.sources
         objects = [run_compiler(self._compiler, flags, path, language_of(path))[0] for path in sources]
         return execute(self._program, objects, self._compiler)
 
-    def _reduced(self, builds: Mapping[int, Build], seen: Behaviour) -> dict[int, Plan]:
+    def _reduced(self, builds: Mapping[int, _PlannedObject], seen: Execution) -> dict[int, Plan]:
         limit = 5 * _HASTY_MILLISECONDS if self._program.generated else PATIENT_MILLISECONDS
 
         def differs(objects: Mapping[int, ObjectFile]) -> bool:
@@ -217,7 +244,7 @@ class Trial:
             objects[index] = _built(self._files[index], plans[index])
         return plans
 
-    def _save(self, origin: str, label: str, problem: str, plans: Mapping[int, Plan]) -> Finding:
+    def _save(self, origin: str, label: str, problem: str, plans: Mapping[int, Plan]) -> TrialFinding:
         program = self._program
         folder = finding_folder(self._options, self._pool, f"{program.name}-{program.target}-{label}")
         write_atomically(folder / "flags.txt", f"{shlex.join(program.flags)} {self._level}\n".encode())
@@ -226,4 +253,4 @@ class Trial:
             write_atomically(folder / source.name, read_bytes(source))
             plan.save(folder / f"{source.stem}.plan.json")
         passes = [name for plan in plans.values() for name in passes_in(plan, list(plan.functions))]
-        return Finding(program.name, program.target, origin, problem, passes, str(folder))
+        return TrialFinding(program.name, program.target, origin, problem, passes, str(folder))

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from passopt.corpus.sampling import TaskSampler
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
-from passopt.mining.probe import LARGEST_GAIN, Probe, fresh_probes
+from passopt.mining.evaluator import LARGEST_GAIN, FunctionEvaluator, draw_evaluators
 from passopt.policy.actions import STOP, ActionSet
 from passopt.policy.episode import Episode
 from passopt.policy.network import REWARD_SCALE
@@ -52,26 +52,30 @@ class Examples:
 
 
 def _function_examples(
-    probe: Probe, actions: ActionSet, available: NDArray[np.bool_], odds: NDArray[np.float64], rng: np.random.Generator
+    evaluator: FunctionEvaluator,
+    actions: ActionSet,
+    available: NDArray[np.bool_],
+    odds: NDArray[np.float64],
+    rng: np.random.Generator,
 ) -> Iterator[tuple[Floats, Floats]]:
     starts = [int(index) for index in actions.starts if available[index]]
-    gain = {index: probe.gain(actions[index].passes) for index in starts}
+    gain = {index: evaluator.gain(actions[index].passes) for index in starts}
     if max(gain.values()) == -1:
         return
 
     def replayed(history: Sequence[int]) -> Episode:
-        episode = Episode(probe.task, actions, available)
-        if probe.task.optimised:
-            episode.record((), probe.measure(()))
+        episode = Episode(evaluator.task, actions, available)
+        if evaluator.task.optimised:
+            episode.record((), evaluator.measure(()))
         for action in history:
-            episode.record(passes := episode.candidate(action), probe.measure(passes), action)
+            episode.record(passes := episode.candidate(action), evaluator.measure(passes), action)
         return episode
 
     def example(episode: Episode, edits: Sequence[int] = ()) -> tuple[Floats, Floats]:
-        here = probe.gain(episode.passes) if episode.current else 0.0
+        here = evaluator.gain(episode.passes) if episode.current else 0.0
         gains = np.full(len(actions), np.nan, np.float32)
         for action in (*starts, *edits):
-            gains[action] = REWARD_SCALE * np.clip(probe.gain(episode.candidate(action)) - here, 0, LARGEST_GAIN)
+            gains[action] = REWARD_SCALE * np.clip(evaluator.gain(episode.candidate(action)) - here, 0, LARGEST_GAIN)
         gains[~episode.mask()] = np.nan
         return episode.observation(), gains
 
@@ -92,8 +96,8 @@ def _function_examples(
         weights[[STOP, *actions.starts]] = 0
         count = min(count, int(np.count_nonzero(weights)))
         edits = rng.choice(len(actions), count, replace=False, p=weights / weights.sum()).tolist()
-        here = probe.gain(episode.passes)
-        outcomes = {action: probe.gain(episode.candidate(action)) - here for action in edits}
+        here = evaluator.gain(episode.passes)
+        outcomes = {action: evaluator.gain(episode.candidate(action)) - here for action in edits}
         for _ in range(_VIEWS):
             failed = some([action for action in edits if outcomes[action] < 0], 4)
             seen = replayed([*rng.permutation([winner, *some(losers, 12)]).tolist(), *path[1:], *failed])
@@ -109,12 +113,14 @@ def action_examples(sampler: TaskSampler, pool: EnginePool, actions: ActionSet, 
     available = actions.available(pool.info.passes)
     totals, counts = np.zeros(len(actions)), np.zeros(len(actions))
     groups: list[list[tuple[Floats, Floats]]] = []
-    probes = fresh_probes(sampler, pool, np.random.default_rng([seed, 1]), functions)
+    evaluators = draw_evaluators(sampler, pool, np.random.default_rng([seed, 1]), functions)
     with tqdm(desc="examples", total=functions, disable=None) as progress:
-        while generation := list(zip(range(len(groups), len(groups) + _GENERATION), probes, strict=False)):
+        while generation := list(zip(range(len(groups), len(groups) + _GENERATION), evaluators, strict=False)):
             odds = (totals + 0.2 * 10) / (counts + 10) + 0.02
 
-            def examples_of(job: tuple[int, Probe], odds: NDArray[np.float64] = odds) -> list[tuple[Floats, Floats]]:
+            def examples_of(
+                job: tuple[int, FunctionEvaluator], odds: NDArray[np.float64] = odds
+            ) -> list[tuple[Floats, Floats]]:
                 return list(_function_examples(job[1], actions, available, odds, np.random.default_rng([seed, job[0]])))
 
             for group in list(pool.threads.map(examples_of, generation)):

@@ -1,4 +1,4 @@
-"""Mining actions: evolve lists of passes across functions, then keep the few that together help the most."""
+"""Mining actions: evolve lists of passes across functions, keep the few that together help most, and polish them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,19 +13,24 @@ from passopt import catalogue
 from passopt.catalogue import Passes
 from passopt.corpus.sampling import TaskSampler
 from passopt.engines.pool import EnginePool
-from passopt.mining.probe import LARGEST_GAIN, Probe, fresh_probes
+from passopt.mining.evaluator import LARGEST_GAIN, FunctionEvaluator, draw_evaluators
 
 _GENERATION = 12  # functions searched side by side, from the same parents
 _PARENTS = 10
 _EDITS = 50
 _LONGEST = 30  # past this many passes, a shorter list of equal size is taken
-_PIECES = 6
+_FRAGMENTS = 6
+_SLOT_ODDS = np.array([6, 4, 3, 2, 2, 2]) / 19
+_TEAM_SIZES = (1, 2, 4, 6)  # a function gets few tries or several, and the team should suit both
+_RACE = ((24, 0.0), (72, 0.6), (240, 1.3))  # functions so far, and standard errors that an edit must be ahead by
+_FUNCTIONS = 480
+_CLIP = 0.1
 
 
 @dataclass(frozen=True)
 class Mined:
     starts: list[Passes]  # the best alone comes first; each next adds the most to those before it
-    pieces: list[Passes]
+    fragments: list[Passes]
 
 
 def _mutate(passes: Passes, mate: Passes, names: Passes, odds: NDArray[np.float64], rng: np.random.Generator) -> Passes:
@@ -45,30 +50,32 @@ def _mutate(passes: Passes, mate: Passes, names: Passes, odds: NDArray[np.float6
     return passes
 
 
-def _evolve(probes: Sequence[Probe], pool: EnginePool, seed: int) -> list[Passes]:
+def _evolve(evaluators: Sequence[FunctionEvaluator], pool: EnginePool, seed: int) -> list[Passes]:
     """Each function's search starts from earlier winners, so edits that help many functions pile up."""
     names = tuple(name for name in catalogue.FUNCTION_PASSES if name in pool.info.passes)
-    winners, lead, trials = [probes[0].task.stock], [0.0], [0]
+    winners, lead, trials = [evaluators[0].task.stock], [0.0], [0]
     helped = Counter(names * 3)
 
     def climb(index: int) -> tuple[Passes, dict[int, float], list[str]]:
-        probe, rng = probes[index], np.random.default_rng([seed, index])
+        evaluator, rng = evaluators[index], np.random.default_rng([seed, index])
         # Thompson sampling on how far each list has been ahead of the others.
         draws = (np.array(lead) + 0.004) / (np.array(trials) + 2) + rng.normal(0, 0.008 / np.sqrt(np.add(trials, 2)))
-        parents = {int(at): probe.gain(winners[at]) for at in np.argsort(-draws)[:_PARENTS]}
+        parents = {int(at): evaluator.gain(winners[at]) for at in np.argsort(-draws)[:_PARENTS]}
         best, added = winners[max(parents, key=parents.__getitem__)], list[str]()
         odds = np.array([helped[name] for name in names]) ** 0.7
         for _ in range(_EDITS):
             child = _mutate(best, winners[rng.choice(list(parents))], names, odds / odds.sum(), rng)
-            if probe.gain(child) > probe.gain(best):
+            if evaluator.gain(child) > evaluator.gain(best):
                 added += Counter(child) - Counter(best)
                 best = child
-            elif probe.gain(child) == probe.gain(best) and _LONGEST <= len(best) > len(child):
+            elif evaluator.gain(child) == evaluator.gain(best) and _LONGEST <= len(best) > len(child):
                 best = child
         return best, parents, added
 
-    for first in tqdm(range(0, len(probes), _GENERATION), "evolving", disable=None):
-        for best, parents, added in list(pool.threads.map(climb, range(first, min(len(probes), first + _GENERATION)))):
+    for first in tqdm(range(0, len(evaluators), _GENERATION), "evolving", disable=None):
+        for best, parents, added in list(
+            pool.threads.map(climb, range(first, min(len(evaluators), first + _GENERATION)))
+        ):
             middle = float(np.median(list(parents.values())))
             for at, gain in parents.items():
                 lead[at] += float(np.clip(gain - middle, -0.03, 0.03))
@@ -91,16 +98,16 @@ def greedy_cover(gains: NDArray[np.float64], count: int) -> list[int]:
     return chosen
 
 
-def _gains(probes: Sequence[Probe], lists: Sequence[Passes], pool: EnginePool) -> NDArray[np.float64]:
-    rows = pool.threads.map(lambda probe: [probe.gain(passes) for passes in lists], probes)
-    return np.array(list(tqdm(rows, "comparing", len(probes), disable=None))).clip(-LARGEST_GAIN, LARGEST_GAIN)
+def _gains(evaluators: Sequence[FunctionEvaluator], lists: Sequence[Passes], pool: EnginePool) -> NDArray[np.float64]:
+    rows = pool.threads.map(lambda evaluator: [evaluator.gain(passes) for passes in lists], evaluators)
+    return np.array(list(tqdm(rows, "comparing", len(evaluators), disable=None))).clip(-LARGEST_GAIN, LARGEST_GAIN)
 
 
 def mine_sequences(sampler: TaskSampler, pool: EnginePool, functions: int, starts: int, seed: int = 0) -> Mined:
     """Evolve on `functions` functions, and choose on as many others, with fewer lists as the evidence grows."""
-    probes = list(fresh_probes(sampler, pool, np.random.default_rng(seed), 2 * functions))
-    judges = probes[len(probes) // 2 :]
-    winners = _evolve(probes[: max(1, len(probes) // 2)], pool, seed)
+    evaluators = list(draw_evaluators(sampler, pool, np.random.default_rng(seed), 2 * functions))
+    judges = evaluators[len(evaluators) // 2 :]
+    winners = _evolve(evaluators[: max(1, len(evaluators) // 2)], pool, seed)
     stock_pairs = set(pairwise(catalogue.STOCK))
     pairs = Counter(
         pair for passes in winners for pair in dict.fromkeys(pairwise(passes[-4:])) if pair not in stock_pairs
@@ -108,4 +115,46 @@ def mine_sequences(sampler: TaskSampler, pool: EnginePool, functions: int, start
     for share, kept in ((0.12, 3 * starts), (0.4, 3 * starts // 2), (1.0, starts)):
         gains = _gains(judges[: max(1, int(share * len(judges)))], winners, pool)
         winners = [winners[index] for index in greedy_cover(gains, kept)]
-    return Mined(winners, [pair for pair, _ in pairs.most_common(_PIECES)])
+    return Mined(winners, [pair for pair, _ in pairs.most_common(_FRAGMENTS)])
+
+
+def edited(passes: Passes, usual: Sequence[str], rng: np.random.Generator) -> Passes:
+    at, kind = int(rng.integers(len(passes) + 1)), rng.random()
+    new = (usual[int(rng.integers(len(usual)))],)
+    if kind < 0.3:
+        return passes[:at] + passes[at + int(rng.integers(1, 3)) :]
+    if kind < 0.4:
+        return tuple(name for name in passes if name not in passes[at - 1 : at])
+    at = 0 if kind < 0.48 else len(passes) if kind < 0.7 else at
+    return passes[:at] + new + passes[at:]
+
+
+def _team_gains(
+    evaluators: Sequence[FunctionEvaluator], team: Sequence[Passes], pool: EnginePool
+) -> NDArray[np.float64]:
+    gains = np.clip(
+        list(pool.threads.map(lambda evaluator: [evaluator.gain(passes) for passes in team], evaluators)), -_CLIP, _CLIP
+    )
+    return np.asarray(sum(gains[:, :size].max(axis=1) for size in _TEAM_SIZES))
+
+
+def polish(starts: Sequence[Passes], sampler: TaskSampler, pool: EnginePool, edits: int, seed: int = 0) -> list[Passes]:
+    """The improved team, then the leading `starts`. Each edit races on a fresh draw of functions."""
+    rng = np.random.default_rng([seed, 3])
+    evaluators = list(draw_evaluators(sampler, pool, rng, min(_FUNCTIONS, 4 * edits)))
+    team = list(starts[: len(_SLOT_ODDS)])
+    odds = _SLOT_ODDS[: len(team)] / _SLOT_ODDS[: len(team)].sum()
+    counts = Counter(name for passes in starts for name in set(passes))
+    usual = [name for name in catalogue.FUNCTION_PASSES for _ in range(2 + counts[name] // 6)]
+    for _ in tqdm(range(edits), "polishing", disable=None):
+        slot, order = int(rng.choice(len(team), p=odds)), rng.permutation(len(evaluators))
+        rival = [*team[:slot], edited(team[slot], usual, rng), *team[slot + 1 :]]
+        shorter = len(rival[slot]) < len(team[slot])  # and so quicker, which is worth a tie
+        for count, margin in _RACE:
+            drawn = [evaluators[index] for index in order[:count]]
+            lead = _team_gains(drawn, rival, pool) - _team_gains(drawn, team, pool)
+            if lead.mean() < 0 or (not shorter and lead.mean() <= margin * lead.std() / np.sqrt(len(lead))):
+                break
+        else:
+            team = rival
+    return [*team, *starts[: len(starts) - len(team)]]

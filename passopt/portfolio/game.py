@@ -1,18 +1,94 @@
-"""The game: one side picks a family and the other a policy, which wins its share of that family's best known gain."""
+"""The zero-sum game that chooses a portfolio.
 
+One player picks a family of programs. The other picks a policy, and wins its share of that family's best known gain.
+"""
+
+import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from passopt.compiler.toolchain import Compiler
+from passopt.corpus.projects import PROJECTS
+from passopt.corpus.sampling import TaskSampler
+from passopt.corpus.store import Corpus, CorpusEntry
+from passopt.corpus.targets import TARGETS
 from passopt.engines.pool import EnginePool
-from passopt.mining.plays import played_sizes, stock_size
-from passopt.mining.probe import Probe
+from passopt.errors import InputError, LimitError
+from passopt.mining.evaluator import FunctionEvaluator, best_sizes, draw_evaluators, stock_size, without_giants
 from passopt.policy.proposers import Proposer
+from passopt.portfolio.portfolio import MAX_MEMBERS
 from passopt.search.budget import EFFORTS
 
+_KINDS = {
+    "numeric": ("numeric", "physics", "audio", "geometry"),
+    "parsers": ("parser", "interpreter", "network"),
+    "templates": ("templates", "testing", "containers"),
+    "codecs": ("compression", "crypto", "image", "media"),
+}
+_STANDARD = {
+    project.name: next((name for name, kinds in _KINDS.items() if project.family in kinds), None)
+    for project in PROJECTS
+}
+_TRAINING_FOR_EACH_PLAYED = 4
 Numbers = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    training: list[FunctionEvaluator]
+    game: list[FunctionEvaluator]  # of the development split: these fill the payoff table and choose checkpoints
+    check: list[FunctionEvaluator]  # others of it, which decide nothing
+
+
+def _family_of(entry: CorpusEntry, is_standard: bool) -> str | None:
+    if not is_standard:
+        return entry.project
+    return "bare-metal" if entry.target in TARGETS and TARGETS[entry.target].bare_metal else _STANDARD[entry.project]
+
+
+def _halves(entries: Sequence[CorpusEntry]) -> list[list[CorpusEntry]]:
+    """By name, so that one function is on the same split for every target."""
+    names = sorted(
+        {name for entry in entries for name in entry.functions}, key=lambda name: (zlib.crc32(name.encode()), name)
+    )
+    return [
+        [
+            replace(entry, functions={n: digest for n, digest in entry.functions.items() if n in half})
+            for entry in entries
+        ]
+        for half in (set(names[::2]), set(names[1::2]))
+    ]
+
+
+def draw_families(corpus: Corpus, compiler: Compiler, pool: EnginePool, functions: int, seed: int) -> list[Family]:
+    """The standard corpus has families of its own. In any other, each project is one."""
+    is_standard = all(entry.project in _STANDARD for entry in corpus.manifest.entries)
+    found: dict[str, list[list[CorpusEntry]]] = defaultdict(lambda: [[], [], []])
+    for split, entries in enumerate((corpus.entries("training"), *_halves(corpus.entries("development")))):
+        for entry in entries:
+            if entry.functions and (name := _family_of(entry, is_standard)):
+                found[name][split].append(entry)
+    whole = sorted(name for name, splits in found.items() if all(splits))
+    if len(whole) > MAX_MEMBERS:
+        raise LimitError(f"{len(whole)} families are past the limit of {MAX_MEMBERS}")
+
+    def drawn(entries: Sequence[CorpusEntry], count: int) -> list[FunctionEvaluator]:
+        sampler = TaskSampler(corpus, without_giants(entries), compiler, pool)
+        return list(draw_evaluators(sampler, pool, np.random.default_rng(seed), count))
+
+    counts = (_TRAINING_FOR_EACH_PLAYED * functions, functions, functions)
+    families = [Family(name, *map(drawn, found[name], counts)) for name in whole]
+    if len(families := [each for each in families if each.training and each.game and each.check]) < 2:
+        raise InputError(
+            f"{corpus.folder} needs two families or more with functions in both the training and the development split"
+        )
+    return families
 
 
 class Payoffs:
@@ -22,26 +98,31 @@ class Payoffs:
     """
 
     def __init__(
-        self, families: Sequence[Sequence[Probe]], reference: Proposer, pool: EnginePool, tries: int, seed: int
+        self,
+        families: Sequence[Sequence[FunctionEvaluator]],
+        reference: Proposer,
+        pool: EnginePool,
+        tries: int,
+        seed: int,
     ) -> None:
         self._families, self._pool, self._tries, self._seed = families, pool, tries, seed
         actions = reference.actions
         usable = actions.starts[actions.available(pool.info.passes)[actions.starts]]
 
-        def saved_by_a_start(probe: Probe) -> int:
-            return round(stock_size(probe) * max(probe.gain(actions[index].passes) for index in usable))
+        def saved_by_a_start(evaluator: FunctionEvaluator) -> int:
+            return round(stock_size(evaluator) * max(evaluator.gain(actions[index].passes) for index in usable))
 
         self._best_savings = [
             np.maximum(
-                list(pool.threads.map(saved_by_a_start, probes)),
-                self._savings(reference, probes, max(tries, EFFORTS["default"])),
+                list(pool.threads.map(saved_by_a_start, evaluators)),
+                self._savings(reference, evaluators, max(tries, EFFORTS["default"])),
             ).sum()
-            for probes in families
+            for evaluators in families
         ]
 
-    def _savings(self, proposer: Proposer, probes: Sequence[Probe], tries: int) -> Numbers:
-        sizes = played_sizes(proposer, probes, self._pool, tries, self._seed)
-        return np.asarray(np.subtract([stock_size(probe) for probe in probes], sizes), float)
+    def _savings(self, proposer: Proposer, evaluators: Sequence[FunctionEvaluator], tries: int) -> Numbers:
+        sizes = best_sizes(proposer, evaluators, self._pool, tries, self._seed)
+        return np.asarray(np.subtract([stock_size(evaluator) for evaluator in evaluators], sizes), float)
 
     def in_family(self, proposer: Proposer, family: int) -> float:
         """Where no gain is known, nothing is missed."""

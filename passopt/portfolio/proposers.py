@@ -12,7 +12,7 @@ from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
 from passopt.policy.network import Floats, load_policy
 from passopt.policy.proposers import PolicyProposer, Proposal, Proposer, fading_priority, open_masks
-from passopt.portfolio.store import Portfolio, is_portfolio, load_portfolio
+from passopt.portfolio.portfolio import Portfolio, is_portfolio, load_portfolio
 
 
 @dataclass(frozen=True)

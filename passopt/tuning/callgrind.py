@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from passopt.compiler.toolchain import Compiler
 from passopt.errors import InputError, ToolchainError
-from passopt.tuning.profilers import Profile
-from passopt.tuning.program import ELSEWHERE, FunctionId, Program, linked
+from passopt.tuning.program import ELSEWHERE, FunctionId, LinkedProgram, Profile, linked
 from passopt.tuning.running import Runner
 
 _SLOWDOWN = 200
@@ -76,7 +75,7 @@ class _CallGraph:
         return reached
 
 
-def _read_call_graph(lines: Iterable[str], program: Program) -> _CallGraph:
+def _read_call_graph(lines: Iterable[str], program: LinkedProgram) -> _CallGraph:
     """One process's dump. Functions are told by address: without debug information, two of one name are one there."""
     graph, executable = _CallGraph(), str(program.executable.resolve())
     names = {"ob": "", "fn": "", "cfn": ""}
@@ -113,11 +112,11 @@ class CallgrindProfiler:
         if not shutil.which("valgrind"):
             raise ToolchainError("the callgrind profiler needs valgrind: apt install valgrind")
 
-    def profile(self, program: Program, runner: Runner) -> Profile:
+    def profile(self, program: LinkedProgram, runner: Runner) -> Profile:
         """In the unit of `Events.cost`."""
         return {function: events.cost for function, events in self.events(program, runner).items()}
 
-    def events(self, program: Program, runner: Runner) -> dict[FunctionId, Events]:
+    def events(self, program: LinkedProgram, runner: Runner) -> dict[FunctionId, Events]:
         totals: dict[FunctionId, _Counts] = defaultdict(_tally)
         with (
             # Valgrind gives up on debug information that is newer than it is.

@@ -18,7 +18,7 @@ _TRIMMED = 0.2  # at each end: a stall of the machine spoils one pair, by a lot
 
 
 @dataclass(frozen=True)
-class Timing:
+class PairedTiming:
     speedup: float
     interval: tuple[float, float]
     pairs: int
@@ -28,13 +28,13 @@ class Timing:
         return self.interval[0] > 1
 
 
-def paired_timing(baseline_seconds: Sequence[float], seconds: Sequence[float]) -> Timing:
+def paired_timing(baseline_seconds: Sequence[float], seconds: Sequence[float]) -> PairedTiming:
     """The trimmed mean of the pairs' log ratios, with its Tukey-McLaughlin interval."""
     from scipy.stats import mstats  # slow to load
 
     logs = [math.log(theirs / ours) for theirs, ours in zip(baseline_seconds, seconds, strict=True)]
     low, high = map(float, mstats.trimmed_mean_ci(logs, limits=(_TRIMMED, _TRIMMED), alpha=0.05))
-    return Timing(math.exp((low + high) / 2), (math.exp(low), math.exp(high)), len(logs))
+    return PairedTiming(math.exp((low + high) / 2), (math.exp(low), math.exp(high)), len(logs))
 
 
 def _seconds(runner: Runner, program: Path, turns: Executor | None = None) -> float:
@@ -52,7 +52,7 @@ def _round(runner: Runner, programs: Sequence[Path], in_turns: bool) -> list[flo
 
 def confirm(
     runner: Runner, baseline: Path, candidates: Sequence[Path], in_turns: bool = False, rounds: int | None = None
-) -> list[Timing]:
+) -> list[PairedTiming]:
     """A round runs each program once, in random order: whole, or `in_turns` of some milliseconds on one core.
 
     The number of rounds is fixed beforehand, since stopping at a good moment would make false wins.

@@ -1,18 +1,26 @@
-"""A program's hot functions, each with an episode of its own. One build and one run try an edit on each of them."""
+"""Searching for the passes of a program's hot functions.
+
+Each function has an episode of its own. One build and one run try an edit on all of them.
+"""
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
+from statistics import fmean
 from typing import Self
+
+import numpy as np
+from msgspec.structs import replace
 
 from passopt.catalogue import Passes
 from passopt.engines.interface import Measurement
+from passopt.errors import CompileFailure
 from passopt.objectives.speed_staging import with_lists
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
-from passopt.tuning.arena import Arena, Build, Plans, total
-from passopt.tuning.profilers import Profile
-from passopt.tuning.program import ELSEWHERE, FunctionId, Program
+from passopt.policy.proposers import Proposal, Proposer
+from passopt.tuning.evaluator import CandidateBudget, Failure, Plans, ProgramEvaluator, TunedBuild, total
+from passopt.tuning.program import ELSEWHERE, FunctionId, LinkedProgram, Profile
 
 WHOLE_RUN = 1_000_000  # costs are millionths of the run in which every function has the stock passes
 MOST_FUNCTIONS = 8
@@ -21,6 +29,11 @@ _DIGESTS_KEPT = 4096
 
 Lists = Mapping[FunctionId, Passes]
 Costs = dict[FunctionId, float]
+# With a noisy profiler a saving must show in a first run, and again in fresh ones. Both are shares of the whole run.
+_SAVING_TO_RERUN, _SAVING_TO_KEEP = 0.005, 0.003
+_FRESH_RUNS = 2
+
+_Edits = dict[FunctionId, tuple[Proposal, Measurement]]
 
 
 def charged(after: Costs, before: Costs, changed: Collection[FunctionId]) -> Costs:
@@ -32,29 +45,29 @@ def charged(after: Costs, before: Costs, changed: Collection[FunctionId]) -> Cos
 
 
 class HotFunctions:
-    def __init__(self, arena: Arena, start: Build, actions: ActionSet) -> None:
-        self.arena, self._plans, self.reference = arena, start.plans, start.program
+    def __init__(self, evaluator: ProgramEvaluator, start: TunedBuild, actions: ActionSet) -> None:
+        self.evaluator, self._plans, self.reference = evaluator, start.plans, start.program
         self._digest = lru_cache(_DIGESTS_KEPT)(self._digest_once)
         plans = start.plans
-        profile, baseline = arena.compare(self.reference, arena.baseline)
+        profile, baseline = evaluator.compare(self.reference, evaluator.baseline)
         self.first_speedup = total(baseline) / total(profile)
         shares = {function: cost / total(profile) for function, cost in profile.items() if function.source in plans}
         hot = [f for f in sorted(shares, key=shares.__getitem__, reverse=True) if shares[f] >= _HOT_SHARE]
-        info = arena.pool.info
+        info = evaluator.pool.info
         available = actions.available(info.passes, info.runs_modules)
         self.episodes = {
             function: Episode(task, actions, available, retry=False)
             for function in hot[:MOST_FUNCTIONS]
-            for task in arena.files[function.source].tasks(plans[function.source], [function.name])
+            for task in evaluator.files[function.source].tasks(plans[function.source], [function.name])
         }
         self.first_costs = {function: max(1, round(WHOLE_RUN * shares[function])) for function in self.episodes}
         for function, episode in self.episodes.items():
             episode.record(episode.passes, self.preview(function, episode.passes, self.first_costs[function]))
 
     def fork(self) -> Self:
-        twin = copy.copy(self)
-        twin.episodes = {function: episode.fork() for function, episode in self.episodes.items()}
-        return twin
+        forked = copy.copy(self)
+        forked.episodes = {function: episode.fork() for function, episode in self.episodes.items()}
+        return forked
 
     @property
     def costs(self) -> Costs:
@@ -71,11 +84,11 @@ class HotFunctions:
         """The IR that `passes` give. Where the episode knows it, the digest alone: it needs no run."""
         if not cost and (digest := self._digest(function, passes)) in self.episodes[function].known:
             return Measurement(digest)
-        file, plan = self.arena.files[function.source], self._plans[function.source]
+        file, plan = self.evaluator.files[function.source], self._plans[function.source]
         return file.preview(with_lists(plan, {function.name: passes}), self.episodes[function].task.slice, cost)
 
     def _digest_once(self, function: FunctionId, passes: Passes) -> bytes:
-        file, plan = self.arena.files[function.source], self._plans[function.source]
+        file, plan = self.evaluator.files[function.source], self._plans[function.source]
         return file.digest(with_lists(plan, {function.name: passes}), self.episodes[function].task.slice)
 
     def plans(self, trial: Lists | None = None) -> Plans:
@@ -86,9 +99,9 @@ class HotFunctions:
             for source, plan in self._plans.items()
         }
 
-    def measure(self, program: Program, changed: Collection[FunctionId]) -> Costs:
+    def measure(self, program: LinkedProgram, changed: Collection[FunctionId]) -> Costs:
         """One run's costs of the changed functions."""
-        profile, reference = self.arena.compare(program, self.reference)
+        profile, reference = self.evaluator.compare(program, self.reference)
         scale = WHOLE_RUN / total(reference)
         after = {
             # A busy machine slows each function in its own way, so each is held against itself.
@@ -101,3 +114,55 @@ class HotFunctions:
 
     def _rest(self, profile: Profile) -> float:
         return sum(cost for function, cost in profile.items() if function not in self.episodes)
+
+
+def _next_new(hot: HotFunctions, function: FunctionId, proposals: Iterator[Proposal]) -> _Edits:
+    """The next proposal that gives new IR, if there is any."""
+    episode = hot.episodes[function]
+    for proposal in proposals:
+        try:
+            seen = hot.preview(function, proposal.passes)
+        except CompileFailure:
+            episode.record(proposal.passes, None, proposal.action)
+            continue
+        if seen.digest not in episode.known:
+            return {function: (proposal, seen)}
+        episode.record(proposal.passes, seen, proposal.action)
+    return {}
+
+
+def _settled(hot: HotFunctions, program: LinkedProgram, trial: _Edits) -> Costs:
+    """Costs in which a saving that may be noise is no saving."""
+    before, costs = hot.costs, hot.measure(program, trial)
+    if not hot.evaluator.profiler.noisy:
+        return costs
+    hopeful = [function for function in trial if before[function] - costs[function] > _SAVING_TO_RERUN * WHOLE_RUN]
+    runs = [hot.measure(program, trial) for _ in range(_FRESH_RUNS if hopeful else 0)]
+    fresh = {function: fmean(run[function] for run in runs) for function in hopeful}
+    kept = {function: cost for function, cost in fresh.items() if before[function] - cost > _SAVING_TO_KEEP * WHOLE_RUN}
+    return {function: max(cost, before[function] + 1) for function, cost in costs.items()} | kept
+
+
+def tune_functions(hot: HotFunctions, proposer: Proposer, budget: CandidateBudget, seed: int) -> None:
+    """Leaves the best list of each function in its episode."""
+    streams = {
+        function: proposer.proposals(episode, np.random.default_rng((seed, index)))
+        for index, (function, episode) in enumerate(hot.episodes.items())
+    }
+    while budget.left:
+        trial: _Edits = {}
+        for function, proposals in streams.items():
+            trial |= _next_new(hot, function, proposals)
+        if not trial:
+            return
+        budget.spend()
+        try:
+            with hot.evaluator.program(
+                hot.plans({f: proposal.passes for f, (proposal, _) in trial.items()})
+            ) as program:
+                costs = _settled(hot, program, trial)
+        except Failure:
+            costs = {}
+        for function, (proposal, seen) in trial.items():
+            measured = replace(seen, size=max(1, round(costs[function]))) if costs else None
+            hot.episodes[function].record(proposal.passes, measured, proposal.action)

@@ -19,10 +19,9 @@ from passopt.cache import cache_folder
 from passopt.compiler.toolchain import Compiler
 from passopt.errors import InputError, PassoptError
 from passopt.storage import read_bytes, read_versioned, write_json
-from passopt.tuning.arena import Arena, total
+from passopt.tuning.evaluator import ProgramEvaluator, total
 from passopt.tuning.processes import RunFailure
-from passopt.tuning.profilers import Profile
-from passopt.tuning.program import FunctionId
+from passopt.tuning.program import FunctionId, Profile
 from passopt.tuning.workload import Workload
 
 VERSION = 1
@@ -92,12 +91,12 @@ def fingerprint(workload: Workload, compiler: Compiler) -> str:
     return hashlib.sha256(b"\0".join((repr(settings).encode(), *sources))).hexdigest()[:16]
 
 
-def measure_noise(arena: Arena, runs: int = DEFAULT_RUNS) -> WorkloadNoise:
+def measure_noise(evaluator: ProgramEvaluator, runs: int = DEFAULT_RUNS) -> WorkloadNoise:
     """Compares the baseline with itself `runs` times, as a candidate would be compared with it."""
     try:
-        pairs = [arena.compare(arena.baseline, arena.baseline) for _ in range(runs)]
+        pairs = [evaluator.compare(evaluator.baseline, evaluator.baseline) for _ in range(runs)]
     except RunFailure as failure:
-        raise InputError(f"{arena.workload.name}: {failure}") from failure
+        raise InputError(f"{evaluator.workload.name}: {failure}") from failure
     references = [total(reference) for _, reference in pairs]
 
     def spread(cost: Callable[[Profile], float]) -> tuple[float, float]:
@@ -110,8 +109,8 @@ def measure_noise(arena: Arena, runs: int = DEFAULT_RUNS) -> WorkloadNoise:
 
     functions = map(of_function, sorted({function for pair in pairs for profile in pair for function in profile}))
     return WorkloadNoise(
-        arena.workload.name,
-        fingerprint(arena.workload, arena.compiler),
+        evaluator.workload.name,
+        fingerprint(evaluator.workload, evaluator.compiler),
         runs,
         *spread(total),
         tuple(sorted(functions, key=lambda function: -function.mean)),

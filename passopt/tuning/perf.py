@@ -11,8 +11,7 @@ from elftools.elf.elffile import ELFFile
 
 from passopt.compiler.toolchain import Compiler
 from passopt.errors import ToolchainError
-from passopt.tuning.profilers import Profile
-from passopt.tuning.program import ELSEWHERE, FunctionId, Program
+from passopt.tuning.program import ELSEWHERE, FunctionId, LinkedProgram, Profile
 from passopt.tuning.running import Runner
 
 _SAMPLES_A_RUN = 2000
@@ -43,7 +42,7 @@ class PerfProfiler:
         if not re.search(r"^\d", probe.stderr, re.MULTILINE):
             raise ToolchainError(f"this machine has no hardware counter of {event}: {_ADVICE}")
 
-    def profile(self, program: Program, runner: Runner) -> Profile:
+    def profile(self, program: LinkedProgram, runner: Runner) -> Profile:
         """In cycles outside the kernel."""
         rate = round(min(_HIGHEST_RATE, max(_LOWEST_RATE, _SAMPLES_A_RUN / runner.baseline_seconds)))
         with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
@@ -77,7 +76,7 @@ def _stacks(script: str, executable: str) -> list[tuple[int, list[int]]]:
     return [(period, [offsets[at] for at in stack if at in offsets]) for period, stack in stacks]
 
 
-def _charged(script: str, program: Program) -> Profile:
+def _charged(script: str, program: LinkedProgram) -> Profile:
     """The innermost frame in the program pays for a sample."""
     with program.executable.open("rb") as file:
         segments = [segment.header for segment in ELFFile(file).iter_segments("PT_LOAD")]

@@ -5,7 +5,7 @@ import re
 import subprocess
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,6 +40,10 @@ class FunctionId(NamedTuple):
 
 ELSEWHERE = FunctionId(-1, "(outside the program)")
 
+# A call out of the program, such as to memcpy, is charged to its caller, so moving work there earns nothing.
+# What has no caller in the program stands under ELSEWHERE: the costs add up to the whole run's.
+Profile = Mapping[FunctionId, float]
+
 
 @dataclass(frozen=True)
 class Part:
@@ -48,7 +52,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Program:
+class LinkedProgram:
     workload: Workload
     compiler: Compiler
     parts: tuple[Part, ...]  # one for each source
@@ -131,18 +135,18 @@ def link(
 @contextmanager
 def linked(
     workload: Workload, compiler: Compiler, parts: Sequence[Part], more: Sequence[str] = ()
-) -> Iterator[Program]:
+) -> Iterator[LinkedProgram]:
     """The program, for as long as the block lasts."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         objects = [Path(scratch, f"{index}.o") for index in range(len(parts))]
         for path, part in zip(objects, parts, strict=True):
             path.write_bytes(part.object.content)
         link(workload, compiler, objects, executable := Path(scratch, "program"), more)
-        yield Program(workload, compiler, tuple(parts), executable)
+        yield LinkedProgram(workload, compiler, tuple(parts), executable)
 
 
 @contextmanager
-def plain_program(workload: Workload, compiler: Compiler, more: Sequence[str] = ()) -> Iterator[Program]:
+def plain_program(workload: Workload, compiler: Compiler, more: Sequence[str] = ()) -> Iterator[LinkedProgram]:
     """With no `more` flags, the baseline."""
     parts = [plain_part(workload, compiler, source, more) for source in workload.sources]
     with linked(workload, compiler, parts, more) as program:

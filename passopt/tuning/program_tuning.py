@@ -13,9 +13,8 @@ from msgspec.structs import replace
 from passopt.levers import codegen_options
 from passopt.objectives.speed_staging import COMPILERS_OWN
 from passopt.plans.plan import SpeedPlan
-from passopt.tuning.allowance import Allowance
-from passopt.tuning.arena import Arena, Build, Failure, Plans, total
-from passopt.tuning.program import FunctionId, Program
+from passopt.tuning.evaluator import CandidateBudget, Failure, Plans, ProgramEvaluator, TunedBuild, total
+from passopt.tuning.program import FunctionId, LinkedProgram
 
 _WORTH_A_SECOND_LOOK, _WORTH_KEEPING = 1.006, 1.004
 _FRESH_RUNS = 2
@@ -26,8 +25,8 @@ _ROOM_LEFT = {"light": 1.015, "stock": 1.0, COMPILERS_OWN: 0.99}  # for each fun
 Change = Callable[[int, SpeedPlan], SpeedPlan]
 
 
-def speedup_over(arena: Arena, candidate: Program, reference: Program, runs: int) -> float:
-    pairs = [arena.compare(candidate, reference) for _ in range(runs if arena.profiler.noisy else 1)]
+def speedup_over(evaluator: ProgramEvaluator, candidate: LinkedProgram, reference: LinkedProgram, runs: int) -> float:
+    pairs = [evaluator.compare(candidate, reference) for _ in range(runs if evaluator.profiler.noisy else 1)]
     return geometric_mean(total(theirs) / total(ours) for ours, theirs in pairs)
 
 
@@ -49,13 +48,13 @@ def _toggled(option: str, rivals: tuple[str, ...], _: int, plan: SpeedPlan) -> S
 
 
 class ProgramTuning:
-    def __init__(self, arena: Arena, allowance: Allowance, start: Build | None = None) -> None:
-        self._arena, self._allowance = arena, allowance
-        self.best = start or Build({}, arena.baseline)
+    def __init__(self, evaluator: ProgramEvaluator, budget: CandidateBudget, start: TunedBuild | None = None) -> None:
+        self._evaluator, self._budget = evaluator, budget
+        self.best = start or TunedBuild({}, evaluator.baseline)
 
     def choose_stage(self, counts: bytes) -> None:
         """The best of them, even if the baseline is better still: the later choices start from it."""
-        arena, scores = self._arena, list[tuple[float, Build]]()
+        evaluator, scores = self._evaluator, list[tuple[float, TunedBuild]]()
         for stage, profile in (
             ("light", counts),
             ("stock", counts),
@@ -63,42 +62,42 @@ class ProgramTuning:
             (COMPILERS_OWN, b""),
             ("stock", b""),
         ):
-            plans = {index: file.plan(stage, profile) for index, file in arena.files.items()}
-            if self._allowance.left and all(plans != earlier.plans for _, earlier in scores):
-                self._allowance.spend()
+            plans = {index: file.plan(stage, profile) for index, file in evaluator.files.items()}
+            if self._budget.left and all(plans != earlier.plans for _, earlier in scores):
+                self._budget.spend()
                 with suppress(*Failure):
-                    build = arena.keep(plans)
-                    speedup = speedup_over(arena, build.program, arena.baseline, _FRESH_RUNS)
+                    build = evaluator.keep(plans)
+                    speedup = speedup_over(evaluator, build.program, evaluator.baseline, _FRESH_RUNS)
                     scores.append((speedup * _ROOM_LEFT[stage], build))
         if scores:
             self.best = max(scores, key=lambda score: score[0])[1]
 
     def improve(self) -> None:
         for change in self._changes():
-            if not (self._allowance.left and self.best.plans):
+            if not (self._budget.left and self.best.plans):
                 return
             if (plans := {index: change(index, plan) for index, plan in self.best.plans.items()}) != self.best.plans:
-                self._allowance.spend()
+                self._budget.spend()
                 with suppress(*Failure):
                     self._try(plans)
 
     def _try(self, plans: Plans) -> None:
-        arena = self._arena
-        with arena.program(plans) as program:
+        evaluator = self._evaluator
+        with evaluator.program(plans) as program:
             if [part.object.content for part in program.parts] == [
                 part.object.content for part in self.best.program.parts
             ]:
                 return
-            if speedup_over(arena, program, self.best.program, 1) < _WORTH_A_SECOND_LOOK:
+            if speedup_over(evaluator, program, self.best.program, 1) < _WORTH_A_SECOND_LOOK:
                 return
-            if speedup_over(arena, program, self.best.program, _FRESH_RUNS) < _WORTH_KEEPING:
+            if speedup_over(evaluator, program, self.best.program, _FRESH_RUNS) < _WORTH_KEEPING:
                 return
-        self.best = arena.keep(plans)
+        self.best = evaluator.keep(plans)
 
     def _changes(self) -> Iterator[Change]:
         """The likeliest gains come first, for a small budget."""
         choices = codegen_options.speed_choices(
-            self._arena.baseline.parts[0].object.architecture, not self._arena.no_secrets
+            self._evaluator.baseline.parts[0].object.architecture, not self._evaluator.no_secrets
         )
         yield partial(_with_threshold, _INLINE_THRESHOLDS[0])
         yield from (partial(_toggled, rivals[0], rivals) for rivals in choices[:4])
@@ -110,13 +109,13 @@ class ProgramTuning:
 
     def _hot_callees(self) -> list[FunctionId]:
         """Those that are still called, and may be inlined."""
-        arena = self._arena
-        profile = arena.profile(self.best.program)
+        evaluator = self._evaluator
+        profile = evaluator.profile(self.best.program)
         return [
             function
             for function in sorted(profile, key=profile.__getitem__, reverse=True)
             if profile[function] > 0.05 * total(profile)
-            and (file := arena.files.get(function.source))
+            and (file := evaluator.files.get(function.source))
             and file.stageable
             and function.name in file.rules.graph().callers
             and file.rules.graph().allows(function.name, "always")

@@ -1,16 +1,33 @@
-"""A workload: a program's sources, a command that runs it, and a check of its output."""
+"""A workload is a program's sources, a command that runs it, and a check of its output.
+
+Users declare theirs in a TOML file of `[[workload]]` tables, with paths relative to the file.
+"""
 
 import re
 import shlex
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
-from passopt.errors import InputError
+import msgspec
+
+from passopt.compiler.unit import language_of
+from passopt.corpus.projects import SPLITS
+from passopt.errors import InputError, LimitError
+from passopt.storage import read_bytes, read_toml
 
 EXECUTABLE = "{exe}"
 _SHELL_OPERATOR = re.compile(r"(\d*[<>]|&>)[^<>]*|>>.*|[|&;]{1,2}")  # <b> is more likely the program's own
 
 Command = tuple[str, ...]
+MAX_FILE_BYTES = 1 << 20
+MAX_WORKLOADS = 1000
+MAX_SOURCES = 1000  # of one workload
+
+_Words = str | list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,3 +60,127 @@ def parse_command(text: str, what: str, needs_executable: bool = True) -> Comman
     if needs_executable and EXECUTABLE not in text:
         raise InputError(f"{what} must have {EXECUTABLE} where the program goes")
     return words
+
+
+class _Declared(msgspec.Struct, forbid_unknown_fields=True):
+    name: Annotated[str, msgspec.Meta(max_length=200)]
+    sources: _Words
+    run: _Words
+    flags: _Words = ""
+    link_flags: _Words = ""
+    short_run: _Words = ""
+    check: _Words = ""
+    outputs: _Words = msgspec.field(default_factory=list)
+    memory_mib: Annotated[int, msgspec.Meta(ge=16, le=1 << 24)] = Workload.memory_bytes >> 20
+    seconds: Annotated[float, msgspec.Meta(gt=0, le=86_400)] = Workload.seconds
+    split: str = Workload.split
+    project: str = ""
+
+
+def load_workloads(path: Path) -> list[Workload]:
+    read_bytes(path, MAX_FILE_BYTES)
+    document = _plain_keys(read_toml(path), str(path))
+    tables = document.pop("workload", [])
+    if document:
+        raise InputError(f"{path} has {next(iter(document))!r:.80}, but only [[workload]] tables belong in it")
+    if not tables or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise InputError(f"{path} has no [[workload]] table")
+    if len(tables) > MAX_WORKLOADS:
+        raise LimitError(f"{path} has more workloads than the limit of {MAX_WORKLOADS}")
+    folder = path.absolute().parent
+    workloads = [_workload(table, folder, f"{path}, workload {number}") for number, table in enumerate(tables, 1)]
+    _check_together(workloads, str(path))
+    return workloads
+
+
+def load_workload_files(paths: Iterable[Path]) -> list[Workload]:
+    workloads = [workload for path in paths for workload in load_workloads(path)]
+    _check_together(workloads, "the workload files")
+    return workloads
+
+
+def _check_together(workloads: list[Workload], where: str) -> None:
+    names = Counter(workload.name.lower() for workload in workloads)
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise InputError(f"{where}: two workloads are named {twice[0]!r}")
+    splits: dict[str, str] = {}
+    for workload in workloads:
+        if (first := splits.setdefault(workload.project.lower(), workload.split)) != workload.split:
+            raise InputError(f"{where}: the project {workload.project!r:.80} is in both {first} and {workload.split}")
+
+
+def _plain_keys(table: dict[str, Any], where: str) -> dict[str, Any]:
+    plain = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    if len(plain) < len(table):
+        raise InputError(f"{where} has one key in two spellings")
+    return plain
+
+
+def _workload(table: dict[str, Any], folder: Path, where: str) -> Workload:
+    try:
+        declared = msgspec.convert(_plain_keys(table, where), _Declared, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{where}: {str(error).replace('$.', '').removeprefix('Object '):.300}") from error
+    name, split = declared.name.strip(), declared.split.strip().lower()
+    if not name or any(unicodedata.category(letter) == "Cc" for letter in name):
+        raise InputError(f"{where}: its name must be one line of text")
+    if split not in SPLITS:
+        raise InputError(f"{where}: there is no split {declared.split!r:.80}: choose from {', '.join(SPLITS)}")
+    flags = _flags(declared.flags, f"{where}: flags")
+    return Workload(
+        name=name,
+        sources=_sources(_listed(declared.sources), folder, flags, where),
+        run=_command(declared.run, f"{where}: run"),
+        flags=flags,
+        link_flags=_flags(declared.link_flags, f"{where}: link_flags"),
+        short_run=_command(declared.short_run, f"{where}: short_run") if declared.short_run else (),
+        check=_command(declared.check, f"{where}: check", needs_executable=False) if declared.check else (),
+        outputs=_flags(_listed(declared.outputs), f"{where}: outputs"),
+        folder=folder,
+        memory_bytes=declared.memory_mib << 20,
+        seconds=declared.seconds,
+        split=split,
+        project=declared.project.strip() or name,
+    )
+
+
+def _listed(words: _Words) -> list[str]:
+    return [words] if isinstance(words, str) else words
+
+
+def _command(words: _Words, what: str, needs_executable: bool = True) -> Command:
+    return parse_command(words if isinstance(words, str) else shlex.join(words), what, needs_executable)
+
+
+def _flags(words: _Words, what: str) -> tuple[str, ...]:
+    try:
+        flags = tuple(shlex.split(words) if isinstance(words, str) else words)
+    except ValueError as error:
+        raise InputError(f"{what} cannot be split into words: {error}") from error
+    if any("\0" in flag for flag in flags):
+        raise InputError(f"{what} has a NUL character")
+    return flags
+
+
+def _sources(patterns: list[str], folder: Path, flags: tuple[str, ...], where: str) -> tuple[Path, ...]:
+    found: dict[Path, None] = {}
+    for pattern in patterns:
+        try:
+            path = folder / pattern
+            root = Path(path.anchor) if Path(pattern).is_absolute() else folder
+            matches = [path] if path.is_file() else sorted(filter(Path.is_file, root.glob(str(path.relative_to(root)))))
+        except (OSError, ValueError, IndexError) as error:
+            raise InputError(f"{where}: the source {pattern!r:.200} is not a usable path") from error
+        if not matches:
+            raise InputError(f"{where}: there is no source file {pattern!r:.200} in {folder}")
+        found |= dict.fromkeys(matches)
+        if len(found) > MAX_SOURCES:
+            raise LimitError(f"{where} has more sources than the limit of {MAX_SOURCES}")
+    if not found:
+        raise InputError(f"{where} has no sources")
+    for source in found:
+        try:
+            language_of(source, flags)
+        except InputError as error:
+            raise InputError(f"{where}: {source.name} is not C or C++: give libraries in link_flags") from error
+    return tuple(found)

@@ -15,9 +15,8 @@ import psutil
 from msgspec import Struct, structs
 
 from env_service.client import Client
-from passopt.bench.journal import Journal
-from passopt.bench.subjects import Benchmark, Report
-from passopt.bench.tables import markdown_table
+from passopt.bench.results import Journal, Report, markdown_table
+from passopt.bench.subjects import Benchmark
 from passopt.policy.network import Policy
 from ppo.actor import Actor
 from ppo.checkpoint import Checkpoint, Origin, Progress

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from msgspec import Struct
 
-from passopt.bench.tables import markdown_table
+from passopt.bench.results import markdown_table
 
 RANDOM, SHIPPED = "random", "shipped policy"
 

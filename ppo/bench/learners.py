@@ -10,8 +10,8 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from env_service.local_server import local_server
-from passopt.bench.journal import Journal
-from passopt.bench.subjects import Benchmark, Report
+from passopt.bench.results import Journal, Report
+from passopt.bench.subjects import Benchmark
 from passopt.cache import cache_key
 from passopt.corpus.store import Corpus
 from ppo.bench.learner_reports import RANDOM, SHIPPED, Conditions, LearnerRun, learner_table, plot_learners

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import structs
 
 from passopt.compiler.toolchain import Compiler
-from passopt.corpus.store import Corpus, Entry, Manifest, store_blob
+from passopt.corpus.store import Corpus, CorpusEntry, Manifest, store_blob
 from passopt.errors import InputError, PassoptError
 
 FUNCTION_BYTES = range(48, 401)
@@ -21,7 +21,7 @@ def small_corpus(sources: Sequence[Corpus], target: str, compiler: Compiler, fol
         (folder / "blobs").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
-    entries = list[Entry]()
+    entries = list[CorpusEntry]()
     for split, most in _FILES_OF_A_PROJECT.items():
         found, files = (
             [(corpus, entry) for corpus in sources for entry in corpus.entries(split, target)],

@@ -10,10 +10,8 @@ from msgspec import Struct
 
 from passopt.policy.network import Policy
 from passopt.policy.proposers import PolicyProposer
-from passopt.portfolio.classifier import fit_classifier
-from passopt.portfolio.families import Family
-from passopt.portfolio.game import nash_mixture
-from passopt.portfolio.store import Member, Portfolio
+from passopt.portfolio.game import Family, nash_mixture
+from passopt.portfolio.portfolio import Portfolio, PortfolioMember, fit_classifier
 from ppo.console import say
 from ppo.portfolio.best_response import Oracle
 from ppo.portfolio.record import RunRecord
@@ -43,7 +41,7 @@ def double_oracle(first: Policy, oracle: Oracle, record: RunRecord, folder: Path
     while True:
         with record.phase("Nash mixture"):
             nash = nash_mixture(list(table.values()))
-        members = tuple(Member(name, share) for name, share in zip(table, nash.policies, strict=True) if share)
+        members = tuple(PortfolioMember(name, share) for name, share in zip(table, nash.policies, strict=True) if share)
         portfolio = Portfolio(members, tuple(policies[member.name] for member in members))
         portfolio.save(folder)
         if len(rounds) >= record.config.rounds or (rounds and rounds[-1].exploitability <= record.config.least_gain):
@@ -61,12 +59,12 @@ def double_oracle(first: Policy, oracle: Oracle, record: RunRecord, folder: Path
 
 def q_mixing(first: Policy, families: Sequence[Family], oracle: Oracle, record: RunRecord, folder: Path) -> Portfolio:
     """A Q-function for each family, weighted as if all were equally common."""
-    members, policies = list[Member](), []
+    members, policies = list[PortfolioMember](), []
     for family, alone in zip(families, np.eye(len(families)).tolist(), strict=True):
         name = re.sub(r"^\W|[^\w.+ -]", "_", family.name)[:60] or "_"
         while any(name.lower() == member.name.lower() for member in members):
             name = f"{name[:60]}-{len(members)}"
-        members.append(Member(name, 1))
+        members.append(PortfolioMember(name, 1))
         say(f"training the Q-function of {name}")
         with record.phase("Q-functions"):
             policies.append(oracle.best_response(alone, first, folder / "runs" / f"family-{name}"))

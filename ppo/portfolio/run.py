@@ -8,10 +8,9 @@ from msgspec import Struct
 
 from passopt.policy.network import Policy
 from passopt.policy.proposers import PolicyProposer
-from passopt.portfolio.families import Family
-from passopt.portfolio.game import Payoffs
+from passopt.portfolio.game import Family, Payoffs
+from passopt.portfolio.portfolio import Portfolio
 from passopt.portfolio.proposers import portfolio_proposer
-from passopt.portfolio.store import Portfolio
 from ppo.portfolio.best_response import Oracle
 from ppo.portfolio.double_oracle import Round, double_oracle, q_mixing
 from ppo.portfolio.record import GameConfig, RunRecord

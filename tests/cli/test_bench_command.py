@@ -6,14 +6,14 @@ import pytest
 
 from cli.drills.samples import MATRIX_PRODUCT
 from cli.main import main
-from passopt.bench import speed
+from passopt.bench import infer_costs
 from passopt.bench.build_reports import BuildRecord, LauncherRecord
 from passopt.bench.build_trees import Timing
 from passopt.bench.builds import Link, ProjectBuild
-from passopt.bench.journal import Journal
-from passopt.bench.launcher_costs import FileCosts, LauncherCosts, Load
-from passopt.bench.methods import method_identity
-from passopt.bench.scaling import generated_source
+from passopt.bench.controls import method_identity
+from passopt.bench.infer_costs import generated_source
+from passopt.bench.launcher_costs import FileCosts, LauncherCosts, ThreadLoad
+from passopt.bench.results import Journal
 from passopt.bench.selection import Selection
 from passopt.corpus.build import build_corpus
 from passopt.corpus.projects import SourceFile
@@ -105,7 +105,7 @@ def test_scaling_runs_the_real_command_on_both_files_once(bench, tmp_path):
 
 
 def test_speed_sets_a_try_beside_opt_and_llc_and_infer_beside_clang(bench, sources, monkeypatch):
-    monkeypatch.setattr(speed, "stb_image", lambda target: sources[0])
+    monkeypatch.setattr(infer_costs, "stb_image", lambda target: sources[0])
     monkeypatch.setattr(Selection, "sources", lambda self, targets: sources[:1])
     figures = bench("speed --efforts 1")
     (cost,), (timing,) = figures["tries"], figures["infer"]
@@ -120,7 +120,7 @@ def test_builds_and_launcher_costs_that_were_measured_are_shown_and_not_measured
     built = ProjectBuild("h3", "c", "cmake", "none", False, (Link("libh3.so", True, 2000, 1900, 0.05),), 1, 9, {})
     Journal(tmp_path / "builds.jsonl", BuildRecord).append(BuildRecord(policy, "default", built))
     files = (FileCosts("a.c", took, took, took, False),)
-    costs = LauncherCosts(0.01, 0.02, 2.0, files, 0.5, 2.5, 1, Load(1, 1.0), Load(2, 1.5))
+    costs = LauncherCosts(0.01, 0.02, 2.0, files, 0.5, 2.5, 1, ThreadLoad(1, 1.0), ThreadLoad(2, 1.5))
     Journal(tmp_path / "launcher.jsonl", LauncherRecord).append(LauncherRecord("fast", costs))
     assert len(bench("builds --projects h3")) == len(bench("launcher")) == 1
     assert {"5.00%", "FAIL"} <= {*(tmp_path / "builds.md").read_text().split()}

@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 
 from passopt.adaptation.choices import gather_choices
-from passopt.adaptation.clock import Clock
 from passopt.adaptation.list_search import with_own_lists
 from passopt.adaptation.run import Adapter
-from passopt.adaptation.sides import Sides
+from passopt.adaptation.splits import Clock, Splits
 from passopt.compiler.unit import load_unit
-from passopt.mining.probe import Probe
+from passopt.mining.evaluator import FunctionEvaluator
 from passopt.plans.staging import Staging
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
@@ -26,7 +25,7 @@ LOOP = (
 
 
 @pytest.fixture(scope="module")
-def piece(toolchain, pool):
+def shard(toolchain, pool):
     def compiled(*numbers):
         source = "".join(LOOP.format(n=n) for n in numbers)
         return load_unit(source.encode(), ["--target=x86_64-linux-gnu"], toolchain.compiler, pool, "c")
@@ -35,9 +34,9 @@ def piece(toolchain, pool):
 
 
 @pytest.fixture(scope="module")
-def probes(piece, pool):
-    staging = Staging(piece(3, 5), pool)
-    return [Probe(task, pool) for task in staging.tasks(staging.stage(staging.first_stage))]
+def evaluators(shard, pool):
+    staging = Staging(shard(3, 5), pool)
+    return [FunctionEvaluator(task, pool) for task in staging.tasks(staging.stage(staging.first_stage))]
 
 
 @pytest.fixture(scope="module")
@@ -51,14 +50,14 @@ def policy():
     return replace(fresh, actor=noisy(len(ACTIONS)), critic=noisy(1), mean=rng.random(len(fresh.features), np.float32))
 
 
-def test_the_best_start_becomes_the_general_list_and_the_networks_follow_it(policy, probes, pool):
-    own = with_own_lists(policy, probes, pool, has_time=lambda: False, seed=0)
+def test_the_best_start_becomes_the_general_list_and_the_networks_follow_it(policy, evaluators, pool):
+    own = with_own_lists(policy, evaluators, pool, has_time=lambda: False, seed=0)
     assert own.actions.general == ACTIONS[3].passes
 
     def opinion(each):
-        episode = Episode(probes[0].task, each.actions, np.ones(len(ACTIONS), bool))
+        episode = Episode(evaluators[0].task, each.actions, np.ones(len(ACTIONS), bool))
         for start in (ACTIONS[3], ACTIONS[1]):
-            episode.record(start.passes, probes[0].measure(start.passes))
+            episode.record(start.passes, evaluators[0].measure(start.passes))
         logits = dict(zip(each.action_names, each.scores(episode.observation()).actions, strict=True))
         return logits | {"value": float(each.value(episode.observation()))}
 
@@ -67,13 +66,13 @@ def test_the_best_start_becomes_the_general_list_and_the_networks_follow_it(poli
     assert opinion(own) == pytest.approx(favoured, rel=1e-4)
 
 
-def test_a_choice_has_no_saving_for_a_start_that_was_tried(policy, probes, pool):
-    choices = gather_choices(policy, probes, pool, seed=0)
+def test_a_choice_has_no_saving_for_a_start_that_was_tried(policy, evaluators, pool):
+    choices = gather_choices(policy, evaluators, pool, seed=0)
     assert np.isnan(choices.savings[:3]).sum(axis=1).tolist() == [0, 1, 2]
     assert choices.savings[0].argmax() == 2 and choices.savings[0, 0] < 0
 
 
-def test_what_is_learned_does_not_depend_on_the_held_back_or_the_test_functions(policy, piece, pool, monkeypatch):
+def test_what_is_learned_does_not_depend_on_the_held_back_or_the_test_functions(policy, shard, pool, monkeypatch):
     monkeypatch.setattr("passopt.levers.codegen_options.options_for", lambda architecture: ("-disable-lsr",))
     monkeypatch.setattr("passopt.adaptation.list_search._EDITS_FOR_EACH_FUNCTION", 3)
     learned, results = [], []
@@ -83,8 +82,8 @@ def test_what_is_learned_does_not_depend_on_the_held_back_or_the_test_functions(
         return given
 
     with ThreadPoolExecutor(1) as threads:
-        for sides in (Sides([piece(3, 5)], [piece(7)], []), Sides([piece(3, 5)], [piece(9, 11)], [piece(13)])):
+        for splits in (Splits([shard(3, 5)], [shard(7)], []), Splits([shard(3, 5)], [shard(9, 11)], [shard(13)])):
             adapter = Adapter(pool, threads, Clock(1e6, pool), fine_tuned, say=print)
-            results.append(adapter.adapt(policy, [policy], sides))
+            results.append(adapter.adapt(policy, [policy], splits))
     assert learned[0] == learned[1]
     assert results[0].test is None and results[1].test.functions == 1 and results[1].held_back.functions == 2

@@ -5,8 +5,8 @@ import pytest
 
 from passopt import catalogue
 from passopt.bench.controls import FOUNDERS, FixedProposer, GeneticProposer, GreedyProposer
+from passopt.bench.infer_costs import generated_source
 from passopt.bench.opentuner_control import OpenTunerProposer
-from passopt.bench.scaling import generated_source
 from passopt.compiler.unit import load_unit
 from passopt.plans.staging import Staging
 from passopt.policy.actions import ActionSet, action_names

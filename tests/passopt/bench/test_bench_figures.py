@@ -2,10 +2,8 @@ import sys
 
 import pytest
 
-from passopt.bench.comparisons import compare
-from passopt.bench.journal import Journal
-from passopt.bench.records import Record, Run
-from passopt.bench.tables import comparison_tables
+from passopt.bench.comparisons import Record, Run, compare, comparison_tables
+from passopt.bench.results import Journal
 from passopt.bench.usage import usage_of
 from passopt.errors import InputError, ToolchainError
 

@@ -10,7 +10,7 @@ from passopt.compiler.unit import load_unit
 from passopt.corpus.targets import TARGETS, target_flags
 from passopt.difftest.campaign import CSMITH, Case, cases, run_cases
 from passopt.difftest.execution import TIMED_OUT, execute
-from passopt.difftest.programs import SOURCES, Program, csmith_program
+from passopt.difftest.programs import SOURCES, SourceProgram, csmith_program
 from passopt.difftest.random_plans import random_plan
 from passopt.difftest.reduction import fewest, reduce_plan
 from passopt.difftest.trial import Trial, TrialOptions, WatchedPool, passes_in
@@ -54,7 +54,7 @@ def watched(toolchain):
 
 def program_of(folder, text, target="x86-64", name="program.c", **more):
     (folder / name).write_text(text)
-    return Program("program", target, (folder / name,), (*target_flags(target, False), f"-I{SOURCES}"), **more)
+    return SourceProgram("program", target, (folder / name,), (*target_flags(target, False), f"-I{SOURCES}"), **more)
 
 
 def options(folder, **more):

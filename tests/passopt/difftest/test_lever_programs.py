@@ -23,7 +23,7 @@ CHECKED = ("-O0", "-fsanitize=undefined", "-fno-sanitize=function,vptr", "-fsani
 DRIVER = """
 int main(int count, char **arguments) {
     if (count > 1) { try_secrets(subject); return 0; }
-    begin_probe(); note(subject(100, 5)); end_probe("subject");
+    begin_check(); note(subject(100, 5)); end_check("subject");
 }
 """
 SUM = "u32 subject(u32 a, u32 b) { return a + b; }"
@@ -45,7 +45,7 @@ def compiled(source, flags):
 
 
 def footprint(image, target, objects, flags=("--gc-sections", "-znorelro")):
-    assert link_image(image, [runtime_object(embedded_compiler(), target, "probes.c"), *objects], flags) == ""
+    assert link_image(image, [runtime_object(embedded_compiler(), target, "harness.c"), *objects], flags) == ""
     return measure(image, target)
 
 
@@ -57,7 +57,7 @@ def pair(tmp_path):
         flags = (f"--target={TARGETS[target].triple}", f"-I{SOURCES}", "-O1", "-fno-stack-protector")
         for at, text in enumerate(texts):
             (source := tmp_path / f"{at}.c").write_text(
-                f'#include "probes.h"\n__attribute__((weak)) entry subject;{text}{DRIVER}'
+                f'#include "harness.h"\n__attribute__((weak)) entry subject;{text}{DRIVER}'
             )
             yield footprint(tmp_path / str(at), target, [compiled(source, flags)])
 
@@ -82,7 +82,7 @@ def test_a_program_has_no_undefined_behaviour_and_prints_the_same_unoptimised(ki
         for level in (("-Oz",), CHECKED)
     )
     assert small.behaviour.succeeded and small.behaviour == checked.behaviour
-    assert any(probe.label.startswith(kind) for probe in small.probes)
+    assert any(check.label.startswith(kind) for check in small.checks)
 
 
 def test_a_seed_gives_one_program_and_each_other_seed_another(tmp_path):

@@ -9,15 +9,14 @@ from msgspec import structs
 
 from passopt.compiler.unit import load_unit
 from passopt.errors import InputError, LimitError
-from passopt.mining.probe import Probe
+from passopt.mining.evaluator import FunctionEvaluator
 from passopt.plans.staging import Staging
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
 from passopt.policy.proposers import PolicyProposer
-from passopt.portfolio.classifier import fit_classifier
 from passopt.portfolio.game import Payoffs, nash_mixture
+from passopt.portfolio.portfolio import MAX_MEMBERS, Portfolio, PortfolioMember, fit_classifier, load_portfolio
 from passopt.portfolio.proposers import load_proposer, portfolio_proposer
-from passopt.portfolio.store import MAX_MEMBERS, Member, Portfolio, load_portfolio
 from ppo.first_policy import fresh_policy
 
 ACTIONS = ActionSet(["stop", "start:reg2mem", "start:adce", "start:sink,tailcallelim"])
@@ -36,7 +35,7 @@ def preferring(*logits, actions=ACTIONS):
 
 
 def portfolio_of(*weighed, classifier=None):
-    members = tuple(Member(f"m{index}", weight) for index, (_, weight) in enumerate(weighed))
+    members = tuple(PortfolioMember(f"m{index}", weight) for index, (_, weight) in enumerate(weighed))
     return Portfolio(members, tuple(policy for policy, _ in weighed), classifier)
 
 
@@ -63,7 +62,9 @@ def test_the_nash_mixture_is_the_one_worked_out_on_paper_and_leaves_out_a_domina
 
 def test_a_payoff_is_the_share_of_the_best_known_gain(tasks, pool):
     good, bad = PolicyProposer(preferring(0, 0, 9)), PolicyProposer(preferring(9, 0, 0))
-    payoffs = Payoffs([[Probe(tasks[name], pool)] for name in ("hoisted", "reals")], bad, pool, tries=1, seed=0)
+    payoffs = Payoffs(
+        [[FunctionEvaluator(tasks[name], pool)] for name in ("hoisted", "reals")], bad, pool, tries=1, seed=0
+    )
     assert (payoffs.row(good), payoffs.row(bad)) == ([1, 1], [0, 1])
     assert payoffs.against(bad, [0.25, 0.75]) == 0.75
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from passopt.tuning.arena import Arena
+from passopt.tuning.evaluator import ProgramEvaluator
 from passopt.tuning.profilers import open_profiler
 from passopt.tuning.workload import Workload
 
@@ -44,12 +44,14 @@ def two_loops(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def open_arena(toolchain, pool):
+def open_evaluator(toolchain, pool):
     with ExitStack() as stack:
 
         def opened(workload, profiler="wall", **changes):
             profiler = open_profiler(profiler, toolchain.compiler)
-            return stack.enter_context(Arena(replace(workload, **changes), toolchain.compiler, pool, profiler))
+            return stack.enter_context(
+                ProgramEvaluator(replace(workload, **changes), toolchain.compiler, pool, profiler)
+            )
 
         yield opened
 

@@ -5,8 +5,7 @@ import pytest
 from passopt.compiler.invocation import run_compiler
 from passopt.objects.object_file import read_object
 from passopt.tuning.block_assembly import add_counters
-from passopt.tuning.block_costs import block_cycles
-from passopt.tuning.block_counts import BlockCountProfiler
+from passopt.tuning.block_counts import BlockCountProfiler, block_cycles
 from passopt.tuning.program import FunctionId, Part, linked, plain_part, plain_program
 from passopt.tuning.running import Runner
 from passopt.tuning.workload import Workload

@@ -20,22 +20,24 @@ from passopt.policy.actions import ActionSet, default_actions
 from passopt.policy.speed_actions import speed_action_names
 from passopt.search.options import SearchOptions
 from passopt.search.replay import replay
-from passopt.tuning.branch_counts import branch_counts
+from passopt.tuning.evaluator import branch_counts
 
 
 @pytest.fixture(scope="module")
-def arena(open_arena, two_loops):
-    return open_arena(two_loops)
+def evaluator(open_evaluator, two_loops):
+    return open_evaluator(two_loops)
 
 
 @pytest.fixture(scope="module")
-def file(arena):
-    return arena.files[0]
+def file(evaluator):
+    return evaluator.files[0]
 
 
 @pytest.fixture(scope="module")
-def plan(arena, file):
-    return with_lists(file.plan("light", branch_counts(arena)), {"scan": (*speed_pipelines.STOCK, "-unroll-count=8")})
+def plan(evaluator, file):
+    return with_lists(
+        file.plan("light", branch_counts(evaluator)), {"scan": (*speed_pipelines.STOCK, "-unroll-count=8")}
+    )
 
 
 def test_the_shipped_policy_has_the_speed_actions_and_may_leave_out_any_speed_pass():
@@ -74,10 +76,10 @@ def test_an_option_holds_for_its_function_alone_and_for_no_later_build(file):
     assert SpeedStaging(file.unit, file.pool).build(stock).functions == before
 
 
-def test_a_forced_vector_width_does_not_reorder_a_floating_point_sum(arena, file):
+def test_a_forced_vector_width_does_not_reorder_a_floating_point_sum(evaluator, file):
     forced = with_lists(file.plan("light"), {"add": (*speed_pipelines.STOCK, "-force-vector-width=8")})
-    with arena.program({0: forced}) as program:
-        arena.runner.run(program.executable)
+    with evaluator.program({0: forced}) as program:
+        evaluator.runner.run(program.executable)
 
 
 def test_branch_counts_reach_the_passes_also_for_static_functions(file, plan, toolchain):
@@ -135,12 +137,12 @@ def test_a_profile_that_llvm_cannot_read_keeps_the_baseline(file, plan):
     assert outcome.result is file.unit.baseline
 
 
-def test_random_plans_are_legal_and_keep_the_programs_output(arena, file):
+def test_random_plans_are_legal_and_keep_the_programs_output(evaluator, file):
     rng = random.Random(1)
     for _ in range(6):
         check_plan(drawn := random_speed_plan(file, rng)[0])
-        with arena.program({0: drawn}) as program:
-            arena.runner.run(program.executable)
+        with evaluator.program({0: drawn}) as program:
+            evaluator.runner.run(program.executable)
 
 
 def test_the_embedded_engine_adds_passes_to_the_compilers_own(two_loops, embedded_toolchain, embedded_pool):

@@ -6,13 +6,11 @@ import pytest
 from passopt.plans import speed_pipelines
 from passopt.policy.actions import ActionSet, default_actions
 from passopt.policy.proposers import RandomProposer
-from passopt.tuning.allowance import Allowance
-from passopt.tuning.arena import Build, total
-from passopt.tuning.function_tuning import tune_functions
-from passopt.tuning.hot_functions import HotFunctions, charged
+from passopt.tuning.evaluator import CandidateBudget, TunedBuild, total
+from passopt.tuning.hot_functions import HotFunctions, charged, tune_functions
 from passopt.tuning.program import ELSEWHERE, FunctionId, plain_program
 from passopt.tuning.program_tuning import speedup_over
-from passopt.tuning.tuning import finalists, prove, whole_file_choices
+from passopt.tuning.tuning import confirm_best, finalists, whole_file_choices
 from passopt.tuning.workload import Workload
 
 SCAN, ADD = FunctionId(0, "scan"), FunctionId(0, "add")
@@ -29,15 +27,15 @@ def test_cost_moved_to_another_function_earns_nothing():
 
 
 @pytest.fixture(scope="module")
-def counted(open_arena, two_loops):
-    return open_arena(two_loops, "blocks")
+def counted(open_evaluator, two_loops):
+    return open_evaluator(two_loops, "blocks")
 
 
 @counts_blocks
 def test_each_function_keeps_the_edit_that_helped_it_and_not_the_one_that_hurt(counted):
     actions = ActionSet(["stop", f"start:{STOCK}", "append:-unroll-count=8", "append:-unroll-runtime=false"])
     hot = HotFunctions(counted, counted.keep({0: counted.files[0].plan("light")}), actions)
-    tune_functions(hot, RandomProposer(actions), Allowance(4), seed=0)
+    tune_functions(hot, RandomProposer(actions), CandidateBudget(4), seed=0)
     assert hot.plans()[0].options["scan"] == ("-unroll-count=8",)
     assert hot.costs[SCAN] < hot.first_costs[SCAN]
     assert speedup_over(counted, counted.keep(hot.plans()).program, counted.baseline, 1) == pytest.approx(
@@ -49,10 +47,10 @@ def test_each_function_keeps_the_edit_that_helped_it_and_not_the_one_that_hurt(c
 def test_a_search_builds_no_more_candidates_than_its_budget(counted, monkeypatch):
     built, program = set(), counted.program
     monkeypatch.setattr(counted, "program", lambda plans: built.add(repr(plans)) or program(plans))
-    allowance = Allowance(7)
-    start = whole_file_choices(counted, allowance)
-    finalists(counted, start, RandomProposer(default_actions("speed")), allowance, seed=0)
-    assert 4 < len(built) <= allowance.spent == 7
+    budget = CandidateBudget(7)
+    start = whole_file_choices(counted, budget)
+    finalists(counted, start, RandomProposer(default_actions("speed")), budget, seed=0)
+    assert 4 < len(built) <= budget.spent == 7
 
 
 @counts_blocks
@@ -61,19 +59,19 @@ def test_a_cheaper_candidate_with_wrong_output_is_never_kept(counted, monkeypatc
     hot = HotFunctions(counted, counted.keep({0: counted.files[0].plan("light")}), actions)
     monkeypatch.setattr(counted.runner, "_command", ("{exe}", "1000"))
     failures = counted.failures["wrong output"]
-    tune_functions(hot, RandomProposer(actions), Allowance(2), seed=0)
+    tune_functions(hot, RandomProposer(actions), CandidateBudget(2), seed=0)
     assert counted.failures["wrong output"] > failures
     assert not hot.plans()[0].options
 
 
-def test_a_wrong_finalist_is_never_the_winner(open_arena, two_loops, toolchain):
-    arena = open_arena(two_loops)
+def test_a_wrong_finalist_is_never_the_winner(open_evaluator, two_loops, toolchain):
+    evaluator = open_evaluator(two_loops)
     with plain_program(two_loops, toolchain.compiler, ["-ffast-math"]) as reordered:
-        assert prove(arena, [Build({}, reordered)]) is None
-    assert arena.failures == {"wrong output": 1}
+        assert confirm_best(evaluator, [TunedBuild({}, reordered)]) is None
+    assert evaluator.failures == {"wrong output": 1}
 
 
-def test_the_wall_clock_tells_static_functions_apart_and_charges_the_library_to_its_caller(open_arena, tmp_path):
+def test_the_wall_clock_tells_static_functions_apart_and_charges_the_library_to_its_caller(open_evaluator, tmp_path):
     spin = "static __attribute__((noinline)) void spin(void) { for (volatile int n = 0; n < 20000000; n++); }\n"
     (tmp_path / "a.c").write_text(f"""#include <string.h>
         {spin} void other(void); char bytes[1 << 16];
@@ -83,27 +81,30 @@ def test_the_wall_clock_tells_static_functions_apart_and_charges_the_library_to_
         int main(void) {{ spin(); other(); fill(); }}""")
     (tmp_path / "b.c").write_text(f"{spin} void other(void) {{ spin(); }}")
     workload = Workload(name="two", sources=(tmp_path / "a.c", tmp_path / "b.c"), run=("sh", "-c", "'{exe}'; true"))
-    profile = open_arena(workload).baseline_profile
+    profile = open_evaluator(workload).baseline_profile
     assert profile.keys() >= {FunctionId(0, "spin"), FunctionId(1, "spin"), FunctionId(0, "fill")}
     assert profile.get(ELSEWHERE, 0) < profile[FunctionId(0, "fill")]
 
 
-def test_a_program_that_sleeps_and_has_threads_is_profiled_undisturbed(open_arena, two_loops, tmp_path):
+def test_a_program_that_sleeps_and_has_threads_is_profiled_undisturbed(open_evaluator, two_loops, tmp_path):
     (source := tmp_path / "threads.c").write_text("""#include <pthread.h>
         #include <unistd.h>
         void *work(void *unused) { for (volatile int n = 0; n < 100000000; n++); return 0; }
         int main(void) { pthread_t one; pthread_create(&one, 0, work, 0); pthread_join(one, 0);
             return usleep(30000); }""")
-    profile = open_arena(replace(two_loops, sources=(source,), flags=("-pthread",))).baseline_profile
+    profile = open_evaluator(replace(two_loops, sources=(source,), flags=("-pthread",))).baseline_profile
     assert total(profile) > 0
     assert ELSEWHERE not in profile or len(profile) > 1
 
 
-def test_time_goes_to_the_function_that_overrides_a_weak_one_and_to_a_forked_child(open_arena, two_loops, tmp_path):
+def test_time_goes_to_the_function_that_overrides_a_weak_one_and_to_a_forked_child(open_evaluator, two_loops, tmp_path):
     (tmp_path / "a.c").write_text("""#include <stdio.h>
         #include <sys/wait.h>
         #include <unistd.h>
         __attribute__((weak)) void hook(void) {}
         int main(void) { if (fork()) wait(0), puts("done"); else hook(); }""")
     (tmp_path / "b.c").write_text("void hook(void) { for (volatile int n = 0; n < 100000000; n++); }")
-    assert FunctionId(1, "hook") in open_arena(two_loops, sources=(tmp_path / "a.c", tmp_path / "b.c")).baseline_profile
+    assert (
+        FunctionId(1, "hook")
+        in open_evaluator(two_loops, sources=(tmp_path / "a.c", tmp_path / "b.c")).baseline_profile
+    )

@@ -103,11 +103,13 @@ def test_a_wrong_run_harms_nothing_that_the_baseline_left_alone(script, tmp_path
 
 
 @pytest.mark.parametrize("name", ["my temp", "a:b%p$x"])
-def test_a_program_is_run_and_profiled_whatever_tmpdir_is_called(open_arena, two_loops, tmp_path, monkeypatch, name):
+def test_a_program_is_run_and_profiled_whatever_tmpdir_is_called(
+    open_evaluator, two_loops, tmp_path, monkeypatch, name
+):
     (tmp_path / name).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / name))
-    arena = open_arena(two_loops, run=("sh", "-c", "{exe} 20000000"), folder=tmp_path)
-    assert any(function.source == 0 for function in arena.baseline_profile)
+    evaluator = open_evaluator(two_loops, run=("sh", "-c", "{exe} 20000000"), folder=tmp_path)
+    assert any(function.source == 0 for function in evaluator.baseline_profile)
 
 
 @pytest.mark.parametrize("kind", ["notes", "script", "link"])

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from passopt.errors import InputError, LimitError
-from passopt.tuning.workload_files import MAX_FILE_BYTES, MAX_WORKLOADS, load_workload_files, load_workloads
+from passopt.tuning.workload import MAX_FILE_BYTES, MAX_WORKLOADS, load_workload_files, load_workloads
 
 PLAIN = '[[workload]]\nname = "sum"\nsources = ["a.c"]\nrun = "{exe} 3"\n'
 

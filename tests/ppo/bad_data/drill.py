@@ -17,7 +17,7 @@ from faulty_environment import ATTACKS
 from poisoning import UNIFORM, Range, honest_server
 
 from env_service.local_server import local_server
-from passopt.bench.tables import markdown_table
+from passopt.bench.results import markdown_table
 from passopt.errors import ServerError
 from passopt.policy.network import load_policy
 from ppo.actor import Actor

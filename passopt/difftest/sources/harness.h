@@ -22,10 +22,10 @@ void note_float(float value);
 void note_bytes(const void *bytes, u32 count);
 void fill(void *bytes, u32 count, u32 seed);
 void fill_eight(void *bytes, u32 seed);
-void fill_key(void *words, u32 bytes); /* with words that end_probe knows again */
+void fill_key(void *words, u32 bytes); /* with words that end_check knows again */
 
-/* Prints the checksum. On standard error follow the bytes of stack used since begin_probe, and the key words left. */
-void begin_probe(void), end_probe(const char *name);
+/* Prints the checksum. On standard error follow the bytes of stack used since begin_check, and the key words left. */
+void begin_check(void), end_check(const char *name);
 
 void try_secrets(entry *function); /* calls it with each of several secrets as its first argument */
 

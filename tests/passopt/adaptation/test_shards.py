@@ -1,6 +1,6 @@
 import pytest
 
-from passopt.adaptation.pieces import ProjectFile, deal
+from passopt.adaptation.splits import ProjectFile, deal
 from passopt.compiler.unit import load_unit
 
 C = """
@@ -32,19 +32,19 @@ def project_file(toolchain, pool):
 
 
 @pytest.mark.parametrize(("source", "language", "flags"), [(C, "c", ["-g"]), (CXX, "c++", ["-fPIC"])], ids=["c", "c++"])
-def test_a_piece_has_its_own_functions_and_no_others(project_file, source, language, flags):
+def test_a_shard_has_its_own_functions_and_no_others(project_file, source, language, flags):
     file = project_file(source, *flags, language=language)
     assert len(file.digests) >= 4
     for name in file.digests:
-        assert set(file.piece({name}).baseline.functions) == {name}
+        assert set(file.shard({name}).baseline.functions) == {name}
 
 
-def test_a_piece_with_every_function_compiles_to_the_size_of_its_file(project_file):
+def test_a_shard_with_every_function_compiles_to_the_size_of_its_file(project_file):
     file = project_file(C)
-    assert file.piece(file.digests.keys()).baseline.size == file.unit.baseline.size
+    assert file.shard(file.digests.keys()).baseline.size == file.unit.baseline.size
 
 
-def test_functions_with_one_body_are_on_one_side_and_none_is_on_two(project_file):
+def test_functions_with_one_body_are_on_one_split_and_none_is_on_two(project_file):
     template = "int {name}{n}(int *p) {{ return p[{n}] * {n} + p[0]; }}\n"
     files = [project_file("".join(template.format(name=name, n=n) for n in range(3, 23))) for name in ("a", "b")]
     deals = [deal(files, (0.7, 0.3), 1e9, seed) for seed in range(3)]
@@ -55,6 +55,6 @@ def test_functions_with_one_body_are_on_one_side_and_none_is_on_two(project_file
     assert deals[0] != deals[1]
 
 
-def test_a_project_past_the_limit_is_sampled_and_every_side_still_gets_a_function(project_file):
-    sides = deal([project_file(C)], (0.5, 0.2, 0.3), most_bytes=1, seed=0)
-    assert [len(names) for (names,) in sides] == [1, 1, 1]
+def test_a_project_past_the_limit_is_sampled_and_every_split_still_gets_a_function(project_file):
+    splits = deal([project_file(C)], (0.5, 0.2, 0.3), most_bytes=1, seed=0)
+    assert [len(names) for (names,) in splits] == [1, 1, 1]

@@ -1,13 +1,23 @@
-"""Runs the benchmark's searches, one at a time in a process of its own, so that all its CPU time is theirs."""
+"""Running the searches that a journal lacks. A process runs one at a time, so all its CPU time is that search's."""
 
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from msgspec import msgpack
+from tqdm import tqdm
 
-from passopt.bench.methods import proposer_for
-from passopt.bench.records import Record, Run
+from passopt.bench.comparisons import Record, Run
+from passopt.bench.controls import proposer_for
+from passopt.bench.results import Journal
 from passopt.bench.usage import cpu_seconds
 from passopt.cache import Cache, cache_key
 from passopt.checks.checker import Checker
@@ -16,6 +26,7 @@ from passopt.compiler.toolchain import Toolchain
 from passopt.compiler.unit import Unit
 from passopt.corpus.store import Corpus
 from passopt.engines.pool import EnginePool
+from passopt.errors import PassoptError
 from passopt.objects.object_file import ObjectFile, read_object
 from passopt.policy.network import Policy
 from passopt.search.options import LEVERS, SearchOptions
@@ -26,7 +37,7 @@ _CACHE_BYTES = 8 << 30
 
 
 @dataclass(frozen=True)
-class Setup:
+class SearchSetup:
     corpus: Corpus
     toolchain: Toolchain
     policy: Policy
@@ -66,7 +77,7 @@ class _NoChecks(Checker):
 
 
 class Searcher:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: SearchSetup) -> None:
         self._setup = setup
         self._cache = Cache(setup.cache, _CACHE_BYTES) if setup.cache else None
         self._pool = EnginePool(setup.toolchain.library, jobs=1, cache=self._cache)
@@ -100,3 +111,61 @@ class Searcher:
             fallback=outcome.fallback,
             cpu_seconds=None if self._cache else round(seconds, 3),
         )
+
+
+_setup: SearchSetup  # in a child process
+
+
+def _leave_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
+
+
+def _start(setup: SearchSetup) -> None:
+    global _setup
+    _setup = setup
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
+
+
+@cache
+def _searcher() -> Searcher:
+    return Searcher(_setup)
+
+
+def _measure(run: Run, baseline_instructions: int | None) -> Record:
+    try:
+        return _searcher().measure(run, baseline_instructions)
+    except PassoptError as error:
+        raise PassoptError(f"{run.project}/{run.file}: {error}") from None
+
+
+def complete(runs: Sequence[Run], setup: SearchSetup, journal: Journal[Record], jobs: int) -> None:
+    """Without a cache, a run that has no CPU time yet is done again."""
+    records = journal.read()
+    done = {record.run for record in records if setup.cache or record.cpu_seconds is not None}
+    instructions = {(record.run.engine, record.run.baseline): record.baseline_instructions for record in records}
+    waiting = deque(run for run in dict.fromkeys(runs) if run not in done)
+    running: set[Future[Record]] = set()
+    others = set(multiprocessing.active_children())
+    with (
+        ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start, (setup,)) as processes,
+        tqdm(desc="searching", total=len(waiting), unit="search", disable=None) as bar,
+    ):
+        try:
+            while waiting or running:
+                while waiting and len(running) < jobs:
+                    run = waiting.popleft()
+                    running.add(processes.submit(_measure, run, instructions.get((run.engine, run.baseline))))
+                finished, running = wait(running, return_when=FIRST_COMPLETED)
+                for record in (future.result() for future in finished):
+                    journal.append(record)
+                    instructions[record.run.engine, record.run.baseline] = record.baseline_instructions
+                    bar.update()
+        except BrokenProcessPool as error:
+            raise PassoptError("a search's process was killed: run the same command to go on") from error
+        finally:
+            for child in set(multiprocessing.active_children()) - others:
+                child.kill()

@@ -1,17 +1,20 @@
-"""A file of finished measurements, one to a line, so that a run goes on where another stopped."""
+"""Keeping measurements in journals, so that a stopped run can go on, and reporting them."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import msgspec
 from filelock import FileLock
+from tabulate import tabulate
 
 from passopt.errors import InputError, PassoptError
 from passopt.storage import read_bytes
 
 JOURNAL_VERSION = 1
 
-Record = TypeVar("Record")
+Item = TypeVar("Item")
 
 
 class _Line(msgspec.Struct):
@@ -19,12 +22,12 @@ class _Line(msgspec.Struct):
     record: msgspec.Raw
 
 
-class Journal(Generic[Record]):
-    def __init__(self, path: Path, shape: type[Record]) -> None:
+class Journal(Generic[Item]):
+    def __init__(self, path: Path, shape: type[Item]) -> None:
         self.path = path
         self._decoder = msgspec.json.Decoder(shape, dec_hook=lambda kind, value: kind(value))  # for Counter
 
-    def read(self) -> list[Record]:
+    def read(self) -> list[Item]:
         """A last line without its end is what a killed run left, and is passed over."""
         records = []
         for number, text in enumerate(read_bytes(self.path).split(b"\n")[:-1] if self.path.exists() else [], 1):
@@ -37,7 +40,7 @@ class Journal(Generic[Record]):
                 raise InputError(f"line {number} of {self.path} is not a result: {error}") from error
         return records
 
-    def append(self, record: Record) -> None:
+    def append(self, record: Item) -> None:
         line = msgspec.json.encode({"version": JOURNAL_VERSION, "record": record}) + b"\n"
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -49,3 +52,15 @@ class Journal(Generic[Record]):
                 file.write(line)
         except OSError as error:
             raise PassoptError(f"cannot write {self.path}: {error.strerror}") from error
+
+
+@dataclass(frozen=True)
+class Report:
+    markdown: str
+    figures: object  # for JSON
+    plot: bytes | None = None
+
+
+def markdown_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    align = ["left", *["right"] * (len(headers) - 1)]
+    return str(tabulate(rows, headers, tablefmt="pipe", disable_numparse=True, colalign=align if rows else None))

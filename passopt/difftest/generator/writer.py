@@ -1,4 +1,4 @@
-"""A program while it is being written, and the random arithmetic that fills its functions."""
+"""Writing a random C program part by part, with random arithmetic to fill its functions."""
 
 import random
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ NOINLINE = "__attribute__((noinline))"
 
 
 @dataclass
-class Draft:
+class ProgramWriter:
     """Parts add their code to this, in the subset of C that is also C++. Arithmetic is unsigned, so it is defined."""
 
     rng: random.Random
@@ -18,7 +18,7 @@ class Draft:
     files: list[list[str]] = field(default_factory=lambda: [[], []])  # passopt works on those that are not empty
     declarations: list[str] = field(default_factory=list)  # for every file and the driver
     driver: list[str] = field(default_factory=list)  # definitions that passopt never sees
-    probes: list[tuple[str, str]] = field(default_factory=list)  # a label, and statements for the driver's main
+    checks: list[tuple[str, str]] = field(default_factory=list)  # a label, and statements for the driver's main
     secret_functions: list[str] = field(default_factory=list)
     cxx: bool = False
     floats: bool = False
@@ -46,13 +46,13 @@ class Draft:
         self.declarations.append(f"u32 {name}({parameters});")
         self.add(f"{prefix} u32 {name}({parameters}) {{\n    {body}\n}}".lstrip(), file)
 
-    def probe(self, name: str, statements: str) -> None:
-        self.probes.append((f"{self.kind} ({name})", statements))
+    def check(self, name: str, statements: str) -> None:
+        self.checks.append((f"{self.kind} ({name})", statements))
 
     def call(self, name: str) -> None:
         """Probe a function of two numbers with small, large and random ones."""
         pairs = [(0, 1), (0xFFFFFFFF, 0x80000000), *((self.rng.getrandbits(32), self.number()) for _ in range(4))]
-        self.probe(name, " ".join(f"note({name}({a}u, {b}u));" for a, b in pairs))
+        self.check(name, " ".join(f"note({name}({a}u, {b}u));" for a, b in pairs))
 
     def number(self) -> int:
         return self.rng.getrandbits(self.rng.choice((3, 5, 7, 12, 32))) + 1 & 0xFFFFFFFF

@@ -1,4 +1,4 @@
-"""Finding a project's habits: each rival is built as whole objects, with the general list for every function."""
+"""Searching for per-project defaults. Each candidate is built as whole objects, with the general list everywhere."""
 
 import math
 from collections import Counter
@@ -78,7 +78,7 @@ def _standard_error(builds: Sequence[_Build], rivals: Sequence[_Build]) -> float
     return math.hypot(*changes)
 
 
-class HabitSearch:
+class DefaultsSearch:
     """One choice at a time, for as long as `has_time`."""
 
     def __init__(

@@ -1,6 +1,7 @@
-"""Measuring many lists of passes on one function."""
+"""Measuring lists of passes, and whole episodes, on single functions away from their files."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,18 +9,20 @@ from msgspec.structs import replace
 from passopt.cache import Cache, cache_folder
 from passopt.catalogue import Passes
 from passopt.corpus.sampling import TaskSampler
-from passopt.corpus.store import Entry
+from passopt.corpus.store import CorpusEntry
 from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
 from passopt.plans.task import FunctionTask
+from passopt.policy.episode import Episode
+from passopt.policy.proposers import Proposer
 
 LARGEST_GAIN = 0.15  # of one function; a freak must not decide what is learned
 _LARGEST_FUNCTION = 600  # instructions: for the same time, many functions teach more than a few large ones
 _LARGEST_FILE = 60_000  # bytes
 
 
-class Probe:
+class FunctionEvaluator:
     """Keeps the figures of every list that it has measured on one function, but not the objects."""
 
     def __init__(self, task: FunctionTask, pool: EnginePool) -> None:
@@ -44,19 +47,21 @@ class Probe:
         return 1 - measured.size / stock.size
 
 
-def fresh_probes(sampler: TaskSampler, pool: EnginePool, rng: np.random.Generator, count: int) -> Iterator[Probe]:
+def draw_evaluators(
+    sampler: TaskSampler, pool: EnginePool, rng: np.random.Generator, count: int
+) -> Iterator[FunctionEvaluator]:
     """Up to `count` different functions."""
     seen: set[bytes] = set()
     for _ in range(20 * count):
         _, task = sampler.draw(rng)
         if task.instructions <= _LARGEST_FUNCTION and task.slice.bitcode not in seen and len(seen) < count:
             seen.add(task.slice.bitcode)
-            yield Probe(task, pool)
+            yield FunctionEvaluator(task, pool)
         if len(seen) == count:
             return
 
 
-def without_giants(entries: Sequence[Entry]) -> Sequence[Entry]:
+def without_giants(entries: Sequence[CorpusEntry]) -> Sequence[CorpusEntry]:
     """Where few functions are drawn, staging a very large file for one of them would take most of the time."""
     return [entry for entry in entries if entry.functions and entry.baseline_bytes <= _LARGEST_FILE] or entries
 
@@ -64,3 +69,26 @@ def without_giants(entries: Sequence[Entry]) -> Sequence[Entry]:
 def tries_cache() -> Cache:
     """Long runs share it, so that one that was stopped soon gets back to where it was."""
     return Cache(cache_folder() / "tries")
+
+
+def stock_size(evaluator: FunctionEvaluator) -> int:
+    stock = evaluator.measure(evaluator.task.stock)
+    return stock.size if stock else 0
+
+
+def best_sizes(
+    proposer: Proposer, evaluators: Sequence[FunctionEvaluator], pool: EnginePool, tries: int, seed: int
+) -> list[int]:
+    """For each function, the smallest of its tries and the stock passes."""
+    available = proposer.actions.available(pool.info.passes)
+
+    def play(index: int) -> int:
+        evaluator = evaluators[index]
+        episode = Episode(evaluator.task, proposer.actions, available)
+        if evaluator.task.optimised:
+            episode.record((), evaluator.measure(()))
+        for proposal in islice(proposer.proposals(episode, np.random.default_rng([seed, index])), tries):
+            episode.record(proposal.passes, evaluator.measure(proposal.passes), proposal.action)
+        return min(stock_size(evaluator), episode.current.size) if episode.current else stock_size(evaluator)
+
+    return list(pool.threads.map(play, range(len(evaluators))))

@@ -1,5 +1,5 @@
 /* The runtime of lever programs, which also measures what they do to the stack. */
-#include "probes.h"
+#include "harness.h"
 #include "runtime.c"
 
 enum { PAINT = 0x6b3d19a7, KEY = 0x4e5f2c, PAINTED_WORDS = 24 << 10, OWN_FRAME_WORDS = 8 };
@@ -30,7 +30,7 @@ void fill_key(void *words, u32 bytes) {
     for (u32 at = 0; at < bytes / 4; at++) ((u32 *)words)[at] = KEY << 8 | at;
 }
 
-void begin_probe(void) {
+void begin_check(void) {
     checksum = 0;
     volatile u32 *bottom = painted = (u32 *)__builtin_frame_address(0) - OWN_FRAME_WORDS - PAINTED_WORDS;
     for (int at = 0; at < PAINTED_WORDS; at++) bottom[at] = PAINT;
@@ -49,7 +49,7 @@ __attribute__((noinline)) static void report(const char *name, u32 stack_bytes, 
     system_call(2, (long)line, sizeof line, WRITE);
 }
 
-void end_probe(const char *name) {
+void end_check(const char *name) {
     u32 unused = 0, key_words = 0;
     while (unused < PAINTED_WORDS && painted[unused] == PAINT) unused++;
     for (u32 at = unused; at < PAINTED_WORDS; at++) key_words += painted[at] >> 8 == KEY;

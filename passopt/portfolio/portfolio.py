@@ -1,4 +1,7 @@
-"""A portfolio on disk: `portfolio.json`, and a policy folder for each member under `members`."""
+"""A portfolio of policies, with its classifier of families.
+
+On disk it is `portfolio.json`, and a policy folder for each member under `members`.
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,13 +10,20 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct
+from numpy.typing import NDArray
 
+from passopt.engines.features import FEATURE_NAMES
 from passopt.errors import InputError, LimitError, PassoptError
+from passopt.plans.task import FunctionTask
+from passopt.policy.episode import ARCHITECTURES
 from passopt.policy.network import Policy, load_policy
-from passopt.portfolio.classifier import Classifier
 from passopt.storage import read_bytes, read_versioned, write_json
 
+_WIDTH = len(FEATURE_NAMES) + len(ARCHITECTURES)
+_PENALTY = 0.02
+_DEVIATION_FLOOR = 0.2
 PORTFOLIO_VERSION = 1
 PORTFOLIO_FILE = "portfolio.json"
 MAX_MEMBERS = 64
@@ -21,14 +31,58 @@ MAX_SPEC_BYTES = 4 << 20
 MEMBER_NAME = re.compile(r"\w[\w.+ -]{0,63}")
 
 
-class Member(Struct, frozen=True, forbid_unknown_fields=True):
+def family_inputs(task: FunctionTask) -> NDArray[np.float64]:
+    return np.array([*np.log1p(task.slice.features), *(task.architecture == name for name in ARCHITECTURES)])
+
+
+class Classifier(Struct, frozen=True, forbid_unknown_fields=True):
+    """Fitted as if every family were equally common, so that any mixture of them can be its prior."""
+
+    kernel: tuple[tuple[float, ...], ...]  # a row for each family
+    bias: tuple[float, ...]
+
+    def check(self, families: int) -> None:
+        if not (len(self.kernel) == len(self.bias) == families and all(len(row) == _WIDTH for row in self.kernel)):
+            raise InputError("its classifier does not fit its members and this passopt's features")
+        if not (np.abs([*np.ravel(self.kernel), *self.bias]) < 1e9).all():
+            raise InputError("its classifier has weights that are out of range")
+
+    def belief(self, task: FunctionTask, mixture: Sequence[float]) -> NDArray[np.float64]:
+        """How likely each family is, where programs come from them in the shares of `mixture`."""
+        logits = np.where(np.array(mixture) > 0, np.array(self.kernel) @ family_inputs(task) + self.bias, -np.inf)
+        odds = np.exp(logits - logits.max()) * mixture
+        return np.asarray(odds / odds.sum())
+
+
+def fit_classifier(families: Sequence[Sequence[FunctionTask]]) -> Classifier:
+    from scipy.optimize import minimize  # slow to load, and inference needs none of it
+    from scipy.special import log_softmax
+
+    inputs = np.array([family_inputs(task) for tasks in families for task in tasks])
+    labels = np.repeat(np.eye(len(families)), [len(tasks) for tasks in families], axis=0)
+    weights = labels / labels.sum(axis=0) / len(families)
+    mean, deviation = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), _DEVIATION_FLOOR)
+    scaled = np.column_stack(((inputs - mean) / deviation, np.ones(len(inputs))))
+
+    def loss(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        logs = log_softmax(scaled @ flat.reshape(-1, len(families)), axis=1)
+        gradient = scaled.T @ (np.exp(logs) * weights.sum(axis=1, keepdims=True) - weights)
+        return -(weights * logs).sum() + _PENALTY / 2 * flat @ flat, gradient.ravel() + _PENALTY * flat
+
+    fitted = minimize(loss, np.zeros(scaled.shape[1] * len(families)), jac=True, method="L-BFGS-B").x
+    *rows, bias = fitted.reshape(-1, len(families))
+    kernel = np.array(rows).T / deviation
+    return Classifier(tuple(map(tuple, kernel.tolist())), tuple((bias - kernel @ mean).tolist()))
+
+
+class PortfolioMember(Struct, frozen=True, forbid_unknown_fields=True):
     name: str  # of its folder
     weight: Annotated[float, Meta(ge=0, le=1e9)]
 
 
 class PortfolioSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version: int = PORTFOLIO_VERSION
-    members: tuple[Member, ...]
+    members: tuple[PortfolioMember, ...]
     classifier: Classifier | None = None
 
 
@@ -39,7 +93,7 @@ class Portfolio:
     With a `classifier`, each is a family's Q-function instead, and its weight is how common that family is.
     """
 
-    members: tuple[Member, ...]
+    members: tuple[PortfolioMember, ...]
     policies: tuple[Policy, ...]
     classifier: Classifier | None = None
 
@@ -73,7 +127,7 @@ def is_portfolio(folder: Path) -> bool:
         raise PassoptError(f"cannot read {folder}: {error.strerror}") from error
 
 
-def _check_members(members: Sequence[Member]) -> None:
+def _check_members(members: Sequence[PortfolioMember]) -> None:
     if len(members) > MAX_MEMBERS:
         raise LimitError(f"{len(members)} members are past the limit of {MAX_MEMBERS}")
     for member in members:

@@ -1,9 +1,12 @@
-"""Where a workload's candidates are built, run and compared."""
+"""Building, running and comparing a workload's candidates."""
 
+import subprocess
+import tempfile
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Self
@@ -13,33 +16,66 @@ from msgspec import msgpack
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import Unit, front_end_bitcode, language_of
 from passopt.engines.pool import EnginePool
-from passopt.errors import CompileFailure, InputError
+from passopt.errors import CompileFailure, InputError, ToolchainError
 from passopt.objectives.speed_staging import SpeedStaging
 from passopt.plans.admission import reason_not_to_try
 from passopt.plans.plan import SpeedPlan
 from passopt.tuning.processes import RunFailure, on_threads
-from passopt.tuning.profilers import Profile, Profiler
-from passopt.tuning.program import ELSEWHERE, Part, Program, check_workload, compile_flags, linked, plain_part
+from passopt.tuning.profilers import Profiler
+from passopt.tuning.program import (
+    ELSEWHERE,
+    LinkedProgram,
+    Part,
+    Profile,
+    check_workload,
+    compile_flags,
+    linked,
+    plain_part,
+)
 from passopt.tuning.running import Runner
+from passopt.tuning.scratch import plainly_named
 from passopt.tuning.workload import Workload
 
+DEFAULT_CANDIDATES, MOST_CANDIDATES = 100, 100_000
 Plans = Mapping[int, SpeedPlan]  # by source. A source with none is built as the compiler builds it
 Failure = (CompileFailure, RunFailure)
 
 _HOT_FILE_SHARE = 0.02
+GENERATE = ("-fprofile-generate",)
+_COUNTING_SLOWDOWN = 10
+
+
+@dataclass
+class CandidateBudget:
+    limit: int
+    spent: int = 0
+    progress: Callable[[int], None] | None = None  # told how many have been spent
+
+    @property
+    def left(self) -> int:
+        return max(0, self.limit - self.spent)
+
+    def part(self, limit: int) -> "CandidateBudget":
+        """What is spent from it is spent from this too."""
+        return CandidateBudget(min(limit, self.left), progress=lambda _: self.spend())
+
+    def spend(self) -> None:
+        self.spent += 1
+        if self.progress:
+            self.progress(self.spent)
 
 
 @dataclass(frozen=True)
-class Build:
+class TunedBuild:
     plans: Plans
-    program: Program
+    program: LinkedProgram
 
 
 def total(profile: Profile) -> float:
     return sum(profile.values())
 
 
-class Arena:
+class ProgramEvaluator:
     def __init__(
         self, workload: Workload, compiler: Compiler, pool: EnginePool, profiler: Profiler, no_secrets: bool = False
     ) -> None:
@@ -97,7 +133,7 @@ class Arena:
         return plan, Part(built, lambda: file.assembly(plan))
 
     @contextmanager
-    def program(self, plans: Plans) -> Iterator[Program]:
+    def program(self, plans: Plans) -> Iterator[LinkedProgram]:
         with ExitStack() as stack:
             try:
                 built = self.pool.threads.map(lambda index: self._part(index, msgpack.encode(plans[index]))[1], plans)
@@ -108,12 +144,12 @@ class Arena:
                 raise
             yield program
 
-    def keep(self, plans: Plans) -> Build:
-        """Return a program that lasts as long as the arena, with its plans as they were repaired."""
+    def keep(self, plans: Plans) -> TunedBuild:
+        """Return a program that lasts as long as the evaluator, with its plans as they were repaired."""
         program = self._stack.enter_context(self.program(plans))
-        return Build({index: self._part(index, msgpack.encode(plan))[0] for index, plan in plans.items()}, program)
+        return TunedBuild({index: self._part(index, msgpack.encode(plan))[0] for index, plan in plans.items()}, program)
 
-    def profile(self, program: Program) -> Profile:
+    def profile(self, program: LinkedProgram) -> Profile:
         """A program that has failed once is not trusted again."""
         if failure := self._failed.get(program.executable):
             raise failure
@@ -125,7 +161,7 @@ class Arena:
                 self._failed[program.executable] = RunFailure(failure.reason, str(failure))
             raise
 
-    def compare(self, candidate: Program, reference: Program) -> tuple[Profile, Profile]:
+    def compare(self, candidate: LinkedProgram, reference: LinkedProgram) -> tuple[Profile, Profile]:
         """A profile of each, in that order."""
         if not self.profiler.noisy:
             if reference.executable not in self._exact:
@@ -141,3 +177,38 @@ class Arena:
     def shares_a_core(self) -> bool:
         """Not a program with threads, nor one whose two runs would write to the same file."""
         return not self.baseline.waits and self.runner.isolated
+
+
+def _profdata(compiler: Compiler) -> str:
+    asked = subprocess.run([*compiler.command, "-print-prog-name=llvm-profdata"], capture_output=True, text=True)
+    return asked.stdout.strip() or "llvm-profdata"
+
+
+def counted_run(program: LinkedProgram, runner: Runner) -> bytes:
+    """An indexed profile. It leaves out functions that never ran, so that no pass takes them for cold."""
+    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+        with plainly_named(Path(scratch, "%m.raw")) as pattern:
+            runner.run(program.executable, environment={"LLVM_PROFILE_FILE": str(pattern)}, slowdown=_COUNTING_SLOWDOWN)
+        merged, raw = Path(scratch, "merged"), map(str, Path(scratch).glob("*.raw"))
+        try:
+            command = [_profdata(program.compiler), "merge", "--sparse", "-o", str(merged), *raw]
+            subprocess.run(command, capture_output=True, check=True)
+        except FileNotFoundError as error:
+            raise ToolchainError(f"llvm-profdata is missing: install llvm-{program.compiler.major}") from error
+        except subprocess.CalledProcessError as error:
+            raise ToolchainError("the run left no counts that llvm-profdata can read") from error
+        return merged.read_bytes()
+
+
+def branch_counts(evaluator: ProgramEvaluator) -> bytes:
+    """Of the hot files, as a plan holds them."""
+    parts = list(evaluator.baseline.parts)
+    for index, file in evaluator.files.items():
+        if file.stageable:
+            parts[index] = replace(parts[index], object=file.counting_object())
+    try:
+        with linked(evaluator.workload, evaluator.compiler, parts, GENERATE) as program:
+            return zlib.compress(counted_run(program, evaluator.runner))
+    except CompileFailure as failure:
+        major = evaluator.compiler.major
+        raise ToolchainError(f"LLVM's profile runtime does not link: install libclang-rt-{major}-dev") from failure
