@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _fine_tuned(policy: "Policy", choices: "Choices") -> "Policy":
-    from ppo.adaptation.fine_tuning import fine_tuned  # TensorFlow is slow to load, and the search needs its memory
+    from ppo.adaptation import fine_tuned  # TensorFlow is slow to load, and the search needs its memory
 
     return fine_tuned(policy, choices)
 

@@ -52,8 +52,10 @@ def run(arguments: argparse.Namespace) -> int:
             raise InputError(f"no project of {corpus.folder} has {arguments.functions} training functions for a target")
         tasks = [gather_choices(policy, probes, pool, seed) for probes in tqdm(training, "tasks", disable=None)]
 
-        from ppo.adaptation.fine_tuning import fine_tuned  # TensorFlow is slow to load
-        from ppo.adaptation.maml import meta_trained
+        from ppo.adaptation import (
+            fine_tuned,  # TensorFlow is slow to load
+            meta_trained,
+        )
 
         starts = {"fine-tuning": policy, "maml": meta_trained(policy, tasks, arguments.updates, seed)}
         starts["maml"].save(arguments.output)

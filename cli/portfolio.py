@@ -15,7 +15,7 @@ from passopt.errors import InputError
 from ppo.portfolio.record import GameConfig, RunRecord
 
 if TYPE_CHECKING:
-    from ppo.portfolio.run import PortfolioReport
+    from ppo.portfolio.double_oracle import PortfolioReport
 
 _MIXED_FOLDER = "q-mixing"
 _SETTINGS = msgspec.structs.fields(GameConfig)
@@ -76,7 +76,7 @@ def _train(arguments: argparse.Namespace) -> "PortfolioReport":
     from passopt.policy.proposers import PolicyProposer
     from passopt.portfolio.game import Payoffs, draw_families
     from passopt.storage import read_bytes, write_json
-    from ppo.logdir import Logdir
+    from ppo.checkpoint import Logdir
 
     folder, corpus, first = arguments.output, Corpus.open(arguments.corpus), load_policy(arguments.policy)
     if first.objective != "size" or first.lstm or first.repeater:
@@ -97,8 +97,10 @@ def _train(arguments: argparse.Namespace) -> "PortfolioReport":
                 )
 
             from env_service.environment.mixture_client import MixtureClient
-            from ppo.portfolio.best_response import Oracle  # TensorFlow is slow to load: bad input has been refused
-            from ppo.portfolio.run import train_portfolio
+            from ppo.portfolio.double_oracle import (
+                Oracle,  # TensorFlow is slow to load: bad input has been refused
+                train_portfolio,
+            )
 
             oracle = Oracle(
                 lambda mixture: MixtureClient(families, mixture, first.actions, pool), game, config, pool.jobs

@@ -86,10 +86,10 @@ def run(arguments: argparse.Namespace) -> int:
         signal.signal(number, signal.default_int_handler)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: compiling needs the cores
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from ppo.checkpoint import Logdir
     from ppo.evaluation import speedup_of
-    from ppo.logdir import Logdir
     from ppo.runs import evaluate, train
-    from ppo.servers import Servers
+    from ppo.servers.sources import Servers
 
     logdir = Logdir(arguments.logdir, arguments.unchecked_passes)
     servers = Servers(

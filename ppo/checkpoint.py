@@ -1,28 +1,32 @@
-"""A run's whole state, as one .npz file that is replaced atomically."""
+"""A run's state, as one .npz file that is replaced atomically, and the folder that holds it with the run's policies."""
 
 import io
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+from filelock import FileLock, Timeout
 from msgspec import Struct
 
 from passopt.errors import InputError, PassoptError
 from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.episode import observation_names
-from passopt.policy.network import NETWORKS, Floats, Layers, Policy
-from passopt.storage import parse_versioned, read_bytes, write_atomically
+from passopt.policy.network import NETWORKS, RUN_POLICIES, SPEC_FILE, Floats, Layers, Policy, load_policy
+from passopt.storage import parse_versioned, read_bytes, remove_partial_files, write_atomically
 from ppo.config import Config
-from ppo.returns import annealed
+from ppo.model.samples import annealed
 
 CHECKPOINT_VERSION = 2  # adds speed, other learners, options and habits; a run with none is written as version 1
+_BEST, _LATEST = RUN_POLICIES
 
 
-class Progress(Struct, frozen=True):
+class RunProgress(Struct, frozen=True):
     steps: int = 0
     updates: int = 0
     episodes: int = 0
@@ -51,7 +55,7 @@ class _Header(Struct, frozen=True, kw_only=True):
     version: int
     objective: str = "size"
     config: Config
-    progress: Progress
+    progress: RunProgress
     origin: Origin | None
     features: tuple[str, ...]
     actions: tuple[str, ...]
@@ -63,7 +67,7 @@ class Checkpoint:
     config: Config
     policy: Policy
     origin: Origin | None
-    progress: Progress
+    progress: RunProgress
     learner: Mapping[str, Floats]  # the updater's own arrays, such as its optimisers' moments
 
     @property
@@ -141,3 +145,79 @@ def load_checkpoint(path: Path, unchecked: bool = False) -> Checkpoint:
         raise InputError(f"cannot resume from {path}: its features are not those that this passopt computes")
     learner = {name.removeprefix("learner/"): array for name, array in arrays.items() if name.startswith("learner/")}
     return Checkpoint(header.config, policy, header.origin, header.progress, learner)
+
+
+def exported(checkpoint: Checkpoint) -> Policy:
+    """The checkpoint's policy, with a note of how it was made."""
+    progress = checkpoint.progress
+    counts = {"steps": progress.steps, "updates": progress.updates, "episodes": progress.episodes}
+    details = msgspec.to_builtins({"config": checkpoint.config, "origin": checkpoint.origin})
+    return replace(checkpoint.policy, training={"method": checkpoint.config.algorithm} | counts | details)
+
+
+@dataclass(frozen=True)
+class Logdir:
+    path: Path
+    unchecked: bool = False  # lets in passes from outside the catalogue
+
+    @property
+    def _checkpoint(self) -> Path:
+        return self.path / "checkpoint.npz"
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return self._checkpoint.exists()
+
+    def checkpoint(self) -> Checkpoint | None:
+        return load_checkpoint(self._checkpoint, self.unchecked) if self.has_checkpoint else None
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        checkpoint.save(self._checkpoint)
+        exported(checkpoint).save(self.path / _LATEST)
+
+    def save_whole(self, checkpoint: Checkpoint, best: Policy | None) -> None:
+        """Make the folder hold this state and this best policy, or none. The checkpoint is written last."""
+        exported(checkpoint).save(self.path / _LATEST)
+        if best:
+            self.save_best(best)
+        else:
+            shutil.rmtree(self.path / _BEST, ignore_errors=True)
+        checkpoint.save(self._checkpoint)
+
+    def best(self) -> Policy | None:
+        folder = self.path / _BEST
+        return load_policy(folder, self.unchecked) if (folder / SPEC_FILE).exists() else None
+
+    def save_best(self, policy: Policy) -> None:
+        policy.save(self.path / _BEST)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """For one trainer. If it made the folder and then wrote nothing, the folder goes again."""
+        lock = FileLock(self.path / "train.lock", blocking=False)
+        try:
+            is_new = not self.path.exists()
+            self._refuse_a_strangers_policy()
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout as error:
+            raise InputError(f"another passopt train is using {self.path}") from error
+        except OSError as error:
+            raise InputError(f"cannot write {self.path}: {error.strerror}") from error
+        try:
+            for name in ("", *RUN_POLICIES):
+                remove_partial_files(self.path / name)
+            yield
+        finally:
+            if is_new:
+                with suppress(OSError):
+                    Path(lock.lock_file).unlink()
+                    self.path.rmdir()
+            lock.release()
+
+    def _refuse_a_strangers_policy(self) -> None:
+        names = ("",) if self.has_checkpoint else ("", *RUN_POLICIES)
+        if any((self.path / name / SPEC_FILE).exists() for name in names):
+            raise InputError(
+                f"{self.path} holds a policy but no run to resume: train in another folder, with --init {self.path}"
+            )

@@ -12,9 +12,9 @@ import numpy as np
 from passopt.mining.examples import Examples
 from passopt.policy.actions import ActionSet
 from passopt.policy.network import Floats, Layers, Policy, forward
-from ppo.backend import tf
-from ppo.first_policy import DEVIATION_FLOOR, fresh_layers, fresh_policy, normalised_for
-from ppo.networks import Network
+from ppo.model.backend import tf
+from ppo.model.initialisation import DEVIATION_FLOOR, fresh_layers, fresh_policy, normalised_for
+from ppo.model.networks import Network
 
 Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -51,7 +51,7 @@ def _fit(examples: Examples, hidden: tuple[int, ...], bias: Floats, loss: Loss, 
     def step(batch: tf.Tensor, targets: tf.Tensor) -> None:
         with tf.GradientTape() as tape:
             error = loss(network(batch), targets)
-        network.descend(tape.gradient(error, network.weights), 10.0)
+        network.apply_gradients(tape.gradient(error, network.weights), 10.0)
         for weight in network.weights[::2]:
             weight.assign(weight * (1 - _WEIGHT_DECAY))
 

@@ -12,9 +12,8 @@ import numpy as np
 from env_service.client import Client
 from passopt.policy.network import Floats, Policy, Scores
 from ppo.config import Config
-from ppo.fleet import Fleet
-from ppo.playthrough import Playthrough, open_ended
-from ppo.trajectory import Outcome
+from ppo.rollout.runner import EnvironmentRunner, EpisodeGain, open_ended
+from ppo.servers.pool import ServerPool
 
 Result = TypeVar("Result")
 
@@ -27,12 +26,12 @@ def _any(rng: np.random.Generator, log_probabilities: Floats) -> int:
     return int(rng.choice(np.flatnonzero(np.isfinite(log_probabilities))))
 
 
-def _indifferent(game: Playthrough) -> Scores:
+def _indifferent(game: EnvironmentRunner) -> Scores:
     zeros = np.zeros((len(game.states), len(game.states[0].mask)), np.float32)
     return Scores(zeros, zeros[:, :1], game.memory)
 
 
-def size_gain(outcomes: Sequence[Outcome]) -> float:
+def size_gain(outcomes: Sequence[EpisodeGain]) -> float:
     """By total bytes."""
     baseline = sum(outcome.baseline_cost for outcome in outcomes)
     return sum(round(outcome.gain * outcome.baseline_cost) for outcome in outcomes) / max(1, baseline)
@@ -42,7 +41,7 @@ def speedup_of(gain: float) -> float:
     return 1 / (1 - gain)
 
 
-def speed_gain(outcomes: Sequence[Outcome]) -> float:
+def speed_gain(outcomes: Sequence[EpisodeGain]) -> float:
     """1 - 1 / the geometric mean of the speed-ups."""
     return 1 - statistics.geometric_mean(1 - outcome.gain for outcome in outcomes)
 
@@ -53,10 +52,10 @@ def _identity(client: Client, draw: int, whole_program: bool, length: int) -> tu
     return opened.program, opened.target, opened.functions[0].name
 
 
-def _search(client: Client, draw: int, whole_program: bool, policy: Policy | None, config: Config) -> Outcome:
+def _search(client: Client, draw: int, whole_program: bool, policy: Policy | None, config: Config) -> EpisodeGain:
     opened = open_ended(client, draw, "development", config.episode_length, whole_program)
     best, at_random = 0.0, partial(_any, np.random.default_rng((config.seed, draw)))
-    with closing(Playthrough(client, opened, config.episode_length, policy.lstm_units if policy else 0)) as game:
+    with closing(EnvironmentRunner(client, opened, config.episode_length, policy.lstm_units if policy else 0)) as game:
         while not game.over:
             if policy:
                 game.choose(policy.scores(game.observations, game.memory), _likeliest)
@@ -64,14 +63,14 @@ def _search(client: Client, draw: int, whole_program: bool, policy: Policy | Non
                 game.choose(_indifferent(game), at_random)
             game.step()
             best = max(best, game.gain)
-    return Outcome(best, game.baseline_cost)
+    return EpisodeGain(best, game.baseline_cost)
 
 
 class Evaluation:
     """For speed an episode is a whole program, and for size one function."""
 
-    def __init__(self, fleet: Fleet, config: Config, workers: int, objective: str = "size") -> None:
-        self._fleet, self._config, self._workers, self.objective = fleet, config, workers, objective
+    def __init__(self, pool: ServerPool, config: Config, workers: int, objective: str = "size") -> None:
+        self._pool, self._config, self._workers, self.objective = pool, config, workers, objective
         self._for_speed = objective == "speed"
         draws = range(config.evaluation_functions)
         self._draws = sorted(dict(zip(self._map(_identity, draws, config.episode_length), draws, strict=True)).values())
@@ -89,7 +88,7 @@ class Evaluation:
     def _map(self, job: Callable[..., Result], draws: Sequence[int], *arguments: object) -> list[Result]:
         threads = ThreadPoolExecutor(self._workers)
         try:
-            run = self._fleet.run
+            run = self._pool.run
             return list(threads.map(lambda draw: run(job, draw, self._for_speed, *arguments, prefer=draw), draws))
         finally:
             threads.shutdown(wait=False, cancel_futures=True)

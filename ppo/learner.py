@@ -9,12 +9,11 @@ import numpy as np
 
 from passopt.errors import PassoptError
 from passopt.policy.network import Floats, Policy
-from ppo.actor import Actor
-from ppo.actor_network import actor_layers, with_actor_layers
 from ppo.config import Config
 from ppo.learners.curiosity import Curiosity
-from ppo.networks import Network
-from ppo.trajectory import Trajectory
+from ppo.model.networks import Network, actor_layers, with_actor_layers
+from ppo.rollout.actor import Actor
+from ppo.rollout.runner import Trajectory
 
 
 @dataclass(frozen=True)

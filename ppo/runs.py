@@ -1,20 +1,83 @@
-"""The two jobs of `passopt train`: train a policy, or evaluate a stored one."""
+"""The two jobs of `passopt train`: begin or resume a run and train it, or evaluate a stored policy."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from passopt.errors import InputError
-from passopt.policy.network import find_policy, load_policy
-from ppo.checkpoint import Checkpoint, Progress
-from ppo.config import Config, new_config, with_settings
+from passopt.policy.actions import ActionSet, default_actions
+from passopt.policy.network import Policy, find_policy, load_policy, shipped_policy
+from ppo.checkpoint import Checkpoint, Logdir, Origin, RunProgress
+from ppo.config import Q_LEARNERS, Config, new_config, with_settings
 from ppo.console import say
 from ppo.evaluation import Evaluation
-from ppo.logdir import Logdir
-from ppo.rollback import LiarCaught, Rollback
-from ppo.servers import Servers
-from ppo.start import begun, check_objective, resumed
+from ppo.model.initialisation import fresh_policy, grown, with_options
+from ppo.servers.rollback import Rollback, RollbackNeeded
+from ppo.servers.sources import Servers
+
+SHIPPED, FRESH = "shipped", "none"
+_LAYERS = ("first_layer", "second_layer")
+_FIXED = (*_LAYERS, "pipelines", "algorithm", "lstm_units", "repeats")
+
+
+def check_objective(policy: Policy, objective: str | None, holder: str) -> None:
+    if objective not in (None, policy.objective):
+        raise InputError(f"{holder} is for {policy.objective}, not {objective}: give --objective {policy.objective}")
+
+
+def _checked(config: Config) -> Config:
+    if config.algorithm in Q_LEARNERS and config.options:
+        raise InputError(f"{config.options[0]} is for the actor-critic learners, and {config.algorithm} is not one")
+    return config
+
+
+def resumed_run(checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Checkpoint:
+    """A run keeps its settings, but for those given again."""
+    for name in _FIXED:
+        if settings.get(name, stored := getattr(checkpoint.config, name)) != stored:
+            raise InputError(f"this run has {name} = {stored}, which cannot change: train in another folder")
+    return replace(checkpoint, config=_checked(with_settings(checkpoint.config, settings)))
+
+
+def _with_pipelines(actions: ActionSet, config: Config, unchecked: bool) -> ActionSet:
+    if config.pipelines and not unchecked:
+        raise InputError("nobody has checked that your own pipelines keep a program's meaning: give --unchecked-passes")
+    return actions.with_pipelines(config.pipelines) if config.pipelines else actions
+
+
+def _shape_of(policy: Policy) -> dict[str, int]:
+    """The settings that a policy fixes. An LSTM or a repetition head can be added to one that has none."""
+    shape = dict(zip(_LAYERS, [*(len(bias) for _, bias in policy.actor[:-1]), 0], strict=False))
+    shape |= {"lstm_units": policy.lstm_units} if policy.lstm else {}
+    return shape | ({"repeats": policy.repeats} if policy.repeater else {})
+
+
+def _first_checkpoint(config: Config, policy: Policy, origin: Origin | None) -> Checkpoint:
+    policy = with_options(policy, config.lstm_units, config.repeats, config.seed)
+    return Checkpoint(_checked(config), policy, origin, RunProgress(), {})
+
+
+def new_run(init: str | None, settings: Mapping[str, Any], servers: Servers, unchecked: bool) -> Checkpoint:
+    """A new run. `init` is a policy's folder, `shipped` or `none`; without it, users' own code starts from shipped."""
+    objective, name = servers.objective, init or (SHIPPED if servers.corpus or servers.workloads else FRESH)
+    if name != FRESH:
+        policy = load_policy(shipped_policy(objective) if name == SHIPPED else Path(name), unchecked)
+        check_objective(policy, objective, f"the policy {name}")
+        shape = _shape_of(policy)
+        if all(settings.get(key, size) == size for key, size in shape.items()):
+            config = new_config({**shape, **settings}, objective, from_a_policy=True)
+            origin = Origin(Path(name).resolve().name, dict(policy.training or {}))
+            return _first_checkpoint(config, grown(policy, _with_pipelines(policy.actions, config, unchecked)), origin)
+        if init:
+            sizes = ", ".join(f"{key} = {size}" for key, size in shape.items())
+            raise InputError(f"the policy {name} has {sizes}: for other sizes, give --init none")
+        say("the shipped policy has other layer sizes, so training starts from fresh weights")
+    config = new_config(settings, objective)
+    actions = ActionSet(servers.action_names(), unchecked) if servers.addresses else default_actions(objective)
+    policy = fresh_policy(_with_pipelines(actions, config, unchecked), config.hidden_layers, config.seed)
+    return _first_checkpoint(config, replace(policy, objective=objective), None)
 
 
 @dataclass(frozen=True)
@@ -41,7 +104,7 @@ def _check_sources(servers: Servers, objective: str) -> None:
 
 
 def _report(logdir: Logdir, state: Checkpoint | None, config: Config, evaluation: Evaluation, gain: float) -> RunReport:
-    progress = state.progress if state else Progress()
+    progress = state.progress if state else RunProgress()
     return RunReport(
         steps=progress.steps,
         updates=progress.updates,
@@ -70,11 +133,11 @@ def train(
         if stored:
             check_objective(stored.policy, objective, f"the run in {logdir.path}")
         _check_sources(servers, stored.policy.objective if stored else servers.objective)
-        state = resumed(stored, settings) if stored else begun(init, settings, servers, logdir.unchecked)
+        state = resumed_run(stored, settings) if stored else new_run(init, settings, servers, logdir.unchecked)
         config, steps = state.config, state.progress.steps
-        with servers.connected(state.policy, config.workers) as fleet:
-            workers = config.workers or fleet.width
-            evaluation = Evaluation(fleet, config, workers, state.policy.objective)
+        with servers.connected(state.policy, config.workers) as pool:
+            workers = config.workers or pool.width
+            evaluation = Evaluation(pool, config, workers, state.policy.objective)
             if steps >= config.steps:
                 say(f"the run in {logdir.path} has done its {steps} steps: a larger --steps trains on")
             elif stored:
@@ -85,19 +148,19 @@ def train(
 
             from ppo.training import Trainer  # TensorFlow takes seconds to load: bad input has been refused by now
 
-            rollback = Rollback(logdir, fleet)
+            rollback = Rollback(logdir, pool)
             while True:
                 try:
-                    with suppress(LiarCaught):
+                    with suppress(RollbackNeeded):
                         trainer = Trainer(state, logdir, evaluation, rollback.guard)
-                        trainer.run(fleet, workers)
+                        trainer.run(pool, workers)
                         report = _report(logdir, trainer.state, config, evaluation, trainer.best_gain)
                 finally:  # also when the liar was the last server, or the user has stopped the run
                     earlier = rollback.go_back()
                 if not earlier:
                     return report
                 state = replace(earlier, config=config)
-                evaluation = Evaluation(fleet, config, workers, state.policy.objective)
+                evaluation = Evaluation(pool, config, workers, state.policy.objective)
 
 
 def evaluate(logdir: Logdir, servers: Servers, settings: Mapping[str, Any], objective: str | None = None) -> RunReport:
@@ -106,6 +169,6 @@ def evaluate(logdir: Logdir, servers: Servers, settings: Mapping[str, Any], obje
     check_objective(policy, objective, f"the policy in {logdir.path}")
     _check_sources(servers, policy.objective)
     config = with_settings(state.config if state else new_config({}, policy.objective), settings)
-    with servers.connected(policy, config.workers) as fleet:
-        evaluation = Evaluation(fleet, config, config.workers or fleet.width, policy.objective)
+    with servers.connected(policy, config.workers) as pool:
+        evaluation = Evaluation(pool, config, config.workers or pool.width, policy.objective)
         return _report(logdir, state, config, evaluation, evaluation.gain(policy))

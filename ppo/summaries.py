@@ -13,7 +13,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 from passopt.errors import PassoptError
-from ppo.backend import tf
+from ppo.model.backend import tf
 
 _PATTERN = "events.out.tfevents.{}.passopt"
 _RECORD_FRAMING_BYTES = 16  # a length and two checksums

@@ -13,21 +13,20 @@ from tqdm import tqdm
 
 from passopt.errors import PassoptError
 from passopt.policy.network import Policy
-from ppo.actor import Actor
-from ppo.backend import tf
-from ppo.checkpoint import Checkpoint, Progress
+from ppo.checkpoint import Checkpoint, Logdir, RunProgress, exported
 from ppo.config import Config
 from ppo.console import GOOD, NEWS, TROUBLE, say
 from ppo.evaluation import Evaluation, speedup_of
-from ppo.first_policy import normalised_for
-from ppo.fleet import Fleet
 from ppo.learner import Learner
 from ppo.learners.registry import LEARNERS
-from ppo.logdir import Logdir, exported
-from ppo.rollback import LiarCaught
-from ppo.rollouts import Rollouts
+from ppo.model.backend import tf
+from ppo.model.initialisation import normalised_for
+from ppo.rollout.actor import Actor
+from ppo.rollout.runner import Rollout
+from ppo.rollout.workers import RolloutWorkers
+from ppo.servers.pool import ServerPool
+from ppo.servers.rollback import RollbackNeeded
 from ppo.summaries import Summaries
-from ppo.trajectory import Rollout
 
 _AVERAGED_EPISODES = 200
 _FAILURES_IN_A_ROW = 200
@@ -36,7 +35,7 @@ _LEAST_RATIO = 1e-6  # a function can shrink to nothing
 _NORMALISATION_SHARE, _MOST_NORMALISATION_STEPS = 0.04, 4096
 
 
-def counted(progress: Progress, rollout: Rollout) -> Progress:
+def counted(progress: RunProgress, rollout: Rollout) -> RunProgress:
     for outcome in rollout.outcomes:
         weight = 1 / min(progress.episodes + 1, _AVERAGED_EPISODES)
         progress = structs.replace(
@@ -51,20 +50,20 @@ def counted(progress: Progress, rollout: Rollout) -> Progress:
     return structs.replace(progress, steps=progress.steps + rollout.steps, failures=failures)
 
 
-def after_update(progress: Progress, config: Config) -> Progress:
+def after_update(progress: RunProgress, config: Config) -> RunProgress:
     updates = progress.updates + 1
     factor = 1 if updates % config.decay_period else config.decay_factor
     return structs.replace(progress, updates=updates, decay=progress.decay * factor)
 
 
-def _dropped(progress: Progress) -> str:
+def _dropped(progress: RunProgress) -> str:
     return ", ".join(f"{count} by {reason}" for reason, count in sorted(progress.failures.items()))
 
 
 class Trainer:
     """`state` is replaced whole after each update, so whatever ends the run, there is a sound one to save.
 
-    `guard` is shown the state and the best policy before episodes change either, and may raise LiarCaught.
+    `guard` is shown the state and the best policy before episodes change either, and may raise RollbackNeeded.
     """
 
     def __init__(
@@ -80,7 +79,7 @@ class Trainer:
         self._best: Policy | None = logdir.best() or (state.policy if state.origin else None)
         self.best_gain = evaluation.gain(self._best) if self._best else -1.0
 
-    def run(self, fleet: Fleet, workers: int) -> None:
+    def run(self, pool: ServerPool, workers: int) -> None:
         config, first = self.state.config, self.state.progress.steps
         if gpus := tf.config.list_logical_devices("GPU"):
             say(f"the updater runs on {gpus[0].name}")
@@ -90,7 +89,7 @@ class Trainer:
         with (
             closing(Summaries(self._logdir.path, first)) as summaries,
             tqdm(desc="training", total=config.steps, initial=first, unit="step", disable=None, smoothing=0.05) as bar,
-            Rollouts(fleet, actor, config, workers, first) as rollouts,
+            RolloutWorkers(pool, actor, config, workers, first) as rollouts,
         ):
             try:
                 while self.state.progress.steps < config.steps:
@@ -102,7 +101,7 @@ class Trainer:
                     self._checkpoint()
             except BaseException as error:
                 self._save()
-                if not isinstance(error, LiarCaught):
+                if not isinstance(error, RollbackNeeded):
                     say(f"saved at step {self.state.progress.steps}: the same command resumes", TROUBLE)
                 raise
 
@@ -113,7 +112,7 @@ class Trainer:
     def _updater_of(self, policy: Policy) -> Learner:
         return LEARNERS[self.state.config.algorithm](policy, self.state.config, self.state.learner)
 
-    def _gather(self, rollouts: Rollouts, size: int, bar: "tqdm[None]") -> tuple[list[Rollout], Progress]:
+    def _gather(self, rollouts: RolloutWorkers, size: int, bar: "tqdm[None]") -> tuple[list[Rollout], RunProgress]:
         progress, taken, failures = self.state.progress, [], 0
         while size > 0 and progress.steps < self.state.config.steps and failures < _FAILURES_IN_A_ROW:
             if rollouts.actor.synchronous:
@@ -129,7 +128,7 @@ class Trainer:
             raise PassoptError(f"the last {failures} tries all failed (in the whole run: {_dropped(progress)})")
         return taken, progress
 
-    def _learn(self, rollouts: Rollouts, workers: int, summaries: Summaries, bar: "tqdm[None]") -> None:
+    def _learn(self, rollouts: RolloutWorkers, workers: int, summaries: Summaries, bar: "tqdm[None]") -> None:
         state, config, started = self.state, self.state.config, time.monotonic()
         least = min(_MOST_NORMALISATION_STEPS, int(_NORMALISATION_SHARE * config.steps)) if self._is_fresh else 0
         taken, progress = self._gather(rollouts, max(config.batch_size, least), bar)

@@ -8,7 +8,7 @@ from cli.drills.findings import Finding, at_least, none_of
 from cli.drills.harness import Rig, Started
 from cli.drills.samples import corpus_of
 from cli.drills.training_runs import ENDLESS, checkpoints_of, start_trainer
-from ppo.logdir import Logdir
+from ppo.checkpoint import Logdir
 
 _CHECKPOINTS_AFTER = 3  # the first may rest on episodes from before the kill
 

@@ -8,7 +8,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
 
 from cli.drills.harness import Rig, Started
-from ppo.logdir import Logdir
+from ppo.checkpoint import Logdir
 
 BATCH_STEPS = 8
 CHECKPOINT_PERIOD = 3  # updates

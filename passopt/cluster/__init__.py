@@ -1,1 +1,1 @@
-"""Running on a Ray cluster. Nothing outside this package, ppo/station.py and ppo/stations.py needs Ray."""
+"""Running on a Ray cluster. Nothing outside this package and ppo/servers/ray_pool.py needs Ray."""

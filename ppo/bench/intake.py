@@ -18,14 +18,13 @@ from env_service.client import Client
 from passopt.bench.results import Journal, Report, markdown_table
 from passopt.bench.subjects import Benchmark
 from passopt.policy.network import Policy
-from ppo.actor import Actor
-from ppo.checkpoint import Checkpoint, Origin, Progress
+from ppo.checkpoint import Checkpoint, Logdir, Origin, RunProgress
 from ppo.config import Config, new_config
 from ppo.evaluation import Evaluation
-from ppo.fleet import JOBS_FOR_A_CORE, Fleet, Result
-from ppo.logdir import Logdir
-from ppo.servers import Servers
-from ppo.trajectory import Rollout
+from ppo.rollout.actor import Actor
+from ppo.rollout.runner import Rollout
+from ppo.servers.pool import JOBS_FOR_A_CORE, Result, ServerPool
+from ppo.servers.sources import Servers
 
 EPISODES, STEPS = 48, 3072
 # Learner, steps in an update, and steps in a gradient.
@@ -54,9 +53,9 @@ def _recalled(client: Client, recorded: Sequence[Rollout], number: int, *_: obje
 
 @dataclass(frozen=True)
 class _Replay:
-    """A member whose jobs go to the real fleet with their weights, and come back with a recorded episode."""
+    """A member whose jobs go to the real pool with their weights, and come back with a recorded episode."""
 
-    fleet: Fleet
+    pool: ServerPool
     recorded: Sequence[Rollout]
     numbers: Iterator[int] = field(default_factory=count)
     width: int = JOBS_FOR_A_CORE
@@ -64,7 +63,7 @@ class _Replay:
     dropped: bool = False
 
     def run(self, job: Callable[..., Result], arguments: Sequence[object]) -> Result:
-        return cast(Result, self.fleet.run(_recalled, self.recorded, next(self.numbers), *arguments))
+        return cast(Result, self.pool.run(_recalled, self.recorded, next(self.numbers), *arguments))
 
 
 def _descendants_seconds() -> float:
@@ -75,23 +74,23 @@ def _descendants_seconds() -> float:
     return seconds
 
 
-def _record(fleet: Fleet, policy: Policy) -> tuple[list[Rollout], float]:
+def _record(pool: ServerPool, policy: Policy) -> tuple[list[Rollout], float]:
     """The second round is timed. A long run has read most files before, and a faster core asks more of the learner."""
     actor = Actor(policy, Config())
     for _ in range(2):
         before = _descendants_seconds()
-        rollouts = [fleet.run(_played, actor, seed) for seed in range(EPISODES)]
+        rollouts = [pool.run(_played, actor, seed) for seed in range(EPISODES)]
     rate = sum(rollout.steps for rollout in rollouts) / (_descendants_seconds() - before)
     return [rollout for rollout in rollouts if rollout.steps == actor.span and rollout.trajectories], rate
 
 
-def _learner_rate(fleet: Fleet, replay: Fleet, policy: Policy, config: Config) -> float:
+def _learner_rate(pool: ServerPool, replay: ServerPool, policy: Policy, config: Config) -> float:
     from ppo.training import Trainer  # a report alone needs no TensorFlow
 
     warm_up = structs.replace(config, steps=2 * config.batch_size, evaluation_functions=1)
     with tempfile.TemporaryDirectory(prefix="passopt-") as folder:
-        state = Checkpoint(warm_up, policy, Origin("measured", {}), Progress(), {})
-        trainer = Trainer(state, Logdir(Path(folder)), Evaluation(fleet, warm_up, 1))
+        state = Checkpoint(warm_up, policy, Origin("measured", {}), RunProgress(), {})
+        trainer = Trainer(state, Logdir(Path(folder)), Evaluation(pool, warm_up, 1))
         trainer.run(replay, replay.width)
         trainer.state = replace(trainer.state, config=structs.replace(warm_up, steps=warm_up.steps + STEPS))
         before = time.process_time()
@@ -102,13 +101,13 @@ def _learner_rate(fleet: Fleet, replay: Fleet, policy: Policy, config: Config) -
 def _measure(benchmark: Benchmark, identity: str) -> Iterator[Intake]:
     policy, through_ray = benchmark.selection.policy, bool(importlib.util.find_spec("ray"))
     corpus = [benchmark.corpus_folder] if benchmark.corpus_folder else []
-    with Servers(corpus=corpus, ray="local" if through_ray else None).connected(policy, JOBS_FOR_A_CORE) as fleet:
-        recorded, compile_rate = _record(fleet, policy)
+    with Servers(corpus=corpus, ray="local" if through_ray else None).connected(policy, JOBS_FOR_A_CORE) as pool:
+        recorded, compile_rate = _record(pool, policy)
         for algorithm, batch, minibatch in SETTINGS:
             config = new_config(
                 {"algorithm": algorithm, "batch_size": batch, "minibatch_size": minibatch} | _STANDSTILL
             )
-            rate = _learner_rate(fleet, Fleet([_Replay(fleet, recorded)]), policy, config)
+            rate = _learner_rate(pool, ServerPool([_Replay(pool, recorded)]), policy, config)
             yield Intake(identity, through_ray, algorithm, batch, minibatch, rate, compile_rate)
 
 

@@ -1,32 +1,140 @@
 """`passopt bench learners`: every learner and option beside PPO and random, at equal environment steps."""
 
+import io
+import statistics
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from msgspec import Struct, structs
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from env_service.local_server import local_server
-from passopt.bench.results import Journal, Report
+from passopt.bench.results import Journal, Report, markdown_table
 from passopt.bench.subjects import Benchmark
 from passopt.cache import cache_key
-from passopt.corpus.store import Corpus
-from ppo.bench.learner_reports import RANDOM, SHIPPED, Conditions, LearnerRun, learner_table, plot_learners
-from ppo.bench.small_corpus import small_corpus
+from passopt.compiler.toolchain import Compiler
+from passopt.corpus.store import Corpus, Manifest, store_blob
+from passopt.errors import InputError, PassoptError
+from passopt.objects.elf import Entry
+from ppo.checkpoint import Logdir
 from ppo.config import VARIANTS, Config
 from ppo.console import say
 from ppo.evaluation import Evaluation
-from ppo.fleet import Fleet
-from ppo.logdir import Logdir
-from ppo.servers import Servers
-from ppo.start import FRESH, begun
+from ppo.runs import FRESH, new_run
+from ppo.servers.pool import ServerPool
+from ppo.servers.sources import Servers
 
+FUNCTION_BYTES = range(48, 401)
+_MOST_FILE_BYTES = 24_000
+_FILES_OF_A_PROJECT = {"training": 8, "development": 12}
+RANDOM, SHIPPED = "random", "shipped policy"
 _DRAWS = 160  # of development functions
 _WORKERS = 4  # on any machine: lag and the ladder of epsilons depend on it
 _CURVE_PARTS = 8
+
+
+def small_corpus(sources: Sequence[Corpus], target: str, compiler: Compiler, folder: Path) -> Corpus:
+    """Written to `folder`. Of each project it takes the small files that have the most functions."""
+    try:
+        (folder / "blobs").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
+    entries = list[Entry]()
+    for split, most in _FILES_OF_A_PROJECT.items():
+        found, files = (
+            [(corpus, entry) for corpus in sources for entry in corpus.entries(split, target)],
+            Counter[str](),
+        )
+        for corpus, entry in sorted(found, key=lambda pair: -len(pair[1].functions)):
+            if entry.baseline_bytes > _MOST_FILE_BYTES or files[entry.project] == most:
+                continue
+            unit = corpus.unit(entry, compiler)
+            sizes = unit.baseline.functions
+            if small := {name: key for name, key in entry.functions.items() if sizes.get(name, 0) in FUNCTION_BYTES}:
+                files[entry.project] += 1
+                store_blob(folder, unit.bitcode)
+                store_blob(folder, unit.baseline.content)
+                entries.append(structs.replace(entry, functions=small))
+        if not files:
+            raise InputError(f"the corpus has no small function for {target} in its {split} split")
+    corpus = Corpus(folder, Manifest(compiler=sources[0].manifest.compiler, entries=tuple(entries)))
+    corpus.save()
+    return corpus
+
+
+class Conditions(Struct, frozen=True):
+    """Only runs under equal conditions are compared."""
+
+    engine: str
+    target: str
+    corpus: str  # a digest
+    steps: int
+    shipped: str  # the policy's identity; it gives the actions too
+
+
+class LearnerRun(Struct, frozen=True):
+    conditions: Conditions
+    name: str
+    seed: int
+    gain: float  # of the last policy, on the development functions
+    functions: int
+    tries: int
+    curve: tuple[float, ...] = ()  # a training episode's mean gain, in equal parts of the run
+    cpu_seconds: float = 0.0  # of the trainer's process
+
+
+def _by_name(runs: Sequence[LearnerRun]) -> dict[str, list[LearnerRun]]:
+    return {name: [run for run in runs if run.name == name] for name in dict.fromkeys(run.name for run in runs)}
+
+
+def _row(name: str, runs: Sequence[LearnerRun]) -> list[object]:
+    gains, trained = [run.gain for run in runs], name not in (RANDOM, SHIPPED)
+    return [
+        *(name, f"{statistics.mean(gains):.2%}", f"{min(gains):.2%} to {max(gains):.2%}" if runs[1:] else "-"),
+        *(len(runs), f"{statistics.mean(run.cpu_seconds for run in runs):.0f}" if trained else "-"),
+    ]
+
+
+def learner_table(runs: Sequence[LearnerRun]) -> str:
+    first = runs[0]
+    legend = (
+        f"Each run takes {first.conditions.steps:,} environment steps from fresh weights on {first.conditions.target}. "
+        f"Gain is that of its last policy, by total bytes, at {first.tries} tries on each of {first.functions} small "
+        "development functions, averaged over seeds. CPU is the trainer's for one run, without the compiler's."
+    )
+    rows = [_row(name, own) for name, own in _by_name(runs).items()]
+    return f"{legend}\n\n{markdown_table(('learner', 'gain', 'spread', 'seeds', 'CPU s'), rows)}"
+
+
+def plot_learners(runs: Sequence[LearnerRun]) -> bytes:
+    """A PNG: the training curves, and beside them each seed's gain."""
+    figure, groups = Figure(figsize=(10, 3.9), dpi=120, layout="constrained"), _by_name(runs)
+    curves, gains = figure.subplots(1, 2)
+    for row, own in enumerate(groups.values()):
+        colour = colormaps["tab10"](row % 10) if own[0].curve else "black"
+        gains.plot([run.gain for run in own], [row] * len(own), "o", color=colour, alpha=0.7)
+        if parts := len(own[0].curve):
+            middles = (np.arange(parts) + 0.5) * own[0].conditions.steps / parts
+            curves.plot(middles, np.mean([run.curve for run in own], axis=0), color=colour)
+    curves.set(xlabel="environment steps", ylabel="gain of a training episode, exploring")
+    curves.yaxis.set_major_formatter(PercentFormatter(1))
+    gains.set_yticks(range(len(groups)), list(groups))
+    gains.set(xlabel="development gain, a dot for each seed", ylim=(len(groups) - 0.5, -0.5))
+    gains.xaxis.set_major_formatter(PercentFormatter(1))
+    for axes in (curves, gains):
+        axes.grid(color="#E5E5E5")
+        axes.spines[["top", "right"]].set_visible(False)
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    return image.getvalue()
 
 
 def _corpus(benchmark: Benchmark) -> Corpus:
@@ -52,12 +160,14 @@ def _curve(folder: Path, steps: int) -> tuple[float, ...]:
     return tuple((np.diff(np.interp(edges, ends, totals)) / np.diff(edges)).tolist())
 
 
-def _trained(logdir: Logdir, settings: dict[str, object], servers: Servers, fleet: Fleet, judge: Evaluation) -> float:
+def _trained(
+    logdir: Logdir, settings: dict[str, object], servers: Servers, pool: ServerPool, judge: Evaluation
+) -> float:
     from ppo.training import Trainer  # a report alone needs no TensorFlow
 
     with logdir.locked():
-        trainer = Trainer(logdir.checkpoint() or begun(FRESH, settings, servers, False), logdir, judge)
-        trainer.run(fleet, _WORKERS)
+        trainer = Trainer(logdir.checkpoint() or new_run(FRESH, settings, servers, False), logdir, judge)
+        trainer.run(pool, _WORKERS)
     return trainer.best_gain
 
 
@@ -69,19 +179,19 @@ def _measure(
     policy, engine = selection.policy, selection.toolchain.engine
     with (
         local_server([corpus.folder], selection.policy_folder, engine=engine, cc=cc, jobs=benchmark.jobs) as address,
-        (servers := Servers([address])).connected(policy) as fleet,
+        (servers := Servers([address])).connected(policy) as pool,
     ):
         for name, seed in wanted:
             config, started = Config(seed=seed, evaluation_functions=_DRAWS), time.process_time()
             say(f"learners: {name}, seed {seed}")
-            judge, curve = Evaluation(fleet, config, _WORKERS), tuple[float, ...]()
+            judge, curve = Evaluation(pool, config, _WORKERS), tuple[float, ...]()
             if name in (RANDOM, SHIPPED):
                 gain = judge.gain(policy if name == SHIPPED else None)
             else:
                 folder = corpus.folder.with_name(f"{name}-{seed}-{_digest(conditions)}")
                 # No checkpoint before the last: picking the best of several would flatter the noisier learners.
                 equal = {"steps": conditions.steps, "seed": seed, "workers": _WORKERS, "checkpoint_period": 10**9}
-                gain = _trained(Logdir(folder), VARIANTS[name] | equal, servers, fleet, judge)
+                gain = _trained(Logdir(folder), VARIANTS[name] | equal, servers, pool, judge)
                 curve = _curve(folder, conditions.steps)
             seconds = time.process_time() - started
             yield LearnerRun(conditions, name, seed, gain, judge.functions, config.episode_length, curve, seconds)

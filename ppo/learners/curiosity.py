@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from passopt.policy.network import Floats, Layers, Policy, forward
-from ppo.backend import tf, traced
 from ppo.checkpoint import layer_arrays, stored_layers
 from ppo.config import Config
-from ppo.first_policy import fresh_layers
 from ppo.learners.novelty import Novelty, squared_distances
-from ppo.networks import Network
-from ppo.trajectory import Trajectory
+from ppo.model.backend import tf, traced
+from ppo.model.initialisation import fresh_layers
+from ppo.model.networks import Network
+from ppo.rollout.runner import Trajectory
 
 _HIDDEN, _EMBEDDING = 64, 16
 _LEARNING_RATE = 1e-3
@@ -35,8 +35,8 @@ class Curiosity:
 
         self._target = stored_layers(state, "random_target") or random()
         self._embedding, self._predictor = network("embedding", random()), network("predictor", random())
-        self._guesser = network("guesser", fresh_layers((2 * _EMBEDDING, _HIDDEN, len(policy.action_names)), rng))
-        self._networks = (self._embedding, self._guesser, self._predictor)
+        self._inverse_model = network("guesser", fresh_layers((2 * _EMBEDDING, _HIDDEN, len(policy.action_names)), rng))
+        self._networks = (self._embedding, self._inverse_model, self._predictor)
         self._usual = state.get("curiosity_statistics")
         self._step = traced(self._improve)
 
@@ -73,11 +73,11 @@ class Curiosity:
         self, before: tf.Tensor, after: tf.Tensor, actions: tf.Tensor, targets: tf.Tensor
     ) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
-            guesses = self._guesser(tf.concat((self._embedding(before), self._embedding(after)), axis=1))
+            guesses = self._inverse_model(tf.concat((self._embedding(before), self._embedding(after)), axis=1))
             guessing = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(actions, guesses))
             distilling = tf.reduce_mean(tf.square(self._predictor(after) - targets))
             loss = guessing + distilling
         gradients = tape.gradient(loss, [network.weights for network in self._networks])
         for network, own in zip(self._networks, gradients, strict=True):
-            network.descend(own, self._config.gradient_limit)
+            network.apply_gradients(own, self._config.gradient_limit)
         return {"loss/inverse_dynamics": guessing, "loss/distillation": distilling}

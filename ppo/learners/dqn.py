@@ -1,21 +1,75 @@
-"""Masked double DQN (van Hasselt and others, 2016), with n-step returns and prioritised replay."""
+"""Masked double DQN (van Hasselt and others, 2016) with n-step returns and prioritised replay, and Ape-X."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from passopt.policy.network import Floats, Policy
-from ppo import losses
-from ppo.actor import Actor
-from ppo.backend import tf, traced
 from ppo.checkpoint import layer_arrays, stored_layers
 from ppo.config import Config
 from ppo.learner import Learner, averaged
-from ppo.learners.q_values import LOGITS_PER_PERCENT, GreedyActor, Transitions, targets_of, transitions_of
-from ppo.learners.replay import Replay
-from ppo.trajectory import Trajectory
+from ppo.learners.q_values import (
+    LOGITS_PER_PERCENT,
+    GreedyActor,
+    PrioritisingActor,
+    Transitions,
+    targets_of,
+    transitions_of,
+)
+from ppo.model import losses
+from ppo.model.backend import tf, traced
+from ppo.model.samples import rows
+from ppo.rollout.actor import Actor
+from ppo.rollout.runner import Trajectory
+
+_LEAST_PRIORITY = 0.01  # percent: a step that was foreseen exactly may still be drawn
+
+
+def replay_probabilities(priorities: Floats, exponent: float) -> NDArray[np.float64]:
+    powers = priorities.astype(np.float64) ** exponent
+    return np.asarray(powers / powers.sum())
+
+
+def importance_weights(probabilities: NDArray[np.float64], exponent: float) -> Floats:
+    """They undo the bias of drawing by priority. The largest is 1, so no step is made longer."""
+    return np.asarray((probabilities.min() / probabilities) ** exponent, np.float32)
+
+
+class Replay:
+    """The newest `capacity` transitions."""
+
+    def __init__(self, capacity: int, priority_exponent: float, importance_exponent: float) -> None:
+        self._priority_exponent, self._importance_exponent = priority_exponent, importance_exponent
+        self._priorities, self._added = np.zeros(capacity, np.float32), 0
+
+    def __len__(self) -> int:
+        return min(self._added, len(self._priorities))
+
+    def add(self, steps: Transitions, priorities: Floats | None = None) -> None:
+        """Without `priorities` they get the highest, so that each is soon drawn."""
+        capacity = len(self._priorities)
+        if not self._added:
+            self._steps = Transitions._make(np.zeros((capacity, *each.shape[1:]), each.dtype) for each in steps)
+        places = (self._added + np.arange(len(steps.actions))) % capacity
+        for stored, column in zip(self._steps, steps, strict=True):
+            stored[places] = column
+        if priorities is None:
+            self._priorities[places] = self._priorities.max() or 1.0
+        else:
+            self.reprioritise(places, priorities)
+        self._added += len(places)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[NDArray[np.intp], Transitions, Floats]:
+        """Their places, the transitions, and their importance weights."""
+        probabilities = replay_probabilities(self._priorities[: len(self)], self._priority_exponent)
+        places = rng.choice(len(self), count, p=probabilities)
+        return places, rows(self._steps, places), importance_weights(probabilities[places], self._importance_exponent)
+
+    def reprioritise(self, places: NDArray[np.intp], errors: Floats) -> None:
+        self._priorities[places] = np.abs(errors) + _LEAST_PRIORITY
 
 
 def scheduled_epsilon(steps: int, config: Config) -> float:
@@ -29,7 +83,7 @@ def _scaled(policy: Policy, factor: float) -> Policy:
     return replace(policy, actor=[*hidden, (factor * kernel, factor * bias)])
 
 
-class DqnUpdater(Learner):
+class DqnLearner(Learner):
     """The replay is no part of `state()`: a resumed run fills it again."""
 
     def __init__(self, policy: Policy, config: Config, state: Mapping[str, Floats]) -> None:
@@ -80,7 +134,21 @@ class DqnUpdater(Learner):
             expected = losses.duelling_values(values, advantages, steps.masks, steps.actions)
             loss = losses.huber_loss(expected - targets, weights)
         of_actor, of_critic = tape.gradient(loss, (self._actor.weights, self._critic.weights))
-        report = self._critic.descend(of_critic, self._config.gradient_limit)
+        report = self._critic.apply_gradients(of_critic, self._config.gradient_limit)
         if with_actor:
-            report |= self._actor.descend(of_actor, self._config.gradient_limit)
+            report |= self._actor.apply_gradients(of_actor, self._config.gradient_limit)
         return expected - targets, report | {"loss/q": loss, "q/mean": tf.reduce_mean(expected)}
+
+
+def epsilon_ladder(boldest: float, tamest: float, actors: int) -> tuple[float, ...]:
+    """A geometric series. The paper's runs from 0.4 to 0.4 ** 8, which explores too little for so many actions."""
+    rungs = np.linspace(0, 1, actors) if actors > 1 else np.array([0.5])
+    return tuple((boldest ** (1 - rungs) * tamest**rungs).tolist())
+
+
+class ApexLearner(DqnLearner):
+    """Ape-X (Horgan and others, 2018): DQN fed by many actors, which each have an ε and compute first priorities."""
+
+    def _acting(self, steps: int, workers: int) -> Actor:
+        ladder = epsilon_ladder(self._config.first_epsilon, self._config.last_epsilon, workers)
+        return PrioritisingActor(self._policy, self._config, epsilons=ladder)

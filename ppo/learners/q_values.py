@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from passopt.policy.network import Floats, Policy
-from ppo.actor import Actor
 from ppo.config import Config
-from ppo.returns import n_step_sums
-from ppo.samples import rewards_of
-from ppo.trajectory import Trajectory
+from ppo.model.samples import n_step_sums, rewards_of
+from ppo.rollout.actor import Actor
+from ppo.rollout.runner import Trajectory
 
 # The search adds noise to logits, which must not drown a tenth of a percent. A power of two scales without rounding.
 LOGITS_PER_PERCENT = 8.0

@@ -1,18 +1,15 @@
 """Each `--algorithm`'s updater."""
 
 from ppo.learner import Learner
-from ppo.learners.a2c import A2cUpdater
-from ppo.learners.a3c import A3cUpdater
-from ppo.learners.apex import ApexUpdater
-from ppo.learners.dqn import DqnUpdater
-from ppo.learners.impala import ImpalaUpdater
-from ppo.updater import PpoUpdater
+from ppo.learners.actor_critic import A2cLearner, A3cLearner, ImpalaLearner
+from ppo.learners.dqn import ApexLearner, DqnLearner
+from ppo.learners.ppo import PpoLearner
 
 LEARNERS: dict[str, type[Learner]] = {
-    "ppo": PpoUpdater,
-    "a2c": A2cUpdater,
-    "a3c": A3cUpdater,
-    "impala": ImpalaUpdater,
-    "dqn": DqnUpdater,
-    "apex": ApexUpdater,
+    "ppo": PpoLearner,
+    "a2c": A2cLearner,
+    "a3c": A3cLearner,
+    "impala": ImpalaLearner,
+    "dqn": DqnLearner,
+    "apex": ApexLearner,
 }

@@ -1,20 +1,62 @@
-"""Double oracle (McMahan and others, 2003), and Q-mixing (Smith and others, 2020) beside it."""
+"""Double oracle (McMahan and others, 2003) with DQN best responses, and Q-mixing (Smith and others, 2020) beside it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean
+from typing import cast
 
 import numpy as np
 from msgspec import Struct
 
+from env_service.client import Client
+from env_service.environment.mixture_client import MixtureClient
 from passopt.policy.network import Policy
 from passopt.policy.proposers import PolicyProposer
-from passopt.portfolio.game import Family, nash_mixture
+from passopt.portfolio.game import Family, Payoffs, nash_mixture
 from passopt.portfolio.portfolio import Portfolio, PortfolioMember, fit_classifier
+from passopt.portfolio.proposers import portfolio_proposer
+from ppo.checkpoint import Checkpoint, Logdir, Origin, RunProgress
+from ppo.config import new_config
 from ppo.console import say
-from ppo.portfolio.best_response import Oracle
-from ppo.portfolio.record import RunRecord
+from ppo.evaluation import Evaluation
+from ppo.portfolio.record import GameConfig, RunRecord
+from ppo.servers.pool import ServerPool
+from ppo.training import Trainer
+
+_CHECKPOINTS = 5
+_BATCH = 32
+_DQN = {"algorithm": "dqn", "batch_size": _BATCH, "gamma": 0.7, "return_steps": 1}
+
+
+class _PayoffEvaluation(Evaluation):
+    def __init__(self, payoffs: Payoffs, mixture: Sequence[float]) -> None:
+        self._payoffs, self._mixture = payoffs, mixture
+
+    def gain(self, policy: Policy | None) -> float:
+        assert policy
+        return self._payoffs.against(PolicyProposer(policy), self._mixture)
+
+
+@dataclass(frozen=True)
+class Oracle:
+    client_for: Callable[[Sequence[float]], MixtureClient]
+    payoffs: Payoffs
+    config: GameConfig
+    workers: int
+
+    def best_response(self, mixture: Sequence[float], start: Policy, folder: Path) -> Policy:
+        """`folder` is an ordinary training run, which goes on where it was. `start` counts as its first checkpoint."""
+        game, logdir = self.config, Logdir(folder)
+        period = max(1, game.steps // _BATCH // _CHECKPOINTS)
+        settings = {"steps": game.steps, "episode_length": game.tries, "seed": game.seed, "checkpoint_period": period}
+        settings_of_dqn = {**_DQN, **settings, "actor_learning_rate": game.learning_rate}
+        with logdir.locked(), ServerPool.of([cast(Client, self.client_for(mixture))]) as pool:
+            config = new_config(settings_of_dqn, from_a_policy=True)
+            state = logdir.checkpoint() or Checkpoint(config, start, Origin("portfolio", {}), RunProgress(), {})
+            Trainer(state, logdir, _PayoffEvaluation(self.payoffs, mixture)).run(pool, self.workers)
+        return logdir.best() or start
 
 
 class Round(Struct, frozen=True):
@@ -71,3 +113,58 @@ def q_mixing(first: Policy, families: Sequence[Family], oracle: Oracle, record: 
     with record.phase("classifier"):
         classifier = fit_classifier([[probe.task for probe in family.training] for family in families])
     return Portfolio(tuple(members), tuple(policies), classifier)
+
+
+class PortfolioReport(Struct, frozen=True):
+    """Each list of payoffs or shares is in the order of `families`."""
+
+    families: list[str]
+    table: dict[str, list[float]]
+    weights: dict[str, float]
+    rounds: list[Round]
+    exploitability: float  # in the last round
+    check: dict[str, list[float]]  # payoffs on functions that decided nothing
+    classifier_accuracy: float  # on those, as a mean over families
+    seconds: dict[str, float]
+    config: GameConfig
+
+
+def _accuracy(mixed: Portfolio, families: Sequence[Family]) -> float:
+    classifier = mixed.classifier
+    assert classifier
+    return mean(
+        mean(float(classifier.belief(probe.task, mixed.shares).argmax() == index) for probe in family.check)
+        for index, family in enumerate(families)
+    )
+
+
+def train_portfolio(
+    first: Policy,
+    families: Sequence[Family],
+    oracle: Oracle,
+    check: Payoffs,
+    record: RunRecord,
+    folder: Path,
+    mixed_folder: Path,
+) -> PortfolioReport:
+    solution = double_oracle(first, oracle, record, folder)
+    mixed = q_mixing(first, families, oracle, record, folder)
+    mixed.save(mixed_folder)
+    proposers = {
+        "single": PolicyProposer(first),
+        "portfolio": portfolio_proposer(solution.portfolio),
+        "q-mixing": portfolio_proposer(mixed),
+    }
+    with record.phase("check"):
+        checked = {name: check.row(proposer) for name, proposer in proposers.items()}
+    return PortfolioReport(
+        families=[family.name for family in families],
+        table=solution.table,
+        weights={member.name: member.weight for member in solution.portfolio.members},
+        rounds=solution.rounds,
+        exploitability=solution.rounds[-1].exploitability,
+        check=checked,
+        classifier_accuracy=_accuracy(mixed, families),
+        seconds=record.seconds,
+        config=record.config,
+    )

@@ -9,7 +9,7 @@ from cli.main import main
 from passopt.policy.actions import ActionSet
 from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import load_policy
-from ppo.first_policy import fresh_policy
+from ppo.model.initialisation import fresh_policy
 
 LOOP = "void f@(int *p, int n, int k) { while (n--) { if (*p++) put(k / @ + (k ^ 9@)); else put(k % 1@); } }\n"
 

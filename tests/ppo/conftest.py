@@ -3,7 +3,7 @@ import pytest
 from env_service.client import Client
 from env_service.local_server import local_server
 from passopt.policy.actions import ActionSet
-from ppo.first_policy import fresh_policy
+from ppo.model.initialisation import fresh_policy
 
 _ACTIONS = ActionSet(["stop", "start:", "append:adce", "append:dse", "prepend:adce", "prepend:dse", "drop:adce"])
 # One action makes every function larger, and one always fails.

@@ -12,13 +12,12 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from passopt.errors import PassoptError, ServerError
 from passopt.policy.network import load_policy
-from ppo.checkpoint import Progress
-from ppo.logdir import Logdir
+from ppo.checkpoint import Logdir, RunProgress
+from ppo.rollout.runner import EpisodeGain, Rollout
 from ppo.runs import train
-from ppo.servers import Servers
+from ppo.servers.sources import Servers
 from ppo.summaries import Summaries
 from ppo.training import counted
-from ppo.trajectory import Outcome, Rollout
 
 SMALL = {"first_layer": 8, "second_layer": 0, "episode_length": 2, "batch_size": 4, "evaluation_functions": 3}
 
@@ -80,12 +79,12 @@ def test_a_server_with_other_actions_is_refused(training_server, tmp_path):
 
 def test_overall_gain_is_by_bytes_and_failures_are_counted_by_reason():
     def episode(gain, size):
-        return Rollout(2, outcomes=(Outcome(gain, size),))
+        return Rollout(2, outcomes=(EpisodeGain(gain, size),))
 
-    progress = Progress()
+    progress = RunProgress()
     for each in (episode(0.5, 100), Rollout(1, failures=("crash",)), episode(0, 300), Rollout(3, failures=("crash",))):
         progress = counted(progress, each)
-    assert progress == Progress(8, 0, 2, 1.0, 0.25, 400, 50, {"crash": 2}, math.log(0.5))
+    assert progress == RunProgress(8, 0, 2, 1.0, 0.25, 400, 50, {"crash": 2}, math.log(0.5))
 
 
 def test_curves_go_on_from_the_checkpoint_even_if_the_last_record_was_torn(tmp_path):

@@ -10,11 +10,11 @@ from passopt.policy.actions import ActionSet
 from passopt.policy.episode import ARCHITECTURES
 from passopt.policy.network import forward, load_policy
 from ppo import checkpoint
+from ppo.checkpoint import Logdir
 from ppo.config import Config
-from ppo.first_policy import DEVIATION_FLOOR, fresh_layers, fresh_policy, normalised_for
-from ppo.logdir import Logdir
-from ppo.servers import Servers
-from ppo.start import begun, resumed
+from ppo.model.initialisation import DEVIATION_FLOOR, fresh_layers, fresh_policy, normalised_for
+from ppo.runs import new_run, resumed_run
+from ppo.servers.sources import Servers
 
 OWN_CODE = Servers(corpus=[Path("src")])
 
@@ -36,30 +36,30 @@ def teacher(tmp_path):
 
 
 def test_users_own_code_starts_from_the_shipped_policy_and_gently():
-    tuning, fresh = begun(None, {}, OWN_CODE, False), begun(None, {}, Servers(), False)
+    tuning, fresh = new_run(None, {}, OWN_CODE, False), new_run(None, {}, Servers(), False)
     assert (tuning.origin.name, fresh.origin) == ("shipped", None)
     assert np.array_equal(tuning.policy.actor[0][0], load_policy().actor[0][0])
     assert tuning.learning_rate < fresh.learning_rate and tuning.config.critic_warmup > 0
 
 
 def test_other_layer_sizes_mean_fresh_weights_unless_a_policy_was_named():
-    state = begun(None, {"first_layer": 7, "second_layer": 0}, OWN_CODE, False)
+    state = new_run(None, {"first_layer": 7, "second_layer": 0}, OWN_CODE, False)
     assert state.origin is None and [len(bias) for _, bias in state.policy.critic] == [7, 1]
     with pytest.raises(InputError, match="--init none"):
-        begun("shipped", {"first_layer": 7}, OWN_CODE, False)
+        new_run("shipped", {"first_layer": 7}, OWN_CODE, False)
 
 
 def test_own_pipelines_need_the_flag_to_start_and_to_resume(teacher, tmp_path):
     with pytest.raises(InputError, match="--unchecked-passes"):
-        begun(teacher, {"pipelines": ("lower-atomic",)}, OWN_CODE, False)
-    Logdir(tmp_path).save(begun(teacher, {"pipelines": ("lower-atomic",)}, OWN_CODE, True))
+        new_run(teacher, {"pipelines": ("lower-atomic",)}, OWN_CODE, False)
+    Logdir(tmp_path).save(new_run(teacher, {"pipelines": ("lower-atomic",)}, OWN_CODE, True))
     with pytest.raises(InputError, match="--unchecked-passes"):
         Logdir(tmp_path).checkpoint()
     assert "append:lower-atomic" in load_policy(tmp_path, unchecked=True).action_names
 
 
 def test_a_policy_grown_for_own_pipelines_scores_its_old_actions_as_before(teacher):
-    old, new = load_policy(Path(teacher)), begun(teacher, {"pipelines": ("lower-atomic",)}, OWN_CODE, True).policy
+    old, new = load_policy(Path(teacher)), new_run(teacher, {"pipelines": ("lower-atomic",)}, OWN_CODE, True).policy
     observation = np.random.default_rng(0).normal(size=len(new.features)).astype(np.float32)
     known = observation[[new.features.index(name) for name in old.features]]
     logits = forward(new.actor, new.normalise(observation))
@@ -70,7 +70,7 @@ def test_a_policy_grown_for_own_pipelines_scores_its_old_actions_as_before(teach
 
 def test_exports_keep_the_inliner_normalisation_and_origin_through_a_checkpoint(teacher, tmp_path):
     logdir = Logdir(tmp_path)
-    logdir.save(begun(teacher, {}, OWN_CODE, False))
+    logdir.save(new_run(teacher, {}, OWN_CODE, False))
     logdir.save(logdir.checkpoint())
     old, new = load_policy(Path(teacher)), load_policy(tmp_path)
     assert np.array_equal(old.inliner[0][0], new.inliner[0][0])
@@ -84,15 +84,15 @@ def test_a_feature_that_never_varied_gets_the_floor_for_its_deviation():
 
 
 def test_a_resumed_run_keeps_its_settings_but_for_those_given_again():
-    state = begun("none", {"gamma": 0.5, "first_layer": 4}, Servers(), False)
-    assert resumed(state, {"steps": 9, "first_layer": 4}).config == Config(gamma=0.5, first_layer=4, steps=9)
+    state = new_run("none", {"gamma": 0.5, "first_layer": 4}, Servers(), False)
+    assert resumed_run(state, {"steps": 9, "first_layer": 4}).config == Config(gamma=0.5, first_layer=4, steps=9)
     with pytest.raises(InputError, match="first_layer = 4"):
-        resumed(state, {"first_layer": 5})
+        resumed_run(state, {"first_layer": 5})
 
 
 def test_a_damaged_or_newer_checkpoint_is_refused(teacher, tmp_path, monkeypatch):
     path = tmp_path / "checkpoint.npz"
-    begun(teacher, {}, OWN_CODE, False).save(path)
+    new_run(teacher, {}, OWN_CODE, False).save(path)
     whole = path.read_bytes()
     for damaged in (b"", b"text", whole[: len(whole) // 2], whole[:2000] + bytes(8) + whole[2008:]):
         path.write_bytes(damaged)

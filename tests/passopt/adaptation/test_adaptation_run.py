@@ -13,7 +13,7 @@ from passopt.mining.evaluator import FunctionEvaluator
 from passopt.plans.staging import Staging
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
-from ppo.first_policy import fresh_layers, fresh_policy
+from ppo.model.initialisation import fresh_layers, fresh_policy
 
 # The general list puts every value into memory, which any other start beats.
 ACTIONS = ActionSet(

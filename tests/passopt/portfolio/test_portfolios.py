@@ -17,7 +17,7 @@ from passopt.policy.proposers import PolicyProposer
 from passopt.portfolio.game import Payoffs, nash_mixture
 from passopt.portfolio.portfolio import MAX_MEMBERS, Portfolio, PortfolioMember, fit_classifier, load_portfolio
 from passopt.portfolio.proposers import load_proposer, portfolio_proposer
-from ppo.first_policy import fresh_policy
+from ppo.model.initialisation import fresh_policy
 
 ACTIONS = ActionSet(["stop", "start:reg2mem", "start:adce", "start:sink,tailcallelim"])
 SOURCE = """

@@ -20,10 +20,10 @@ from env_service.local_server import local_server
 from passopt.bench.results import markdown_table
 from passopt.errors import ServerError
 from passopt.policy.network import load_policy
-from ppo.actor import Actor
 from ppo.config import Config
-from ppo.fleet import Fleet
-from ppo.servers import Servers
+from ppo.rollout.actor import Actor
+from ppo.servers.pool import ServerPool
+from ppo.servers.sources import Servers
 
 RUN_EPISODES = Config().steps // Config().episode_length  # of a default run
 
@@ -53,10 +53,10 @@ def _trial(drill, attack, seed):
         Actor(UNIFORM, Config()),
         np.random.default_rng(seed),
     )
-    with drill.checked(environment, seed) as server, Fleet([server]) as fleet:
+    with drill.checked(environment, seed) as server, ServerPool([server]) as server_pool:
         try:
             for _ in range(RUN_EPISODES):
-                fleet.run(actor.play, 1, rng)
+                server_pool.run(actor.play, 1, rng)
         except ServerError:
             assert server.dropped
             return server.tally.episodes, environment.poisoned - 1
@@ -85,11 +85,11 @@ def honest(drill, folder, arguments):
         address = stack.enter_context(local_server(arguments.corpus, jobs=1))
         remote = set(me.children()) - others
         for share in (0.0, 0.0, 1.0):
-            with Servers([address], check_share=share).connected(actor.policy) as fleet:
+            with Servers([address], check_share=share).connected(actor.policy) as server_pool:
                 local = set(me.children()) - others - remote
                 before = np.array([_seconds(remote), _seconds(local), time.process_time()])
                 for seed in range(arguments.episodes):
-                    server = fleet.deliver(actor.play, actor.span, np.random.default_rng(seed)).source
+                    server = server_pool.deliver(actor.play, actor.span, np.random.default_rng(seed)).source
                 spent = np.array([_seconds(remote), _seconds(local), time.process_time()]) - before
             counts = (server.tally.checked, int(server.dropped), server.tally.doubtful) if share else (0, "-", "-")
             rows.append([arguments.episodes, *counts, *(f"{1000 * each / arguments.episodes:.0f}" for each in spent)])

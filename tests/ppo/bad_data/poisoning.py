@@ -12,14 +12,14 @@ from env_service.client import Client
 from env_service.local_server import local_server
 from passopt.policy.actions import ActionSet, action_names, default_actions
 from passopt.policy.network import load_policy
-from ppo.endpoint import Endpoint
-from ppo.first_policy import fresh_policy
-from ppo.fleet import Fleet
-from ppo.logdir import Logdir
-from ppo.playthrough import open_ended, without_stop
+from ppo.checkpoint import Logdir
+from ppo.model.initialisation import fresh_policy
+from ppo.rollout.runner import open_ended, without_stop
 from ppo.runs import train
-from ppo.servers import Servers
-from ppo.spot_checks import USUAL_SHARE, CheckedServer
+from ppo.servers.endpoint import Endpoint
+from ppo.servers.pool import ServerPool
+from ppo.servers.sources import Servers
+from ppo.servers.spot_checks import USUAL_SHARE, CheckedServer
 
 # Few, so that a short run learns: stop, two good lists, three poor ones and three edits.
 ACTIONS = ActionSet(
@@ -55,15 +55,15 @@ def source(functions, seed=0, first_statement=""):
     return "".join(lines)
 
 
-def _trained(fleet, folder, steps, seed):
+def _trained(server_pool, folder, steps, seed):
     class Given(Servers):
         def action_names(self):
             return ACTIONS.names
 
         def connected(self, policy, workers=0):
-            return fleet
+            return server_pool
 
-    train(Logdir(folder), Given(["the fleet"]), SETTINGS | {"steps": steps, "seed": seed})
+    train(Logdir(folder), Given(["the server_pool"]), SETTINGS | {"steps": steps, "seed": seed})
     return load_policy(folder / "policy")
 
 
@@ -89,19 +89,19 @@ class Range:
 
     def trained(self, environment, folder, steps, seed=0):
         """The last policy of a run that trusts `environment`."""
-        return _trained(Fleet.of([DirectClient(environment)]), folder, steps, seed)
+        return _trained(ServerPool.of([DirectClient(environment)]), folder, steps, seed)
 
     def trained_with_checks(self, environment, folder, steps, seed=0):
         """The same with spot checks, and an honest server beside it to go on with."""
         with self.checked(self.environment(), seed) as honest, self.checked(environment, seed) as faulty:
-            return _trained(Fleet([honest, faulty]), folder, steps, seed)
+            return _trained(ServerPool([honest, faulty]), folder, steps, seed)
 
     @contextmanager
     def checked(self, environment, seed):
         """At the usual share. The real server is the judge."""
         endpoint = Endpoint(f"server {seed}", partial(DirectClient, environment), lambda _: None)
         with Client(self.address) as judge, endpoint:
-            server = CheckedServer(endpoint, Fleet.of([judge]), UNIFORM, USUAL_SHARE, required=True)
+            server = CheckedServer(endpoint, ServerPool.of([judge]), UNIFORM, USUAL_SHARE, required=True)
             server.chance = random.Random(f"checks {seed}")
             yield server
 

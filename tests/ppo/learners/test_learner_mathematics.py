@@ -6,19 +6,17 @@ import numpy as np
 import pytest
 
 from passopt.policy.actions import ActionSet
-from ppo import losses
-from ppo.backend import tf
-from ppo.checkpoint import Checkpoint, Progress
+from ppo.checkpoint import Checkpoint, RunProgress
 from ppo.config import Config
-from ppo.first_policy import fresh_policy
-from ppo.learners.apex import epsilon_ladder
-from ppo.learners.dqn import scheduled_epsilon
-from ppo.learners.impala import v_trace
+from ppo.learners.actor_critic import v_trace
+from ppo.learners.dqn import Replay, epsilon_ladder, importance_weights, replay_probabilities, scheduled_epsilon
 from ppo.learners.novelty import Novelty, episodic_bonus, lifelong_factors, squared_distances
 from ppo.learners.q_values import GreedyActor, PrioritisingActor, double_q_targets, q_values, transitions_of
-from ppo.learners.replay import Replay, importance_weights, replay_probabilities
-from ppo.returns import n_step_returns
-from ppo.trajectory import Trajectory
+from ppo.model import losses
+from ppo.model.backend import tf
+from ppo.model.initialisation import fresh_policy
+from ppo.model.samples import n_step_returns
+from ppo.rollout.runner import Trajectory
 
 
 def floats(*numbers):
@@ -48,7 +46,7 @@ def test_n_step_returns_stop_at_the_episodes_end_and_bootstrap_only_if_it_was_cu
 
 def test_a2cs_rate_falls_in_a_straight_line_over_the_whole_run():
     config = Config(algorithm="a2c", steps=400, actor_learning_rate=0.1)
-    rates = [Checkpoint(config, None, None, Progress(steps=steps), {}).learning_rate for steps in (0, 100, 400, 500)]
+    rates = [Checkpoint(config, None, None, RunProgress(steps=steps), {}).learning_rate for steps in (0, 100, 400, 500)]
     assert rates == pytest.approx([0.1, 0.075, 0, 0])
 
 

@@ -9,16 +9,15 @@ from env_service.replies import FunctionState, ResetResult, StepResult
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import observation_names
 from passopt.policy.network import load_policy
-from ppo.checkpoint import Checkpoint, Progress, load_checkpoint
+from ppo.checkpoint import Checkpoint, Logdir, RunProgress, load_checkpoint
 from ppo.config import new_config
 from ppo.evaluation import Evaluation
-from ppo.first_policy import fresh_policy, with_options
-from ppo.fleet import Fleet
 from ppo.learners.q_values import q_values
 from ppo.learners.registry import LEARNERS
-from ppo.logdir import Logdir
+from ppo.model.initialisation import fresh_policy, with_options
 from ppo.runs import train
-from ppo.servers import Servers
+from ppo.servers.pool import ServerPool
+from ppo.servers.sources import Servers
 
 ACTIONS = ActionSet(["stop", "start:", "append:adce", "append:dse"])
 CUES = 3 * np.eye(len(observation_names(ACTIONS)), dtype=np.float32)
@@ -77,7 +76,7 @@ def trained(settings, task):
 
 
 def gain(policy, config, task):
-    return Evaluation(Fleet.of([task]), config, 1).gain(policy)
+    return Evaluation(ServerPool.of([task]), config, 1).gain(policy)
 
 
 @pytest.fixture(scope="module", params=VARIANTS)
@@ -100,7 +99,7 @@ def test_it_learns_a_task_whose_right_action_depends_on_the_state(learnt):
 
 def test_a_restored_learner_has_the_state_and_the_actor_of_one_that_never_stopped(learnt, tmp_path):
     task, config, updater, policy = learnt
-    Checkpoint(config, policy, None, Progress(), updater.state()).save(tmp_path / "checkpoint.npz")
+    Checkpoint(config, policy, None, RunProgress(), updater.state()).save(tmp_path / "checkpoint.npz")
     stored = load_checkpoint(tmp_path / "checkpoint.npz")
     restored = LEARNERS[stored.config.algorithm](stored.policy, stored.config, stored.learner)
     assert restored.state()["actor_steps"] >= 20

@@ -9,7 +9,7 @@ import pytest
 from cli.main import main
 from passopt.policy.actions import ActionSet
 from passopt.portfolio.portfolio import load_portfolio
-from ppo.first_policy import fresh_policy
+from ppo.model.initialisation import fresh_policy
 from ppo.portfolio.double_oracle import double_oracle
 from ppo.portfolio.record import RunRecord
 

@@ -1,1 +1,0 @@
-"""The gradient steps of `passopt adapt`: plain fine-tuning, and MAML to make a start for it."""

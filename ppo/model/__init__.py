@@ -1,0 +1,1 @@
+"""The networks in TensorFlow: their first weights, their samples and their losses."""

@@ -1,0 +1,187 @@
+"""A server pool on Ray, with a worker for each CPU. Ray places the workers, and starts a lost one again elsewhere."""
+
+import math
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, cast
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+
+from passopt.cluster.parcels import Parcel, unpacked
+from passopt.cluster.setups import Setup, server_options
+from passopt.errors import PassoptError, ServerError
+from passopt.policy.network import Policy
+from ppo.console import GOOD, TROUBLE, say
+from ppo.servers.endpoint import own_server
+from ppo.servers.pool import JOBS_FOR_A_CORE, Result, ServerLost, ServerPool
+
+_RESTART_SECONDS = 60.0
+MAX_RAY_WORKERS = 256  # each takes two threads of the trainer
+_POLL_SECONDS = 0.5
+_SHARED_ARGUMENTS = 8
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    policy: Policy  # for its actions
+    setup: Setup
+    corpora: Mapping[str, Any]  # each digest's archive, in Ray's object store
+
+
+class RayWorker:
+    """Errors that users can mend are returned, since Ray would wrap them in a traceback."""
+
+    def __init__(self) -> None:
+        self._pool: ServerPool | None = None
+
+    def open(self, orders: WorkerConfig) -> tuple[str, PassoptError | None]:
+        """This node's id, and the reason if it cannot serve. The server ends with this process."""
+        node = ray.get_runtime_context().get_node_id()
+        try:
+            if not self._pool:
+                options = server_options(orders.setup.toolchain())
+                fetched: Callable[[Any], bytes] = ray.get
+                corpus = [unpacked(digest, partial(fetched, archive)) for digest, archive in orders.corpora.items()]
+                server = own_server("a node's server", orders.policy, corpus=corpus, jobs=1, **options)
+                self._pool = ServerPool([server.__enter__()], _RESTART_SECONDS)
+        except PassoptError as error:
+            return node, error
+        return node, None
+
+    def run(self, job: Callable[..., object], *arguments: object) -> object:
+        try:
+            return self._pool.run(job, *arguments) if self._pool else ServerError("Ray has started a server again")
+        except PassoptError as error:
+            return error
+
+
+class _SharedArguments:
+    """The weights go into the object store once for each update, and from there once to each node."""
+
+    def __init__(self) -> None:
+        self._stored: OrderedDict[int, tuple[object, object]] = OrderedDict()  # holding an object keeps its id its own
+        self._lock = threading.Lock()
+
+    def __call__(self, argument: object) -> object:
+        if argument is None or isinstance(argument, int | float | str):
+            return argument
+        with self._lock:
+            entry = self._stored.pop(id(argument), None) or (argument, ray.put(argument))
+            self._stored[id(argument)] = entry
+            if len(self._stored) > _SHARED_ARGUMENTS:
+                self._stored.popitem(last=False)
+            return entry[1]
+
+
+class _RayMember:
+    """A member of the pool."""
+
+    width = JOBS_FOR_A_CORE
+
+    def __init__(self, actor: Any, share: _SharedArguments) -> None:
+        self._actor, self._share = actor, share
+        self.trouble: str | None = "Ray has not started one, perhaps for want of a free CPU"
+        self.dropped, self.node, self.running = False, "", set[int]()
+        self._opening: Any = None
+
+    def run(self, job: Callable[..., Result], arguments: Sequence[object]) -> Result:
+        self.running.add(threading.get_ident())
+        try:
+            result = self._wait(None if self.trouble else self._actor.run.remote(job, *map(self._share, arguments)))
+        except RayTaskError as error:
+            raise ServerError(f"a job failed on a node: {error.cause!r:.300}") from error
+        except RayError as error:
+            self.trouble = self.trouble or "Ray is starting a lost server again"
+            raise ServerLost(self.trouble) from error
+        finally:
+            self.running.discard(threading.get_ident())
+        if type(result) is ServerError:  # the station has no server
+            self.trouble = str(result)
+            raise ServerLost(self.trouble)
+        if isinstance(result, PassoptError):  # about the job or the corpus, so any node would say the same
+            raise result
+        return cast(Result, result)
+
+    def _wait(self, reply: Any) -> object:
+        """A call to an actor whose node is gone may wait until Ray finds it another."""
+        while reply and not self.trouble:
+            with suppress(GetTimeoutError):
+                return ray.get(reply, timeout=_POLL_SECONDS)
+        raise ServerLost(self.trouble)
+
+    def tend(self, orders: object, gone: set[str]) -> str | None:
+        """Take the station back into use once it answers. Gives the reason if it never can."""
+        if self.node in gone:  # its next node may suit, even if this one did not
+            self.node, self.trouble, self.dropped = "", "a node was lost, and Ray has no free CPU", False
+        if self.dropped or not self.trouble:
+            return None
+        self._opening = self._opening or self._actor.open.options(max_task_retries=-1).remote(orders)
+        if not ray.wait([self._opening], timeout=0)[0]:
+            return None
+        try:
+            self.node, refusal = ray.get(self._opening)
+        except RayError as error:
+            refusal = f"is passopt installed there? {str(error).strip().splitlines()[-1][:200]}"
+        self._opening, self.dropped = None, bool(refusal)
+        self.trouble = f"a node cannot serve: {refusal}" if refusal else None
+        return self.trouble
+
+
+class _RaySupervisor:
+    def __init__(self, orders: WorkerConfig, workers: int, wait_seconds: float) -> None:
+        self.pool, self.stations = ServerPool((), wait_seconds), list[_RayMember]()
+        self._orders, self._share, self._serving = ray.put(orders), _SharedArguments(), 0
+        self._asked_for = min(MAX_RAY_WORKERS, math.ceil(workers / JOBS_FOR_A_CORE))
+        self._kind = ray.remote(RayWorker).options(num_cpus=1, max_restarts=-1, max_concurrency=2 * JOBS_FOR_A_CORE)
+        self._warn_once = cache(say)
+
+    def tend(self) -> None:
+        nodes = ray.nodes()
+        cpus = sum(int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"])
+        # More than there are CPUs simply wait, which is also what makes Ray's autoscaler add nodes.
+        while len(self.stations) < (self._asked_for or min(MAX_RAY_WORKERS, max(1, cpus))):
+            self.stations.append(_RayMember(self._kind.remote(), self._share))
+            self.pool.add(self.stations[-1])
+        gone = {node["NodeID"] for node in nodes if not node["Alive"]}
+        for station in self.stations:
+            if refusal := station.tend(self._orders, gone):
+                self._warn_once(refusal, TROUBLE)
+        serving = [station.node for station in self.stations if not station.trouble]
+        if len(serving) != self._serving:
+            colour = GOOD if len(serving) > self._serving else TROUBLE
+            say(f"Ray: {len(serving)} server(s) on {len(set(serving))} node(s)", colour)
+            self._serving = len(serving)
+
+
+@contextmanager
+def pool_on_ray(
+    policy: Policy, setup: Setup, parcels: Sequence[Parcel], workers: int, wait_seconds: float
+) -> Iterator[ServerPool]:
+    """With `workers`, only as many CPUs as those keep busy."""
+    orders = WorkerConfig(policy, setup, {parcel.digest: ray.put(parcel.archive) for parcel in parcels})
+    keeper, stopping = _RaySupervisor(orders, workers, wait_seconds), threading.Event()
+
+    def keep() -> None:
+        while not stopping.wait(_POLL_SECONDS):
+            with suppress(RayError):  # the head may be out of reach for a moment
+                keeper.tend()
+
+    keeper.tend()
+    thread = threading.Thread(target=keep, name="keeper", daemon=True)
+    thread.start()
+    try:
+        with keeper.pool as pool:
+            yield pool
+    finally:
+        stopping.set()
+        thread.join()
+        for station in keeper.stations:
+            station.trouble = "the run has ended"
+        while any(station.running for station in keeper.stations):  # Ray aborts if it is shut down under a call
+            time.sleep(_POLL_SECONDS / 10)

@@ -1,0 +1,76 @@
+"""The environment servers of a run: its own, those that the user names, or those on a Ray cluster."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from env_service.client import Client
+from passopt.cluster.setups import Setup
+from passopt.compiler.toolchain import find_toolchain
+from passopt.errors import InputError
+from passopt.policy.network import Policy
+from ppo.servers.endpoint import Endpoint, own_server, vet, vet_objective
+from ppo.servers.pool import DEFAULT_WAIT_SECONDS, ServerPool
+from ppo.servers.spot_checks import with_spot_checks
+
+
+@dataclass(frozen=True)
+class Servers:
+    """With no `addresses`, one server is started here, or with `ray` one on each CPU of that cluster."""
+
+    addresses: Sequence[str] = ()
+    corpus: Sequence[Path] = ()
+    target: str | None = None
+    objective: str = "size"  # of a new run; any other has its policy's
+    workloads: Sequence[Path] = ()
+    profiler: str | None = None
+    noise: Path | None = None
+    ray: str | None = None  # an address, or "local"
+    check_share: float | None = 0.0  # of the addresses' episodes; None is the usual share, where they can be checked
+    wait_seconds: float = DEFAULT_WAIT_SECONDS  # for a server, when none is left
+
+    def action_names(self) -> tuple[str, ...]:
+        """Those of the first address."""
+        with Client(self.addresses[0]) as client:
+            served = client.describe()
+        vet_objective(f"the server at {self.addresses[0]}", self.objective, served)
+        return served.action_names
+
+    @contextmanager
+    def connected(self, policy: Policy, workers: int = 0) -> Iterator[ServerPool]:
+        """Every server has the policy's objective, actions and features. `workers` bounds the CPUs taken from Ray."""
+        with ExitStack() as stack:
+            if self.ray is not None:
+                yield self._on_ray(self.ray, policy, workers, stack)
+                return
+            endpoints = [stack.enter_context(endpoint) for endpoint in self._endpoints(policy)]
+            is_checked = self.addresses and self.check_share != 0
+            members = with_spot_checks(endpoints, policy, self.check_share, stack) if is_checked else endpoints
+            yield stack.enter_context(ServerPool(members, self.wait_seconds))
+
+    def _on_ray(self, address: str, policy: Policy, workers: int, stack: ExitStack) -> ServerPool:
+        from passopt.cluster.connection import check_address, ray_cluster
+        from passopt.cluster.parcels import pack_corpora
+
+        if policy.objective != "size":
+            raise InputError("--ray trains for size only: for speed, start a server on each machine and give --env")
+        check_address(address)
+        toolchain = find_toolchain()
+        parcels = pack_corpora(self.corpus, self.target, toolchain)
+        stack.enter_context(ray_cluster(address))
+
+        from ppo.servers.ray_pool import pool_on_ray
+
+        return stack.enter_context(pool_on_ray(policy, Setup.of(toolchain), parcels, workers, self.wait_seconds))
+
+    def _endpoints(self, policy: Policy) -> list[Endpoint]:
+        if not self.addresses:
+            speed = {"workloads": self.workloads, "profiler": self.profiler, "noise": self.noise}
+            return [own_server("the trainer's own server", policy, corpus=self.corpus, target=self.target, **speed)]
+        names = [f"the server at {address}" for address in self.addresses]
+        return [
+            Endpoint(name, partial(Client, address), partial(vet, name, policy))
+            for name, address in zip(names, self.addresses, strict=True)
+        ]

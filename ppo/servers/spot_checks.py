@@ -1,0 +1,247 @@
+"""A share of a remote server's episodes is compiled again on a reference server here. One that disagrees is dropped."""
+
+import math
+import random
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+
+from env_service.client import Client
+from env_service.connection import StatusError
+from env_service.replies import Description, FunctionState, ResetResult, StepResult
+from passopt.cluster.setups import Setup, server_options
+from passopt.errors import ServerError, ToolchainError
+from passopt.policy.actions import STOP
+from passopt.policy.network import Policy
+from ppo.console import TROUBLE, say
+from ppo.servers.endpoint import Endpoint, own_server
+from ppo.servers.pool import PoolMember, Result, ServerLost, ServerPool
+
+_LARGEST_FEATURE = 100.0  # they are logarithms and shares
+_FAILURES = (None, "crash", "timeout", "memory", "error")
+USUAL_SHARE = 0.05
+FIRST_CHECKED = 4  # a server that is plainly wrong goes before anything is learned from it
+_DOUBTS_ALLOWED, _DOUBTFUL_SHARE = 3, 0.01  # or a server could hide behind functions that cannot be checked
+_BY_THE_MACHINE = ("timeout", "memory")  # failures that honest machines differ in
+_TOLERANCE = 1e-4  # processors round logarithms differently
+
+
+class Disagreement(Exception):
+    """What the server said is not what the compiler does."""
+
+
+@dataclass(frozen=True)
+class Transcript:
+    length: int
+    keep_best: bool
+    opened: ResetResult
+    steps: list[tuple[int, StepResult]] = field(default_factory=list)
+
+
+class RecordingClient:
+    """For one job. Every reset asks for the function, so the server cannot tell which episodes will be checked."""
+
+    def __init__(self, client: Client, policy: Policy) -> None:
+        self._client, self._policy = client, policy
+        self.transcripts: list[Transcript] = []
+        self._open: dict[str, Transcript] = {}
+
+    def reset(self, seed: int, split: str, length: int, keep_best: bool = True, **options: Any) -> ResetResult:
+        try:
+            opened = self._client.reset(seed, split, length, keep_best, include_task=True, **options)
+        except ValueError as error:
+            raise Disagreement("an observation is not a list of numbers") from error
+        state = self._sound(opened.functions)
+        if opened.episode_id in self._open or state.reward:
+            raise Disagreement("a new episode had already begun")
+        self._open[opened.episode_id] = transcript = Transcript(length, keep_best, opened)
+        self.transcripts.append(transcript)
+        return opened
+
+    def step(self, episode_id: str, action: int) -> StepResult:
+        transcript = self._open[episode_id]
+        try:
+            result = self._client.step(episode_id, action)
+        except ValueError as error:
+            raise Disagreement("an observation is not a list of numbers") from error
+        (before,) = (transcript.steps[-1][1] if transcript.steps else transcript.opened).functions
+        after = self._sound(result.functions)
+        if after.baseline_cost != before.baseline_cost or result.speedup or result.terminated != (action == STOP):
+            raise Disagreement("a step does not follow from the one before")
+        if not math.isclose(after.reward, (before.cost - after.cost) / max(1, after.baseline_cost), abs_tol=1e-9):
+            raise Disagreement("a reward is not the change in cost")
+        transcript.steps.append((action, result))
+        return result
+
+    def close_episode(self, episode_id: str) -> None:
+        self._client.close_episode(episode_id)
+
+    def _sound(self, states: tuple[FunctionState, ...]) -> FunctionState:
+        shapes = [(len(state.observation), len(state.mask)) for state in states]
+        if shapes != [(len(self._policy.features), len(self._policy.action_names))]:
+            raise Disagreement("a reply does not have the shape that the server described")
+        if not (np.abs(states[0].observation) < _LARGEST_FEATURE).all() or states[0].failure not in _FAILURES:
+            raise Disagreement("a reply has values that no function has")
+        return states[0]
+
+
+def setup_of(served: Description) -> str:
+    """Servers that agree in this give the same episodes."""
+    return f"passopt {served.version[:40]!r} with {served.engine[:40]!r} of LLVM {served.llvm_version[:40]!r}"
+
+
+def _compare(claimed: FunctionState, true: FunctionState, moment: str) -> None:
+    if (claimed.baseline_cost, claimed.cost) != (true.baseline_cost, true.cost):
+        sizes = (f"{state.cost} of {state.baseline_cost} bytes" for state in (claimed, true))
+        raise Disagreement(f"{moment} it gave {', and the compiler here '.join(sizes)}")
+    if claimed.failure != true.failure or not np.array_equal(claimed.mask, true.mask):
+        raise Disagreement(f"{moment} it gave another mask or failure than the compiler here")
+    if not np.allclose(claimed.observation, true.observation, rtol=0, atol=_TOLERANCE):
+        raise Disagreement(f"{moment} it gave another observation than the compiler here")
+
+
+def _redo(client: Client, transcript: Transcript) -> str | None:
+    """Raises Disagreement, or gives the reason why the episode could not be judged."""
+    (first,) = transcript.opened.functions
+    try:
+        opened = client.reset(0, "training", transcript.length, transcript.keep_best, task=transcript.opened.task)
+    except StatusError as error:
+        if error.status in ("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"):
+            return str(error).partition(": ")[2]
+        raise
+    try:
+        _compare(first, opened.functions[0], f"at the start of {first.name[:60]!r}")
+        for number, (action, claimed) in enumerate(transcript.steps, 1):
+            if claimed.failure in _BY_THE_MACHINE and number == len(transcript.steps):
+                break  # nothing was gained or learned by it
+            true = client.step(opened.episode_id, action)
+            if true.failure != claimed.failure and {true.failure, claimed.failure}.intersection(_BY_THE_MACHINE):
+                return "a try ran out of time or memory on one machine only"
+            _compare(claimed.functions[0], true.functions[0], f"in step {number} of {first.name[:60]!r}")
+        return None
+    finally:
+        client.close_episode(opened.episode_id)
+
+
+@dataclass
+class CheckCounts:
+    episodes: int = 0  # that were handed on
+    unchecked: int = 0  # of those: not compiled here, or with no verdict
+    checked: int = 0
+    doubtful: int = 0  # of the checked: no verdict
+
+
+class CheckedServer:
+    """A member of a pool. `judge` has the same setup; unless checks are `required`, an older server is let off."""
+
+    def __init__(self, endpoint: Endpoint, judge: ServerPool, policy: Policy, share: float, required: bool) -> None:
+        self._endpoint, self._judge, self._policy, self._share = endpoint, judge, policy, share
+        self._setup, self._must_show, self._let_off = setup_of(endpoint.description), required, False
+        self.name, self.width, self.tally = endpoint.name, endpoint.width, CheckCounts()
+        self.chance: random.Random = random.SystemRandom()  # not the run's seed, which the server could work out
+        self.lied = False  # a server that comes back with another setup is dropped too, but has told no lie
+        self._verdict: str | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def dropped(self) -> bool:
+        return self._verdict is not None
+
+    @property
+    def trouble(self) -> str | None:
+        return self._verdict or self._endpoint.trouble
+
+    def run(self, job: Callable[..., Result], arguments: Sequence[object]) -> Result:
+        def witnessed(client: Client) -> tuple[Result, RecordingClient]:
+            witness = RecordingClient(client, self._policy)
+            return job(cast(Client, witness), *arguments), witness
+
+        verified = 0
+        try:
+            result, witness = self._endpoint.run(witnessed, ())
+            if (setup := setup_of(self._endpoint.description)) != self._setup:
+                self._drop(f"it came back as {setup}")
+                raise ServerLost(self._verdict)
+            played = [transcript for transcript in witness.transcripts if transcript.steps]
+            for transcript in filter(self._shows_its_function, played):
+                if self.tally.checked < FIRST_CHECKED or self.chance.random() < self._share:
+                    verified += self._check(transcript)
+        except Disagreement as disagreement:
+            self.lied = True
+            self._drop(str(disagreement))
+            raise ServerLost(self._verdict) from disagreement
+        with self._lock:
+            self.tally.episodes += len(played)
+            self.tally.unchecked += len(played) - verified
+        return result
+
+    def _shows_its_function(self, transcript: Transcript) -> bool:
+        with self._lock:
+            if transcript.opened.task is not None:
+                self._must_show = True
+                return True
+            if self._must_show:
+                raise Disagreement(
+                    "it did not send an episode's function, which for another user it does only with a token"
+                )
+            if not self._let_off:
+                self._let_off = True
+                say(f"{self.name} is not checked: it is older, or shows its functions only for a token", TROUBLE)
+            return False
+
+    def _check(self, transcript: Transcript) -> bool:
+        """Return whether the episode was found true. Raises Disagreement if it is false."""
+        doubt, tally = self._judge.run(_redo, transcript), self.tally
+        with self._lock:
+            tally.checked, tally.doubtful = tally.checked + 1, tally.doubtful + bool(doubt)
+            if tally.doubtful > _DOUBTS_ALLOWED + _DOUBTFUL_SHARE * tally.checked:
+                raise Disagreement(
+                    f"{tally.doubtful} of {tally.checked} checks gave no verdict (the last: {doubt}), "
+                    "as on code that cannot be checked; --check-share 0 trusts the server"
+                )
+        return not doubt
+
+    def _drop(self, reason: str) -> None:
+        with self._lock:
+            if self._verdict:
+                return
+            self._verdict = f"{self.name} failed a spot check: {reason}"
+        say(f"dropped: {self._verdict}. Its waiting episodes are thrown away", TROUBLE)
+
+
+def _judge(served: Description, policy: Policy, stack: ExitStack) -> ServerPool:
+    """Raises ToolchainError if this machine would not give the same episodes."""
+    if policy.objective != "size":
+        raise ToolchainError("no two machines time a program alike")
+    try:
+        toolchain = Setup(served.engine, served.compiler.rpartition(" ")[2]).toolchain()
+    except ToolchainError as error:
+        raise ToolchainError(f"it is {setup_of(served)}, and this machine lacks that LLVM") from error
+    server = stack.enter_context(own_server("the server for spot checks", policy, **server_options(toolchain)))
+    if setup_of(server.description) != setup_of(served):
+        raise ToolchainError(f"it is {setup_of(served)}, and this is {setup_of(server.description)}")
+    return stack.enter_context(ServerPool([server]))
+
+
+def with_spot_checks(
+    endpoints: Sequence[Endpoint], policy: Policy, share: float | None, stack: ExitStack
+) -> list[PoolMember]:
+    """With no `share`, a server that cannot be checked is used after a warning. With one it is refused."""
+    judges, members = dict[str, ServerPool](), list[PoolMember]()
+    for endpoint in endpoints:
+        setup = setup_of(endpoint.description)
+        try:
+            if setup not in judges:
+                judges[setup] = _judge(endpoint.description, policy, stack)
+        except ToolchainError as error:
+            if share:
+                raise ServerError(f"{endpoint.name} cannot be checked: {error}. --check-share 0 trusts it") from error
+            say(f"{endpoint.name} is not checked: {error}", TROUBLE)
+            members.append(endpoint)
+        else:
+            members.append(CheckedServer(endpoint, judges[setup], policy, share or USUAL_SHARE, required=bool(share)))
+    return members
