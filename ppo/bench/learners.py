@@ -21,9 +21,8 @@ from passopt.bench.results import Journal, Report, markdown_table
 from passopt.bench.subjects import Benchmark
 from passopt.cache import cache_key
 from passopt.compiler.toolchain import Compiler
-from passopt.corpus.store import Corpus, Manifest, store_blob
+from passopt.corpus.store import Corpus, CorpusEntry, Manifest, store_blob
 from passopt.errors import InputError, PassoptError
-from passopt.objects.elf import Entry
 from ppo.checkpoint import Logdir
 from ppo.config import VARIANTS, Config
 from ppo.console import say
@@ -47,7 +46,7 @@ def small_corpus(sources: Sequence[Corpus], target: str, compiler: Compiler, fol
         (folder / "blobs").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
-    entries = list[Entry]()
+    entries = list[CorpusEntry]()
     for split, most in _FILES_OF_A_PROJECT.items():
         found, files = (
             [(corpus, entry) for corpus in sources for entry in corpus.entries(split, target)],
