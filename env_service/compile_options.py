@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 
 from env_service.v1 import sequence_pb2 as messages
+from passopt.compiler.command import arguments_in, last_of
+from passopt.compiler.flags import level_of
 from passopt.errors import InputError
 
 _TARGET = re.compile(
@@ -33,12 +35,13 @@ _RELOCATIONS = {
 
 
 def check_target(triple: str) -> None:
+    """Raise InputError unless `triple` is empty or names a target that the server compiles for."""
     if triple and not _TARGET.fullmatch(triple):
         raise InputError(f"the target {triple[:80]!r} is not an ELF triple for x86, Arm, AArch64 or RISC-V")
 
 
 def options_for(objective: str, options: messages.CompileOptions) -> messages.CompileOptions:
-    """With the objective's own level, where they name none."""
+    """Return `options`, with the objective's own level where they name none."""
     levels = _LEVELS_FOR[objective]
     if options.level and options.level not in levels:
         raise InputError(f"the level for {objective} is {' or '.join(_LEVELS[level] for level in levels)}")
@@ -48,25 +51,22 @@ def options_for(objective: str, options: messages.CompileOptions) -> messages.Co
 
 
 def options_like(flags: Sequence[str]) -> messages.CompileOptions:
-    """The options nearest to a client's own flags, for IR that was made with them. The IR holds the rest."""
-
-    def last(pattern: str) -> str:
-        return next((flag for flag in reversed(flags) if re.fullmatch(pattern, flag)), "")
-
+    """Return the options nearest to a client's own flags, for IR that was made with them. The IR holds the rest."""
+    given = arguments_in(flags)
     relocations = {flag.lower(): number for number, flag in _RELOCATIONS.items()}
-    relocation = last(r"-f(no-)?(pic|pie|PIC|PIE)").lower().replace("no-pie", "no-pic")
-    cpu = last(r"-mcpu=.*").removeprefix("-mcpu=")
+    relocation = last_of(given, *(f"-f{no}{kind}" for no in ("", "no-") for kind in ("pic", "pie", "PIC", "PIE"))).name
+    cpu = last_of(given, "-mcpu=").value
     return messages.CompileOptions(
         cpu=cpu if _CPU.fullmatch(cpu) else "",
-        level={flag: number for number, flag in _LEVELS.items()}.get(last(r"-O.*"), messages.LEVEL_UNSPECIFIED),
-        relocation=relocations[relocation],
-        function_sections=last(r"-f(no-)?function-sections") == "-ffunction-sections",
-        data_sections=last(r"-f(no-)?data-sections") == "-fdata-sections",
+        level={flag: number for number, flag in _LEVELS.items()}.get(level_of(flags) or "", messages.LEVEL_UNSPECIFIED),
+        relocation=relocations[relocation.lower().replace("no-pie", "no-pic")],
+        function_sections=last_of(given, "-ffunction-sections", "-fno-function-sections").name == "-ffunction-sections",
+        data_sections=last_of(given, "-fdata-sections", "-fno-data-sections").name == "-fdata-sections",
     )
 
 
 def compiler_flags(options: messages.CompileOptions, default_machine: str) -> tuple[str, ...]:
-    """`default_machine` begins the triple that holds where the options name none."""
+    """Return the flags for `options`, or raise InputError. `default_machine` holds where they name no target."""
     check_target(options.target)
     if options.cpu and not _CPU.fullmatch(options.cpu):
         raise InputError(f"{options.cpu[:80]!r} is not the name of a processor")

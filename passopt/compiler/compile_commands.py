@@ -2,27 +2,24 @@
 
 import shlex
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from os.path import normpath
 from pathlib import Path
 
 import msgspec
 
-from passopt.compiler.response_files import with_response_files
+from passopt.compiler.command import CommandLine, words_of
 from passopt.errors import InputError
 from passopt.storage import read_json
 
 DATABASE_FILE = "compile_commands.json"
 _LAUNCHERS = frozenset({"ccache", "sccache", "distcc", "icecc", "buildcache", "env"})
-# The word after one of these is its value, even where it looks like -c, -o or the source.
-_WITH_VALUE = frozenset(
-    {"-Xclang", "-mllvm", "-Xpreprocessor", "-Xassembler", "-Xlinker", "-include", "-imacros", "-MF", "-MT", "-MQ"}
-)
 
 
 @dataclass(frozen=True)
 class CompileCommand:
+    """One entry of a compilation database: how the build compiles one source."""
+
     source: Path  # absolute
     directory: Path  # absolute; paths in the flags are relative to it
     compiler: tuple[str, ...]  # such as ("clang",) or ("zig", "cc"), without launchers
@@ -60,21 +57,14 @@ def _command(record: _Record, folder: Path) -> CompileCommand:
     words = _without_launchers(record.arguments or shlex.split(record.command))
     if any("\0" in word for word in (*words, record.directory, record.file)):
         raise InputError("it has a null character")
-    length = 2 if Path(words[0]).name in ("zig", "python-zig") else 1
-    source, spelling, output, flags = located(record.file), record.file, record.output, []
-    rest: Iterator[str] = iter(with_response_files(words[length:], directory))
-    for word in rest:
-        if word in _WITH_VALUE:
-            flags += [word, next(rest, "")]
-        elif word.startswith("-o") and not word.startswith(("-obj", "-opt")):
-            output = word[2:] or next(rest, "")
-        elif not word.startswith("-") and (located(word) == source or (directory / word).resolve() == source.resolve()):
-            spelling = word
-        elif word not in ("-c", "--"):
-            flags.append(word)
-    return CompileCommand(
-        source, located("."), tuple(words[:length]), tuple(flags), located(output) if output else None, spelling
-    )
+    line, source, spelling, flags = CommandLine(words, directory), located(record.file), record.file, []
+    for each in line.arguments:
+        if not each.name and (located(each.value) == source or (directory / each.value).resolve() == source.resolve()):
+            spelling = each.value
+        elif each.name not in ("-c", "-o", "--"):
+            flags.append(each)
+    output = located(named) if (named := line.output or record.output) else None
+    return CompileCommand(source, located("."), tuple(line.compiler), words_of(flags), output, spelling)
 
 
 def read_database(path: Path) -> tuple[list[CompileCommand], dict[str, str]]:

@@ -4,14 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 
-LANGUAGES = {
-    ".c": "c",
-    **dict.fromkeys((".cc", ".cp", ".cpp", ".cxx", ".c++"), "c++"),
-    ".i": "cpp-output",
-    ".ii": "c++-cpp-output",
-    **dict.fromkeys((".ll", ".bc"), "ir"),
-}
+from passopt.compiler.command import arguments_in, words_of
 
+_OTHER_OUTPUT = ("-o", "-flto", "-flto=")
 _LEVEL = re.compile(r"-O(\d*|[szg]|fast)")
 # These add passes of their own to the compiler's pipeline, or put the object's path in it. Under -fropi and -frwpi a
 # table may hold no address, which passes run through LLVM's C API cannot be told.
@@ -23,22 +18,26 @@ _UNSUPPORTED = re.compile(
 )
 # Flags that write files beside the object, which must not happen twice, and those that passopt gives itself.
 # Their rarer spellings show in the expanded command, but for those that the driver acts on itself.
-_SIDE_EFFECT_WITH_VALUE = frozenset(
-    {"-x", "-MF", "-MT", "-MQ", "-MJ", "--serialize-diagnostics", "-serialize-diagnostics", "-gen-cdb-fragment-path"}
-)
 _SIDE_EFFECT = re.compile(
-    r"-(x.+|MM?D|MP|M[FTQJ].+|Wp,-MM?D,[^,]*|-?save-temps.*|fstack-usage|ftime-trace.*|fproc-stat-report.*|c"
-    r"|-write-(user-)?dependencies)"
+    r"-([xc]|MM?D|MP|M[FTQJ]|Wp,-MM?D,[^,]*|-?save-temps.*|fstack-usage|ftime-trace.*|fproc-stat-report.*"
+    r"|-write-(user-)?dependencies|-?serialize-diagnostics|gen-cdb-fragment-path)"
 )
 
 
 def level_of(flags: Sequence[str]) -> str | None:
-    """The last -O flag, which is the one that counts."""
-    return next((flag for flag in reversed(flags) if _LEVEL.fullmatch(flag)), None)
+    """Return the compiler's last -O flag, which is the one that counts. One for the linker or assembler is none."""
+    own = (each.words[-1] for each in reversed(arguments_in(flags)) if len(each.words) == 1 or each.name == "-Xclang")
+    return next(filter(_LEVEL.fullmatch, own), None)
+
+
+def flag_against_object(flags: Sequence[str]) -> str | None:
+    """Return the first flag that would keep the compiler from writing a machine-code object where passopt asks."""
+    against = (each for each in arguments_in(flags) if each.stops_short_of_object or each.name in _OTHER_OUTPUT)
+    return next((each.words[0] for each in against), None)
 
 
 def reason_to_decline(flags: Sequence[str]) -> str | None:
-    """Why passopt leaves a compilation with these flags alone. None if it can work with them."""
+    """Return why passopt leaves a compilation with these flags alone, or None if it can work with them."""
     if level_of(flags) == "-O0":
         return "-O0 turns every pass off: compile with -Os or -Oz"
     if flag := next(filter(_UNSUPPORTED.match, flags), None):
@@ -47,17 +46,14 @@ def reason_to_decline(flags: Sequence[str]) -> str | None:
 
 
 def without_side_effects(flags: Sequence[str]) -> tuple[str, ...]:
-    kept, words = [], iter(flags)
-    for word in words:
-        if word in ("-Xclang", "-mllvm", "-Xpreprocessor", "-Xassembler", "-Xlinker"):
-            kept += [word, next(words, "")]
-        elif word in _SIDE_EFFECT_WITH_VALUE:
-            next(words, None)
-        elif not _SIDE_EFFECT.fullmatch(word):
-            kept.append(word)
-    return tuple(kept)
+    """Return `flags` less -c, -x, and those that write a file beside the object."""
+    return words_of(
+        each
+        for each in arguments_in(flags)
+        if not _SIDE_EFFECT.fullmatch(each.words[0] if "," in each.name else each.name)
+    )
 
 
 def frame_report_flags(report: str | os.PathLike[str]) -> tuple[str, ...]:
-    """Flags that make clang write each function's stack use to `report`. They leave the object as it is."""
+    """Return flags that make clang write each function's stack use to `report`. They leave the object as it is."""
     return ("-Xclang", "-stack-usage-file", "-Xclang", os.fspath(report))

@@ -1,7 +1,6 @@
 """A translation unit: its IR, its baseline, and the user's compiler to write objects from IR."""
 
 import os
-import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
+from passopt.compiler.command import arguments_in, language_for, last_of
 from passopt.compiler.expansion import Expansion
-from passopt.compiler.flags import LANGUAGES, level_of, without_side_effects
+from passopt.compiler.flags import flag_against_object, level_of, without_side_effects
 from passopt.compiler.invocation import ask_compiler, expand, run_compiler, run_program
 from passopt.compiler.remarks import inlinings_in
 from passopt.compiler.toolchain import Compiler, mllvm_flags, taken_by
@@ -20,23 +20,12 @@ from passopt.errors import CompileFailure, InputError, LimitError
 from passopt.objects.object_file import ObjectFile, read_object
 from passopt.storage import read_bytes
 
-__all__ = [
-    "MAX_FUNCTIONS",
-    "MAX_INPUT_BYTES",
-    "Unit",
-    "front_end_bitcode",
-    "language_of",
-    "load_unit",
-    "run_compiler",
-]
-
 MAX_INPUT_BYTES = 256 << 20
 MAX_FUNCTIONS = 200_000
 _LEAST_FUNCTION_BYTES = 16  # of bitcode
 
 _NO_PASSES = ("-Xclang", "-disable-llvm-passes")
 _SHOW_PIPELINE = ("-mllvm", "-print-pipeline-passes")
-_NOT_AN_OBJECT = re.compile(r"-(E|S|M|MM|emit-llvm|fsyntax-only|flto(=.*)?|o)")
 
 
 @dataclass(frozen=True)
@@ -125,13 +114,11 @@ def front_end_bitcode(
 
 
 def language_of(path: Path, flags: Sequence[str] = ()) -> str:
-    named = [
-        word[2:] or following for word, following in zip(flags, (*flags[1:], ""), strict=False) if word[:2] == "-x"
-    ]
-    language = named[-1] if named else "c++" if path.suffix == ".C" else LANGUAGES.get(path.suffix.lower())
-    if language not in LANGUAGES.values():
-        raise InputError(f"{path} is not C, C++, .ll or .bc (name its language with -- -x c or -- -x c++)")
-    return str(language)
+    """Return the language that `flags` or the suffix give `path`. Raises InputError unless passopt can read it."""
+    named = last_of(arguments_in(flags), "-x").value or "none"
+    if language := language_for(path.name, named) or language_for(path.name.lower(), named):
+        return language
+    raise InputError(f"{path} is not C, C++, .ll or .bc (name its language with -- -x c or -- -x c++)")
 
 
 def _flags_for_ir(name: str, ir: bytes, flags: Sequence[str], pool: EnginePool) -> tuple[str, ...]:
@@ -164,7 +151,7 @@ def load_unit(
     The files that the flags ask for beside the object, such as dependency files, are written only with `side_files`.
     """
     name = str(source) if isinstance(source, Path) else "the input"
-    if flag := next(filter(_NOT_AN_OBJECT.fullmatch, flags), None):
+    if flag := flag_against_object(flags):
         raise InputError(f"the compiler flag {flag} does not go with writing a machine-code object")
     if isinstance(source, Path):
         path = (directory or Path()) / source
@@ -177,7 +164,7 @@ def load_unit(
     if language == "ir":
         source = content if content.startswith(BITCODE_MAGIC) else content.removeprefix(b"\xef\xbb\xbf")
         flags = _flags_for_ir(name, source, flags, pool)
-    elif language == "c" and "++" in compiler.name and not any(flag.startswith("-x") for flag in flags):
+    elif language == "c" and "++" in compiler.name and not last_of(arguments_in(flags), "-x").name:
         language = "c++"  # as clang++ itself treats a .c file
     try:
         expansion = expand(compiler, flags, source, language, directory)

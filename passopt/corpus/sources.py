@@ -17,8 +17,9 @@ from msgspec.structs import replace
 
 from passopt import __version__
 from passopt.cache import cache_folder, cache_key, code_identity
+from passopt.compiler.command import LANGUAGES
 from passopt.compiler.compile_commands import DATABASE_FILE, CompileCommand, read_compile_commands
-from passopt.compiler.flags import LANGUAGES, without_side_effects
+from passopt.compiler.flags import without_side_effects
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import MAX_INPUT_BYTES, language_of
 from passopt.corpus.build import build_corpus

@@ -12,8 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from passopt.compiler.command import with_response_files
 from passopt.compiler.flags import level_of
-from passopt.compiler.response_files import with_response_files
 from passopt.compiler.toolchain import ENGINES, Toolchain, find_toolchain
 from passopt.compiler.unit import Unit, load_unit
 from passopt.driver.result import Result

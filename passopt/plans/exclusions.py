@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from passopt.compiler.flags import LANGUAGES
+from passopt.compiler.command import LANGUAGES
 
 if TYPE_CHECKING:
     from passopt.plans.staging import Staging
