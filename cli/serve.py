@@ -15,37 +15,45 @@ from passopt.compiler.toolchain import ENGINES, Compiler, find_toolchain
 from passopt.errors import CompileFailure, InputError, PassoptError
 
 if TYPE_CHECKING:
+    from env_service.environment.service import EpisodeSource
     from env_service.limits import ServerLimits
     from passopt.engines.pool import EnginePool
-    from passopt.policy.network import Policy
+    from passopt.policy.actions import ActionSet
 
-_CHILD_DRAIN_SECONDS = 0.0  # its one client is leaving
+_CHILD_DRAIN_SECONDS = 0.0  # a child stops only when its one client has no more use for it
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--listen", default="127.0.0.1:50051", metavar="HOST:PORT", help="or unix:PATH; port 0 picks one (%(default)s)")
     add("--tls-cert", type=Path, metavar="FILE", help="serve TLS with this PEM certificate")
-    add("--tls-key", type=Path, metavar="FILE", help="its private key")
-    add("--token-file", type=Path, metavar="FILE", help="holds the token that clients must send")
+    add("--tls-key", type=Path, metavar="FILE", help="the certificate's private key")
+    add("--token-file", type=Path, metavar="FILE", help="require the token in this file from clients")
     add("--insecure", action="store_true", help="allow an address other than loopback without TLS and a token")
     add("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics here")
     add("--log-level", choices=("debug", "info", "warning", "error"), default="info", help="debug logs every call")
     add("--limit", action="append", default=[], metavar="NAME=N", help="change a limit, such as searches=64")
-    add("--policy", type=Path, metavar="DIR", help="a policy or a training run (the shipped policy)")
-    add("--corpus", type=Path, action="append", default=[], metavar="PATH", help="code for episodes (built in)")
+    add("--policy", type=Path, metavar="DIR", help="a policy or a training run (default: the shipped policy)")
+    add("--corpus", type=Path, action="append", default=[], metavar="PATH", help="code for episodes (default: musl)")
     add("--target", metavar="TRIPLE", help="the machine that the corpus is for")
-    add("--objective", choices=("size", "speed"), default="size")
-    add("--workloads", type=Path, action="append", default=[], metavar="FILE", help="for speed: programs (built in)")
-    add("--profiler", metavar="NAME", help="for speed: what measures each function")
-    add("--noise", type=Path, metavar="FILE", help="for speed: a noise table")
+    add("--objective", choices=("size", "speed"), default="size", help="what episodes reward (default: size)")
+    add("--workloads", type=Path, action="append", default=[], metavar="FILE", help="for speed: the programs to run")
+    add("--profiler", metavar="NAME", help="for speed: the profiler that measures each function")
+    add("--noise", type=Path, metavar="FILE", help="for speed: a table from `passopt noise`")
     add("--pipeline", action="append", default=[], metavar="TEXT", help="function passes to add to the actions")
     add("--unchecked-passes", action="store_true", help="allow passes from outside the catalogue")
-    add("--engine", choices=ENGINES, default="auto")
+    add("--engine", choices=ENGINES, default="auto", help="the LLVM that measures each try (default: auto)")
     add("--cc", metavar="PATH", help="the clang to use, and so the LLVM")
-    add("--jobs", type=int, metavar="N", help="compile workers (one for each core)")
+    add("--jobs", type=int, metavar="N", help="compile workers (default: one for each core)")
     # For env_service.local_server: end when standard input does, and put an error on standard output.
     add("--child", action="store_true", help=argparse.SUPPRESS)
+
+
+def configure_libraries() -> None:
+    """Set the variables that gRPC and NumPy read when they are first imported."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would log what we report in one line
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # every child runs another program at once
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the cores are for LLVM
 
 
 def _exit_with_parent(socket: Path) -> None:
@@ -70,30 +78,28 @@ def _warn_of_bad_pipelines(pipelines: list[str], pool: "EnginePool") -> None:
             warnings.warn(f"steps with {pipeline!r} will fail: {failure}", stacklevel=1)
 
 
-def _environment(
-    arguments: argparse.Namespace, policy: "Policy", compiler: Compiler, pool: "EnginePool", limits: "ServerLimits"
-) -> AbstractContextManager[object]:
+def _episode_source(
+    arguments: argparse.Namespace, actions: "ActionSet", compiler: Compiler, pool: "EnginePool", limits: "ServerLimits"
+) -> AbstractContextManager["EpisodeSource"]:
+    """Return the source of episodes for the objective. Only that objective's code is imported."""
     if arguments.objective == "speed":
         if arguments.corpus or arguments.pipeline or arguments.target:
             raise InputError("--corpus, --target and --pipeline are for size: for speed, give --workloads")
-        from env_service.speed_service import speed_service
+        from env_service.environment.speed import SpeedSource
 
-        return speed_service(policy, compiler, pool, limits, arguments.workloads, arguments.profiler, arguments.noise)
-    from env_service.environment.service import EnvironmentService
-    from env_service.environment.size import Draws
+        return SpeedSource(actions, arguments.workloads, arguments.profiler, arguments.noise, compiler, pool)
+    from env_service.environment.size import SizeSource
     from passopt.corpus.sources import built_in_corpus, open_corpora
 
     if arguments.workloads or arguments.profiler or arguments.noise:
         raise InputError("--workloads, --profiler and --noise need --objective speed")
-    actions = policy.actions.with_pipelines(arguments.pipeline) if arguments.pipeline else policy.actions
+    actions = actions.with_pipelines(arguments.pipeline) if arguments.pipeline else actions
     _warn_of_bad_pipelines(arguments.pipeline, pool)
     if arguments.corpus:
         corpora = open_corpora(arguments.corpus, compiler, pool, arguments.target)
-        draws = Draws(lambda: corpora, compiler, pool)
-    else:
-        build = built_in_corpus(compiler, pool, arguments.target)
-        draws = Draws(lambda: [build()], compiler, pool)
-    return nullcontext(EnvironmentService(actions, draws, compiler, pool, limits))
+        return nullcontext(SizeSource(actions, lambda: corpora, compiler, pool, limits))
+    build = built_in_corpus(compiler, pool, arguments.target)
+    return nullcontext(SizeSource(actions, lambda: [build()], compiler, pool, limits))
 
 
 def _wait_for_sigterm(ready: Callable[[], None]) -> None:
@@ -108,8 +114,9 @@ def _wait_for_sigterm(ready: Callable[[], None]) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    from env_service.addresses import Address, parse_address
+    from env_service.addresses import TcpAddress, parse_address
     from env_service.credentials import read_token, server_credentials
+    from env_service.environment.service import EnvironmentService
     from env_service.limits import ServerLimits
     from env_service.local_server import READY
     from env_service.sequence.live_policy import LivePolicy
@@ -120,7 +127,7 @@ def _serve(arguments: argparse.Namespace) -> None:
     from passopt.engines.pool import EnginePool, Limits
 
     try:
-        address, metrics = parse_address(arguments.listen), arguments.metrics and Address.parse(arguments.metrics)
+        address, metrics = parse_address(arguments.listen), arguments.metrics and TcpAddress.parse(arguments.metrics)
         limits = ServerLimits(drain_seconds=_CHILD_DRAIN_SECONDS) if arguments.child else ServerLimits()
         limits = limits.with_settings(arguments.limit)
     except InputError as error:
@@ -136,14 +143,15 @@ def _serve(arguments: argparse.Namespace) -> None:
     compiler = toolchain.compiler
     with (
         EnginePool(toolchain.library, arguments.jobs, Limits(memory_bytes=limits.memory_megabytes << 20)) as pool,
-        _environment(arguments, policy.current().policy, compiler, pool, limits) as environment,
+        _episode_source(arguments, policy.current().policy.actions, compiler, pool, limits) as source,
         exporting(metrics, pool) if metrics else nullcontext() as exported,
         # A child shares its parent's terminal, where warnings stay plain and only a fault is worth a record.
         json_logs("error", notices=False) if arguments.child else json_logs(arguments.log_level),
-        serving(address, environment, SequenceService(policy, compiler, pool, limits), limits, tls, token) as bound,
     ):
-        lines = [f"{READY}{bound}", *([f"metrics on http://{exported}/metrics"] if exported else [])]
-        _wait_for_sigterm(lambda: print(*lines, sep="\n", flush=True))
+        services = EnvironmentService(source, compiler, pool, limits), SequenceService(policy, compiler, pool, limits)
+        with serving(address, *services, limits, tls, token) as bound:
+            lines = [f"{READY}{bound}", *([f"metrics on http://{exported}/metrics"] if exported else [])]
+            _wait_for_sigterm(lambda: print(*lines, sep="\n", flush=True))
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -153,9 +161,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.usage_error("--tls-cert and --tls-key go together")
     if arguments.jobs is not None and arguments.jobs < 1:
         arguments.usage_error("--jobs must be at least 1")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would log what we report in one line
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # every child runs another program at once
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the cores are for LLVM
+    configure_libraries()
     if arguments.child:
         socket = Path(arguments.listen.removeprefix("unix:"))
         threading.Thread(target=_exit_with_parent, args=(socket,), daemon=True).start()

@@ -19,12 +19,14 @@ def without_localhost(address: str) -> str:
 
 
 @dataclass(frozen=True)
-class Address:
+class TcpAddress:
+    """An address of the form HOST:PORT. `target` spells it for gRPC."""
+
     host: str  # an IPv6 address keeps its brackets
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str) -> "TcpAddress":
         host, _, port = without_localhost(text).rpartition(":")
         if not (host and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 1 << 16):
             raise InputError(f"{text!r} is not HOST:PORT")
@@ -47,19 +49,23 @@ class Address:
 
 @dataclass(frozen=True)
 class UnixSocket:
+    """An address of the form unix:PATH. `target` spells it for gRPC, which reads it as a URI."""
+
     path: Path
     is_loopback = True
 
     @property
     def target(self) -> str:
-        """gRPC reads it as a URI."""
         return _UNIX + quote(os.fsencode(self.path))
 
     def __str__(self) -> str:
         return f"{_UNIX}{self.path}"
 
 
-def parse_address(text: str) -> Address | UnixSocket:
+ServerAddress = TcpAddress | UnixSocket
+
+
+def parse_address(text: str) -> ServerAddress:
     if text.startswith(_UNIX) and (path := text.removeprefix(_UNIX).removeprefix("//")):
         return UnixSocket(Path(path))
-    return Address.parse(text)
+    return TcpAddress.parse(text)

@@ -1,10 +1,16 @@
-"""The Python client of both services. Any gRPC status but OK becomes a ServerError."""
+"""The Python client of both services. Any gRPC status but OK becomes a StatusError."""
 
-from collections.abc import Callable, Iterable
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
-from env_service.connection import Connection, StatusError
-from env_service.limits import DEFAULT_EPISODE_LENGTH
+import grpc
+
+from env_service.addresses import parse_address, without_localhost
+from env_service.credentials import client_credentials, client_token
+from env_service.limits import DEFAULT_EPISODE_LENGTH, MESSAGE_OPTIONS
 from env_service.replies import (
     Description,
     FunctionSequence,
@@ -20,7 +26,7 @@ from env_service.replies import (
 from env_service.v1 import environment_pb2, sequence_pb2
 from env_service.v1.environment_pb2_grpc import EnvironmentStub
 from env_service.v1.sequence_pb2_grpc import SequenceStub
-from passopt.errors import InputError
+from passopt.errors import InputError, ServerError
 
 __all__ = [
     "Client",
@@ -37,6 +43,77 @@ __all__ = [
 _QUICK_SECONDS = 60.0
 _COMPILE_SECONDS = 1800.0  # the first reset may build a corpus
 _LANGUAGES = {"ir": sequence_pb2.LANGUAGE_IR, "c": sequence_pb2.LANGUAGE_C, "c++": sequence_pb2.LANGUAGE_CXX}
+_TLS = "tls://"
+_OPTIONS = (*MESSAGE_OPTIONS, ("grpc.max_reconnect_backoff_ms", 2000))  # so that a restarted server is soon found
+_NO_PROXY = ("grpc.enable_http_proxy", 0)  # gRPC would also take https_proxy and http_proxy, which are for the web
+_KEEPALIVE = (
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+_HUNG_UP = re.compile(r"failed to connect.*(Socket closed|reset by peer|Broken pipe)")
+_TOKEN_HINT = "; set PASSOPT_TOKEN_FILE or PASSOPT_TOKEN, and use tls://HOST:PORT beyond loopback"
+
+
+class StatusError(ServerError):
+    """A call has failed. `status` is the name of its gRPC code, such as UNAVAILABLE or NOT_FOUND."""
+
+    def __init__(self, message: str, status: str = "UNKNOWN") -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def _plain_target(address: str) -> tuple[str, bool]:
+    """Return the address as gRPC takes it, and whether it is on this machine."""
+    try:
+        parsed = parse_address(address)
+    except InputError:  # gRPC has more forms
+        return without_localhost(address), False
+    return parsed.target, parsed.is_loopback
+
+
+def _secure_channel(name: str, options: tuple[tuple[str, int], ...]) -> grpc.Channel:
+    if os.environ.get("grpc_proxy"):  # noqa: SIM112, as gRPC spells it
+        return grpc.secure_channel(name, client_credentials(), options)
+    target = without_localhost(name)
+    certified = [("grpc.ssl_target_name_override", "localhost")] if target != name else []
+    return grpc.secure_channel(target, client_credentials(), (*options, _NO_PROXY, *certified))
+
+
+class Connection:
+    """A channel to a server, with the metadata that carries the token."""
+
+    def __init__(self, address: str, keepalive: bool = False) -> None:
+        if not address.isprintable():
+            raise InputError(f"{address!r} is not an address")
+        self._address, token, options = address, client_token(), (*_OPTIONS, *(_KEEPALIVE if keepalive else ()))
+        if address.startswith(_TLS):
+            self.channel, private = _secure_channel(address.removeprefix(_TLS), options), True
+        else:
+            target, private = _plain_target(address)
+            self.channel = grpc.insecure_channel(target, (*options, _NO_PROXY))
+        # A token never crosses a network in the clear.
+        self.metadata = (("authorization", f"Bearer {token}"),) if token and private else None
+
+    def _explained(self, status: str, details: str) -> str:
+        if status != "UNAVAILABLE":
+            return f"the server at {self._address}: {details}{_TOKEN_HINT if status == 'UNAUTHENTICATED' else ''}"
+        if self._address.startswith(_TLS) and any(word in details.lower() for word in ("handshake", "verif")):
+            return f"TLS to {self._address} failed: it must serve TLS, under that name, as PASSOPT_TLS_CA certifies"
+        if not self._address.startswith(_TLS) and _HUNG_UP.search(details):
+            return f"no server answers at {self._address} in the clear: if it serves TLS, use {_TLS}HOST:PORT"
+        return f"no server answers at {self._address}"
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Turn a failed call in the block into a StatusError that says what to do."""
+        try:
+            yield
+        except grpc.RpcError as error:
+            raise StatusError(self._explained(error.code().name, error.details() or ""), error.code().name) from error
+        except ValueError as error:
+            raise StatusError(f"the connection to {self._address} is closed", "CANCELLED") from error
 
 
 def _message(kind: Any, **fields: object) -> Any:
@@ -54,8 +131,8 @@ class Client:
 
     def __init__(self, address: str, *, keepalive: bool = False) -> None:
         self.address, self._connection = address, Connection(address, keepalive)
-        self._channel = self._connection.channel
-        self._environment, self._sequence = EnvironmentStub(self._channel), SequenceStub(self._channel)
+        self._environment = EnvironmentStub(self._connection.channel)
+        self._sequence = SequenceStub(self._connection.channel)
 
     def __enter__(self) -> Self:
         return self
@@ -64,8 +141,8 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Calls in progress end with the status CANCELLED."""
-        self._channel.close()
+        """Close the connection. Calls in progress end with the status CANCELLED."""
+        self._connection.channel.close()
 
     def _call(self, method: Any, request: object, timeout: float | None) -> Any:
         with self._connection.calling():
@@ -111,7 +188,7 @@ class Client:
         return ResetResult(reply.episode_id, reply.program, reply.target, states_of(reply.functions), sent)
 
     def step(self, episode_id: str, action: int) -> StepResult:
-        """A step that terminates or truncates the episode also closes it."""
+        """Apply an action. A step that terminates or truncates the episode also closes it."""
         request = _message(environment_pb2.StepRequest, episode_id=episode_id, action=action)
         reply = self._call(self._environment.Step, request, _COMPILE_SECONDS)
         return StepResult(states_of(reply.functions), reply.terminated, reply.truncated, reply.speedup)

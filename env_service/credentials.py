@@ -57,7 +57,7 @@ def server_credentials(certificate: Path, key: Path) -> grpc.ServerCredentials:
 
 
 def client_credentials() -> grpc.ChannelCredentials:
-    """Trusts the certificates in PASSOPT_TLS_CA, or else the public authorities."""
+    """Return credentials that trust the certificates in PASSOPT_TLS_CA, or else the public authorities."""
     if not (path := os.environ.get("PASSOPT_TLS_CA")):
         return grpc.ssl_channel_credentials()
     if ssl.PEM_HEADER.encode() not in (roots := _read(Path(path))):

@@ -69,10 +69,10 @@ class FunctionSizeEnv(gymnasium.Env[Observation, SupportsInt], EzPickle):
         FunctionSizeEnv.__init__(self, *state["_ezpickle_args"], **state["_ezpickle_kwargs"])
 
     def action_masks(self) -> NDArray[np.bool_]:
-        """Which actions are legal now."""
+        """Return which actions are legal now."""
         return self._mask.copy()
 
-    def _see(self, function: FunctionState) -> tuple[Observation, dict[str, Any]]:
+    def _observe(self, function: FunctionState) -> tuple[Observation, dict[str, Any]]:
         self._mask = function.mask
         return function.observation.copy(), {
             "action_mask": function.mask.astype(np.int8),  # as Discrete.sample takes it
@@ -97,7 +97,7 @@ class FunctionSizeEnv(gymnasium.Env[Observation, SupportsInt], EzPickle):
         self._leave_episode()
         opened = self._client.reset(int(self.np_random.integers(1 << 63)), self._split, self._length, self._keep_best)
         self._episode_id = opened.episode_id
-        return self._see(opened.functions[0])
+        return self._observe(opened.functions[0])
 
     def step(self, action: SupportsInt) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if not self._episode_id:
@@ -105,7 +105,7 @@ class FunctionSizeEnv(gymnasium.Env[Observation, SupportsInt], EzPickle):
         result = self._client.step(self._episode_id, int(action))
         if result.terminated or result.truncated:
             self._episode_id = None
-        observation, details = self._see(result.functions[0])
+        observation, details = self._observe(result.functions[0])
         # For size the observation counts the steps left, so the limit is part of the task and no value lies beyond it.
         terminated = result.terminated or (result.truncated and self.description.objective == "size")
         return observation, result.functions[0].reward, terminated, result.truncated and not terminated, details

@@ -1,4 +1,4 @@
-"""What a server takes. Past these it refuses, with RESOURCE_EXHAUSTED."""
+"""The limits on messages, which clients share, and on a server's work."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
@@ -17,6 +17,8 @@ _LARGEST_LIMIT = 10**9
 
 @dataclass(frozen=True)
 class ServerLimits:
+    """The most that a server takes. Past a limit it answers RESOURCE_EXHAUSTED."""
+
     episodes: int = 1024  # open at once
     idle_seconds: float = 600.0  # after which an episode expires
     episode_length: int = 10_000
@@ -31,7 +33,7 @@ class ServerLimits:
     drain_seconds: float = 30.0  # that calls in progress get after SIGTERM
 
     def with_settings(self, settings: Iterable[str]) -> Self:
-        """Each is NAME=NUMBER."""
+        """Return these limits with the changes in `settings`, each of which is NAME=NUMBER."""
         names, limits = [field.name for field in fields(self)], self
         for setting in settings:
             name, _, number = setting.replace("-", "_").partition("=")

@@ -21,13 +21,13 @@ def passopt_command() -> list[str]:
 
 
 def passopt_environment() -> dict[str, str]:
-    """In which that command runs this very copy of the code."""
+    """Return the environment in which `passopt_command` runs this very copy of the code."""
     search_path = os.pathsep.join(filter(None, (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH"))))
     return os.environ | {"PYTHONPATH": search_path}
 
 
 def _socket_folder() -> "tempfile.TemporaryDirectory[str]":
-    """Only this user may enter it. A socket's path is limited to 107 bytes."""
+    """Return a folder that only this user may enter, short enough for a socket's path of at most 107 bytes."""
     is_short = re.fullmatch(r"[ -~]{1,80}", tempfile.gettempdir())
     return tempfile.TemporaryDirectory(prefix="passopt-", dir=None if is_short else "/tmp")
 
@@ -49,10 +49,10 @@ def local_server(
     noise: Path | str | None = None,
     limits: Sequence[str] = (),
 ) -> Iterator[str]:
-    """Gives the server's address once it is ready: unix:PATH, which no other user can reach.
+    """Start a server, and yield its address once it is ready: unix:PATH, which no other user can reach.
 
     Its progress goes to this process's standard error. Each of `limits` is NAME=N.
-    Whoever names `pipelines` vouches for them, so they imply `unchecked_passes`.
+    Naming `pipelines` implies `unchecked_passes`.
     """
     single = {"policy": policy, "target": target, "engine": engine, "cc": cc, "jobs": jobs}
     single |= {"objective": objective, "profiler": profiler, "noise": noise}

@@ -13,8 +13,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from cli.drills.findings import Finding, at_least, at_most, none_of
 from cli.drills.harness import PATIENCE_SECONDS, Rig
 from cli.drills.samples import corpus_of, random_steps, small_functions
-from env_service.client import Client
-from env_service.connection import Connection, StatusError
+from env_service.client import Client, Connection, StatusError
 
 _CROWD = 32
 _EPISODE_STEPS = 8

@@ -11,8 +11,7 @@ import grpc
 from cli.drills.findings import Finding, at_least, at_most
 from cli.drills.harness import PATIENCE_SECONDS, Rig, Server
 from cli.drills.samples import SLOW_SOURCE, corpus_of
-from env_service.client import Client
-from env_service.connection import StatusError
+from env_service.client import Client, StatusError
 from env_service.limits import MAX_MESSAGE_BYTES, ServerLimits
 from passopt.bench.infer_costs import generated_source
 from passopt.compiler.toolchain import find_toolchain

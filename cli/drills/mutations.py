@@ -17,8 +17,7 @@ from cli.drills.damage import damaged_bytes, damaged_json, damaged_text
 from cli.drills.findings import Finding, none_of
 from cli.drills.harness import PATIENCE_SECONDS, Rig
 from cli.drills.samples import PROGRAM, PROGRAM_OUTPUT, corpus_of, small_functions
-from env_service.client import Client
-from env_service.connection import Connection, StatusError
+from env_service.client import Client, Connection, StatusError
 from env_service.replies import OptimiseResult
 from env_service.v1 import environment_pb2, sequence_pb2
 from passopt.compiler.toolchain import find_toolchain

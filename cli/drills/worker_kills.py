@@ -10,8 +10,7 @@ import psutil
 from cli.drills.findings import Finding, at_least, none_of
 from cli.drills.harness import PATIENCE_SECONDS, Rig, Server
 from cli.drills.samples import PROGRAM, small_functions
-from env_service.client import Client
-from env_service.connection import StatusError
+from env_service.client import Client, StatusError
 from env_service.replies import OptimiseResult
 from passopt.objects.object_file import read_object
 

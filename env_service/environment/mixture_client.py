@@ -1,12 +1,12 @@
-"""Episodes in this process, on functions drawn from a mixture of families. It stands in for a client in training."""
+"""Episodes for training a portfolio, which run in this process and need no server."""
 
 from collections.abc import Sequence
 from uuid import uuid4
 
 import numpy as np
 
+from env_service.environment.size import RewardedEpisode
 from env_service.replies import ResetResult, StepResult, states_of
-from env_service.rewards import RewardedEpisode
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.policy.actions import ActionSet
@@ -15,6 +15,8 @@ from passopt.portfolio.game import Family
 
 
 class MixtureClient:
+    """Stands in for a Client. Each episode is on a function of a family, which `mixture` gives the odds of."""
+
     def __init__(
         self, families: Sequence[Family], mixture: Sequence[float], actions: ActionSet, pool: EnginePool
     ) -> None:
@@ -23,7 +25,7 @@ class MixtureClient:
         self._episodes: dict[str, RewardedEpisode] = {}
 
     def reset(self, seed: int, split: str, length: int, whole_program: bool = False) -> ResetResult:
-        """Always on one training function."""
+        """Open an episode on one training function, whatever `split` and `whole_program` say."""
         rng = np.random.default_rng(seed)
         family = self._families[rng.choice(len(self._families), p=self._mixture)]
         for index in rng.permutation(len(family.training)):

@@ -1,13 +1,20 @@
-"""Which functions an episode gets, and what the stock passes make of them."""
+"""Episodes for size. A step edits a function's passes and compiles it, and the reward is the bytes that it saves."""
 
+import copy
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Self
 
 import numpy as np
 from msgspec.structs import replace
 
+from env_service.environment.service import Opened, ResetSettings, function_state
+from env_service.limits import ServerLimits
+from env_service.server.confinement import load_client_task
+from env_service.v1.environment_pb2 import FunctionState, ResetResponse, StepResponse, Task
 from passopt.catalogue import Passes
 from passopt.compiler.toolchain import Compiler
 from passopt.corpus.sampling import TaskSampler
@@ -16,70 +23,168 @@ from passopt.engines.interface import Measurement, Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, PassoptError
 from passopt.plans.task import FunctionTask
+from passopt.policy.actions import STOP, ActionSet
+from passopt.policy.episode import Episode
 from passopt.supervision import supervised
 
 _BASELINES_IN_MEMORY = 1 << 15
-_DRAWS_BEFORE_GIVING_UP = 20
+_SAMPLES_BEFORE_GIVING_UP = 20
 
 
-@dataclass(frozen=True)
-class Draw:
-    entry: CorpusEntry
-    functions: list[tuple[FunctionTask, Measurement]]  # each with its baseline
+class RewardedEpisode:
+    """The episode of one function, with rewards that are fractions of its size under the stock passes."""
+
+    def __init__(self, episode: Episode, baseline: Measurement, pool: EnginePool) -> None:
+        self.episode, self._baseline_cost, self._pool = episode, baseline.size, pool
+        if episode.task.optimised:  # the search measures this first too, so it does not count as a client's step
+            episode.record(episode.task.stock, baseline)
+            episode.length += 1
+        self._mask = episode.mask()
+
+    @property
+    def _cost(self) -> int:
+        return self.episode.current.size if self.episode.current else self._baseline_cost
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin.episode = self.episode.fork()
+        return twin
+
+    def step(self, action: int) -> FunctionState:
+        episode, before = self.episode, self._cost
+        changed, failure = False, ""
+        if action == STOP:
+            episode.stopped = True
+        elif not self._mask[action]:
+            episode.record(episode.passes, None)
+        else:
+            passes, measurement = episode.candidate(action), None
+            try:
+                measurement = self._pool.attempt(episode.task.slice, passes, episode.known)
+            except CompileFailure as error:
+                failure = error.reason
+            changed = episode.record(passes, measurement, action)
+        self._mask = episode.mask()
+        state = self.state()
+        state.reward = (before - state.cost) / max(1, self._baseline_cost)
+        state.changed, state.failure = changed, failure
+        return state
+
+    def state(self) -> FunctionState:
+        state = function_state(self.episode.task.name, self.episode, self._mask, self._pool)
+        state.baseline_cost, state.cost = self._baseline_cost, self._cost
+        return state
 
 
-class Draws:
-    """`corpora` is called at the first draw, so a server that never gets one builds no corpus."""
+@dataclass
+class SizeEpisode:
+    """One function, or all those of a file, to which each action applies."""
 
-    def __init__(self, corpora: Callable[[], Sequence[Corpus]], compiler: Compiler, pool: EnginePool) -> None:
-        self._corpora, self._compiler, self._pool = lru_cache(corpora), compiler, pool
-        self._samplers: dict[str, tuple[list[TaskSampler], list[float]]] = {}
-        self._lock = threading.Lock()
-        self._attempt = lru_cache(_BASELINES_IN_MEMORY)(self._measure)
+    functions: list[RewardedEpisode]
+    pool: EnginePool
 
-    def _measure(self, piece: Slice, passes: Passes) -> Measurement:
-        return replace(self._pool.attempt(piece, passes), content=b"")  # many are kept, and only their figures are read
+    def fork(self) -> Self:
+        return type(self)([function.fork() for function in self.functions], self.pool)
 
-    def _samplers_of(self, split: str) -> tuple[list[TaskSampler], list[float]]:
-        """One for each corpus that has the split, and its share of the functions."""
-        with self._lock, supervised(None):  # a corpus is built for every client, whether or not the first waits
-            if split not in self._samplers:
-                samplers = [
-                    TaskSampler(corpus, corpus.entries(split), self._compiler, self._pool)
-                    for corpus in self._corpora()
-                    if any(entry.functions for entry in corpus.entries(split))
-                ]
-                if not samplers:
-                    raise PassoptError(f"the corpus has no function in its {split} split")
-                counts = [sum(len(entry.functions) for entry in sampler.entries) for sampler in samplers]
-                self._samplers[split] = samplers, [count / sum(counts) for count in counts]
-            return self._samplers[split]
+    def step(self, action: int) -> StepResponse:
+        if len(self.functions) == 1:  # it is not worth handing over to another thread
+            states = [self.functions[0].step(action)]
+        else:  # copies take the step, so that a cancelled one leaves all functions as they were
+            copies = self.fork().functions
+            states = list(self.pool.threads.map(lambda function: function.step(action), copies))
+            self.functions = copies
+        first = self.functions[0].episode
+        return StepResponse(functions=states, terminated=first.stopped, truncated=first.truncated)
+
+
+class SizeSource:
+    """Opens episodes on a corpus. It calls `corpora` at the first sample, so a server that gets none builds none."""
+
+    objective = "size"
+
+    def __init__(
+        self,
+        actions: ActionSet,
+        corpora: Callable[[], Sequence[Corpus]],
+        compiler: Compiler,
+        pool: EnginePool,
+        limits: ServerLimits,
+    ) -> None:
+        self.actions, self._compiler, self._pool, self._limits = actions, compiler, pool, limits
+        self._available = actions.available(pool.info.passes, pool.info.runs_modules)
+        self._corpora, self._samplers, self._lock = cache(corpora), cache(self._new_samplers), threading.Lock()
+        self._measure = lru_cache(_BASELINES_IN_MEMORY)(self._measure_once)
+
+    def sample(self, settings: ResetSettings) -> Opened:
+        """Open an episode on the first function, or file, of the seed's sequence whose baseline compiles."""
+        rng = np.random.default_rng(settings.seed)
+        for _ in range(_SAMPLES_BEFORE_GIVING_UP):
+            try:
+                entry, tasks = self._sample_tasks(settings, rng)
+            except InputError as error:  # the corpus is the server's input, so the request is not at fault
+                raise PassoptError(str(error)) from error
+            measured = (self._pool.threads.map if settings.whole_program else map)(self._baseline, tasks)
+            if functions := [(task, baseline) for task, baseline in zip(tasks, measured, strict=True) if baseline]:
+                episode, response = self._open(functions, settings)
+                response.program, response.target = entry.label, entry.target
+                return episode, response
+        raise PassoptError(f"no function of the corpus's {settings.split} split could be compiled")
+
+    def from_task(self, task: Task, settings: ResetSettings) -> Opened:
+        try:
+            function = load_client_task(task, self._compiler, self._pool, self._limits)
+            return self._open([(function, self._pool.attempt(function.slice, function.stock))], settings)
+        except CompileFailure as failure:
+            raise InputError(f"the task does not compile: {failure}") from failure
+
+    def _open(self, baselines: list[tuple[FunctionTask, Measurement]], settings: ResetSettings) -> Opened:
+        rules = self.actions, self._available, settings.length, settings.keep_best
+        functions = [RewardedEpisode(Episode(task, *rules), baseline, self._pool) for task, baseline in baselines]
+        shown = _task_message(baselines[0][0]) if settings.include_task else None
+        return SizeEpisode(functions, self._pool), ResetResponse(functions=[f.state() for f in functions], task=shown)
+
+    def _sample_tasks(
+        self, settings: ResetSettings, rng: np.random.Generator
+    ) -> tuple[CorpusEntry, list[FunctionTask]]:
+        with self._lock, supervised(None):  # all clients need the corpus, so it is built even if the first one leaves
+            samplers, shares = self._samplers(settings.split)
+        sampler = samplers[rng.choice(len(samplers), p=shares) if len(samplers) > 1 else 0]
+        if settings.whole_program:
+            index = sampler.draw_entry(rng)
+            return sampler.entries[index], sampler.tasks(index)
+        entry, task = sampler.draw(rng)
+        return entry, [task]
+
+    def _new_samplers(self, split: str) -> tuple[list[TaskSampler], list[float]]:
+        """Return a sampler for each corpus that has the split, and each one's share of the functions."""
+        samplers = [
+            TaskSampler(corpus, corpus.entries(split), self._compiler, self._pool)
+            for corpus in self._corpora()
+            if any(entry.functions for entry in corpus.entries(split))
+        ]
+        if not samplers:
+            raise PassoptError(f"the corpus has no function in its {split} split")
+        counts = [sum(len(entry.functions) for entry in sampler.entries) for sampler in samplers]
+        return samplers, [count / sum(counts) for count in counts]
 
     def _baseline(self, task: FunctionTask) -> Measurement | None:
-        try:
-            return self._attempt(task.slice, task.stock)
-        except CompileFailure:
-            return None
+        with suppress(CompileFailure):
+            return self._measure(task.slice, task.stock)
+        return None
 
-    def _draw(self, split: str, rng: np.random.Generator, whole_program: bool) -> Draw:
-        samplers, shares = self._samplers_of(split)
-        sampler = samplers[rng.choice(len(samplers), p=shares) if len(samplers) > 1 else 0]
-        if whole_program:
-            index = sampler.draw_entry(rng)
-            entry, tasks = sampler.entries[index], sampler.tasks(index)
-            baselines = list(self._pool.threads.map(self._baseline, tasks))
-        else:
-            entry, task = sampler.draw(rng)
-            tasks, baselines = [task], [self._baseline(task)]
-        return Draw(entry, [(task, baseline) for task, baseline in zip(tasks, baselines, strict=True) if baseline])
+    def _measure_once(self, piece: Slice, passes: Passes) -> Measurement:
+        return replace(self._pool.attempt(piece, passes), content=b"")  # many are kept, and only their figures are read
 
-    def draw(self, split: str, seed: int, whole_program: bool) -> Draw:
-        """A function whose baseline does not compile is passed over."""
-        rng = np.random.default_rng(seed)
-        try:
-            for _ in range(_DRAWS_BEFORE_GIVING_UP):
-                if (draw := self._draw(split, rng, whole_program)).functions:
-                    return draw
-        except InputError as error:  # the corpus is the server's input, and no fault of the request
-            raise PassoptError(str(error)) from error
-        raise PassoptError(f"no function of the corpus's {split} split could be compiled")
+
+def _task_message(task: FunctionTask) -> Task:
+    """Return the message from which another server can open the same episode."""
+    return Task(
+        name=task.name,
+        ir=task.slice.bitcode,
+        backend=task.slice.backend,
+        architecture=task.architecture,
+        optimised=task.optimised,
+        baseline_code=task.baseline_code,
+        frame_limit=task.frame_limit,
+        symbols=sorted(task.symbols),
+    )

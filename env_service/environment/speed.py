@@ -1,104 +1,175 @@
-"""The workloads that a server for speed may run, each built and profiled when it is first drawn."""
+"""Episodes for speed. A step edits a program's hot functions, then builds, runs and profiles it.
 
+Only a server for speed imports this file.
+"""
+
+import copy
 import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Self
 
+from msgspec.structs import replace
+
+from env_service.environment.service import Opened, ResetSettings, function_state
+from env_service.v1.environment_pb2 import FunctionState, ResetResponse, StepResponse, Task
 from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
-from passopt.errors import InputError, PassoptError, ToolchainError
-from passopt.policy.actions import ActionSet
+from passopt.errors import CompileFailure, InputError, PassoptError, ToolchainError
+from passopt.policy.actions import STOP, ActionSet
 from passopt.supervision import supervised
-from passopt.tuning.evaluator import ProgramEvaluator, branch_counts
-from passopt.tuning.hot_functions import HotFunctions
-from passopt.tuning.noise import NoiseTable, WorkloadNoise, measure_noise
-from passopt.tuning.profilers import Profiler
+from passopt.tuning.evaluator import Failure, ProgramEvaluator, branch_counts
+from passopt.tuning.hot_functions import WHOLE_RUN, HotFunctions
+from passopt.tuning.noise import WorkloadNoise, load_noise, measure_noise, reward_scale
+from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
+from passopt.tuning.program import FunctionId, check_workload
 from passopt.tuning.suite import builtin_names, builtin_workloads
-from passopt.tuning.workload import Workload
+from passopt.tuning.workload import load_workload_files
 
 
-@dataclass(frozen=True)
-class Prepared:
-    hot: HotFunctions
-    noise: WorkloadNoise | None  # None for a profiler that has none
+class SpeedEpisode:
+    """The hot functions of one program. A function's reward is the time that it saves, scaled down within the noise.
+
+    `noise` is None for a profiler that counts exactly. A step holds one of `cores` while it builds and runs.
+    """
+
+    def __init__(
+        self, hot: HotFunctions, noise: WorkloadNoise | None, length: int, keep_best: bool, cores: threading.Semaphore
+    ) -> None:
+        self._hot, self._noise, self._steps_left, self._cores = hot.fork(), noise, length, cores
+        for episode in self._hot.episodes.values():
+            episode.length, episode.keep_best = episode.steps + length, keep_best
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin._hot = self._hot.fork()
+        return twin
+
+    def step(self, action: int) -> StepResponse:
+        if action == STOP:
+            return StepResponse(functions=self.states(), terminated=True, speedup=self._hot.speedup)
+        before = self._hot.costs
+        with self._cores:
+            changed, failure = self._apply(action)
+        self._steps_left -= 1
+        states = self.states()
+        for state, function in zip(states, self._hot.episodes, strict=True):
+            state.changed, state.failure = function in changed, failure
+            state.reward = self._reward(function, before[function] - state.cost)
+        return StepResponse(functions=states, truncated=not self._steps_left, speedup=self._hot.speedup)
+
+    def _apply(self, action: int) -> tuple[set[FunctionId], str]:
+        """Try the action on each function that allows it. Return those whose IR changed, and any reason for failure."""
+        hot, failure = self._hot, ""
+        lists = {f: episode.candidate(action) for f, episode in hot.episodes.items() if episode.mask()[action]}
+        seen = {}
+        for function, passes in lists.items():
+            with suppress(CompileFailure):
+                seen[function] = hot.preview(function, passes)
+        if new := {f: lists[f] for f, found in seen.items() if found.digest not in hot.episodes[f].known}:
+            try:
+                with hot.evaluator.program(hot.plans(new)) as program:
+                    costs = hot.measure(program, new)
+                seen |= {function: replace(seen[function], size=max(1, round(costs[function]))) for function in new}
+            except Failure as error:
+                seen, failure = {}, error.reason
+        return {
+            function
+            for function, episode in hot.episodes.items()
+            if episode.record(lists.get(function, episode.passes), seen.get(function), action)
+        }, failure
+
+    def _reward(self, function: FunctionId, saved: float) -> float:
+        sigma = WHOLE_RUN * self._noise.sigma_of(function) / self._noise.mean if self._noise else 0.0
+        return reward_scale(saved, sigma) * saved / self._hot.first_costs[function]
+
+    def states(self) -> list[FunctionState]:
+        costs, states = self._hot.costs, []
+        for function, episode in self._hot.episodes.items():
+            states.append(state := function_state(function.name, episode, episode.mask(), self._hot.evaluator.pool))
+            state.baseline_cost, state.cost = self._hot.first_costs[function], int(costs[function])
+            state.share = costs[function] / sum(costs.values())
+        return states
 
 
-@dataclass(frozen=True)
-class _Built:
-    evaluator: ProgramEvaluator
-    counts: bytes
-    noise: WorkloadNoise | None
+class SpeedSource(ExitStack):
+    """Opens episodes on the workloads in `workload_files`, or with none on the built-in ones.
 
+    A workload is built and profiled when it is first sampled. Closing the source removes the builds.
+    """
 
-class SpeedPrograms(ExitStack):
-    """With no `workloads` of the operator's, the built-in ones."""
+    objective = "speed"
 
     def __init__(
         self,
-        workloads: Sequence[Workload],
         actions: ActionSet,
+        workload_files: Sequence[Path],
+        profiler_name: str | None,
+        noise_file: Path | None,
         compiler: Compiler,
         pool: EnginePool,
-        profiler: Profiler,
-        noise: NoiseTable,
     ) -> None:
         super().__init__()
-        self._own = {workload.name: workload for workload in workloads}
-        self._actions, self._compiler, self._pool, self._profiler, self._noise = (
-            actions,
-            compiler,
-            pool,
-            profiler,
-            noise,
-        )
-        self._built: dict[str, _Built] = {}
-        self._prepared: dict[tuple[str, bool], Prepared] = {}
+        self.actions, self._compiler, self._pool = actions, compiler, pool
+        self._own = {workload.name: workload for workload in load_workload_files(workload_files)}
+        for workload in self._own.values():
+            check_workload(workload)
+        self._profiler = open_profiler(profiler_name or COUNTED_PROFILER, compiler)
+        self._noise = load_noise(self._profiler.name, noise_file)
+        self._build, self._profile = cache(self._build_once), cache(self._profile_once)
         self._unusable: dict[str, PassoptError] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._cores = threading.Semaphore(pool.jobs)  # more runs at once would only disturb each other
+
+    def sample(self, settings: ResetSettings) -> Opened:
+        """Open the seed's workload. Seeds take them in turn: with branch counts, as `tune` mostly has, then without."""
+        if not (names := self._names(settings.split)):
+            raise PassoptError(f"the server has no workload in its {settings.split} split")
+        turn, first = divmod(settings.seed, len(names))
+        for name in names[first:] + names[:first]:
+            # All clients need the workload, so it is built even if the first one leaves.
+            with self._cores, self._locks[name], supervised(None):
+                if name in self._unusable:
+                    continue
+                try:
+                    hot, noise = self._profile(name, turn % 2 == 0)
+                except PassoptError as error:
+                    self._unusable[name] = error
+                    warnings.warn(f"the workload {name} is left out: {error}", stacklevel=1)
+                    continue
+            episode = SpeedEpisode(hot, noise, settings.length, settings.keep_best, self._cores)
+            target = hot.evaluator.baseline.parts[0].object.architecture
+            return episode, ResetResponse(program=name, target=target, functions=episode.states())
+        raise PassoptError(f"no {settings.split} workload can be used: {self._unusable[names[first]]}")
+
+    def from_task(self, task: Task, settings: ResetSettings) -> Opened:
+        raise InputError("a server for speed runs only the workloads that its operator gave it")
 
     def _names(self, split: str) -> list[str]:
-        """An operator with a workload or two has none to spare, so development falls back on training."""
+        """Return the split's workloads. An operator may have too few for development, which then uses training's."""
         if not self._own:
             return builtin_names(split)
         names = [name for name, workload in self._own.items() if workload.split == split]
         return names or (self._names("training") if split == "development" else [])
 
-    def draw(self, split: str, seed: int) -> Prepared:
-        """Seeds take the workloads in turn: first with branch counts, as `tune` mostly has them, then without."""
-        if not (names := self._names(split)):
-            raise PassoptError(f"the server has no workload in its {split} split")
-        turn, first = divmod(seed, len(names))
-        for name in names[first:] + names[:first]:
-            with self._locks[name], supervised(None):  # it is built for every client, whether or not the first waits
-                try:
-                    if name not in self._unusable:
-                        return self._prepare(name, counted=turn % 2 == 0)
-                except PassoptError as error:
-                    self._unusable[name] = error
-                    warnings.warn(f"the workload {name} is left out: {error}", stacklevel=1)
-        raise PassoptError(f"no {split} workload can be used: {self._unusable[names[first]]}")
+    def _profile_once(self, name: str, with_counts: bool) -> tuple[HotFunctions, WorkloadNoise | None]:
+        evaluator, counts, noise = self._build(name)
+        plans = {at: file.plan("light", counts if with_counts else b"") for at, file in evaluator.files.items()}
+        if not (hot := HotFunctions(evaluator, evaluator.keep(plans), self.actions)).episodes:
+            raise InputError("its run spends no time in a function that passes may change")
+        return hot, noise
 
-    def _prepare(self, name: str, counted: bool) -> Prepared:
-        if (name, counted) not in self._prepared:
-            built = self._built[name] = self._built.get(name) or self._build(name)
-            plans = {at: file.plan("light", built.counts * counted) for at, file in built.evaluator.files.items()}
-            if not (hot := HotFunctions(built.evaluator, built.evaluator.keep(plans), self._actions)).episodes:
-                raise InputError("its run spends no time in a function that passes may change")
-            self._prepared[name, counted] = Prepared(hot, built.noise)
-        return self._prepared[name, counted]
-
-    def _build(self, name: str) -> _Built:
+    def _build_once(self, name: str) -> tuple[ProgramEvaluator, bytes, WorkloadNoise | None]:
+        """Build a workload, and return it with its branch counts and its noise, where it has them."""
         workload = self._own.get(name) or builtin_workloads(names=[name])[0]
-        evaluator, counts, noise = (
-            self.enter_context(ProgramEvaluator(workload, self._compiler, self._pool, self._profiler)),
-            b"",
-            None,
-        )
+        evaluator = self.enter_context(ProgramEvaluator(workload, self._compiler, self._pool, self._profiler))
+        counts, noise = b"", None
         with suppress(ToolchainError):
             counts = branch_counts(evaluator) if any(file.stageable for file in evaluator.files.values()) else b""
         if self._profiler.noisy:
             noise = self._noise.find(workload, self._compiler) or measure_noise(evaluator)
-        return _Built(evaluator, counts, noise)
+        return evaluator, counts, noise

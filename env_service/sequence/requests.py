@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from env_service.compile_options import options_for
 from env_service.limits import ServerLimits
-from env_service.server.code_limits import check_functions, check_nesting
+from env_service.server.confinement import check_functions, check_nesting
 from env_service.v1 import sequence_pb2 as messages
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.errors import InputError, LimitError

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import cache
 
@@ -14,8 +14,8 @@ from env_service.sequence.requests import OBJECTIVES, SequenceJob, read_request
 from env_service.sequence.search_queue import SearchQueue
 from env_service.server import metrics
 from env_service.server.confinement import load_client_unit
+from env_service.server.interceptor import while_wanted
 from env_service.server.logs import LOG
-from env_service.server.statuses import rpc, while_wanted
 from env_service.v1 import sequence_pb2 as messages
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import Unit
@@ -40,7 +40,6 @@ class SequenceService:
         self._policy_for = cache(lambda objective: policy if objective == policy.objective else LivePolicy(objective))
         self._queue = SearchQueue(pool.jobs, limits)
 
-    @rpc
     def Optimise(self, request: messages.OptimiseRequest, context: grpc.ServicerContext) -> messages.OptimiseResponse:
         return self._answer(request, context, lambda _: None)
 
@@ -59,13 +58,7 @@ class SequenceService:
             except GeneratorExit:  # gRPC could not send: the search ends by itself
                 context.set_code(grpc.StatusCode.CANCELLED)
                 raise
-        yield messages.OptimiseEvent(result=self._result_of(answer, context))
-
-    @rpc
-    def _result_of(
-        self, answer: Future[messages.OptimiseResponse], context: grpc.ServicerContext
-    ) -> messages.OptimiseResponse:
-        return answer.result()
+        yield messages.OptimiseEvent(result=answer.result())
 
     def _answer(
         self, request: messages.OptimiseRequest, context: grpc.ServicerContext, report: Report

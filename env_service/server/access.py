@@ -1,16 +1,39 @@
-"""Whether a caller runs as the server's own user."""
+"""Who may see the corpus's code: a caller who has the token, or who runs as the server's own user."""
 
 import ipaddress
 import os
 import stat
 import sys
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from urllib.parse import unquote
 
-from env_service.addresses import Address, UnixSocket
+from env_service.addresses import ServerAddress, TcpAddress, UnixSocket
+from env_service.server.logs import LOG
+from passopt.errors import PassoptError
 
 _SOCKET_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
+# The interceptor sets it for each call. It is a function, since the answer takes time and few calls need it.
+MAY_SEE_CODE: ContextVar[Callable[[], bool]] = ContextVar("may_see_code", default=lambda: False)
+
+
+def may_see_code() -> bool:
+    """Return whether the call in progress may have the corpus's IR and source."""
+    return MAY_SEE_CODE.get()()
+
+
+@contextmanager
+def code_kept_private() -> Iterator[None]:
+    """Keep the text of an error, which may quote the corpus, from a caller who may not see it."""
+    try:
+        yield
+    except PassoptError as error:
+        if may_see_code():
+            raise
+        LOG.warning("notice", extra={"text": str(error)})
+        raise PassoptError("the server's corpus gives no such episode: its log has the reason") from None
 
 
 def _as_listed(address: bytes, port: int) -> str:
@@ -18,7 +41,7 @@ def _as_listed(address: bytes, port: int) -> str:
     return f"{''.join(f'{word:08X}' for word in words)}:{port:04X}"
 
 
-def _owners(endpoint: Address) -> set[int]:
+def _owners(endpoint: TcpAddress) -> set[int]:
     """Return the users who hold a TCP socket at this endpoint on this machine."""
     host = ipaddress.ip_address(endpoint.host.strip("[]"))
     forms = [host.packed, *([bytes(10) + b"\xff\xff" + host.packed] if host.version == 4 else [])]
@@ -32,11 +55,11 @@ def _owners(endpoint: Address) -> set[int]:
     return owners
 
 
-def is_own_user(peer: str, server: Address | UnixSocket) -> bool:
-    """`peer` is as gRPC gives it. In doubt the answer is no."""
+def is_own_user(peer: str, server: ServerAddress) -> bool:
+    """Return whether `peer`, as gRPC names it, is certain to run as the server's own user."""
     with suppress(OSError, ValueError):
         if isinstance(server, UnixSocket):  # gRPC does not say who connected, but the socket's mode says who could
             shared = server.path.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH)
             return not (shared and server.path.resolve().parent.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH))
-        return _owners(Address.parse(unquote(peer.partition(":")[2]))) == {os.geteuid()}
+        return _owners(TcpAddress.parse(unquote(peer.partition(":")[2]))) == {os.geteuid()}
     return False

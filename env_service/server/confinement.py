@@ -1,29 +1,62 @@
-"""Compiling a client's code so that it reads none of the server's files."""
+"""Loading a client's code so that it stays within the server's limits and reads none of the server's files."""
 
 import dataclasses
 import platform
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+from msgspec.structs import replace
+
 from env_service.compile_options import check_target, compiler_flags
 from env_service.limits import ServerLimits
-from env_service.server.code_limits import check_functions
 from env_service.server.inline_assembly import check_assembly
+from env_service.v1.environment_pb2 import Task
 from env_service.v1.sequence_pb2 import CompileOptions
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import Unit, load_unit
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
-from passopt.errors import CompileFailure, InputError
+from passopt.errors import CompileFailure, InputError, LimitError
+from passopt.levers.codegen_options import check_options
+from passopt.plans.task import FunctionTask
 from passopt.storage import write_atomically, write_json
 
 _INPUT = Path("input")
+_LARGEST_TASK = 16 << 20
 # A diagnostic would quote the file that a line marker or debug information names.
-QUIET = ("-w", "-fno-caret-diagnostics")
+_QUIET = ("-w", "-fno-caret-diagnostics")
 # Text, because writing bitcode already runs the assembler over a module's own assembly.
-AS_TEXT = ("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
+_AS_TEXT = ("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
+_STEPS = bytes.maketrans(b"([{)]}", b"\x01\x01\x01\xff\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"([{)]}"))
+# A closing mark may be missing, or each opening one would be followed to the end of the input.
+_IR_TEXT = re.compile(rb'"[^"]*+"?|;.*')
+_SOURCE_TEXT = re.compile(rb""""(?>(?:[^"\\\n]++|\\.)*)"?|'(?:[^'\\\n]|\\.){1,8}'|//.*|/\*(?>(?:[^*]++|\*(?!/))*)""")
+_CHUNK = 1 << 20
+
+
+def _depth(text: bytes) -> int:
+    steps, depth, deepest = np.frombuffer(text.translate(_STEPS, _NOT_BRACKETS), np.int8), 0, 0
+    for start in range(0, len(steps), _CHUNK):
+        depths = depth + steps[start : start + _CHUNK].cumsum(dtype=np.int64)
+        depth, deepest = int(depths[-1]), max(deepest, int(depths.max()))
+    return deepest
+
+
+def check_nesting(text: bytes, is_ir: bool, limits: ServerLimits) -> None:
+    """Refuse brackets nested past the limit, before LLVM spends stack on them. Strings and comments do not count."""
+    if _depth(text) > limits.nesting and _depth((_IR_TEXT if is_ir else _SOURCE_TEXT).sub(b"", text)) > limits.nesting:
+        raise LimitError(f"brackets are nested deeper than the limit of {limits.nesting}")
+
+
+def check_functions(ir: bytes, limits: ServerLimits) -> None:
+    """Refuse IR text that defines too many functions. The count is exact for text that LLVM has printed."""
+    if (count := ir.count(b"\ndefine ") + ir.startswith(b"define ")) > limits.functions:
+        raise LimitError(f"{count} functions are past the limit of {limits.functions}")
 
 
 def _check(
@@ -34,8 +67,9 @@ def _check(
     folder: Path | None,
     limits: ServerLimits,
 ) -> None:
+    """Print the code as IR, with no pass and no assembler, and refuse it for its functions or its assembly."""
     try:
-        ir, _ = run_compiler(compiler, (*flags, *AS_TEXT), code, language, folder)
+        ir, _ = run_compiler(compiler, (*flags, *_AS_TEXT), code, language, folder)
     except CompileFailure as failure:
         hint = " (the server reads no files: send what `clang -E` writes)" if "not found" in str(failure) else ""
         raise InputError(f"{failure}{hint}") from failure
@@ -50,7 +84,7 @@ def _load_ir(ir: bytes, options: CompileOptions, compiler: Compiler, pool: Engin
     except CompileFailure as failure:
         raise InputError(f"the input is not valid IR for LLVM {pool.info.llvm_version}: {failure}") from failure
     check_target(triple)
-    flags = (*compiler_flags(options, triple or platform.machine()), *QUIET)
+    flags = (*compiler_flags(options, triple or platform.machine()), *_QUIET)
     if triple and options.target and triple.partition("-")[0] != options.target.partition("-")[0]:
         raise InputError(f"the IR is for {triple}, not {options.target}: leave the target out")
     _check(compiler, (*([f"--target={triple}"] if triple else []), *flags), ir, "ir", None, limits)
@@ -60,8 +94,8 @@ def _load_ir(ir: bytes, options: CompileOptions, compiler: Compiler, pool: Engin
 def _load_source(
     source: bytes, language: str, options: CompileOptions, compiler: Compiler, pool: EnginePool, limits: ServerLimits
 ) -> Unit:
-    """Clang obeys #include even in preprocessed source, so it gets a file system that holds the input alone."""
-    flags = (*compiler_flags(options, platform.machine()), *QUIET)
+    """Compile in a file system that holds the input alone, since clang obeys #include even in preprocessed source."""
+    flags = (*compiler_flags(options, platform.machine()), *_QUIET)
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         folder = Path(scratch).resolve()
         write_atomically(folder / _INPUT, source)
@@ -78,7 +112,27 @@ def _load_source(
 def load_client_unit(
     code: bytes, language: str, options: CompileOptions, compiler: Compiler, pool: EnginePool, limits: ServerLimits
 ) -> Unit:
-    """`language` is `ir`, `cpp-output` or `c++-cpp-output`. Nothing is assembled until the code has been checked."""
+    """Check a client's code and then compile its baseline. `language` is `ir`, `cpp-output` or `c++-cpp-output`."""
     if language == "ir":
         return _load_ir(code, options, compiler, pool, limits)
     return _load_source(code, language, options, compiler, pool, limits)
+
+
+def load_client_task(message: Task, compiler: Compiler, pool: EnginePool, limits: ServerLimits) -> FunctionTask:
+    """Check the function that a client sent for an episode. Its features come from its IR, not from the sender."""
+    if message.ByteSize() > _LARGEST_TASK:
+        raise LimitError(f"the task is larger than the limit of {_LARGEST_TASK >> 20} MiB")
+    check_options(message.backend)
+    check_target(triple := pool.read(message.ir).triple)
+    # It runs on the pool's threads, or every call in progress could run a compiler at once.
+    pool.threads.submit(_check, compiler, (f"--target={triple}", *_QUIET), message.ir, "ir", None, limits).result()
+    if not (slices := pool.slices(message.ir, [message.name])):
+        raise InputError(f"the task's IR does not define {message.name[:80]!r}")
+    return FunctionTask(
+        slice=replace(slices[0], bitcode=message.ir, backend=tuple(sorted(set(message.backend)))),
+        architecture=message.architecture,
+        optimised=message.optimised,
+        baseline_code=message.baseline_code,
+        frame_limit=message.frame_limit,
+        symbols=frozenset(message.symbols),
+    )

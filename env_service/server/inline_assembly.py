@@ -1,4 +1,4 @@
-"""Refusing assembly that could read a file. It is checked in the IR, where escapes and concatenation are undone.
+"""Refusing inline assembly that could read a file. It is checked in the IR, where escapes are already undone.
 
 `.incbin` and `.include` need both a directive and a quoted string, and each is ruled out on its own: a statement
 must begin with a literal mnemonic or a listed directive, and no quotation mark may reach the assembler.
@@ -40,7 +40,7 @@ def _templates(ir: bytes) -> Iterator[bytes]:
 
 
 def check_assembly(ir: bytes) -> None:
-    """`ir` is a module as LLVM itself prints it."""
+    """Raise InputError if a module's assembly could read a file. `ir` must be text that LLVM itself has printed."""
     templates = set(_templates(ir))
     for template in sorted(templates):
         for statement in _SEPARATOR.split(template):

@@ -1,65 +1,89 @@
-"""What every call passes through: the token, the limit on calls, the log and the metrics."""
+"""What every call passes through: the token, the limit on calls, the status of an error, the log and the metrics."""
 
+import errno
 import hmac
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
 
-from env_service.addresses import Address, UnixSocket
+from env_service.addresses import ServerAddress
 from env_service.limits import ServerLimits
-from env_service.server.access import is_own_user
+from env_service.server.access import MAY_SEE_CODE, is_own_user
 from env_service.server.logs import LOG
 from env_service.server.metrics import CALL_SECONDS, CALLS
-from passopt.errors import PassoptError
+from passopt.engines.worker_process import WorkerKilled
+from passopt.errors import CompileFailure, InputError, LimitError, PassoptError
+from passopt.supervision import Cancelled, Supervisor, supervised
 
 _OURS = "/passopt."
-_HEALTH = "/grpc.health."  # needs no token: probes have none
-_MAY_SEE_CODE: ContextVar[Callable[[], bool]] = ContextVar("may_see_code", default=lambda: False)
+_HEALTH = "/grpc.health."  # it needs no token, since probes have none
+_LONGEST_MESSAGE = 600  # characters; each may take 12 bytes on the wire, and gRPC drops metadata past 8 KiB
+_NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
-def may_see_code() -> bool:
-    """Return whether the call in progress may have the corpus's IR and source: it has the token, or is our user's."""
-    return _MAY_SEE_CODE.get()()
+class UnknownEpisode(PassoptError):
+    """A request names an episode that has ended, was closed, has expired or never existed."""
 
 
-@contextmanager
-def code_kept_private() -> Iterator[None]:
-    """Keep the text of an error, which may quote the corpus, from a caller who may not see it."""
-    try:
-        yield
-    except PassoptError as error:
-        if may_see_code():
-            raise
-        LOG.warning("notice", extra={"text": str(error)})
-        raise PassoptError("the server's corpus gives no such episode: its log has the reason") from None
+_STATUSES = (
+    (UnknownEpisode, grpc.StatusCode.NOT_FOUND),
+    (LimitError, grpc.StatusCode.RESOURCE_EXHAUSTED),
+    (InputError, grpc.StatusCode.INVALID_ARGUMENT),
+    (BaseException, grpc.StatusCode.FAILED_PRECONDITION),
+)
 
 
-def _record(method: str, status: str, started: float, context: grpc.ServicerContext) -> None:
-    seconds, level = time.monotonic() - started, logging.DEBUG if status == "OK" else logging.INFO
+def while_wanted(context: grpc.ServicerContext, limits: ServerLimits) -> AbstractContextManager[None]:
+    """Run the block's compiles under the server's caps, and raise Cancelled once the client has gone."""
+    return supervised(Supervisor(context.is_active, limits.memory_megabytes << 20, limits.file_megabytes << 20))
+
+
+def _status(error: BaseException, context: grpc.ServicerContext) -> tuple[grpc.StatusCode, str]:
+    """Return the status and the message with which an error ends a call."""
+    if isinstance(error, Cancelled):
+        status = grpc.StatusCode.CANCELLED if context.time_remaining() else grpc.StatusCode.DEADLINE_EXCEEDED
+        return status, "the client no longer waits"
+    if isinstance(error, OSError):
+        return grpc.StatusCode.FAILED_PRECONDITION, f"the server's machine failed it: {error.strerror}"
+    if isinstance(cause := error.__cause__, WorkerKilled):
+        return grpc.StatusCode.ABORTED, f"{cause}, again and again: try later"
+    if isinstance(cause, CompileFailure) and cause.reason in ("memory", "timeout"):
+        return grpc.StatusCode.RESOURCE_EXHAUSTED, str(cause)
+    if isinstance(cause, CompileFailure) and (
+        isinstance(cause.__cause__, OSError) or any(words in str(cause) for words in _NO_ROOM)
+    ):
+        return grpc.StatusCode.FAILED_PRECONDITION, f"the server's machine failed it: {cause}"
+    return next(status for kind, status in _STATUSES if isinstance(error, kind)), str(error)
+
+
+def _record(method: str, started: float, context: grpc.ServicerContext) -> None:
+    seconds, status = time.monotonic() - started, (context.code() or grpc.StatusCode.OK).name
     CALLS.labels(method, status).inc()
     CALL_SECONDS.labels(method).observe(seconds)
-    if LOG.isEnabledFor(level):
+    if LOG.isEnabledFor(level := logging.DEBUG if status == "OK" else logging.INFO):
         details = (context.details() or b"").decode(errors="replace")
         facts = {"method": method, "status": status, "seconds": round(seconds, 6), "peer": context.peer()}
         LOG.log(level, "call", extra=facts | ({"details": details} if details else {}))
 
 
-def _parsed(handler: Any, content: bytes, context: grpc.ServicerContext) -> Any:
+def _parsed(handler: Any, content: bytes) -> Any:
     try:
         return handler.request_deserializer(content)
-    except DecodeError:  # gRPC would call it an internal error
-        context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the request is not a valid message of its type")
+    except DecodeError as error:  # gRPC would call it an internal error
+        raise InputError("the request is not a valid message of its type") from error
 
 
-class Gate(grpc.ServerInterceptor):  # type: ignore[misc]
-    def __init__(self, limits: ServerLimits, token: str | None, address: Address | UnixSocket) -> None:
+class Interceptor(grpc.ServerInterceptor):  # type: ignore[misc]
+    """Wraps every method of both services, which raise passopt's errors and never set a status themselves."""
+
+    def __init__(self, limits: ServerLimits, token: str | None, address: ServerAddress) -> None:
         self._limits, self._address, self._room = limits, address, threading.Semaphore(limits.calls)
         self._authorization = f"Bearer {token}".encode() if token else None
         self._handlers: dict[str, grpc.RpcMethodHandler] = {}
@@ -73,7 +97,7 @@ class Gate(grpc.ServerInterceptor):  # type: ignore[misc]
         if not path.startswith(_OURS):
             return handler
         if path not in self._handlers:
-            self._handlers[path] = self._guarded(path.rpartition("/")[2], handler)
+            self._handlers[path] = self._wrapped(path.rpartition("/")[2], handler)
         return self._handlers[path]
 
     def _has_token(self, details: Any) -> bool:
@@ -89,14 +113,14 @@ class Gate(grpc.ServerInterceptor):  # type: ignore[misc]
 
         return grpc.stream_stream_rpc_method_handler(refuse)  # as a stream, its request is never read
 
-    def _guarded(self, method: str, handler: Any) -> grpc.RpcMethodHandler:
+    def _wrapped(self, method: str, handler: Any) -> grpc.RpcMethodHandler:
         def answer(content: bytes, context: grpc.ServicerContext) -> Any:
             with self._call(method, context):
-                return handler.unary_unary(_parsed(handler, content, context), context)
+                return handler.unary_unary(_parsed(handler, content), context)
 
         def stream(content: bytes, context: grpc.ServicerContext) -> Iterator[Any]:
             with self._call(method, context):
-                yield from handler.unary_stream(_parsed(handler, content, context), context)
+                yield from handler.unary_stream(_parsed(handler, content), context)
 
         if handler.response_streaming:
             return grpc.unary_stream_rpc_method_handler(stream, None, handler.response_serializer)
@@ -104,19 +128,21 @@ class Gate(grpc.ServerInterceptor):  # type: ignore[misc]
 
     @contextmanager
     def _call(self, method: str, context: grpc.ServicerContext) -> Iterator[None]:
-        started, admitted = time.monotonic(), self._room.acquire(blocking=False)
-        _MAY_SEE_CODE.set(lambda: bool(self._authorization) or is_own_user(context.peer(), self._address))
+        started, has_room = time.monotonic(), self._room.acquire(blocking=False)
+        MAY_SEE_CODE.set(lambda: bool(self._authorization) or is_own_user(context.peer(), self._address))
         try:
-            if not admitted:
-                refusal = f"{self._limits.calls} calls are in progress, which is the limit: try later"
-                context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, refusal)
+            if not has_room:
+                raise LimitError(f"{self._limits.calls} calls are in progress, which is the limit: try later")
             yield
+        except (PassoptError, OSError, Cancelled) as error:
+            status, message = _status(error, context)
+            context.abort(status, " ".join(message[:_LONGEST_MESSAGE].splitlines()).encode(errors="replace").decode())
         except Exception as error:
-            if context.code() is None:  # no abort, but a fault of ours
+            if context.code() is None:  # it did not come from an abort, so it is a fault of ours
                 LOG.exception("fault", extra={"method": method})
                 context.abort(grpc.StatusCode.INTERNAL, f"an error in passopt ({type(error).__name__}): see its log")
             raise
         finally:
-            if admitted:
+            if has_room:
                 self._room.release()
-            _record(method, (context.code() or grpc.StatusCode.OK).name, started, context)
+            _record(method, started, context)

@@ -9,10 +9,9 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from env_service.addresses import Address, UnixSocket
+from env_service.addresses import ServerAddress, TcpAddress, UnixSocket
 from env_service.limits import MESSAGE_OPTIONS, ServerLimits
-from env_service.sequence.service import SequenceService
-from env_service.server.interceptor import Gate
+from env_service.server.interceptor import Interceptor
 from env_service.server.logs import LOG
 from env_service.v1.environment_pb2_grpc import add_EnvironmentServicer_to_server
 from env_service.v1.sequence_pb2_grpc import add_SequenceServicer_to_server
@@ -29,9 +28,7 @@ _OPTIONS = (
 )
 
 
-def _bind(
-    server: grpc.Server, address: Address | UnixSocket, tls: grpc.ServerCredentials | None
-) -> Address | UnixSocket:
+def _bind(server: grpc.Server, address: ServerAddress, tls: grpc.ServerCredentials | None) -> ServerAddress:
     if isinstance(address, UnixSocket):
         with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
             probe.connect(str(address.path))  # gRPC would take the path from a live server
@@ -43,22 +40,22 @@ def _bind(
         if isinstance(address, UnixSocket):
             cause = "it must be a new path of at most 107 bytes, in a folder that we may write"
         raise ServerError(f"cannot listen on {address}: {cause}") from error
-    return Address(address.host, port) if isinstance(address, Address) else address
+    return TcpAddress(address.host, port) if isinstance(address, TcpAddress) else address
 
 
 @contextmanager
 def serving(
-    address: Address | UnixSocket,
+    address: ServerAddress,
     environment: object,
-    sequence: SequenceService,
+    sequence: object,
     limits: ServerLimits,
     tls: grpc.ServerCredentials | None = None,
     token: str | None = None,
-) -> Iterator[Address | UnixSocket]:
-    """Gives the address that was bound. On leaving, new calls are refused and those in progress get time to end."""
+) -> Iterator[ServerAddress]:
+    """Serve both services, and yield the bound address. On leaving, calls in progress get time to end."""
     server = grpc.server(
         ThreadPoolExecutor(limits.calls + _SPARE_CALLS, thread_name_prefix="rpc"),
-        interceptors=[Gate(limits, token, address)],
+        interceptors=[Interceptor(limits, token, address)],
         options=_OPTIONS,
         maximum_concurrent_rpcs=limits.calls + _SPARE_CALLS,
     )

@@ -18,7 +18,7 @@ _FLUSH_SECONDS = 1.0
 
 
 class _Lines(logging.Handler):
-    """Drops lines when nobody reads them, where a StreamHandler would stop every call at a full pipe."""
+    """Writes to standard error, and drops lines that nobody reads. A StreamHandler would block every call."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,7 +50,7 @@ class _Notices(io.TextIOBase):
 
 @contextmanager
 def json_logs(level: str, notices: bool = True) -> Iterator[None]:
-    """Libraries' own logs go there too and, with `notices`, all else that is meant for standard error."""
+    """Write all logging as JSON lines. With `notices`, plain text for standard error becomes such records too."""
     handler, names = _Lines(), {"levelname": "level", "message": "event", "exc_info": "traceback"}
     handler.setFormatter(JsonFormatter(["levelname", "message"], rename_fields=names, timestamp="time"))
     handler.setLevel(level.upper())

@@ -1,4 +1,4 @@
-"""Prometheus metrics. The library adds those of the process."""
+"""Prometheus metrics. The library adds those of the process itself."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram, start_http_se
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from env_service.addresses import Address
+from env_service.addresses import TcpAddress
 from passopt.engines.pool import EnginePool
 from passopt.errors import ServerError
 
@@ -37,15 +37,15 @@ class _Workers(Collector):
 
 
 @contextmanager
-def exporting(address: Address, pool: EnginePool) -> Iterator[Address]:
-    """Serves /metrics over HTTP, and gives the address that was bound."""
+def exporting(address: TcpAddress, pool: EnginePool) -> Iterator[TcpAddress]:
+    """Serve /metrics over HTTP, and yield the address that was bound."""
     try:
         server, _ = start_http_server(address.port, address.host.strip("[]"))
     except (OSError, UnicodeError) as error:
         raise ServerError(f"cannot serve metrics on {address}: {getattr(error, 'strerror', error)}") from error
     REGISTRY.register(workers := _Workers(pool))
     try:
-        yield Address(address.host, server.server_port)
+        yield TcpAddress(address.host, server.server_port)
     finally:
         server.shutdown()
         server.server_close()

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from env_service.client import Client
-from env_service.connection import StatusError
+from env_service.client import Client, StatusError
 from passopt.policy.network import Floats, Policy, Scores
 from ppo.config import Config
 from ppo.learners.novelty import Novelty

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from env_service.client import Client
-from env_service.connection import StatusError
+from env_service.client import Client, StatusError
 from env_service.replies import FunctionState, ResetResult
 from passopt.errors import LimitError
 from passopt.policy.actions import STOP

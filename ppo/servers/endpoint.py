@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from env_service.client import Client
-from env_service.connection import StatusError
+from env_service.client import Client, StatusError
 from env_service.limits import ServerLimits
 from env_service.local_server import local_server
 from env_service.replies import Description

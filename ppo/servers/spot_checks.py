@@ -10,8 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from env_service.client import Client
-from env_service.connection import StatusError
+from env_service.client import Client, StatusError
 from env_service.replies import Description, FunctionState, ResetResult, StepResult
 from passopt.cluster.setups import Setup, server_options
 from passopt.errors import ServerError, ToolchainError

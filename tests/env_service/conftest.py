@@ -4,11 +4,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from env_service.addresses import Address
-from env_service.client import Client
-from env_service.connection import StatusError
+from env_service.addresses import TcpAddress
+from env_service.client import Client, StatusError
 from env_service.environment.service import EnvironmentService
-from env_service.environment.size import Draws
+from env_service.environment.size import SizeSource
 from env_service.limits import ServerLimits
 from env_service.local_server import local_server
 from env_service.sequence.live_policy import LivePolicy
@@ -53,10 +52,10 @@ def limited_client(program, toolchain, pool):
     @contextmanager
     def start(address=None, compiler=toolchain.compiler, **chosen):
         limits, actions = ServerLimits(**chosen), default_actions()
-        draws = Draws(lambda: open_corpora([program], compiler, pool), compiler, pool)
-        environment = EnvironmentService(actions, draws, compiler, pool, limits)
+        source = SizeSource(actions, lambda: open_corpora([program], compiler, pool), compiler, pool, limits)
+        environment = EnvironmentService(source, compiler, pool, limits)
         sequence = SequenceService(LivePolicy(), compiler, pool, limits)
-        address = address or Address("127.0.0.1", 0)
+        address = address or TcpAddress("127.0.0.1", 0)
         with serving(address, environment, sequence, limits) as bound, Client(str(bound)) as connected:
             yield connected
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from env_service.client import Client
+from env_service.environment.size import RewardedEpisode
 from env_service.local_server import local_server
-from env_service.rewards import RewardedEpisode
 from passopt.catalogue import STOCK
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.sources import open_corpora

@@ -16,9 +16,8 @@ import trustme
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from env_service.addresses import Address, UnixSocket
-from env_service.client import Client
-from env_service.connection import Connection, StatusError
+from env_service.addresses import TcpAddress, UnixSocket
+from env_service.client import Client, Connection, StatusError
 from env_service.credentials import read_token, server_credentials
 from passopt.errors import InputError, ServerError
 from passopt.objects.object_file import read_object
@@ -121,7 +120,7 @@ def test_a_key_that_grpc_cannot_use_is_refused_at_the_start(needs, tmp_path, mon
 @pytest.mark.parametrize("name", ["localhost", "LocalHost.", "dns:///localhost", "tls://localhost"])
 def test_a_client_takes_localhost_for_the_address_that_a_server_does(name, refusal):
     with socket.socket() as meant, socket.socket(socket.AF_INET6) as other:
-        meant.bind((Address.parse("localhost:0").host, 0))
+        meant.bind((TcpAddress.parse("localhost:0").host, 0))
         other.bind(("::1", port := meant.getsockname()[1]))
         other.listen()
         with Client(f"{name}:{port}") as client:
@@ -138,11 +137,11 @@ def relay(target, tunnel=False, user=None):
             os.fchown(onward.fileno(), user, user)
 
         def forward():
-            with suppress(OSError), listener.accept()[0] as inward:
+            with suppress(OSError, ValueError), listener.accept()[0] as inward:
                 if tunnel:
                     requests.append(inward.recv(4096).split()[:2])
                     inward.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-                onward.connect((Address.parse(target).host, Address.parse(target).port))
+                onward.connect((TcpAddress.parse(target).host, TcpAddress.parse(target).port))
                 while data := (ready := select.select([inward, onward], [], [])[0][0]).recv(1 << 16):
                     (onward if ready is inward else inward).sendall(data)
 

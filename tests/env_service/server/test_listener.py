@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from env_service.addresses import Address
+from env_service.addresses import TcpAddress
 from env_service.client import Client
 from env_service.local_server import local_server
 from passopt.errors import ServerError
@@ -86,7 +86,7 @@ def test_an_address_beyond_loopback_needs_the_flag(run_passopt, tmp_path, flags,
 
 def test_only_loopback_addresses_count_as_loopback():
     hosts = ("localhost", "127.0.0.2", "[::1]", "[::]", "0.0.0.0", "localhost.invalid")
-    assert [Address.parse(f"{host}:1").is_loopback for host in hosts] == [True] * 3 + [False] * 3
+    assert [TcpAddress.parse(f"{host}:1").is_loopback for host in hosts] == [True] * 3 + [False] * 3
 
 
 @pytest.mark.parametrize("words", [("--pipeline", "sroa"), ("--listen", "50051"), ("--jobs", "0")])

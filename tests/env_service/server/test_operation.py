@@ -16,12 +16,11 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from cli.drills.samples import PROGRAM, SLOW_SOURCE
-from env_service.client import Client
-from env_service.connection import Connection
+from env_service.client import Client, Connection
 from env_service.limits import ServerLimits
 from env_service.local_server import local_server
 from env_service.sequence.live_policy import LivePolicy
-from env_service.server.code_limits import check_nesting
+from env_service.server.confinement import check_nesting
 from env_service.server.logs import json_logs
 from passopt.errors import InputError, LimitError
 from passopt.plans.plan import ModuleStage, Plan

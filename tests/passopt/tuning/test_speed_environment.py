@@ -2,13 +2,13 @@
 
 import json
 import platform
+import threading
 
 import pytest
 
-from env_service.client import Client
-from env_service.connection import StatusError
+from env_service.client import Client, StatusError
+from env_service.environment.speed import SpeedEpisode
 from env_service.local_server import local_server
-from env_service.speed_episodes import SpeedEpisode
 from passopt.policy.actions import default_actions
 from passopt.tuning.hot_functions import WHOLE_RUN, HotFunctions
 from passopt.tuning.noise import FunctionNoise, WorkloadNoise
@@ -84,7 +84,8 @@ def test_a_change_within_the_noise_earns_little(open_evaluator, two_loops):
 
     def scan_after_unrolling(sigma):
         noise = WorkloadNoise("loops", "", 10, WHOLE_RUN, 0, (FunctionNoise(0, "scan", 1, sigma),))
-        return next(state for state in SpeedEpisode(hot, noise, 4, True).step(UNROLL) if state.name == "scan")
+        step = SpeedEpisode(hot, noise, 4, True, threading.Semaphore()).step(UNROLL)
+        return next(state for state in step.functions if state.name == "scan")
 
     exact = scan_after_unrolling(0)
     saved = exact.baseline_cost - exact.cost

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from faulty_environment import ATTACKS, FaultyEnvironment, served
 
-from env_service.client import Client
-from env_service.connection import StatusError
+from env_service.client import Client, StatusError
 from env_service.local_server import local_server
 from env_service.v1.environment_pb2 import Task
 from passopt.compiler.unit import front_end_bitcode
