@@ -1,6 +1,8 @@
 """Reading and writing users' files: whole or not at all, with errors that name the file."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +11,15 @@ from passopt.errors import InputError, LimitError, PassoptError
 MAX_FILE_BYTES = 1 << 30
 
 Document = TypeVar("Document")
+
+
+@contextmanager
+def attempting(action: str, kind: type[PassoptError] = PassoptError) -> Iterator[None]:
+    """Turn an OSError into an error of this `kind` that says "cannot `action`", and why."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"cannot {action}: {error.strerror}") from error
 
 
 def write_atomically(path: Path, content: bytes, durable: bool = False, like: os.stat_result | None = None) -> None:

@@ -1,14 +1,15 @@
-"""Work done for somebody else: it stops when they no longer want it, and its compilers run under caps."""
+"""Starting child processes under limits, and stopping work that its caller no longer wants."""
 
 import fcntl
 import os
 import resource
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import Any, TypeVar
 
 from passopt.termination import is_terminating
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 POLL_SECONDS = 0.1  # how long unwanted work may go on
 RETRIES_AFTER_KILL = 5
@@ -29,11 +30,13 @@ _failed_runs = 0
 
 
 class Cancelled(BaseException):
-    """Not an Exception, so that no handler takes it for a failed try and stores a wrong result."""
+    """The work is no longer wanted. It is no Exception, so no handler takes it for a failed try and stores that."""
 
 
 @dataclass(frozen=True)
 class Supervisor:
+    """Says whether its caller still wants some work, and how much each compiler run for that work may use."""
+
     is_wanted: Callable[[], bool]
     memory_bytes: int  # of address space for each run of the compiler
     file_bytes: int  # of each file that it writes
@@ -44,7 +47,7 @@ _SUPERVISOR: ContextVar[Supervisor | None] = ContextVar("supervisor", default=No
 
 @contextmanager
 def supervised(supervisor: Supervisor | None) -> Iterator[None]:
-    """For this thread, and for what it hands to SupervisedThreads. None lifts it, for work that others will share."""
+    """Supervise this thread, and what it hands to SupervisedThreads. None lifts that, for work that others share."""
     token = _SUPERVISOR.set(supervisor)
     try:
         yield
@@ -53,6 +56,7 @@ def supervised(supervisor: Supervisor | None) -> Iterator[None]:
 
 
 def check_wanted() -> None:
+    """Raise Cancelled if this process is terminating, or if the current supervisor no longer wants the work."""
     if is_terminating() or ((supervisor := _SUPERVISOR.get()) and not supervisor.is_wanted()):
         raise Cancelled
 
@@ -69,7 +73,9 @@ def failed_runs() -> int:
 
 
 class SupervisedThreads(ThreadPoolExecutor):
-    def submit(self, function: Callable[..., Result], /, *arguments: Any, **options: Any) -> Future[Result]:
+    """A thread pool whose jobs keep the supervisor of the thread that submits them."""
+
+    def submit(self, function: Callable[..., Value], /, *arguments: Any, **options: Any) -> Future[Value]:
         return super().submit(copy_context().run, function, *arguments, **options)
 
 
@@ -83,49 +89,69 @@ def kill_on_hang_up(pipe: int, owner: int) -> None:
     fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _cap(pid: int, supervisor: Supervisor) -> None:
-    caps = {resource.RLIMIT_AS: supervisor.memory_bytes, resource.RLIMIT_FSIZE: supervisor.file_bytes}
-    for kind, wanted in {**caps, resource.RLIMIT_CORE: 0}.items():
-        inherited, ceiling = resource.getrlimit(kind)
-        if inherited == resource.RLIM_INFINITY or inherited > wanted:
-            resource.prlimit(pid, kind, (wanted, ceiling))
+@dataclass(frozen=True)
+class ProcessLimits:
+    """Caps on one process, which also dumps no core. Where this process has a lower cap, that one holds."""
+
+    memory_bytes: int  # of address space
+    file_bytes: int = sys.maxsize  # of each file that it writes
+
+    def _lowered(self) -> Iterator[tuple[str, int, int]]:
+        """Yield the name in `prlimit`, the resource and the value of each cap that is below the inherited one."""
+        for name, wanted in (("as", self.memory_bytes), ("fsize", self.file_bytes), ("core", 0)):
+            inherited, _ = resource.getrlimit(kind := getattr(resource, f"RLIMIT_{name.upper()}"))
+            if inherited == resource.RLIM_INFINITY or inherited > wanted:
+                yield name, kind, wanted
+
+    def apply(self, pid: int) -> None:
+        """Cap a process that has just started, and that takes a while to need much memory."""
+        for _, kind, wanted in self._lowered():
+            resource.prlimit(pid, kind, (wanted, wanted))
+
+    def command(self, words: Sequence[str]) -> tuple[str, ...]:
+        """Return a command that runs `words` under the caps from its first instruction."""
+        return ("prlimit", *(f"--{name}={wanted}" for name, _, wanted in self._lowered()), "--", *words)
 
 
-def _wait(process: subprocess.Popen[bytes], timeout: float) -> tuple[bytes, bytes]:
-    deadline = time.monotonic() + timeout
-    while time.monotonic() < deadline:
-        with suppress(subprocess.TimeoutExpired):
-            return process.communicate(timeout=POLL_SECONDS)
-        check_wanted()
-    raise subprocess.TimeoutExpired(process.args, timeout)
+class TiedProcess(subprocess.Popen[bytes]):
+    """A child that is killed when its `with` block is left, when `lifeline` is closed, or when this process dies.
+
+    With `group` it leads a new process group, and all of that group is killed.
+    """
+
+    def __init__(self, command: Sequence[str], group: bool = False, pass_fds: Sequence[int] = (), **options: Any):
+        theirs, ours = os.pipe()
+        self._their_end, self.lifeline = os.fdopen(theirs, "rb"), os.fdopen(ours, "wb")
+        with ExitStack() as on_failure:
+            on_failure.push(self._their_end)
+            on_failure.push(self.lifeline)
+            super().__init__(command, pass_fds=[theirs, *pass_fds], process_group=0 if group else None, **options)
+            kill_on_hang_up(theirs, -self.pid if group else self.pid)
+            on_failure.pop_all()
+
+    def __exit__(self, *error: Any) -> None:
+        with self._their_end:
+            self.lifeline.close()
+            super().__exit__(*error)
 
 
 def _run_once(command: Sequence[str], cwd: Path | None, timeout: float) -> subprocess.CompletedProcess[bytes]:
     check_wanted()
-    supervisor, (theirs, ours) = _SUPERVISOR.get(), os.pipe()
-    with (
-        open(theirs, "rb"),
-        open(ours, "wb") as lifeline,
-        subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=cwd,
-            pass_fds=[theirs],
-            process_group=0 if supervisor else None,  # a user's own compiler stays where Ctrl-C reaches it
-        ) as process,
-        lifeline,  # closes first, so that leaving the Popen waits for a process that is dying
-    ):
-        kill_on_hang_up(theirs, -process.pid if supervisor else process.pid)
+    supervisor, deadline, pipe = _SUPERVISOR.get(), time.monotonic() + timeout, subprocess.PIPE
+    # A user's own compiler gets no group of its own, so that Ctrl-C reaches it.
+    with TiedProcess(command, bool(supervisor), stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, cwd=cwd) as process:
         if supervisor:
-            _cap(process.pid, supervisor)
-        stdout, stderr = _wait(process, timeout)
-    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+            ProcessLimits(supervisor.memory_bytes, supervisor.file_bytes).apply(process.pid)
+        while time.monotonic() < deadline:
+            with suppress(subprocess.TimeoutExpired):
+                stdout, stderr = process.communicate(timeout=POLL_SECONDS)
+                return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+            check_wanted()
+    raise subprocess.TimeoutExpired(command, timeout)
 
 
 def run_supervised(command: Sequence[str], cwd: Path | None, timeout: float) -> subprocess.CompletedProcess[bytes]:
-    """As `subprocess.run` with its output captured, but the program does not outlive this call or this process.
+    """Run `command` and capture its output. The program outlives neither this call nor this process.
 
     One that is killed from outside is run again, so that the result does not depend on that.
     """

@@ -1,10 +1,8 @@
 """A compile worker: one engine in a process that may crash, hang or run out of memory at the cost of one job."""
 
-import os
 import resource
 import signal
 import sys
-import threading
 import time
 import typing
 from functools import cache
@@ -34,19 +32,9 @@ def _load(library: str) -> Engine:
     return LibLlvmEngine(library)
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)  # returns when the parent's end closes, however the parent ended
-    os._exit(0)
-
-
-def main(library: str, descriptor: int, memory_bytes: int) -> None:
+def main(library: str, descriptor: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # sent to a whole group, these are for the parent to act on
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
-    if ceiling == resource.RLIM_INFINITY or ceiling > memory_bytes:
-        resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, ceiling))
     engine, connection = _load(library), Connection(descriptor)
     while True:
         try:
@@ -65,4 +53,4 @@ def main(library: str, descriptor: int, memory_bytes: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]))

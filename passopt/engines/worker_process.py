@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Raw, msgpack
 
 from passopt.errors import CompileFailure
-from passopt.supervision import POLL_SECONDS, check_wanted, was_killed
+from passopt.supervision import POLL_SECONDS, ProcessLimits, TiedProcess, check_wanted, was_killed
 
 _WALL_CLOCK_FACTOR = 20  # for a worker that is stuck without using the CPU
 _WALL_CLOCK_SECONDS = 30.0
@@ -34,14 +34,15 @@ class WorkerProcess:
         command = [sys.executable, "-P", "-m", "passopt.engines.worker", library, str(theirs.fileno())]
         search_path = [str(Path(__file__).parents[2]), *filter(os.path.isabs, sys.path)]  # the user's folders last
         with theirs:
-            self.process = subprocess.Popen(
-                [*command, str(memory_bytes)],
-                stdin=subprocess.PIPE,
+            self.process = TiedProcess(
+                command,
+                stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path), "MALLOC_ARENA_MAX": "1"},
             )
+        ProcessLimits(memory_bytes).apply(self.process.pid)
         self._connection, self._replies = Connection(ours.detach()), select.poll()
         self._replies.register(self._connection, select.POLLIN)  # Connection.poll would set this up for every job
         self.cpu_seconds = self.llvm_seconds = 0.0
@@ -80,7 +81,5 @@ class WorkerProcess:
         return CompileFailure("crash", f"LLVM crashed: {log.splitlines()[-1][:300] if log else f'status {status}'}")
 
     def stop(self) -> None:
-        self.process.kill()
-        self.process.communicate()
-        self._connection.close()
-        self._log.close()
+        with self._log, self._connection, self.process:
+            self.process.kill()

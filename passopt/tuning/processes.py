@@ -2,29 +2,34 @@
 
 import itertools
 import os
-import resource
 import selectors
 import signal
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, NamedTuple, TypeVar
+from weakref import WeakSet
 
 from passopt.errors import PassoptError, ToolchainError
-from passopt.supervision import POLL_SECONDS, SupervisedThreads, check_wanted, kill_on_hang_up
+from passopt.supervision import (
+    POLL_SECONDS,
+    ProcessLimits,
+    SupervisedThreads,
+    TiedProcess,
+    check_wanted,
+)
 from passopt.tuning.workload import Command
 
 MAX_OUTPUT_BYTES = 4 << 30  # for each file that a run writes
 _TURN_SECONDS = 0.01  # long beside refilling the caches, and short beside a busy machine's changes of pace
 _calls = itertools.count()
-_lifelines: set[IO[bytes]] = set()
+_started: WeakSet[TiedProcess] = WeakSet()
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
 class RunFailure(PassoptError):
@@ -40,14 +45,14 @@ class Caps(NamedTuple):
     memory_bytes: int  # of address space
 
 
-def on_threads(job: Callable[[Item], Result], items: Sequence[Item], pinned: bool = False) -> list[Result]:
+def on_threads(job: Callable[[Item], Value], items: Sequence[Item], pinned: bool = False) -> list[Value]:
     """All at once. Ctrl-C ends every run, or it would have to wait for them."""
     with threads_on_one_core(len(items)) if pinned else SupervisedThreads(len(items)) as threads:
         try:
             return list(threads.map(job, items))
         except (KeyboardInterrupt, SystemExit):
-            for lifeline in list(_lifelines):
-                lifeline.close()
+            for process in list(_started):
+                process.lifeline.close()
             raise
 
 
@@ -57,11 +62,6 @@ def threads_on_one_core(count: int) -> Executor:
     return SupervisedThreads(count, initializer=os.sched_setaffinity, initargs=(0, {cores[next(_calls) % len(cores)]}))
 
 
-def _within_ours(kind: int, wanted: int) -> int:
-    ours = resource.getrlimit(kind)[0]
-    return wanted if ours == resource.RLIM_INFINITY else min(ours, wanted)
-
-
 def _crash(status: int, stderr: IO[bytes]) -> RunFailure:
     stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 300))
     said = stderr.read().decode(errors="replace").strip().splitlines()[-1:]
@@ -69,7 +69,7 @@ def _crash(status: int, stderr: IO[bytes]) -> RunFailure:
     return RunFailure("crash", ": ".join((f"the command {how}", *said)))
 
 
-def _for_a_while(process: "subprocess.Popen[bytes]", seconds: float) -> float:
+def _for_a_while(process: TiedProcess, seconds: float) -> float:
     """Let it run until it ends, or for `seconds` and then stop it. Returns how long it ran."""
     with open(os.pidfd_open(process.pid), "rb") as ended, selectors.DefaultSelector() as selector:
         selector.register(ended, selectors.EVENT_READ)
@@ -98,34 +98,16 @@ def execute(
     Commands that share `turns`, an executor of one thread, run one at a time, for some milliseconds each.
     With `starter`, its thread starts the command.
     """
-    memory = _within_ours(resource.RLIMIT_AS, caps.memory_bytes)
-    file_size = _within_ours(resource.RLIMIT_FSIZE, MAX_OUTPUT_BYTES)
-    theirs, ours = os.pipe()
-    with ExitStack() as stack:
-        stack.enter_context(open(theirs, "rb"))
-        lifeline, stderr = stack.enter_context(open(ours, "wb")), stack.enter_context(tempfile.TemporaryFile())
-        stdin, stdout = stack.enter_context(source.open("rb")), stack.enter_context(sink.open("wb"))
-        _lifelines.add(lifeline)
-        stack.callback(_lifelines.discard, lifeline)
-        turn = _TURN_SECONDS if turns else caps.seconds
+    limited = ProcessLimits(caps.memory_bytes, MAX_OUTPUT_BYTES).command(command)
+    turn, variables = _TURN_SECONDS if turns else caps.seconds, {**os.environ, **(environment or {})}
+    with source.open("rb") as stdin, sink.open("wb") as stdout, TemporaryFile() as stderr, ExitStack() as stack:
 
-        def spawn() -> "subprocess.Popen[bytes]":
-            process = subprocess.Popen(
-                ("prlimit", f"--as={memory}", f"--fsize={file_size}", "--core=0", "--", *command),
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=folder,
-                env={**os.environ, **(environment or {})},
-                pass_fds=[theirs],
-                process_group=0,
-            )
-            kill_on_hang_up(theirs, -process.pid)
-            stack.callback(process.wait)
-            stack.callback(lifeline.close)
+        def spawn() -> TiedProcess:
+            process = TiedProcess(limited, True, stdin=stdin, stdout=stdout, stderr=stderr, cwd=folder, env=variables)
+            _started.add(stack.enter_context(process))
             return process
 
-        def start() -> tuple["subprocess.Popen[bytes]", float]:
+        def start() -> tuple[TiedProcess, float]:
             started = time.perf_counter()
             process = starter.submit(spawn).result() if starter else spawn()
             return process, time.perf_counter() - started + _for_a_while(process, turn)
