@@ -6,18 +6,25 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from cli.counts import counted, measured
-from passopt.compiler.toolchain import ENGINES, find_toolchain
+import msgspec
+
+from cli.counts import measured
+from cli.options import add_options
+from cli.output import print_json, printable
+from passopt.adaptation.choices import Choices
+from passopt.adaptation.run import ADAPTED, Adaptation, Adapter, Gains
+from passopt.adaptation.splits import Clock, project_splits
+from passopt.compiler.toolchain import find_toolchain
+from passopt.corpus.sources import user_sources
+from passopt.driver.destinations import check_destinations
+from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
+from passopt.mining.evaluator import tries_cache
+from passopt.policy.network import RUN_POLICIES, SPEC_FILE, Policy, load_policy, shipped_policy
+from passopt.portfolio.portfolio import is_portfolio
 
-if TYPE_CHECKING:
-    from passopt.adaptation.choices import Choices
-    from passopt.adaptation.run import Adaptation, Gains
-    from passopt.policy.network import Policy
-
-METHODS = ("fine-tuning", "maml")  # the first wins on the development split
+METHODS = ("fine-tuning", "maml")  # the first is the default, since it wins on the development split
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,22 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the policy")
     add("--minutes", type=measured(0.001, 1440), default=5.0, metavar="N", help="at most about this long (default: 5)")
     add("--cpu-time", action="store_true", help="count the minutes in CPU time over all processes")
-    start.add_argument(
-        "--method", choices=METHODS, help=f"maml starts from the meta-trained policy (default: {METHODS[0]})"
-    )
+    start.add_argument("--method", choices=METHODS, help="maml starts from meta-trained weights (default: fine-tuning)")
     start.add_argument("--policy", type=Path, metavar="DIR", help="the policy to start from (default: the shipped one)")
-    add(
-        "--test-share", type=measured(0, 0.8), default=0.0, metavar="X", help="also report on code that decides nothing"
-    )
-    add("--target", metavar="TRIPLE", help="the machine to compile for")
-    add("--seed", type=counted(0, 2**32 - 1), default=0, metavar="N")
-    add("--engine", choices=ENGINES, default="auto")
-    add("--cc", metavar="PATH", help="the clang to use, and so the LLVM")
-    add("--jobs", type=counted(1, 1024), metavar="N", help="compile workers (default: one for each core)")
-    add("--json", action="store_true", help="print one JSON document")
+    add("--test-share", type=measured(0, 0.8), default=0.0, metavar="X", help="the share of code kept for a test")
+    add_options(parser, "--target", "--seed", "--engine", "--cc", "--jobs", "--json")
 
 
-def _fine_tuned(policy: "Policy", choices: "Choices") -> "Policy":
+def _fine_tuned(policy: Policy, choices: Choices) -> Policy:
     from ppo.adaptation import fine_tuned  # TensorFlow is slow to load, and the search needs its memory
 
     return fine_tuned(policy, choices)
@@ -52,11 +50,8 @@ def _say(text: str) -> None:
     print(f"passopt: {text}", file=sys.stderr)
 
 
-def _policies(arguments: argparse.Namespace) -> "tuple[Policy, list[Policy]]":
+def _policies(arguments: argparse.Namespace) -> tuple[Policy, list[Policy]]:
     """The one to start from, and those to beat."""
-    from passopt.adaptation.run import ADAPTED
-    from passopt.policy.network import RUN_POLICIES, SPEC_FILE, load_policy, shipped_policy
-    from passopt.portfolio.portfolio import is_portfolio
 
     output = arguments.output
     if any(map(is_portfolio, filter(None, (output, arguments.policy)))):
@@ -69,19 +64,15 @@ def _policies(arguments: argparse.Namespace) -> "tuple[Policy, list[Policy]]":
         raise InputError(f"adapt is for size, not for a policy for {other[:40]!r}")
     if (given.training or {}).get("method") == ADAPTED:
         warnings.warn(f"{arguments.policy} may have trained on the functions that are held back now", stacklevel=1)
-    is_meta = not arguments.policy and (arguments.method or METHODS[0]) == "maml"
-    return load_policy(shipped_policy("size-maml")) if is_meta else given, rivals
+    return load_policy(shipped_policy("size-maml")) if arguments.method == "maml" else given, rivals
 
 
-def _line(label: str, gains: "Gains") -> str:
+def _line(label: str, gains: Gains) -> str:
     scope = f"{gains.functions:,} {label} functions, {gains.baseline_bytes:,} bytes"
     return f"gain at fast effort on {scope}: {gains.before:.2%} before, {gains.after:.2%} after"
 
 
-def _report(result: "Adaptation", arguments: argparse.Namespace) -> None:
-    import msgspec
-
-    from cli.output import print_json, printable
+def _report(result: Adaptation, arguments: argparse.Namespace) -> None:
 
     if arguments.json:
         figures = vars(result) | {"policy": str(arguments.output), "habits": result.policy.actions.defaults}
@@ -95,14 +86,6 @@ def _report(result: "Adaptation", arguments: argparse.Namespace) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the cores are for LLVM
-    from passopt.adaptation.run import Adapter
-    from passopt.adaptation.splits import Clock, project_splits
-    from passopt.corpus.sources import user_sources
-    from passopt.driver.destinations import check_destinations
-    from passopt.engines.pool import EnginePool
-    from passopt.mining.evaluator import tries_cache
-    from passopt.policy.network import SPEC_FILE
 
     check_destinations([arguments.output / SPEC_FILE], [], folders_to_come=True)
     start, rivals = _policies(arguments)

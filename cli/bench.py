@@ -1,7 +1,6 @@
 """`passopt bench`: measure gains and costs beside their controls."""
 
 import importlib.util
-import os
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
@@ -10,36 +9,28 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from cli.counts import counted, measured
+from cli.options import add_options
 from cli.output import print_json
 from passopt.bench.comparisons import METHODS
-from passopt.compiler.toolchain import ENGINES, find_toolchain
+from passopt.bench.results import Report
+from passopt.bench.selection import Selection
+from passopt.compiler.toolchain import find_toolchain
 from passopt.corpus.projects import SPLITS
 from passopt.corpus.targets import TARGETS
 from passopt.engines.pool import available_cores
 from passopt.errors import InputError, ToolchainError
+from passopt.policy.network import find_policy, load_policy, shipped_policy
 from passopt.search.budget import EFFORTS, MAX_BUDGET
 from passopt.storage import write_atomically, write_json
 from ppo.config import VARIANTS
 
 if TYPE_CHECKING:
-    from passopt.bench.results import Report
     from passopt.bench.speed_subjects import SpeedBenchmark
     from passopt.bench.subjects import Benchmark
 
 _SPEED_SUBJECTS = ("tune", "tune-without-counts", "predictions", "profilers", "false-wins")
-_SUBJECTS = (
-    *_SPEED_SUBJECTS,
-    "gains",
-    "ablation",
-    "checks",
-    "speed",
-    "scaling",
-    "builds",
-    "launcher",
-    "learners",
-    "intake",
-    "adapt",
-)
+_SIZE_SUBJECTS = ("gains", "ablation", "checks", "speed", "scaling", "builds", "launcher")
+_SUBJECTS = (*_SPEED_SUBJECTS, *_SIZE_SUBJECTS, "learners", "intake", "adapt")
 _REPORT_VERSION = 1
 
 
@@ -57,34 +48,27 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Results are kept in DIR as they come: a stopped run goes on where it was, and partial runs add up."
     add = parser.add_argument
     add("subjects", nargs="*", type=subject, metavar="SUBJECT", help=f"{', '.join(_SUBJECTS)} (default: all)")
-    add("-o", "--output", type=Path, default=Path("bench-results"), metavar="DIR", help="(default: bench-results)")
-    add(
-        "--corpus",
-        type=Path,
-        metavar="DIR",
-        help="for gains, ablation, checks and learners (default: build the standard one)",
-    )
-    add("--split", choices=SPLITS, default="validation")
+    add("-o", "--output", type=Path, default=Path("bench-results"), metavar="DIR", help="where results are kept")
+    add("--corpus", type=Path, metavar="DIR", help="the corpus to search and to train on (default: the standard one)")
+    add("--split", choices=SPLITS, default="validation", help="the split to measure (default: validation)")
     add("--targets", nargs="+", choices=TARGETS, default=list(TARGETS), help="speed and learners use the first")
-    add("--projects", nargs="+", default=[], metavar="NAME", help="only these")
-    add("--files", nargs="+", default=[], metavar="GLOB", help="only these, by their names in their projects")
+    add("--projects", nargs="+", default=[], metavar="NAME", help="measure only these projects")
+    add("--files", nargs="+", default=[], metavar="GLOB", help="measure only these files, named as in their projects")
     add("--efforts", nargs="+", type=effort, default=[], metavar="EFFORT", help=f"{', '.join(EFFORTS)} or a budget")
-    add("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="for gains (default: all)")
-    add("--seeds", type=counted(1, 100), default=3, metavar="N", help="seeds 0 to N-1 (default: 3)")
-    add("--functions", type=counted(3, 10_000), default=150, metavar="N", help="in scaling's smaller file")
-    add("--learners", nargs="+", choices=VARIANTS, default=list(VARIANTS), help="(default: all)")
-    add("--steps", type=counted(16, 10**9), default=3000, metavar="N", help="of each learner's run (default: 3000)")
-    add("--minutes", type=measured(0.001, 1440), default=10.0, metavar="N", help="of CPU for each adapt (default: 10)")
-    add("--workloads", nargs="+", default=[], metavar="NAME", help="for the subjects that time programs: only these")
-    add("--candidates", type=counted(1, 100_000), default=100, metavar="N", help="of each tuning (default: 100)")
-    add("--speed-policy", type=Path, metavar="DIR", help="for tune and predictions (default: the shipped one)")
+    add("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="the methods that gains compares")
+    add("--seeds", type=counted(1, 100), default=3, metavar="N", help="use seeds 0 to N-1 (default: 3)")
+    add("--functions", type=counted(3, 10_000), default=150, metavar="N", help="the size of scaling's smaller file")
+    add("--learners", nargs="+", choices=VARIANTS, default=list(VARIANTS), help="the learners to compare")
+    add("--steps", type=counted(16, 10**9), default=3000, metavar="N", help="each learner's steps (default: 3000)")
+    add("--minutes", type=measured(0.001, 1440), default=10.0, metavar="N", help="CPU time to adapt (default: 10)")
+    add("--workloads", nargs="+", default=[], metavar="NAME", help="time only these workloads")
+    add("--candidates", type=counted(1, 100_000), default=100, metavar="N", help="tune's budget (default: 100)")
+    add("--speed-policy", type=Path, metavar="DIR", help="the speed policy (default: the shipped one)")
     add("--policy", type=Path, metavar="DIR", help="a policy or a training run (default: the shipped policy)")
-    add("--engine", choices=ENGINES, default="auto")
-    add("--cc", metavar="PATH", help="the clang to use")
-    add("--jobs", type=counted(1, 1024), default=available_cores(), metavar="N", help="(default: one for each core)")
     add("--cached", action="store_true", help="share compiles among searches: same results, no CPU times")
     add("--report-only", action="store_true", help="measure nothing, and report what DIR has")
-    add("--json", action="store_true", help="print one JSON document")
+    add_options(parser, "--engine", "--cc", "--jobs", "--json")
+    parser.set_defaults(jobs=available_cores())
 
 
 def _methods(arguments: Namespace, subjects: list[str]) -> tuple[str, ...]:
@@ -96,13 +80,7 @@ def _methods(arguments: Namespace, subjects: list[str]) -> tuple[str, ...]:
     return methods
 
 
-def _speed(benchmark: "Benchmark", arguments: Namespace) -> "SpeedBenchmark":
-    from passopt.bench.speed_subjects import SpeedBenchmark
-
-    return SpeedBenchmark(benchmark, arguments.workloads, arguments.candidates, arguments.speed_policy)
-
-
-def _report(name: str, benchmark: "Benchmark", arguments: Namespace) -> "Report | None":
+def _report(name: str, benchmark: "Benchmark", speed: "SpeedBenchmark", arguments: Namespace) -> Report | None:
     """A subject that trains lives in ppo/, which the compiler side may not import."""
     if name == "learners":
         from ppo.bench.learners import compare_learners
@@ -116,18 +94,15 @@ def _report(name: str, benchmark: "Benchmark", arguments: Namespace) -> "Report 
         from passopt.bench.adaptation import adaptation_report
 
         return adaptation_report(benchmark, arguments.minutes)
-    owner = _speed(benchmark, arguments) if name in _SPEED_SUBJECTS else benchmark
-    report: Report | None = getattr(owner, name.replace("-", "_"))()
+    report: Report | None = getattr(speed if name in _SPEED_SUBJECTS else benchmark, name.replace("-", "_"))()
     return report
 
 
 def run(arguments: Namespace) -> int:
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads would spin, and count as the search's CPU time
     if not all(map(importlib.util.find_spec, ("matplotlib", "psutil"))):
         raise ToolchainError("passopt bench needs more packages: pip install matplotlib psutil")
-    from passopt.bench.selection import Selection
+    from passopt.bench.speed_subjects import SpeedBenchmark
     from passopt.bench.subjects import Benchmark
-    from passopt.policy.network import find_policy, load_policy
 
     subjects, folder = list(dict.fromkeys(arguments.subjects or _SUBJECTS)), arguments.output
     selection = Selection(
@@ -151,15 +126,17 @@ def run(arguments: Namespace) -> int:
         cached=arguments.cached,
         measuring=not arguments.report_only,
     )
+    speed_policy = arguments.speed_policy or shipped_policy("speed")
+    speed = SpeedBenchmark(benchmark, arguments.workloads, arguments.candidates, speed_policy)
     identity = selection.identities["policy"]
     heading = {"version": _REPORT_VERSION, "engine": selection.engine, "policy": identity, "split": selection.split}
     figures = {}
     for name in subjects:
-        if not (report := _report(name, benchmark, arguments)):
+        if not (report := _report(name, benchmark, speed, arguments)):
             continue
         figures[name] = msgspec.to_builtins(report.figures)
         split = "development" if name in ("learners", "profilers") else selection.split
-        policy = _speed(benchmark, arguments).policy if name in _SPEED_SUBJECTS else identity
+        policy = speed.policy if name in _SPEED_SUBJECTS else identity
         text = f"## {name} ({selection.engine}, policy {policy}, {split} split)\n\n{report.markdown}\n"
         write_atomically(folder / f"{name}.md", text.encode())
         write_json(folder / f"{name}.json", {**heading, "policy": policy, "split": split, name: figures[name]})

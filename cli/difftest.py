@@ -1,7 +1,6 @@
 """`passopt difftest`: check that optimised programs do what their baselines do, and need no more."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
@@ -10,16 +9,20 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from cli.counts import counted
+from cli.options import add_options
 from cli.output import print_json
 from passopt import __version__, catalogue
 from passopt.bench.results import Journal
 from passopt.cache import cache_key
-from passopt.compiler.toolchain import ENGINES, find_toolchain
+from passopt.compiler.toolchain import find_toolchain
 from passopt.corpus.targets import TARGETS
+from passopt.difftest.campaign import Finished, cases, lever_cases, run_cases
 from passopt.difftest.programs import REAL_PROGRAMS
-from passopt.difftest.trial import TrialTally
+from passopt.difftest.trial import TrialOptions, TrialTally
 from passopt.engines.pool import available_cores
 from passopt.errors import PassoptError
+from passopt.policy.network import SPEC_FILE, find_policy, load_policy, shipped_policy
+from passopt.policy.proposers import PolicyProposer
 from passopt.search.budget import EFFORTS, MAX_BUDGET
 from passopt.storage import read_bytes
 
@@ -27,34 +30,26 @@ from passopt.storage import read_bytes
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     count = counted(0, 1_000_000)
-    add("--programs", type=count, metavar="N", help="Csmith programs (with neither count, 100 of each)")
-    add("--lever-programs", type=count, metavar="N", help="programs in which the levers act, and that passopt changes")
+    add("--programs", type=count, metavar="N", help="how many Csmith programs (with neither count, 100 of each)")
+    add("--lever-programs", type=count, metavar="N", help="how many generated programs that passopt changes")
     add("--real", nargs="*", choices=REAL_PROGRAMS, help="real programs too: those named, or all")
-    add("--seed", type=counted(0, 1 << 31), default=0, metavar="N", help="of the first program (default 0)")
-    add("--target", nargs="+", choices=TARGETS, default=list(TARGETS), help="generated programs take them in turn")
-    add("--budget", type=counted(0, MAX_BUDGET), default=EFFORTS["fast"], metavar="N", help="of the search; 0 for none")
     add(
-        "--random-builds",
-        type=counted(0, 1000),
-        default=1,
+        "--seed",
+        type=counted(0, 1 << 31),
+        default=0,
         metavar="N",
-        help="of each Csmith or real program, smaller or not (default 1)",
+        help="the first generated program's seed (default 0)",
     )
+    add("--target", nargs="+", choices=TARGETS, default=list(TARGETS), help="the targets, taken in turn")
+    add("--budget", type=counted(0, MAX_BUDGET), default=EFFORTS["fast"], metavar="N", help="tries; 0: no search")
+    add("--random-builds", type=counted(0, 1000), default=1, metavar="N", help="random builds of each (default 1)")
     add("--objective", choices=("size", "speed"), default="size", help="whose passes to test (default size)")
-    add("--policy", type=Path, metavar="DIR", help="in place of the shipped one")
-    add(
-        "--unchecked-pass",
-        action="append",
-        default=[],
-        metavar="PASS",
-        help="also draw this, from outside the catalogue",
-    )
-    add("--engine", choices=ENGINES, default="auto")
-    add("--cc", metavar="PATH", help="the compiler")
-    add("--jobs", type=counted(1, 1024), default=available_cores(), metavar="N", help="programs at a time")
-    add("-o", "--output", type=Path, default=Path("difftest-results"), metavar="DIR", help="for sources and plans")
+    add("--policy", type=Path, metavar="DIR", help="the policy to test (default: the shipped one)")
+    add("--unchecked-pass", action="append", default=[], metavar="PASS", help="also draw this uncatalogued pass")
+    add("-o", "--output", type=Path, default=Path("difftest-results"), metavar="DIR", help="where findings are saved")
     add("--resume", action="store_true", help="note each result in DIR, and count those already there as done")
-    add("--json", action="store_true")
+    add_options(parser, "--engine", "--cc", "--jobs", "--json")
+    parser.set_defaults(jobs=available_cores())
 
 
 def _describe(tally: TrialTally, engine: str) -> str:
@@ -81,11 +76,6 @@ def _describe(tally: TrialTally, engine: str) -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads: compiling needs the cores
-    from passopt.difftest.campaign import Finished, cases, lever_cases, run_cases
-    from passopt.difftest.trial import TrialOptions
-    from passopt.policy.network import SPEC_FILE, find_policy, load_policy, shipped_policy
-    from passopt.policy.proposers import PolicyProposer
 
     real = [] if arguments.real is None else list(dict.fromkeys(arguments.real or REAL_PROGRAMS))
     targets, counts = list(dict.fromkeys(arguments.target)), (arguments.programs, arguments.lever_programs)

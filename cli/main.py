@@ -30,10 +30,12 @@ _LONGEST_ERROR = 2000
 def _run(words: list[str]) -> int:
     import argparse
     import importlib
+    import os
     import warnings
 
     from passopt import __version__
 
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: idle threads would spin beside LLVM
     warnings.formatwarning = lambda message, *_, **__: f"passopt: warning: {message}\n"
     about = "A learned LLVM pass order for each function: smaller than clang -Oz, or faster than -O3."
     parser = argparse.ArgumentParser(prog="passopt", description=about)

@@ -4,6 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from cli.counts import measured
+from cli.options import add_options
 from passopt.cache import Cache
 from passopt.compiler.toolchain import EMBEDDED_LIBRARY, find_toolchain
 from passopt.corpus.sampling import TaskSampler
@@ -17,19 +19,11 @@ _STARTS, _EMBEDDED_STARTS = 16, 6
 _CACHE_BYTES = 20 << 30
 
 
-def _share(text: str) -> float:
-    if not 0 < (value := float(text)) <= 1000:
-        raise ValueError(text)
-    return value
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("corpus", type=Path, help="a folder that `passopt corpus` built")
     parser.add_argument("-o", "--output", type=Path, required=True, help="the folder for the policy")
-    parser.add_argument("--scale", type=_share, default=1.0, help="of the search; 1 made the shipped policy")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--cc", help="the clang to use")
-    parser.add_argument("--jobs", type=int, help="compile workers (default: all cores)")
+    parser.add_argument("--scale", type=measured(1e-9, 1000), default=1.0, help="how much to search (default: 1)")
+    add_options(parser, "--seed", "--cc", "--jobs")
 
 
 def run(arguments: argparse.Namespace) -> int:

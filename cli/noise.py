@@ -1,10 +1,12 @@
-"""`passopt noise`"""
+"""`passopt noise`: measure how much each workload's cost varies on this machine."""
 
 import argparse
 from pathlib import Path
 
 import msgspec
 
+from cli.counts import counted
+from cli.options import add_options
 from cli.output import print_json, print_table, printable, progress_bar
 from passopt.compiler.toolchain import find_toolchain
 from passopt.corpus.projects import SPLITS
@@ -14,7 +16,7 @@ from passopt.tuning import noise
 from passopt.tuning.evaluator import ProgramEvaluator
 from passopt.tuning.profilers import PROFILERS, open_profiler
 from passopt.tuning.suite import builtin_workloads
-from passopt.tuning.workload import Workload, load_workload_files
+from passopt.tuning.workload import Workload, chosen_names, load_workload_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,11 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workloads", type=Path, action="append", metavar="FILE", help="a TOML file (default: the built-in workloads)")
     add("--split", type=str.lower, choices=SPLITS, help="only the workloads of this split")
     add("--only", action="append", metavar="NAME", help="only this workload; may be repeated")
-    add("--profiler", type=str.lower, choices=list(PROFILERS), default="wall", help="(default: %(default)s)")
-    add("--runs", type=int, default=noise.DEFAULT_RUNS, metavar="N", help="pairs of runs (default: %(default)s)")
-    add("--cc", metavar="PATH", help="the clang to build with")
+    add("--profiler", type=str.lower, choices=list(PROFILERS), default="wall", help="what measures (default: wall)")
+    runs = counted(noise.FEWEST_RUNS, noise.MOST_RUNS)
+    add("--runs", type=runs, default=noise.DEFAULT_RUNS, metavar="N", help="pairs of runs (default: %(default)s)")
     add("-o", "--output", type=Path, metavar="FILE", help="the table to add to (default: one in the cache folder)")
-    add("--json", action="store_true", help="print one JSON document")
+    add_options(parser, "--cc", "--json")
 
 
 def _chosen(arguments: argparse.Namespace) -> list[Workload]:
@@ -34,10 +36,7 @@ def _chosen(arguments: argparse.Namespace) -> list[Workload]:
         return builtin_workloads(arguments.split, arguments.only)
     declared = load_workload_files(arguments.workloads)
     by_name = {workload.name.lower(): workload for workload in declared if arguments.split in (None, workload.split)}
-    names = dict.fromkeys(name.lower() for name in arguments.only or by_name)
-    if missing := [name for name in names if name not in by_name]:
-        raise InputError(f"there is no {arguments.split or 'declared'} workload {missing[0]!r:.80}")
-    if not names:
+    if not (names := chosen_names(list(by_name), arguments.only, arguments.split or "declared")):
         raise InputError(f"no declared workload is in the {arguments.split} split")
     return [by_name[name] for name in names]
 
@@ -56,8 +55,6 @@ def _figure(cost: float) -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if not noise.FEWEST_RUNS <= arguments.runs <= noise.MOST_RUNS:
-        arguments.usage_error(f"--runs must be from {noise.FEWEST_RUNS} to {noise.MOST_RUNS}")
     table = _table_so_far(arguments.profiler, arguments.output)
     toolchain = find_toolchain(arguments.cc)
     profiler = open_profiler(arguments.profiler, toolchain.compiler)

@@ -1,8 +1,6 @@
-"""`passopt tune`: a faster program for one workload, with proof."""
+"""`passopt tune`: a faster program for one workload, with its gain confirmed at 95%."""
 
 import os
-import signal
-import sys
 import time
 import warnings
 from argparse import ArgumentParser, Namespace
@@ -15,6 +13,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from cli.counts import counted
+from cli.options import add_options
 from cli.output import paint, print_json, print_table, printable, progress_bar
 from passopt.compiler.flags import level_of
 from passopt.compiler.toolchain import find_toolchain
@@ -23,6 +22,10 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, PassoptError
 from passopt.launcher.plan_places import speed_plan_path
 from passopt.objects.demangle import demangle
+from passopt.policy.actions import default_actions
+from passopt.policy.network import shipped_policy
+from passopt.policy.proposers import RandomProposer
+from passopt.portfolio.proposers import load_proposer
 from passopt.storage import write_atomically
 from passopt.tuning.evaluator import DEFAULT_CANDIDATES, MOST_CANDIDATES, CandidateBudget, ProgramEvaluator
 from passopt.tuning.profilers import PROFILERS, open_profiler
@@ -38,27 +41,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.usage = "passopt tune SOURCE... --run 'CMD {exe}' [options] [-- COMPILER FLAGS]"
     parser.epilog = "Words after -- go to the compiler and the linker. The baseline is -O3, unless they name -O2."
     add = parser.add_argument
-    add(
-        "sources", nargs="+", type=Path, metavar="SOURCE", help="the program's C and C++ files, or one workload's .toml"
-    )
+    add("sources", nargs="+", type=Path, metavar="SOURCE", help="the C and C++ files, or one workload's .toml")
     add("--run", dest="run_command", metavar="'CMD {exe}'", help="the workload: {exe} stands for the program")
     add("--check", metavar="'CMD'", help="reads a run's output and exits 0 if it is right (default: equal to -O3's)")
     add("--writes", action="append", default=[], metavar="FILE", help="a file outside the run's folder to compare too")
     add("-o", "--output", type=Path, metavar="EXE", help="the program (default: the first source's name)")
-    add(
-        "--budget",
-        type=counted(1, MOST_CANDIDATES),
-        default=DEFAULT_CANDIDATES,
-        metavar="N",
-        help="candidates to build",
-    )
+    candidates = counted(1, MOST_CANDIDATES)
+    add("--budget", type=candidates, default=DEFAULT_CANDIDATES, metavar="N", help="how many candidates to build")
     add("--policy", metavar="DIR|random", help="a speed policy or training run (default: the shipped policy)")
-    add("--profiler", type=str.lower, choices=PROFILERS, default="wall", help="guides the search (default: wall)")
+    add("--profiler", type=str.lower, choices=PROFILERS, default="wall", help="what guides the search (default: wall)")
     add("--no-branch-counts", action="store_true", help="do not let the passes know which way the branches go")
-    add("--no-secrets", action="store_true", help="the code holds none, so it may branch where -O3 does not")
-    add("--seed", type=counted(0, 2**64 - 1), default=0, metavar="N", help="of the search (default: 0)")
-    add("--cc", metavar="PATH", help="the clang to use")
-    add("--json", action="store_true", help="print one JSON document")
+    add("--no-secrets", action="store_true", help="the code holds no secrets, so it may branch where -O3 does not")
+    add_options(parser, "--seed", "--cc", "--json")
 
 
 def _workload(arguments: Namespace) -> Workload:
@@ -130,13 +124,7 @@ def _print(tuned: Tuned, level: str, output: Path, plans: list[str]) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads would spin beside the timed runs
-    from passopt.policy.actions import default_actions
-    from passopt.policy.network import shipped_policy
-    from passopt.policy.proposers import RandomProposer
-    from passopt.portfolio.proposers import load_proposer
 
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch folders are removed
     workload, started = _workload(arguments), time.monotonic()
     level, output = str(level_of(compile_flags(workload))), arguments.output or Path(workload.name)
     named = named_paths((*workload.run, *workload.check, *workload.outputs), workload.folder or Path())

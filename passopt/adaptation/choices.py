@@ -13,9 +13,8 @@ from passopt.compiler.toolchain import Compiler
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.engines.pool import EnginePool
-from passopt.mining.evaluator import FunctionEvaluator, best_sizes, draw_evaluators, stock_size, without_giants
+from passopt.mining.evaluator import FunctionEvaluator, best_sizes, draw_evaluators, without_giants
 from passopt.policy.actions import ActionSet
-from passopt.policy.episode import Episode
 from passopt.policy.network import Floats, Policy
 from passopt.policy.proposers import PolicyProposer
 from passopt.search.budget import EFFORTS
@@ -49,11 +48,9 @@ def _rows(
     policy: Policy, evaluator: FunctionEvaluator, pool: EnginePool, rng: np.random.Generator
 ) -> Iterator[tuple[Floats, Floats]]:
     actions = policy.actions
-    saved, available = measure_starts(evaluator, actions, pool), actions.available(pool.info.passes)
+    saved = measure_starts(evaluator, actions, pool)
     for _ in range(_HISTORIES):
-        episode = Episode(evaluator.task, actions, available)
-        if evaluator.task.optimised:
-            episode.record((), evaluator.measure(()))
+        episode = evaluator.episode(actions)
         for _ in range(_TRIES):
             if not (legal := episode.mask()[actions.starts]).any():
                 break
@@ -120,7 +117,7 @@ def compare_starts(
             after += size(
                 fine_tuned(policy, choices.of_functions(indices[indices % _FOLDS != fold])), evaluators[fold::_FOLDS]
             )
-        stock = max(1, sum(map(stock_size, evaluators)))
+        stock = max(1, sum(evaluator.stock_size for evaluator in evaluators))
         return 1 - before / stock, 1 - after / stock
 
     return {

@@ -25,11 +25,8 @@ _LARGEST_WEIGHT = 1500  # bytes
 
 
 def saved_bytes(evaluator: FunctionEvaluator, passes: Passes) -> float:
-    """Against the stock passes, but bounded, so that neither a freak nor a giant decides what is learned."""
-    stock = evaluator.measure(evaluator.task.stock)
-    return max(-_LARGEST_GAIN, min(_LARGEST_GAIN, evaluator.gain(passes))) * min(
-        stock.size if stock else 0, _LARGEST_WEIGHT
-    )
+    """Return the bytes saved over the stock passes, bounded so that no outlier or very large function dominates."""
+    return max(-_LARGEST_GAIN, min(_LARGEST_GAIN, evaluator.gain(passes))) * min(evaluator.stock_size, _LARGEST_WEIGHT)
 
 
 def _team_savings(

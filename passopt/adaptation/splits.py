@@ -49,9 +49,7 @@ class Clock:
     def _now(self) -> float:
         if not self._cpu_time:
             return time.monotonic()
-        ended = resource.getrusage(
-            resource.RUSAGE_CHILDREN
-        )  # a retired worker counts twice, which errs on the long split
+        ended = resource.getrusage(resource.RUSAGE_CHILDREN)  # a retired worker counts twice, so time runs out early
         return time.process_time() + ended.ru_utime + ended.ru_stime + self._pool.cpu_seconds[0]
 
     @property

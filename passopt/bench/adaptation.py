@@ -1,7 +1,6 @@
 """The real `passopt adapt` command on whole projects, judged on functions that it neither trained nor chose on."""
 
 import json
-import sys
 import tempfile
 from collections.abc import Sequence
 from itertools import groupby
@@ -15,7 +14,6 @@ from passopt.bench.results import Journal, Report, markdown_table
 from passopt.bench.selection import Selection
 from passopt.bench.subjects import Benchmark
 from passopt.bench.usage import usage_of
-from passopt.compiler.toolchain import embedded_compiler
 from passopt.corpus.projects import SourceFile
 from passopt.storage import write_json
 
@@ -40,7 +38,6 @@ class AdaptRecord(Struct, frozen=True):
 
 
 def _adapt(sources: Sequence[SourceFile], selection: Selection, minutes: float, jobs: int) -> dict[str, object]:
-    toolchain = selection.toolchain
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         database = Path(scratch, "compile_commands.json")
         entries = [
@@ -49,10 +46,8 @@ def _adapt(sources: Sequence[SourceFile], selection: Selection, minutes: float, 
         ]
         write_json(database, entries)
         command: list[object] = ["env", f"PASSOPT_CACHE_DIR={scratch}"]  # an earlier run's tries would buy it time
-        command += [sys.executable, "-P", "-m", "passopt", "adapt", database, "-o", Path(scratch, "policy"), "--json"]
-        command += ["--minutes", minutes, "--cpu-time", "--test-share", _TEST_SHARE, "--jobs", jobs]
-        command += ["--policy", selection.policy_folder, "--engine", toolchain.engine]
-        command += [] if toolchain.compiler == embedded_compiler() else ["--cc", toolchain.compiler.command[0]]
+        command += [*selection.command("adapt", jobs), database, "-o", Path(scratch, "policy")]
+        command += ["--minutes", minutes, "--cpu-time", "--test-share", _TEST_SHARE]
         return dict(json.loads(usage_of(command).output))
 
 
@@ -70,7 +65,7 @@ def adaptation_report(benchmark: Benchmark, minutes: float) -> Report | None:
     """Each project gets `minutes` of CPU time, on the first target."""
     selection, journal = benchmark.selection, Journal(benchmark.folder / "adapt.jsonl", AdaptRecord)
     setting = f"{selection.engine} {selection.identities['policy']} {minutes} {' '.join(selection.files)}"
-    done = {(old.project, old.target) for old in journal.read() if old.setting == setting}
+    done = {(old.project, old.target) for old in journal.read(setting=setting)}
     sources = selection.sources(selection.targets[:1]) if benchmark.measuring else []
     for (project, target), files in groupby(sources, lambda source: (source.project, source.target)):
         if (project, target) not in done:
@@ -78,7 +73,7 @@ def adaptation_report(benchmark: Benchmark, minutes: float) -> Report | None:
             journal.append(
                 msgspec.convert(_adapt(list(files), selection, minutes, benchmark.jobs) | about, AdaptRecord)
             )
-    if not (records := [old for old in journal.read() if (old.setting, old.split) == (setting, selection.split)]):
+    if not (records := journal.read(setting=setting, split=selection.split)):
         return None
     before, after = (sum(getattr(each.test, side) for each in records) / len(records) for side in ("before", "after"))
     headers = ("project", "target", "trained on", "held back", "test", "CPU s", "before", *_PARTS, "adapted", "ratio")

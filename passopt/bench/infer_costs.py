@@ -4,7 +4,6 @@ import json
 import random
 import re
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,9 +15,8 @@ from passopt.bench.results import Journal, markdown_table
 from passopt.bench.selection import Selection
 from passopt.bench.usage import cpu_seconds, usage_of
 from passopt.catalogue import Passes
-from passopt.compiler.toolchain import embedded_compiler
 from passopt.compiler.unit import load_unit
-from passopt.corpus.projects import PROJECTS, SourceFile, source_files
+from passopt.corpus.projects import PROJECTS_BY_NAME, SourceFile, source_files
 from passopt.engines.interface import Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import ToolchainError
@@ -58,7 +56,7 @@ class InferTimer:
     def __init__(self, selection: Selection, jobs: int, journal: Journal[InferTiming]) -> None:
         self._selection, self._jobs, self._journal = selection, jobs, journal
         self.setting = f"{selection.engine} {selection.identities['policy']} {jobs}"
-        self.known = {(old.file, old.budget): old for old in journal.read() if old.setting == self.setting}
+        self.known = {(old.file, old.budget): old for old in journal.read(setting=self.setting)}
 
     def timing(self, name: str, source: Path, flags: Sequence[str], budget: int) -> InferTiming:
         if (name, budget) not in self.known:
@@ -68,16 +66,12 @@ class InferTimer:
         return self.known[name, budget]
 
     def _measure(self, name: str, source: Path, flags: Sequence[str], budget: int, output: Path) -> InferTiming:
-        toolchain = self._selection.toolchain
-        compiler = toolchain.compiler
+        compiler = self._selection.toolchain.compiler
         clang = usage_of([*compiler.command, *flags, "-Oz", *compiler.last_flags, "-c", source, "-o", output])
         if not budget:
             return InferTiming(self.setting, name, budget, clang.cpu_seconds)
-        command: list[object] = [sys.executable, "-P", "-m", "passopt", "infer", source, "-o", output, "--json"]
-        command += ["--budget", budget, "--jobs", self._jobs, "--policy", self._selection.policy_folder]
-        command += ["--engine", toolchain.engine]
-        command += [] if compiler == embedded_compiler() else ["--cc", compiler.command[0]]
-        used = usage_of([*command, "--", *flags])
+        infer = self._selection.command("infer", self._jobs)
+        used = usage_of([*infer, source, "-o", output, "--budget", budget, "--", *flags])
         result = json.loads(used.output)
         return InferTiming(
             setting=self.setting,
@@ -120,8 +114,7 @@ class TryCost(Struct, frozen=True):
 
 
 def stb_image(target: str) -> SourceFile:
-    project = next(project for project in PROJECTS if project.name == "stb")
-    return next(source for source in source_files(project, target) if source.name == "stb_image.c")
+    return next(source for source in source_files(PROJECTS_BY_NAME["stb"], target) if source.name == "stb_image.c")
 
 
 def label_of(source: SourceFile) -> str:

@@ -9,8 +9,8 @@ import msgspec
 from filelock import FileLock
 from tabulate import tabulate
 
-from passopt.errors import InputError, PassoptError
-from passopt.storage import read_bytes
+from passopt.errors import InputError
+from passopt.storage import attempting, read_bytes
 
 JOURNAL_VERSION = 1
 
@@ -27,7 +27,7 @@ class Journal(Generic[Item]):
         self.path = path
         self._decoder = msgspec.json.Decoder(shape, dec_hook=lambda kind, value: kind(value))  # for Counter
 
-    def read(self) -> list[Item]:
+    def read(self, **fields: object) -> list[Item]:
         """A last line without its end is what a killed run left, and is passed over."""
         records = []
         for number, text in enumerate(read_bytes(self.path).split(b"\n")[:-1] if self.path.exists() else [], 1):
@@ -38,11 +38,11 @@ class Journal(Generic[Item]):
                 records.append(self._decoder.decode(line.record))
             except (msgspec.DecodeError, UnicodeError) as error:
                 raise InputError(f"line {number} of {self.path} is not a result: {error}") from error
-        return records
+        return [each for each in records if all(getattr(each, name) == value for name, value in fields.items())]
 
     def append(self, record: Item) -> None:
         line = msgspec.json.encode({"version": JOURNAL_VERSION, "record": record}) + b"\n"
-        try:
+        with attempting(f"write {self.path}"):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(self.path.with_name(f".{self.path.name}.lock")), self.path.open("a+b") as file:
                 file.seek(max(0, file.tell() - 1))
@@ -50,8 +50,6 @@ class Journal(Generic[Item]):
                     file.seek(0)
                     file.truncate(file.read().rfind(b"\n") + 1)
                 file.write(line)
-        except OSError as error:
-            raise PassoptError(f"cannot write {self.path}: {error.strerror}") from error
 
 
 @dataclass(frozen=True)

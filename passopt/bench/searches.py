@@ -3,10 +3,8 @@
 import multiprocessing
 import os
 import signal
-import threading
-from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from functools import cache
@@ -31,6 +29,7 @@ from passopt.objects.object_file import ObjectFile, read_object
 from passopt.policy.network import Policy
 from passopt.search.options import LEVERS, SearchOptions
 from passopt.search.size_search import search
+from passopt.supervision import kill_on_hang_up
 
 CHECKS = "checks"  # left out like a lever, to measure what they cost
 _CACHE_BYTES = 8 << 30
@@ -76,17 +75,18 @@ class _NoChecks(Checker):
         return []
 
 
-class Searcher:
+class _Searcher:
     def __init__(self, setup: SearchSetup) -> None:
         self._setup = setup
         self._cache = Cache(setup.cache, _CACHE_BYTES) if setup.cache else None
         self._pool = EnginePool(setup.toolchain.library, jobs=1, cache=self._cache)
+        self._baseline_instructions: dict[str, int] = {}
         self._entries = {(e.project, e.name, e.target): e for e in setup.corpus.manifest.entries}
 
     def _instructions(self, bitcode: bytes) -> int:
         return sum(each.instructions for each in self._pool.survey(bitcode) if each.linkage != "available_externally")
 
-    def measure(self, run: Run, baseline_instructions: int | None = None) -> Record:
+    def measure(self, run: Run) -> Record:
         setup, pool = self._setup, self._pool
         plain = setup.corpus.unit(self._entries[run.project, run.file, run.target], setup.toolchain.compiler)
         unit = _ObservedUnit(**vars(plain), shared=self._cache)
@@ -96,8 +96,9 @@ class Searcher:
         options = SearchOptions(run.budget, run.seed, levers=LEVERS - {run.without})
         outcome = search(unit, pool, proposer, options, _NoChecks if run.without == CHECKS else Checker)
         seconds = cpu_seconds(pool.worker_pids) - before
-        if baseline_instructions is None:
-            baseline_instructions = self._instructions(unit.optimised_bitcode)
+        if run.baseline not in self._baseline_instructions:
+            self._baseline_instructions[run.baseline] = self._instructions(unit.optimised_bitcode)
+        baseline_instructions = self._baseline_instructions[run.baseline]
         kept = outcome.fallback is not None
         return Record(
             run=run,
@@ -113,57 +114,33 @@ class Searcher:
         )
 
 
-_setup: SearchSetup  # in a child process
-
-
-def _leave_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(1)
+_searcher: Callable[[], "_Searcher"]  # in a child process
 
 
 def _start(setup: SearchSetup) -> None:
-    global _setup
-    _setup = setup
+    global _searcher
+    _searcher = cache(lambda: _Searcher(setup))  # made by the first job, which can report an error
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    if parent := multiprocessing.parent_process():
+        kill_on_hang_up(parent.sentinel, os.getpid())
 
 
-@cache
-def _searcher() -> Searcher:
-    return Searcher(_setup)
-
-
-def _measure(run: Run, baseline_instructions: int | None) -> Record:
+def _measure(run: Run) -> Record:
     try:
-        return _searcher().measure(run, baseline_instructions)
+        return _searcher().measure(run)
     except PassoptError as error:
         raise PassoptError(f"{run.project}/{run.file}: {error}") from None
 
 
 def complete(runs: Sequence[Run], setup: SearchSetup, journal: Journal[Record], jobs: int) -> None:
     """Without a cache, a run that has no CPU time yet is done again."""
-    records = journal.read()
-    done = {record.run for record in records if setup.cache or record.cpu_seconds is not None}
-    instructions = {(record.run.engine, record.run.baseline): record.baseline_instructions for record in records}
-    waiting = deque(run for run in dict.fromkeys(runs) if run not in done)
-    running: set[Future[Record]] = set()
+    done = {record.run for record in journal.read() if setup.cache or record.cpu_seconds is not None}
     others = set(multiprocessing.active_children())
-    with (
-        ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start, (setup,)) as processes,
-        tqdm(desc="searching", total=len(waiting), unit="search", disable=None) as bar,
-    ):
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start, (setup,)) as processes:
         try:
-            while waiting or running:
-                while waiting and len(running) < jobs:
-                    run = waiting.popleft()
-                    running.add(processes.submit(_measure, run, instructions.get((run.engine, run.baseline))))
-                finished, running = wait(running, return_when=FIRST_COMPLETED)
-                for record in (future.result() for future in finished):
-                    journal.append(record)
-                    instructions[record.run.engine, record.run.baseline] = record.baseline_instructions
-                    bar.update()
+            waiting = [processes.submit(_measure, run) for run in dict.fromkeys(runs) if run not in done]
+            for finished in tqdm(as_completed(waiting), "searching", len(waiting), unit="search", disable=None):
+                journal.append(finished.result())
         except BrokenProcessPool as error:
             raise PassoptError("a search's process was killed: run the same command to go on") from error
         finally:

@@ -1,5 +1,6 @@
 """Which files, methods, budgets and seeds a benchmark covers."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,7 +10,7 @@ from pathlib import Path
 from passopt.bench.comparisons import METHODS, SMALLEST_BASELINE, Record, Run
 from passopt.bench.controls import method_identity
 from passopt.cache import cache_folder, cache_key
-from passopt.compiler.toolchain import Toolchain
+from passopt.compiler.toolchain import Toolchain, embedded_compiler
 from passopt.corpus.build import build_corpus
 from passopt.corpus.projects import PROJECTS, SourceFile, source_files
 from passopt.corpus.store import MANIFEST_FILE, Corpus
@@ -35,6 +36,13 @@ class Selection:
     @cached_property
     def identities(self) -> dict[str, str]:
         return {method: method_identity(method, self.policy) for method in METHODS}
+
+    def command(self, name: str, jobs: int) -> list[object]:
+        """Return the first words of the real `passopt name --json`, with this policy, engine and compiler."""
+        compiler = self.toolchain.compiler
+        words = [sys.executable, "-P", "-m", "passopt", name, "--json", "--jobs", jobs, "--policy", self.policy_folder]
+        cc = [] if compiler == embedded_compiler() else ["--cc", compiler.command[0]]
+        return [*words, "--engine", self.toolchain.engine, *cc]
 
     def _has(self, project: str, file: str, target: str) -> bool:
         named = any(fnmatchcase(file, pattern) for pattern in self.files or ("*",))

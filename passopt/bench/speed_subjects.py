@@ -1,130 +1,342 @@
-"""The subjects of `passopt bench` that time programs. They want the machine to themselves."""
+"""What `tune` and predicted plans gain over -O3 in wall-clock time, and how far its measurements hold."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+import random
+import tempfile
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import geometric_mean
 
+from msgspec import Struct
+from scipy import stats
 from tqdm import tqdm
 
-from passopt.bench.results import Journal, Report
+from passopt.bench.results import Item, Journal, Report, markdown_table
 from passopt.bench.subjects import Benchmark
-from passopt.bench.tuning_gains import (
-    NO_COUNTS,
-    RANDOM,
-    TUNE,
-    Agreement,
-    NullTrial,
-    PredictionRecord,
-    TuningRecord,
-    agreement_table,
-    false_win_summary,
-    measure_agreement,
-    measure_prediction,
-    measure_tuning,
-    null_trials,
-    prediction_table,
-    tuning_table,
-)
 from passopt.engines.pool import EnginePool
-from passopt.policy.network import SPEC_FILE, find_policy, shipped_policy
+from passopt.errors import ToolchainError
+from passopt.objectives.prediction import predict
+from passopt.policy.actions import default_actions
+from passopt.policy.network import SPEC_FILE, find_policy
 from passopt.policy.proposers import Proposer, RandomProposer
 from passopt.portfolio.proposers import load_proposer
+from passopt.search.options import SearchOptions
+from passopt.tuning.callgrind import CallgrindProfiler
+from passopt.tuning.confirmation import PairedTiming, confirm
+from passopt.tuning.evaluator import (
+    GENERATE,
+    CandidateBudget,
+    Failure,
+    ProgramEvaluator,
+    TunedBuild,
+    counted_run,
+    total,
+)
+from passopt.tuning.hot_functions import HotFunctions
+from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
+from passopt.tuning.program import LinkedProgram, linked, plain_program
+from passopt.tuning.program_tuning import speedup_over
+from passopt.tuning.running import Runner
 from passopt.tuning.suite import builtin_names, builtin_workloads
+from passopt.tuning.tuning import confirm_best, finalists, select, whole_file_choices
 from passopt.tuning.workload import Workload
 
-_VARIANTS = 8
-_NULL_TRIALS = 100
+TUNE, RANDOM, FILES, PGO, NO_COUNTS = "tune", "random", "whole-file choices", "-O3 with PGO", "no branch counts"
+WHOLE_RUNS = "tune, by whole runs"
+_TUNING_ROUNDS = 20
+_PREDICTION_ROUNDS = 12
+_AGREEMENT_ROUNDS = 10
+_EDITS = 3  # on each hot function
+_CLEAR = math.log(1.02)  # a smaller change has no sign worth predicting
+_VARIANTS, _NULL_TRIALS = 8, 100
+_FINALISTS = 3  # the most that a search leaves
+
+
+class TuningRecord(Struct, frozen=True):
+    workload: str
+    split: str
+    policy: str
+    budget: int
+    baseline_seconds: float
+    timings: dict[str, PairedTiming]  # by method, of its best candidate
+    counted: dict[str, float]  # the same speed-ups, by the counting profiler
+    candidates: int  # that tune built
+    seconds: float  # of its search
+    failures: dict[str, int]
+
+
+def _with_pgo(evaluator: ProgramEvaluator, stack: ExitStack) -> LinkedProgram:
+    """Every source is instrumented, and trained on the very run that is timed."""
+    profile = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="passopt-")), "profile")
+    with plain_program(evaluator.workload, evaluator.compiler, GENERATE) as counting:
+        profile.write_bytes(counted_run(counting, evaluator.runner))
+    return stack.enter_context(plain_program(evaluator.workload, evaluator.compiler, [f"-fprofile-use={profile}"]))
+
+
+def _timings(
+    evaluator: ProgramEvaluator, programs: Iterable[LinkedProgram], rounds: int, in_turns: bool = True
+) -> list[PairedTiming]:
+    executables = [program.executable for program in programs]
+    return confirm(evaluator.runner, evaluator.baseline.executable, executables, in_turns, rounds)
+
+
+def _counted(evaluator: ProgramEvaluator, method: str, program: LinkedProgram) -> dict[str, float]:
+    with suppress(ToolchainError):
+        profiler = open_profiler(COUNTED_PROFILER, evaluator.compiler)
+        runner = Runner(evaluator.workload, evaluator.baseline.executable, short=True)
+        return {method: total(profiler.profile(evaluator.baseline, runner)) / total(profiler.profile(program, runner))}
+    return {}
+
+
+def _measure_tuning(
+    evaluator: ProgramEvaluator, proposers: Mapping[str, Proposer], policy: str, candidates: int
+) -> TuningRecord:
+    """Tune with each proposer, from whole-file choices that they share. The first one's costs are recorded."""
+    started, shared, count_branches = time.monotonic(), CandidateBudget(candidates), NO_COUNTS not in proposers
+    start = whole_file_choices(evaluator, shared, count_branches)
+    programs, costs = {}, []
+    for name, proposer in proposers.items():
+        budget = replace(shared)
+        best = select(evaluator, finalists(evaluator, start, proposer, budget, seed=0)) if start.plans else None
+        programs[name] = (best or start).program
+        costs.append((budget.spent, time.monotonic() - started))
+    with ExitStack() as stack:
+        if count_branches:
+            programs |= {FILES: start.program, PGO: _with_pgo(evaluator, stack)}
+        timings = dict(zip(programs, _timings(evaluator, programs.values(), _TUNING_ROUNDS), strict=True))
+    if TUNE in programs:
+        (timings[WHOLE_RUNS],) = _timings(evaluator, [programs[TUNE]], _TUNING_ROUNDS, in_turns=False)
+    first = next(iter(programs))
+    return TuningRecord(
+        workload=evaluator.workload.name,
+        split=evaluator.workload.split,
+        policy=policy,
+        budget=candidates,
+        baseline_seconds=evaluator.runner.baseline_seconds,
+        timings=timings,
+        counted=_counted(evaluator, first, programs[first]),
+        candidates=costs[0][0],
+        seconds=costs[0][1],
+        failures=dict(evaluator.failures),
+    )
+
+
+def _delivered(method: str, timings: Mapping[str, PairedTiming]) -> float:
+    """tune keeps -O3 unless the gain is proved. PGO's user has no such check."""
+    deciding = timings[TUNE if method == WHOLE_RUNS else method]
+    return timings[method].speedup if deciding.is_faster or method == PGO else 1.0
+
+
+def _tuning_table(records: Sequence[TuningRecord]) -> str:
+    timings: dict[str, dict[str, PairedTiming]] = {}
+    for record in records:
+        timings.setdefault(record.workload, {}).update(record.timings)
+    tuned = [record for record in records if TUNE in record.timings]
+    others = [
+        m for m in (WHOLE_RUNS, RANDOM, FILES, PGO, NO_COUNTS) if all(m in timings[record.workload] for record in tuned)
+    ]
+    rows = []
+    for record in tuned:
+        own, counted = record.timings[TUNE], record.counted.get(TUNE)
+        rows.append(
+            (
+                *(record.workload, f"{record.baseline_seconds:.2f}", f"{_delivered(TUNE, record.timings):.3f}"),
+                *(f"{own.interval[0]:.3f} to {own.interval[1]:.3f}", f"{counted:.3f}" if counted else ""),
+                *(f"{_delivered(method, timings[record.workload]):.3f}" for method in others),
+                *(str(record.candidates), f"{record.seconds:.0f}"),
+            )
+        )
+    mean = {m: f"{geometric_mean(_delivered(m, timings[r.workload]) for r in tuned):.3f}" for m in (TUNE, *others)}
+    counted_mean = f"{geometric_mean(r.counted[TUNE] for r in tuned):.3f}" if all(r.counted for r in tuned) else ""
+    rows.append(("geometric mean", "", mean[TUNE], "", counted_mean, *(mean[method] for method in others), "", ""))
+    headers = ("workload", "-O3, s", TUNE, "95% interval", "counted", *others, "candidates", "search, s")
+    slower = sum(record.timings[TUNE].interval[1] < 1 for record in tuned)
+    return (
+        f"{markdown_table(headers, rows)}\n\n"
+        f"Speed-ups over -O3. 1.000 is a gain that was not confirmed, so -O3 was kept. "
+        "Counted is the best candidate's, on the short run. "
+        f"{slower} of tune's {len(tuned)} best candidates were confirmed slower."
+    )
+
+
+class PredictionRecord(Struct, frozen=True):
+    workload: str
+    split: str
+    policy: str
+    timing: PairedTiming
+
+
+def _measure_prediction(evaluator: ProgramEvaluator, proposer: Proposer, policy: str) -> PredictionRecord:
+    """Time the program with a predicted plan for each hot file. The other files cannot matter, and stay as they are."""
+    workload, parts = evaluator.workload, list(evaluator.baseline.parts)
+    for index, file in evaluator.files.items():
+        predicted = predict(file.unit, evaluator.pool, proposer, SearchOptions())
+        parts[index] = replace(parts[index], object=predicted.result)
+    with linked(workload, evaluator.compiler, parts) as program:
+        (timing,) = _timings(evaluator, [program], _PREDICTION_ROUNDS)
+    return PredictionRecord(workload.name, workload.split, policy, timing)
+
+
+def _prediction_table(records: Sequence[PredictionRecord]) -> str:
+    speedups = [record.timing.speedup for record in records]
+    return (
+        f"Predicted plans ran at {geometric_mean(speedups):.3f} times the speed of -O3 on {len(records)} workloads, "
+        f"from {min(speedups):.3f} to {max(speedups):.3f}: "
+        f"{sum(record.timing.is_faster for record in records)} confirmed faster, "
+        f"and {sum(record.timing.interval[1] < 1 for record in records)} slower."
+    )
+
+
+class Agreement(Struct, frozen=True):
+    workload: str
+    split: str
+    confirmed: list[float]  # each build's speed-up over the first
+    predicted: dict[str, list[float]]  # the same, by each profiler
+
+
+def _variants(evaluator: ProgramEvaluator, count: int) -> list[TunedBuild]:
+    start = evaluator.keep({index: file.plan("light") for index, file in evaluator.files.items()})
+    actions, rng = default_actions("speed"), random.Random(evaluator.workload.name)
+    hot, builds = HotFunctions(evaluator, start, actions), [start]
+    for _ in range(count):
+        lists = {function: episode.passes for function, episode in hot.episodes.items()}
+        for function in [*lists] * _EDITS:
+            lists[function] = rng.choice(actions.actions[1:]).apply(lists[function])
+        with suppress(*Failure):
+            builds.append(evaluator.keep(hot.plans(lists)))
+    return builds
+
+
+def _counted_costs(evaluator: ProgramEvaluator, program: LinkedProgram, runner: Runner) -> dict[str, float]:
+    """By each profiler that works here and needs no reference."""
+    costs = {}
+    with suppress(ToolchainError):
+        costs["blocks"] = total(open_profiler("blocks", evaluator.compiler).profile(program, runner))
+    with suppress(ToolchainError):
+        events = CallgrindProfiler(evaluator.compiler).events(program, runner).values()
+        costs["callgrind"] = sum(each.cost for each in events)
+        costs["callgrind's instructions alone"] = sum(each.instructions for each in events)
+    with suppress(ToolchainError):
+        costs["perf"] = total(open_profiler("perf", evaluator.compiler).profile(program, evaluator.runner))
+    return costs
+
+
+def _measure_agreement(evaluator: ProgramEvaluator) -> Agreement:
+    """Set each profiler's speed-ups beside confirmed ones, over builds with random edits on each hot function."""
+    first, *others = programs = [build.program for build in _variants(evaluator, _VARIANTS)]
+    short = Runner(evaluator.workload, first.executable, short=True)
+    before, *after = (_counted_costs(evaluator, program, short) for program in programs)
+    predicted = {name: [cost / each[name] for each in after] for name, cost in before.items()}
+    predicted["wall"] = [speedup_over(evaluator, program, first, 1) for program in others]
+    timings = confirm(evaluator.runner, first.executable, [p.executable for p in others], True, _AGREEMENT_ROUNDS)
+    return Agreement(evaluator.workload.name, evaluator.workload.split, [t.speedup for t in timings], predicted)
+
+
+def _agreement_table(records: Sequence[Agreement]) -> str:
+    confirmed, rows = [math.log(speedup) for record in records for speedup in record.confirmed], []
+    for name in sorted(set.intersection(*(set(record.predicted) for record in records))):
+        predicted = [math.log(speedup) for record in records for speedup in record.predicted[name]]
+        pairs = list(zip(predicted, confirmed, strict=True))
+        clear = [ours * real > 0 for ours, real in pairs if abs(real) > _CLEAR]
+        correlations = (f"{kind(predicted, confirmed).statistic:.2f}" for kind in (stats.pearsonr, stats.spearmanr))
+        rows.append((name, *correlations, f"{sum(clear)} of {len(clear)}"))
+    headers = ("profiler", "Pearson", "Spearman", "right sign, of changes past 2%")
+    table = markdown_table(headers, rows)
+    return f"Log speed-ups of {len(confirmed)} builds of {len(records)} workloads, against confirmed ones.\n\n{table}"
+
+
+class NullTrial(Struct, frozen=True):
+    workload: str
+    seconds: float
+    timing: PairedTiming
+
+
+def _false_win_summary(trials: Sequence[NullTrial]) -> str:
+    wins, names = sum(trial.timing.is_faster for trial in trials), {trial.workload for trial in trials}
+    return (
+        f"Given the baseline as every candidate, tune claimed a win in {wins} of {len(trials)} trials, "
+        f"on the short runs of {len(names)} workloads."
+    )
 
 
 @dataclass(frozen=True)
 class SpeedBenchmark:
+    """The subjects of `passopt bench` that time programs. Each needs the machine to itself."""
+
     benchmark: Benchmark
     names: Sequence[str]  # of workloads; none for all of the split
     candidates: int
-    policy_folder: Path | None = None
+    policy_folder: Path
 
     @cached_property
     def _proposer(self) -> Proposer:
-        return load_proposer(self.policy_folder or shipped_policy("speed"), False, "speed")
+        return load_proposer(self.policy_folder, False, "speed")
 
     @cached_property
     def policy(self) -> str:
-        spec = find_policy(self.policy_folder or shipped_policy("speed")) / SPEC_FILE
-        return hashlib.sha256(spec.read_bytes()).hexdigest()[:12]
+        """A hash that identifies the speed policy."""
+        return hashlib.sha256((find_policy(self.policy_folder) / SPEC_FILE).read_bytes()).hexdigest()[:12]
 
-    def _missing(self, done: Sequence[str], split: str | None = None) -> list[Workload]:
+    def _journal(self, name: str, shape: type[Item]) -> Journal[Item]:
+        version = self.benchmark.selection.toolchain.compiler.version
+        return Journal(self.benchmark.folder / f"{name}-clang-{version}.jsonl", shape)
+
+    def _missing(self, done: Collection[str] = (), split: str | None = None) -> list[Workload]:
         split = split or self.benchmark.selection.split
         names = [name for name in self.names or builtin_names(split) if name.lower() not in done]
         return builtin_workloads(split, names) if self.benchmark.measuring else []
 
-    def _path(self, name: str) -> Path:
-        return self.benchmark.folder / f"{name}-clang-{self.benchmark.selection.toolchain.compiler.version}.jsonl"
-
-    def _pool(self) -> EnginePool:
-        return EnginePool(self.benchmark.selection.toolchain.library, self.benchmark.jobs)
-
-    def _tunings(self, method: str) -> list[TuningRecord]:
-        selection, journal = self.benchmark.selection, Journal(self._path("tunings"), TuningRecord)
-
-        def known() -> list[TuningRecord]:
-            wanted = (selection.split, self.policy, self.candidates)
-            return [record for record in journal.read() if (record.split, record.policy, record.budget) == wanted]
-
-        proposers = {method: self._proposer}
-        if method == TUNE:
-            proposers[RANDOM] = RandomProposer(self._proposer.actions)
-        missing = self._missing([record.workload for record in known() if method in record.timings])
-        with self._pool() as pool:
-            for workload in tqdm(missing, unit=" workloads", disable=None, leave=False):
-                settings = (proposers, self.policy, self.candidates, method == TUNE)
-                journal.append(measure_tuning(workload, selection.toolchain.compiler, pool, *settings))
-        return known()
+    def _evaluators(self, workloads: Sequence[Workload]) -> Iterator[ProgramEvaluator]:
+        compiler, library = self.benchmark.selection.toolchain.compiler, self.benchmark.selection.toolchain.library
+        with EnginePool(library, self.benchmark.jobs) as pool:
+            for workload in tqdm(workloads, unit=" workloads", disable=None, leave=False):
+                with ProgramEvaluator(workload, compiler, pool, open_profiler("wall", compiler)) as evaluator:
+                    yield evaluator
 
     def tune(self, method: str = TUNE) -> Report | None:
-        records = self._tunings(method)
-        return Report(tuning_table(records), records) if any(TUNE in record.timings for record in records) else None
+        """Set tune's gains beside those of random search and of the compiler's own PGO."""
+        journal = self._journal("tunings", TuningRecord)
+        setting = {"split": self.benchmark.selection.split, "policy": self.policy, "budget": self.candidates}
+        done = [record.workload for record in journal.read(**setting) if method in record.timings]
+        controls = {RANDOM: RandomProposer(self._proposer.actions)} if method == TUNE else {}
+        for evaluator in self._evaluators(self._missing(done)):
+            proposers = {method: self._proposer, **controls}
+            journal.append(_measure_tuning(evaluator, proposers, self.policy, self.candidates))
+        records = journal.read(**setting)
+        return Report(_tuning_table(records), records) if any(TUNE in record.timings for record in records) else None
 
     def tune_without_counts(self) -> Report | None:
-        self._tunings(TUNE)
+        self.tune()
         return self.tune(NO_COUNTS)
 
     def predictions(self) -> Report | None:
-        selection = self.benchmark.selection
-        journal = Journal(self._path("predictions"), PredictionRecord)
-
-        def known() -> list[PredictionRecord]:
-            return [
-                record for record in journal.read() if (record.split, record.policy) == (selection.split, self.policy)
-            ]
-
-        with self._pool() as pool:
-            for workload in self._missing([record.workload for record in known()]):
-                journal.append(
-                    measure_prediction(workload, selection.toolchain.compiler, pool, self._proposer, self.policy)
-                )
-        return Report(prediction_table(known()), known()) if known() else None
+        """Time the plans of `infer --objective speed`, which a user gets with no timing."""
+        journal = self._journal("predictions", PredictionRecord)
+        setting = {"split": self.benchmark.selection.split, "policy": self.policy}
+        for evaluator in self._evaluators(self._missing([record.workload for record in journal.read(**setting)])):
+            journal.append(_measure_prediction(evaluator, self._proposer, self.policy))
+        return Report(_prediction_table(records), records) if (records := journal.read(**setting)) else None
 
     def profilers(self) -> Report | None:
-        """On the development split, since a choice rests on it."""
-        journal = Journal(self._path("profilers"), Agreement)
-        with self._pool() as pool:
-            for workload in self._missing([record.workload for record in journal.read()], "development"):
-                journal.append(
-                    measure_agreement(workload, self.benchmark.selection.toolchain.compiler, pool, _VARIANTS)
-                )
-        return Report(agreement_table(records), records) if (records := journal.read()) else None
+        """Measure how well each profiler predicts timings. A choice rests on that, so the split is development."""
+        journal = self._journal("profilers", Agreement)
+        for evaluator in self._evaluators(self._missing([each.workload for each in journal.read()], "development")):
+            journal.append(_measure_agreement(evaluator))
+        return Report(_agreement_table(records), records) if (records := journal.read()) else None
 
     def false_wins(self) -> Report | None:
-        journal, workloads = (
-            Journal(self._path(f"false-wins-{self.benchmark.selection.split}"), NullTrial),
-            self._missing([]),
-        )
-        with self._pool() as pool:
-            for index, workload in enumerate(workloads):
-                wanted = _NULL_TRIALS * (index + 1) // len(workloads) - len(journal.read())
-                trials = null_trials(workload, self.benchmark.selection.toolchain.compiler, pool, wanted)
-                for trial in trials if wanted > 0 else ():
-                    journal.append(trial)
-        return Report(false_win_summary(records), records) if (records := journal.read()) else None
+        """Count how often tune confirms a gain when each finalist is the baseline, on the short and noisier run."""
+        journal = self._journal(f"false-wins-{self.benchmark.selection.split}", NullTrial)
+        workloads = [replace(each, run=each.short_run or each.run) for each in self._missing()]
+        for index, workload in enumerate(workloads):
+            wanted = _NULL_TRIALS * (index + 1) // len(workloads) - len(journal.read())
+            for evaluator in self._evaluators([workload] if wanted > 0 else []):
+                for _ in range(wanted):  # nothing looks at the bytes, so equal ones get no short cut
+                    if best := confirm_best(evaluator, [evaluator.keep({}) for _ in range(_FINALISTS)]):
+                        journal.append(NullTrial(workload.name, evaluator.runner.baseline_seconds, best[1]))
+        return Report(_false_win_summary(records), records) if (records := journal.read()) else None

@@ -80,12 +80,11 @@ class Benchmark:
             budgets, target = self.budgets or _ALL_EFFORTS, selection.targets[0]
             usual = EFFORTS["default"] if EFFORTS["default"] in budgets else min(budgets)
             sources, image = selection.sources([target]), infer_costs.stb_image(target)
-            wanted = (timer.setting, infer_costs.label_of(image), usual)
-            if not any((cost.setting, cost.file, cost.budget) == wanted for cost in journal.read()):
+            if not journal.read(setting=timer.setting, file=infer_costs.label_of(image), budget=usual):
                 journal.append(infer_costs.measure_try_cost(image, selection, usual, timer.setting))
             timer.timing(infer_costs.label_of(image), image.path, image.flags, usual)
             infer_costs.time_slow_files(sources, budgets, timer)
-        costs = [cost for cost in journal.read() if cost.setting == timer.setting]
+        costs = journal.read(setting=timer.setting)
         timings = [timing for _, timing in sorted(timer.known.items()) if timing.budget]
         return Report(infer_costs.speed_tables(costs, timings), {"tries": costs, "infer": timings}) if costs else None
 

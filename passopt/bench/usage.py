@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import psutil
 
 from passopt.errors import ToolchainError
+from passopt.storage import attempting
 
 _SAMPLE_SECONDS = 0.05
 
@@ -48,10 +49,8 @@ def usage_of(command: Sequence[object]) -> Usage:
     """Runs a command that waits for its own children."""
     words, before, samples = [str(word) for word in command], _ended_children_seconds(), [(0, 0)]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        try:
+        with attempting(f"run {words[0]}", ToolchainError):
             process = psutil.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
-        except OSError as error:
-            raise ToolchainError(f"cannot run {words[0]}: {error.strerror}") from error
         while process.poll() is None:
             samples.append(_memory(process))
             time.sleep(_SAMPLE_SECONDS)

@@ -1,6 +1,7 @@
 """Compiling source files into a corpus, with duplicate functions dropped."""
 
 import hashlib
+import shutil
 import zlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,7 @@ from passopt.corpus.targets import TARGETS
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
 from passopt.plans.staging import Staging
-from passopt.storage import read_bytes, write_atomically
+from passopt.storage import attempting, read_bytes, write_atomically
 
 _SECOND_TARGETS = ("thumb2", "aarch64", "thumb2", "riscv32")
 _PREPROCESSOR_WITH_VALUE = ("-I", "-isystem", "-idirafter", "-iquote", "-include", "-D", "-U")
@@ -91,11 +92,9 @@ def build_corpus(
 ) -> tuple[Corpus, dict[str, str]]:
     """Build or rebuild the corpus in `folder`. Also returns why each file that was left out failed."""
     notes = folder / "partial"  # so that an interrupted build goes on where it was
-    try:
+    with attempting(f"write {folder}", InputError):
         (folder / "blobs").mkdir(parents=True, exist_ok=True)
         notes.mkdir(exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {folder}: {error.strerror}") from error
     failures: dict[str, str] = {}
 
     def entry_for(source: SourceFile) -> CorpusEntry | None:
@@ -119,7 +118,5 @@ def build_corpus(
         raise InputError(f"no function to train on: {next(iter(failures.values()), 'the sources define none')}")
     corpus = Corpus(folder, Manifest(compiler=compiler.version, entries=tuple(entries)))
     corpus.save()
-    for note in notes.iterdir():
-        note.unlink()
-    notes.rmdir()
+    shutil.rmtree(notes)
     return corpus, failures

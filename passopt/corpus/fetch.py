@@ -7,16 +7,15 @@ import base64
 import hashlib
 import html
 import http.client
-import importlib.util
 import io
 import os
 import re
-import shutil
 import subprocess
 import tarfile
 import tempfile
 import urllib.parse
 import urllib.request
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,14 +55,6 @@ def fetch(sdist: Sdist) -> Path:
     return folder
 
 
-def zig_library() -> Path:
-    """The folder of the ziglang wheel that holds musl and libc++."""
-    spec = importlib.util.find_spec("ziglang")
-    if spec is None or spec.origin is None:
-        raise ToolchainError("the ziglang package is missing: pip install ziglang")
-    return Path(spec.origin).parent / "lib"
-
-
 def debian_path(path: Path, package: str) -> Path:
     if not path.exists():
         raise ToolchainError(f"{path} is missing: apt install {package}")
@@ -73,25 +64,21 @@ def debian_path(path: Path, package: str) -> Path:
 def csmith_programs(count: int) -> Path:
     """A folder with one program for each seed from 1 to `count`."""
     folder = sources_folder() / f"csmith-{count}-{hashlib.sha256(repr(_CSMITH_OPTIONS).encode()).hexdigest()[:8]}"
+    folder.mkdir(parents=True, exist_ok=True)
     for seed in range(1, count + 1):
         program = folder / f"seed{seed:03}.c"
         if not program.exists():
-            write_atomically(program, _run_csmith(seed, folder))
+            write_atomically(program, run_csmith(("--seed", str(seed), *_CSMITH_OPTIONS)))
     return folder
 
 
-def _run_csmith(seed: int, folder: Path) -> bytes:
-    if shutil.which("csmith") is None:
-        raise ToolchainError("csmith is missing: apt install csmith")
-    command = ["csmith", "--seed", str(seed), *_CSMITH_OPTIONS]
+def run_csmith(options: Sequence[str]) -> bytes:
+    """Return the program that Csmith writes with these options."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory() as scratch:  # Csmith leaves a platform.info where it runs
-            return subprocess.run(
-                command, cwd=scratch, capture_output=True, check=True, timeout=_TIMEOUT_SECONDS
-            ).stdout
+        with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:  # Csmith leaves a platform.info where it runs
+            return subprocess.check_output(["csmith", *options], cwd=scratch, timeout=_TIMEOUT_SECONDS)
     except (OSError, subprocess.SubprocessError) as error:
-        raise ToolchainError(f"csmith gave no program for seed {seed}: {error}") from error
+        raise ToolchainError(f"csmith gave no program (apt install csmith): {error}") from error
 
 
 def _index() -> str:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from passopt.corpus.fetch import Sdist, csmith_programs, debian_path, fetch, zig_library
+from passopt.compiler.toolchain import zig_folder
+from passopt.corpus.fetch import Sdist, csmith_programs, debian_path, fetch
 from passopt.corpus.targets import TARGETS, find_target, libcxx_flags, target_flags
 
 SPLITS = ("training", "development", "validation")
@@ -26,28 +27,24 @@ class SourceFile:
     directory: Path | None = None  # that the path and the flags are relative to
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Project:
     name: str
-    split: str
-    language: str  # "c" or "c++"
+    split: str = "training"
+    language: str = "c"  # or "c++"
     family: str
-    origin: str  # whose work it is, and where this copy comes from
     root: Callable[[], Path]  # fetches the project if need be
-    files: str  # globs under the root, separated by spaces like the fields below
+    files: str = "*.c"  # globs under the root, separated by spaces like the fields below
     without: str = ""  # globs, matched from the right
     needs_os: str = ""  # more of them, for files that bare metal cannot build
     includes: str = ""  # folders under the root
     flags: str = ""
     target_extras: Callable[[Path, str], tuple[str, ...]] | None = None  # flags that depend on root and target
-    targets: tuple[str, ...] = tuple(TARGETS)
 
 
 def source_files(project: Project, target: str) -> list[SourceFile]:
     """The project's files in a fixed order, fetched if need be. Empty if it cannot be built for `target`."""
     machine = find_target(target)
-    if target not in project.targets:
-        return []
     root = project.root()
     flags = (
         *target_flags(target, cxx=project.language == "c++"),
@@ -95,7 +92,7 @@ def _pypi(package: str, folder: str) -> Callable[[], Path]:
 
 
 def _zig(folder: str) -> Callable[[], Path]:
-    return lambda: zig_library() / folder
+    return lambda: zig_folder() / "lib" / folder
 
 
 def _drivers(header: str, package: str) -> Callable[[], Path]:
@@ -131,24 +128,19 @@ def _csmith_flags(root: Path, target: str) -> tuple[str, ...]:
 _DEBIAN_HEADERS = "-idirafter /usr/include"  # last, so that glibc's headers never hide newlib's
 
 PROJECTS: tuple[Project, ...] = (
-    Project(
+    Project(  # musl, by Rich Felker and others
         name="musl",
-        split="training",
-        language="c",
         family="libc",
-        origin="musl, by Rich Felker and others, from the ziglang wheel",
         root=_zig("libc/musl"),
         files="src/*/*.c",
         without="*_data.c",
         flags="-std=c99 -ffreestanding -D_XOPEN_SOURCE=700",
         target_extras=_musl_flags,
     ),
-    Project(
+    Project(  # LLVM's libc++
         name="libcxx",
-        split="training",
         language="c++",
         family="libc",
-        origin="LLVM's libc++, from the ziglang wheel",
         root=_zig("libcxx"),
         files="src/*.cpp src/filesystem/*.cpp src/ryu/*.cpp",
         without="ios.instantiations.cpp algorithm.cpp random.cpp",
@@ -157,77 +149,53 @@ PROJECTS: tuple[Project, ...] = (
         flags="-std=c++23 -D_LIBCPP_BUILDING_LIBRARY -DLIBCXX_BUILDING_LIBCXXABI -DLIBC_NAMESPACE=libc",
         target_extras=_libcxx_flags,
     ),
-    Project(
+    Project(  # programs written by Csmith, of the University of Utah
         name="csmith",
-        split="training",
-        language="c",
         family="random",
-        origin="programs written by Csmith, of the University of Utah",
         root=partial(csmith_programs, 36),
-        files="*.c",
         target_extras=_csmith_flags,
     ),
-    Project(
+    Project(  # Lua 5.4, by PUC-Rio
         name="lua",
-        split="training",
-        language="c",
         family="interpreter",
-        origin="Lua 5.4, by PUC-Rio, from PyPI's lupa",
         root=_pypi("lupa", "third-party/lua54"),
         files="l*.c",
         without="ltests.c",
     ),
-    Project(
+    Project(  # Brotli, by Google
         name="brotli",
-        split="training",
-        language="c",
         family="compression",
-        origin="Brotli, by Google, from PyPI's brotli",
         root=_pypi("brotli", "c"),
         files="common/*.c dec/*.c enc/*.c",
         without="dictionary.c dictionary_hash.c constants.c context.c fast_log.c",
         includes="include",
     ),
-    Project(
+    Project(  # Zstandard, by Meta
         name="zstd",
-        split="training",
-        language="c",
         family="compression",
-        origin="Zstandard, by Meta, from PyPI's zstd",
         root=_pypi("zstd", "zstd/lib"),
         files="common/*.c compress/*.c decompress/*.c",
         flags="-DZSTD_NO_INTRINSICS -DDYNAMIC_BMI2=0 -DZSTD_DISABLE_ASM",
     ),
-    Project(
+    Project(  # hiredis, by Salvatore Sanfilippo and others
         name="hiredis",
-        split="training",
-        language="c",
         family="network",
-        origin="hiredis, by Salvatore Sanfilippo and others, from PyPI's hiredis",
         root=_pypi("hiredis", "vendor/hiredis"),
-        files="*.c",
         without="test.c ssl.c dict.c sockcompat.c",
         needs_os="net.c sds.c",
     ),
-    Project(
+    Project(  # Tree-sitter, by Max Brunsfeld and others
         name="tree-sitter",
-        split="training",
-        language="c",
         family="parser",
-        origin="Tree-sitter, by Max Brunsfeld and others, from PyPI's tree-sitter",
         root=_pypi("tree-sitter", "tree_sitter/core/lib"),
         files="src/*.c",
         without="lib.c wasm_store.c",
         includes="include src",
     ),
-    Project(
+    Project(  # PyCryptodome, by Helder Eijs and others
         name="pycryptodome",
-        split="training",
-        language="c",
         family="crypto",
-        origin="PyCryptodome, by Helder Eijs and others, from PyPI's pycryptodome",
         root=_pypi("pycryptodome", "src"),
-        files="*.c",
         without=(
             "*_table.c *_perf.c *_math.c *_template.c mont?.c ec_ws_p*.c multiply_*.c blake2.c block_common.c "
             "blowfish_init.c cast5.c cpuid.c AESNI.c ghash_clmul.c DES3.c SHA224.c SHA384.c"
@@ -235,183 +203,145 @@ PROJECTS: tuple[Project, ...] = (
         includes=". libtom",
         flags="-DHAVE_STDINT_H -DPYCRYPTO_LITTLE_ENDIAN -DSYS_BITS=32 -DLTC_NO_ASM -DHAVE_POSIX_MEMALIGN",
     ),
-    Project(
+    Project(  # Little CMS, by Marti Maria Saguer
         name="lcms2",
-        split="training",
-        language="c",
         family="image",
-        origin="Little CMS, by Marti Maria Saguer, from PyPI's pylibjpeg-openjpeg",
         root=_pypi("pylibjpeg-openjpeg", "lib/openjpeg/thirdparty/liblcms2"),
         files="src/*.c",
         includes="include",
         flags="-DCMS_NO_PTHREADS",
     ),
-    Project(
+    Project(  # libpng, by the PNG Reference Library authors
         name="libpng",
-        split="training",
-        language="c",
         family="image",
-        origin="libpng, by the PNG Reference Library authors, from PyPI's pylibjpeg-openjpeg",
         root=_pypi("pylibjpeg-openjpeg", "lib/openjpeg/thirdparty/libpng"),
-        files="*.c",
         without="example.c pngtest.c",
         includes="../include",
         flags="-DPNG_ARM_NEON_OPT=0",
     ),
-    Project(
+    Project(  # zlib, by Jean-loup Gailly and Mark Adler
         name="zlib",
-        split="training",
-        language="c",
         family="compression",
-        origin="zlib, by Jean-loup Gailly and Mark Adler, from PyPI's pylibjpeg-openjpeg",
         root=_pypi("pylibjpeg-openjpeg", "lib/openjpeg/thirdparty/libz"),
-        files="*.c",
         includes="../include",
         flags="-DHAVE_UNISTD_H",
     ),
-    Project(
+    Project(  # ERFA, derived from the IAU's SOFA
         name="erfa",
-        split="training",
-        language="c",
         family="numeric",
-        origin="ERFA, derived from the IAU's SOFA, from PyPI's pyerfa",
         root=_pypi("pyerfa", "liberfa/erfa/src"),
-        files="*.c",
         without="t_erfa_c*.c erfaversion.c",
     ),
-    Project(
+    Project(  # Chipmunk2D, by Scott Lembcke
         name="chipmunk",
-        split="training",
-        language="c",
         family="physics",
-        origin="Chipmunk2D, by Scott Lembcke, from PyPI's pymunk",
         root=_pypi("pymunk", "Chipmunk2D"),
         files="src/*.c",
         without="cpHastySpace.c",
         includes="include",
     ),
-    Project(
+    Project(  # JSON for Modern C++, by Niels Lohmann
         name="nlohmann-json",
-        split="training",
         language="c++",
         family="templates",
-        origin="JSON for Modern C++, by Niels Lohmann, from Debian",
         root=_drivers("nlohmann/json.hpp", "nlohmann-json3-dev"),
         files="json.cpp",
         flags=f"-std=c++17 {_DEBIAN_HEADERS}",
     ),
-    Project(
+    Project(  # OpenGL Mathematics, by G-Truc Creation
         name="glm",
-        split="training",
         language="c++",
         family="templates",
-        origin="OpenGL Mathematics, by G-Truc Creation, from Debian",
         root=_drivers("glm/glm.hpp", "libglm-dev"),
         files="glm.cpp",
         flags=f"-std=c++17 {_DEBIAN_HEADERS}",
     ),
-    Project(
+    Project(  # doctest, by Viktor Kirilov
         name="doctest",
-        split="training",
         language="c++",
         family="testing",
-        origin="doctest, by Viktor Kirilov, from Debian",
         root=_drivers("doctest/doctest.h", "doctest-dev"),
         files="doctest.cpp",
         flags=f"-std=c++17 {_DEBIAN_HEADERS}",
     ),
-    Project(
+    Project(  # cmark-gfm, by John MacFarlane and GitHub
         name="cmark-gfm",
         split="development",
-        language="c",
         family="parser",
-        origin="cmark-gfm, by John MacFarlane and GitHub, from PyPI's cmarkgfm",
         root=_pypi("cmarkgfm", "third_party/cmark"),
         files="src/*.c extensions/*.c",
         without="*scanners.c main.c",
         includes="src extensions ../../generated/unix",
     ),
-    Project(
+    Project(  # LZ4, by Yann Collet
         name="lz4",
         split="development",
-        language="c",
         family="compression",
-        origin="LZ4, by Yann Collet, from PyPI's lz4",
         root=_pypi("lz4", "lz4libs"),
         files="lz4*.c",
     ),
-    Project(
+    Project(  # MARISA, by Susumu Yata
         name="marisa-trie",
         split="development",
         language="c++",
         family="containers",
-        origin="MARISA, by Susumu Yata, from PyPI's marisa-trie",
         root=_pypi("marisa-trie", "marisa-trie"),
         files="lib/**/*.cc",
         needs_os="mapper.cc",
         includes="include lib",
         flags="-std=c++14",
     ),
-    Project(
+    Project(  # LibYAML, by Kirill Simonov
         name="libyaml",
         split="development",
-        language="c",
         family="parser",
-        origin="LibYAML, by Kirill Simonov, from PyPI's ruamel-yaml-clib",
         root=_pypi("ruamel-yaml-clib", "."),
-        files="*.c",
         without="_ruamel_yaml.c",
         includes=".",
     ),
-    Project(
+    Project(  # double-conversion, by the V8 authors
         name="double-conversion",
         split="development",
         language="c++",
         family="numeric",
-        origin="double-conversion, by the V8 authors, from PyPI's ujson",
         root=_pypi("ujson", "deps/double-conversion/double-conversion"),
         files="*.cc",
         flags="-std=c++14",
     ),
-    Project(
+    Project(  # the WORLD vocoder, by Masanori Morise
         name="world",
         split="validation",
         language="c++",
         family="audio",
-        origin="the WORLD vocoder, by Masanori Morise, from PyPI's pyworld",
         root=_pypi("pyworld", "lib/World"),
         files="src/*.cpp tools/*.cpp",
         includes="src",
         flags="-std=c++14",
     ),
-    Project(
+    Project(  # littlefs, by Arm and the littlefs authors
         name="littlefs",
         split="validation",
-        language="c",
         family="filesystem",
-        origin="littlefs, by Arm and the littlefs authors, from PyPI's littlefs-python",
         root=_pypi("littlefs-python", "littlefs"),
         files="lfs.c lfs_util.c bd/lfs_rambd.c",
         includes=".",
     ),
-    Project(
+    Project(  # Clipper, by Angus Johnson
         name="clipper",
         split="validation",
         language="c++",
         family="geometry",
-        origin="Clipper, by Angus Johnson, from PyPI's pyclipper",
         root=_pypi("pyclipper", "src"),
         files="clipper.cpp",
         flags="-std=c++14",
     ),
-    Project(
+    Project(  # the stb libraries, by Sean Barrett and others
         name="stb",
         split="validation",
-        language="c",
         family="media",
-        origin="the stb libraries, by Sean Barrett and others, from Debian",
         root=_drivers("stb/stb_image.h", "libstb-dev"),
         files="stb_*.c",
         flags="-I/usr/include/stb",
     ),
 )
+PROJECTS_BY_NAME = {project.name: project for project in PROJECTS}

@@ -23,12 +23,12 @@ from passopt.compiler.flags import without_side_effects
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import MAX_INPUT_BYTES, language_of
 from passopt.corpus.build import build_corpus
-from passopt.corpus.projects import PROJECTS, SourceFile
+from passopt.corpus.projects import PROJECTS_BY_NAME, SourceFile
 from passopt.corpus.store import MANIFEST_FILE, Corpus, CorpusEntry
 from passopt.corpus.targets import TARGETS, target_flags
 from passopt.engines.pool import EnginePool
-from passopt.errors import InputError, LimitError, PassoptError, warn
-from passopt.storage import read_bytes
+from passopt.errors import InputError, LimitError, warn
+from passopt.storage import attempting, read_bytes
 
 MAX_FILES = 50_000
 _ONE_IN = 5  # files, or functions where there are fewer files than this, go to development
@@ -50,7 +50,7 @@ def target_name(target: str) -> str:
 
 def _built_in_sources(target: str | None) -> list[SourceFile]:
     """Musl's largest files. It brings its own headers, so they build for any target with no system compiler."""
-    musl = next(project for project in PROJECTS if project.name == "musl")
+    musl = PROJECTS_BY_NAME["musl"]
     root, name = musl.root(), target_name(target or platform.machine())
     if name not in (*TARGETS, "riscv64"):
         raise InputError(f"the built-in corpus has no headers for {target or name}: name your own code with --corpus")
@@ -200,7 +200,7 @@ def _cached(
 ) -> Corpus:
     key = cache_key(__version__, code_identity(), _content_key(sources), compiler.identity, pool.info.name)
     folder = cache_folder() / "corpora" / key.hex()
-    try:
+    with attempting(f"write {folder.parent}"):
         if not _is_whole(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):
@@ -212,8 +212,6 @@ def _cached(
                     build(sources, partial := folder.with_suffix(".partial"), compiler, pool)
                     (partial / _CHECKSUM_FILE).write_bytes(_checksum(partial))
                     partial.rename(folder)
-    except OSError as error:
-        raise PassoptError(f"cannot write {folder.parent}: {error.strerror}") from error
     return Corpus.open(folder)
 
 

@@ -1,16 +1,23 @@
-"""A corpus on disk is a manifest, with each unit's IR and baseline stored under its hash."""
+"""A corpus on disk, and the counts of its functions.
+
+It is a manifest, with each unit's IR and baseline stored under its hash.
+"""
 
 import hashlib
 import re
 import zlib
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from tabulate import tabulate
 
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import Unit
+from passopt.corpus.projects import SPLITS
 from passopt.errors import InputError
 from passopt.objects.object_file import read_object
 from passopt.storage import read_bytes, read_versioned, write_atomically, write_json
@@ -84,3 +91,54 @@ class Corpus:
             )
         baseline = read_object(self._blob(entry.baseline), entry.frames)
         return Unit(entry.label, compiler, entry.flags, self._blob(entry.bitcode), baseline)
+
+
+class Counts(Struct, frozen=True):
+    files: int
+    functions: dict[str, int]  # by target
+    distinct_functions: int  # by project and name, so one that is compiled for several targets counts once
+
+
+class CorpusSummary(Struct, frozen=True):
+    compiler: str
+    projects: dict[str, dict[str, Counts]]  # by split, then by name
+    splits: dict[str, Counts]
+    total: Counts
+
+
+def _count(entries: Sequence[CorpusEntry]) -> Counts:
+    return Counts(
+        files=len({entry.label for entry in entries}),
+        functions=dict(sorted(Counter(entry.target for entry in entries for _ in entry.functions).items())),
+        distinct_functions=len({(entry.project, name) for entry in entries for name in entry.functions}),
+    )
+
+
+def summarise(corpus: Corpus) -> CorpusSummary:
+    by_split = {split: entries for split in SPLITS if (entries := corpus.entries(split))}
+    return CorpusSummary(
+        compiler=corpus.manifest.compiler,
+        projects={
+            split: {
+                project: _count([entry for entry in entries if entry.project == project])
+                for project in sorted({entry.project for entry in entries})
+            }
+            for split, entries in by_split.items()
+        },
+        splits={split: _count(entries) for split, entries in by_split.items()},
+        total=_count(corpus.manifest.entries),
+    )
+
+
+def summary_table(summary: CorpusSummary) -> str:
+    targets = list(summary.total.functions)
+
+    def row(split: str, project: str, counts: Counts) -> tuple[object, ...]:
+        return split, project, counts.files, *(counts.functions.get(t, 0) for t in targets), counts.distinct_functions
+
+    rows = []
+    for split, projects in summary.projects.items():
+        rows += [row(split, project, counts) for project, counts in projects.items()]
+        rows += [row(split, "(all)", summary.splits[split])] if len(projects) > 1 else []
+    headers = ("split", "project", "files", *targets, "distinct functions")
+    return str(tabulate([*rows, row("(all)", "", summary.total)], headers, disable_numparse=[1]))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from passopt.corpus.fetch import debian_path, zig_library
+from passopt.compiler.toolchain import zig_folder
+from passopt.corpus.fetch import debian_path
 from passopt.errors import InputError
 
 _NEWLIB = Path("/usr/include/newlib")
@@ -11,25 +12,20 @@ _NEWLIB = Path("/usr/include/newlib")
 
 @dataclass(frozen=True)
 class Target:
-    name: str
     triple: str
+    processor_flags: tuple[str, ...] = ()
 
     @property
     def bare_metal(self) -> bool:
         return "linux" not in self.triple
 
 
-TARGETS: dict[str, Target] = {
-    target.name: target
-    for target in (
-        Target("x86-64", "x86_64-pc-linux-gnu"),
-        Target("aarch64", "aarch64-none-elf"),
-        Target("thumb2", "thumbv7em-none-eabi"),
-        Target("riscv32", "riscv32-unknown-elf"),
-    )
+TARGETS = {
+    "x86-64": Target("x86_64-pc-linux-gnu"),
+    "aarch64": Target("aarch64-none-elf"),
+    "thumb2": Target("thumbv7em-none-eabi", ("-mcpu=cortex-m4", "-mthumb")),
+    "riscv32": Target("riscv32-unknown-elf", ("-march=rv32imac",)),
 }
-
-_PROCESSOR_FLAGS = {"thumb2": ("-mcpu=cortex-m4", "-mthumb"), "riscv32": ("-march=rv32imac",)}
 
 
 def find_target(name: str) -> Target:
@@ -41,7 +37,7 @@ def find_target(name: str) -> Target:
 def target_flags(target: str, cxx: bool) -> tuple[str, ...]:
     """Clang's flags for `target`. Linux uses the system's headers; bare metal uses newlib's and libc++'s."""
     machine = find_target(target)
-    flags = (f"--target={machine.triple}", *_PROCESSOR_FLAGS.get(target, ()))
+    flags = (f"--target={machine.triple}", *machine.processor_flags)
     if not machine.bare_metal:
         return flags
     # libc++ wraps C's headers, so it comes first. Clang's own come before newlib's, as they do in a sysroot.
@@ -71,6 +67,6 @@ def libcxx_flags(bare_metal: bool) -> tuple[str, ...]:
         "-nostdinc++",
         "-D_GNU_SOURCE",  # newlib hides the locale functions that libc++ calls without it
         *(f"-D_LIBCPP_{name}={value}" for name, value in settings.items()),
-        *("-isystem", str(zig_library() / "libcxx/include")),
-        *("-isystem", str(zig_library() / "libcxxabi/include")),
+        *("-isystem", str(zig_folder() / "lib/libcxx/include")),
+        *("-isystem", str(zig_folder() / "lib/libcxxabi/include")),
     )

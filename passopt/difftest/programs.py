@@ -2,18 +2,15 @@
 
 import random
 import re
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from passopt.corpus.fetch import debian_path
-from passopt.corpus.projects import PROJECTS, source_files
+from passopt.corpus.fetch import debian_path, run_csmith
+from passopt.corpus.projects import PROJECTS_BY_NAME, source_files
 from passopt.corpus.targets import target_flags
-from passopt.errors import ToolchainError
 
 SOURCES = Path(__file__).parent / "sources"
 
-_CSMITH_SECONDS = 120
 _CSMITH_BYTES = range(4_000, 22_000)  # smaller ones fold to a constant; larger ones cost more than they find
 _CSMITH_FEATURES = ("pointers", "arrays", "structs", "bitfields", "jumps", "volatiles", "math64", "inline-function")
 # Unions and packed structs give programs with undefined behaviour now and then.
@@ -50,7 +47,7 @@ REAL_PROGRAMS = {
 
 def real_program(name: str, target: str) -> SourceProgram:
     real = REAL_PROGRAMS[name]
-    project = next(project for project in PROJECTS if project.name == real.project)
+    project = PROJECTS_BY_NAME[real.project]
     files = source_files(project, target)
     paths = [file.path for file in files if not any(map(file.path.match, real.without))]
     if name == "lz4":
@@ -88,12 +85,7 @@ def csmith_program(seed: int, target: str, folder: Path) -> SourceProgram:
     rng, text = random.Random(seed), b""
     headers = debian_path(Path("/usr/include/csmith"), "libcsmith-dev")
     while len(text) not in _CSMITH_BYTES:
-        try:
-            text = subprocess.run(
-                ["csmith", *_csmith_options(rng)], cwd=folder, capture_output=True, check=True, timeout=_CSMITH_SECONDS
-            ).stdout
-        except (OSError, subprocess.SubprocessError) as error:
-            raise ToolchainError(f"csmith gave no program (apt install csmith): {error}") from error
+        text = run_csmith(_csmith_options(rng))
     source = folder / f"csmith-{seed}.c"
     source.write_bytes(_with_some_exported(text, rng))
     # A loop that never ends must stay one: otherwise it is undefined, and two right builds may differ.

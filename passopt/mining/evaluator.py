@@ -14,6 +14,7 @@ from passopt.engines.interface import Measurement
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
 from passopt.plans.task import FunctionTask
+from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
 from passopt.policy.proposers import Proposer
 
@@ -39,12 +40,27 @@ class FunctionEvaluator:
                 self._by_passes[passes] = None
         return self._by_passes[passes]
 
+    @property
+    def stock_size(self) -> int:
+        """The function's size after the stock passes, or 0 if they fail."""
+        stock = self.measure(self.task.stock)
+        return stock.size if stock else 0
+
+    def episode(self, actions: ActionSet, history: Sequence[int] = ()) -> Episode:
+        """Return a new episode of this function, in which the actions of `history` have been tried."""
+        episode = Episode(self.task, actions, actions.available(self._pool.info.passes))
+        if self.task.optimised:
+            episode.record((), self.measure(()))
+        for action in history:
+            episode.record(passes := episode.candidate(action), self.measure(passes), action)
+        return episode
+
     def gain(self, passes: Passes) -> float:
         """Over the stock passes; -1 if the result cannot be used."""
-        stock, measured = self.measure(self.task.stock), self.measure(passes)
-        if not (stock and stock.size and measured and self.task.admits(measured)):
+        stock, measured = self.stock_size, self.measure(passes)
+        if not (stock and measured and self.task.admits(measured)):
             return -1.0
-        return 1 - measured.size / stock.size
+        return 1 - measured.size / stock
 
 
 def draw_evaluators(
@@ -53,12 +69,12 @@ def draw_evaluators(
     """Up to `count` different functions."""
     seen: set[bytes] = set()
     for _ in range(20 * count):
-        _, task = sampler.draw(rng)
-        if task.instructions <= _LARGEST_FUNCTION and task.slice.bitcode not in seen and len(seen) < count:
-            seen.add(task.slice.bitcode)
-            yield FunctionEvaluator(task, pool)
         if len(seen) == count:
             return
+        _, task = sampler.draw(rng)
+        if task.instructions <= _LARGEST_FUNCTION and task.slice.bitcode not in seen:
+            seen.add(task.slice.bitcode)
+            yield FunctionEvaluator(task, pool)
 
 
 def without_giants(entries: Sequence[CorpusEntry]) -> Sequence[CorpusEntry]:
@@ -71,24 +87,16 @@ def tries_cache() -> Cache:
     return Cache(cache_folder() / "tries")
 
 
-def stock_size(evaluator: FunctionEvaluator) -> int:
-    stock = evaluator.measure(evaluator.task.stock)
-    return stock.size if stock else 0
-
-
 def best_sizes(
     proposer: Proposer, evaluators: Sequence[FunctionEvaluator], pool: EnginePool, tries: int, seed: int
 ) -> list[int]:
     """For each function, the smallest of its tries and the stock passes."""
-    available = proposer.actions.available(pool.info.passes)
 
-    def play(index: int) -> int:
+    def best_size(index: int) -> int:
         evaluator = evaluators[index]
-        episode = Episode(evaluator.task, proposer.actions, available)
-        if evaluator.task.optimised:
-            episode.record((), evaluator.measure(()))
+        episode = evaluator.episode(proposer.actions)
         for proposal in islice(proposer.proposals(episode, np.random.default_rng([seed, index])), tries):
             episode.record(proposal.passes, evaluator.measure(proposal.passes), proposal.action)
-        return min(stock_size(evaluator), episode.current.size) if episode.current else stock_size(evaluator)
+        return min(evaluator.stock_size, episode.current.size) if episode.current else evaluator.stock_size
 
-    return list(pool.threads.map(play, range(len(evaluators))))
+    return list(pool.threads.map(best_size, range(len(evaluators))))

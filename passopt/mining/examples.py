@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,13 +64,7 @@ def _function_examples(
     if max(gain.values()) == -1:
         return
 
-    def replayed(history: Sequence[int]) -> Episode:
-        episode = Episode(evaluator.task, actions, available)
-        if evaluator.task.optimised:
-            episode.record((), evaluator.measure(()))
-        for action in history:
-            episode.record(passes := episode.candidate(action), evaluator.measure(passes), action)
-        return episode
+    replayed = partial(evaluator.episode, actions)
 
     def example(episode: Episode, edits: Sequence[int] = ()) -> tuple[Floats, Floats]:
         here = evaluator.gain(episode.passes) if episode.current else 0.0

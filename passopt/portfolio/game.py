@@ -19,7 +19,7 @@ from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.corpus.targets import TARGETS
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, LimitError
-from passopt.mining.evaluator import FunctionEvaluator, best_sizes, draw_evaluators, stock_size, without_giants
+from passopt.mining.evaluator import FunctionEvaluator, best_sizes, draw_evaluators, without_giants
 from passopt.policy.proposers import Proposer
 from passopt.portfolio.portfolio import MAX_MEMBERS
 from passopt.search.budget import EFFORTS
@@ -110,7 +110,7 @@ class Payoffs:
         usable = actions.starts[actions.available(pool.info.passes)[actions.starts]]
 
         def saved_by_a_start(evaluator: FunctionEvaluator) -> int:
-            return round(stock_size(evaluator) * max(evaluator.gain(actions[index].passes) for index in usable))
+            return round(evaluator.stock_size * max(evaluator.gain(actions[index].passes) for index in usable))
 
         self._best_savings = [
             np.maximum(
@@ -122,7 +122,7 @@ class Payoffs:
 
     def _savings(self, proposer: Proposer, evaluators: Sequence[FunctionEvaluator], tries: int) -> Numbers:
         sizes = best_sizes(proposer, evaluators, self._pool, tries, self._seed)
-        return np.asarray(np.subtract([stock_size(evaluator) for evaluator in evaluators], sizes), float)
+        return np.asarray(np.subtract([evaluator.stock_size for evaluator in evaluators], sizes), float)
 
     def in_family(self, proposer: Proposer, family: int) -> float:
         """Where no gain is known, nothing is missed."""

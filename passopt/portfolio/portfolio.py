@@ -15,11 +15,11 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from passopt.engines.features import FEATURE_NAMES
-from passopt.errors import InputError, LimitError, PassoptError
+from passopt.errors import InputError, LimitError
 from passopt.plans.task import FunctionTask
 from passopt.policy.episode import ARCHITECTURES
 from passopt.policy.network import Policy, load_policy
-from passopt.storage import read_bytes, read_versioned, write_json
+from passopt.storage import attempting, read_bytes, read_versioned, write_json
 
 _WIDTH = len(FEATURE_NAMES) + len(ARCHITECTURES)
 _PENALTY = 0.02
@@ -121,10 +121,8 @@ class Portfolio:
 
 
 def is_portfolio(folder: Path) -> bool:
-    try:
+    with attempting(f"read {folder}"):
         return (folder / PORTFOLIO_FILE).is_file()
-    except OSError as error:
-        raise PassoptError(f"cannot read {folder}: {error.strerror}") from error
 
 
 def _check_members(members: Sequence[PortfolioMember]) -> None:

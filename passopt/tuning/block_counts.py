@@ -6,12 +6,10 @@ one turn hands to the next. Jumps cost more when taken, and much more when mispr
 
 import platform
 import re
-import tempfile
-import threading
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import replace
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +18,7 @@ import numpy as np
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler
 from passopt.errors import InputError, ToolchainError
-from passopt.tuning.block_assembly import Block, Instruction, add_counters
+from passopt.tuning.block_assembly import Block, CountedAssembly, Instruction, add_counters
 from passopt.tuning.program import FunctionId, LinkedProgram, Part, Profile, link
 from passopt.tuning.running import Runner
 
@@ -141,13 +139,6 @@ def block_cycles(
         yield block.function, cycles
 
 
-@dataclass(frozen=True)
-class _CountedPart:
-    object: bytes
-    blocks: list[Block]
-    counters: int
-
-
 class BlockCountProfiler:
     name, noisy, short = "blocks", False, True
 
@@ -156,13 +147,12 @@ class BlockCountProfiler:
             raise ToolchainError(_REFUSAL.format(platform.machine()))
         self._compiler = compiler
         self._writer = run_compiler(compiler, ("-O2", "-fPIC"), Path(__file__).with_suffix(".c"), "c")[0]
-        self._recent: dict[bytes, _CountedPart] = {}  # most of a program is the same from one candidate to the next
-        self._lock = threading.Lock()
+        self._counted = lru_cache(_PARTS_REMEMBERED)(self._with_counters)  # most parts are the same in each candidate
 
     def profile(self, program: LinkedProgram, runner: Runner) -> Profile:
         """In cycles. Library code is not counted: each call to it costs its caller an estimate."""
-        parts = [self._counted(part) for part in program.parts]
-        counts = self._run(program, parts, runner)
+        objects, parts = zip(*map(self._counted, program.parts), strict=True)
+        counts = self._run(program, objects, sum(part.counters for part in parts), runner)
         own_functions = {name for part in program.parts for name in part.object.defined}
         costs: dict[FunctionId, float] = defaultdict(float)
         for source, part in enumerate(parts):
@@ -171,36 +161,22 @@ class BlockCountProfiler:
                 costs[FunctionId(source, function)] += cycles
         return dict(costs)
 
-    def _counted(self, part: Part) -> _CountedPart:
+    def _with_counters(self, part: Part) -> tuple[bytes, CountedAssembly]:
+        """Return the object that counts the blocks of `part`, and the assembly that it was made from."""
         if part.object.architecture != "EM_X86_64":
             raise ToolchainError(_REFUSAL.format(part.object.architecture))
-        with self._lock:
-            counted = self._recent.pop(part.object.content, None)
-        if counted is None:
-            plain = part.assembly().decode(errors="surrogateescape")
-            if plain.lstrip().startswith(".intel_syntax"):
-                raise InputError("the blocks profiler reads AT&T syntax only: leave out -masm=intel")
-            assembly = add_counters(plain)
-            code = run_compiler(self._compiler, (), assembly.text.encode(errors="surrogateescape"), "assembler")[0]
-            counted = _CountedPart(code, assembly.blocks, assembly.counters)
-        with self._lock:
-            self._recent[part.object.content] = counted
-            if len(self._recent) > _PARTS_REMEMBERED:
-                del self._recent[next(iter(self._recent))]
-        return counted
+        plain = part.assembly().decode(errors="surrogateescape")
+        if plain.lstrip().startswith(".intel_syntax"):
+            raise InputError("the blocks profiler reads AT&T syntax only: leave out -masm=intel")
+        counted = add_counters(plain)
+        code = run_compiler(self._compiler, (), counted.text.encode(errors="surrogateescape"), "assembler")[0]
+        return code, replace(counted, text="")  # the text is large, and no longer needed
 
-    def _run(self, program: LinkedProgram, parts: list[_CountedPart], runner: Runner) -> list[int]:
-        with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-            objects = {Path(scratch, f"{index}.o"): part.object for index, part in enumerate(parts)}
-            objects[Path(scratch, "writer.o")] = self._writer
-            for path, content in objects.items():
-                path.write_bytes(content)
-            executable, written = Path(scratch, "program"), Path(scratch, "counts")
-            link(program.workload, program.compiler, list(objects), executable)
-            written.touch()
+    def _run(self, program: LinkedProgram, objects: Sequence[bytes], total: int, runner: Runner) -> list[int]:
+        with link(program.workload, program.compiler, [*objects, self._writer]) as executable:
+            (written := executable.with_name("counts")).touch()
             runner.run(executable, environment={"PASSOPT_COUNTS": str(written)}, slowdown=_SLOWDOWN)
             counts = np.fromfile(written, np.uint64)
-        total = sum(part.counters for part in parts)
         if not counts.size or counts.size % total:
             raise InputError(f"{program.workload.name} left no block counts: it must return from main or call exit")
         return list(counts.reshape(-1, total).sum(axis=0).tolist())  # a command may run the program many times

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from passopt.errors import ToolchainError
+from passopt.storage import attempting
 
 
 class _Operand(NamedTuple):
@@ -62,6 +63,7 @@ _NO_NEW_PRIVILEGES, _SET_FILTER, _NEW_LISTENER, _CONTINUE, _AT_FDCWD = 38, 1, 8,
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _REQUEST, _RESPONSE = struct.Struct("QI4xiI8x6Q"), struct.Struct("Q12xI")
 _PATH_MAX = 4096
+_ACTION = "watch which files the workload changes"
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _ITS_OWN = re.compile(r"^/(proc/(thread-)?self|dev(?=/fd/))(?=/)")
@@ -128,14 +130,6 @@ def _listen(listener: int, stop: int, starter: int, machine: _Machine, notice: N
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ToolchainError(f"cannot watch which files the workload changes: {error.strerror}") from error
-
-
-@contextmanager
 def watching(notice: Notice) -> Iterator[Executor]:
     """Give a thread to start processes from. Before one of them changes a file, `notice` is called.
 
@@ -145,12 +139,12 @@ def watching(notice: Notice) -> Iterator[Executor]:
         raise ToolchainError(f"workloads run on x86-64 and AArch64, not on {platform.machine()}")
     with ThreadPoolExecutor(1) as starter, ThreadPoolExecutor(1) as watcher, open(os.eventfd(0), "rb") as stop:
         thread = starter.submit(threading.get_native_id).result()
-        with _explained():
+        with attempting(_ACTION, ToolchainError):
             listener = starter.submit(_install, machine).result()
         listening = watcher.submit(_listen, listener, stop.fileno(), thread, machine, notice)
         try:
             yield starter
         finally:
             os.eventfd_write(stop.fileno(), 1)
-            with _explained():
+            with attempting(_ACTION, ToolchainError):
                 listening.result()

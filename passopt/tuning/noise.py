@@ -17,8 +17,8 @@ import msgspec
 
 from passopt.cache import cache_folder
 from passopt.compiler.toolchain import Compiler
-from passopt.errors import InputError, PassoptError
-from passopt.storage import read_bytes, read_versioned, write_json
+from passopt.errors import InputError
+from passopt.storage import attempting, read_bytes, read_versioned, write_json
 from passopt.tuning.evaluator import ProgramEvaluator, total
 from passopt.tuning.processes import RunFailure
 from passopt.tuning.program import FunctionId, Profile
@@ -142,9 +142,7 @@ def load_noise(profiler: str, path: Path | None = None) -> NoiseTable:
 def save_noise(table: NoiseTable, path: Path | None = None) -> Path:
     if path is None:
         path = default_noise_path(table.profiler)
-        try:
+        with attempting(f"make {path.parent}"):
             path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise PassoptError(f"cannot make {path.parent}: {error.strerror}") from error
     write_json(path, msgspec.to_builtins(table))
     return path

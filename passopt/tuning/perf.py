@@ -14,7 +14,7 @@ from passopt.errors import ToolchainError
 from passopt.tuning.program import ELSEWHERE, FunctionId, LinkedProgram, Profile
 from passopt.tuning.running import Runner
 
-_SAMPLES_A_RUN = 2000
+_PERF_SAMPLES_A_RUN = 2000
 _LOWEST_RATE, _HIGHEST_RATE = 10, 5000  # samples a second
 _STACK_BYTES = 4096  # kept with each sample, to find who called a library
 _FRAME = re.compile(r"^\s*([0-9a-f]+) \((.*)\)$", re.MULTILINE)
@@ -44,7 +44,7 @@ class PerfProfiler:
 
     def profile(self, program: LinkedProgram, runner: Runner) -> Profile:
         """In cycles outside the kernel."""
-        rate = round(min(_HIGHEST_RATE, max(_LOWEST_RATE, _SAMPLES_A_RUN / runner.baseline_seconds)))
+        rate = round(min(_HIGHEST_RATE, max(_LOWEST_RATE, _PERF_SAMPLES_A_RUN / runner.baseline_seconds)))
         with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
             record = str(Path(scratch, "perf.data"))
             wrapper = (

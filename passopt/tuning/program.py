@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -45,7 +45,7 @@ ELSEWHERE = FunctionId(-1, "(outside the program)")
 Profile = Mapping[FunctionId, float]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     object: ObjectFile
     assembly: Callable[[], bytes]  # of the same code, made when asked for
@@ -115,21 +115,25 @@ def plain_part(workload: Workload, compiler: Compiler, source: Path, more: Seque
     )
 
 
-def link(
-    workload: Workload, compiler: Compiler, inputs: Sequence[Path], output: Path, more: Sequence[str] = ()
-) -> None:
-    """`inputs` are objects, or anything else that the compiler takes."""
+@contextmanager
+def link(workload: Workload, compiler: Compiler, objects: Sequence[bytes], more: Sequence[str] = ()) -> Iterator[Path]:
+    """Link `objects` with the workload's flags and `more`. The executable lasts as long as the block."""
     is_cxx = any("++" in language_of(source, workload.flags) for source in workload.sources)
     flags = without_side_effects((*compile_flags(workload), *workload.link_flags))
-    command = (
-        *(*compiler.command, *(["--driver-mode=g++"] if is_cxx else []), *map(str, inputs)),
-        *(*(flag for flag in flags if flag not in STRIPPING), *more, "-lm", "-w", "-o", str(output)),
-    )
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd=workload.folder)
-    if done.returncode:
-        lines = done.stderr.decode(errors="replace").replace(f"{output.parent}/", "").splitlines() or ["no reason"]
-        cause = next((line for line in lines if "in function" not in line), lines[0])
-        raise CompileFailure("error", f"cannot link {workload.name}: {cause[:500]}")
+    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+        inputs, output = [Path(scratch, f"{index}.o") for index in range(len(objects))], Path(scratch, "program")
+        for path, content in zip(inputs, objects, strict=True):
+            path.write_bytes(content)
+        command = (
+            *(*compiler.command, *(["--driver-mode=g++"] if is_cxx else []), *map(str, inputs)),
+            *(*(flag for flag in flags if flag not in STRIPPING), *more, "-lm", "-w", "-o", str(output)),
+        )
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd=workload.folder)
+        if done.returncode:
+            lines = done.stderr.decode(errors="replace").replace(f"{scratch}/", "").splitlines() or ["no reason"]
+            cause = next((line for line in lines if "in function" not in line), lines[0])
+            raise CompileFailure("error", f"cannot link {workload.name}: {cause[:500]}")
+        yield output
 
 
 @contextmanager
@@ -137,17 +141,12 @@ def linked(
     workload: Workload, compiler: Compiler, parts: Sequence[Part], more: Sequence[str] = ()
 ) -> Iterator[LinkedProgram]:
     """The program, for as long as the block lasts."""
-    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-        objects = [Path(scratch, f"{index}.o") for index in range(len(parts))]
-        for path, part in zip(objects, parts, strict=True):
-            path.write_bytes(part.object.content)
-        link(workload, compiler, objects, executable := Path(scratch, "program"), more)
+    with link(workload, compiler, [part.object.content for part in parts], more) as executable:
         yield LinkedProgram(workload, compiler, tuple(parts), executable)
 
 
-@contextmanager
-def plain_program(workload: Workload, compiler: Compiler, more: Sequence[str] = ()) -> Iterator[LinkedProgram]:
-    """With no `more` flags, the baseline."""
-    parts = [plain_part(workload, compiler, source, more) for source in workload.sources]
-    with linked(workload, compiler, parts, more) as program:
-        yield program
+def plain_program(
+    workload: Workload, compiler: Compiler, more: Sequence[str] = ()
+) -> AbstractContextManager[LinkedProgram]:
+    """Build the program with the compiler alone. With no `more` flags, that is the baseline."""
+    return linked(workload, compiler, [plain_part(workload, compiler, path, more) for path in workload.sources], more)

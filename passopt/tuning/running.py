@@ -11,7 +11,8 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-from passopt.errors import InputError, PassoptError
+from passopt.errors import InputError
+from passopt.storage import attempting
 from passopt.tuning.file_watch import watching
 from passopt.tuning.processes import Caps, RunFailure, execute
 from passopt.tuning.scratch import Copy, Scratch, Stamp, is_file, named_paths, plainly_named, stamp
@@ -21,6 +22,10 @@ _DEADLINE_FACTOR, _DEADLINE_SLACK = 10, 30.0  # of the baseline's time, and seco
 _PRINTED = "standard output"
 _NOTHING = {_PRINTED: hashlib.sha256().digest()}
 _REMOVED = b"removed"
+
+
+def _keeping(paths: Collection[Path]) -> AbstractContextManager[None]:
+    return attempting(f"keep {', '.join(map(str, paths))} as one run leaves it")
 
 
 class OutsideFiles:
@@ -52,7 +57,7 @@ class OutsideFiles:
                 raise InputError(
                     f"{workload}: stopped after one run, which changed {path} outside its copy of the folder: {advice}"
                 )
-        with self._keeping():
+        with _keeping(outputs):
             self.saved = {path: Path(shutil.copy2(path, tempfile.mkdtemp(dir=self._scratch))) for path in outputs}
 
     def written(self) -> list[Path]:
@@ -67,7 +72,7 @@ class OutsideFiles:
             return
         with self._lock:
             try:
-                with self._keeping():
+                with _keeping(self.saved):
                     for path in self.saved:  # so that an earlier run's file cannot pass for this one's
                         if self._before[path][0]:
                             os.utime(path, ns=(0, 0))
@@ -75,16 +80,9 @@ class OutsideFiles:
                             path.unlink(missing_ok=True)
                 yield
             finally:
-                with self._keeping():
+                with _keeping(self.saved):
                     for path, saved in self.saved.items():
                         shutil.copy2(saved, path)
-
-    @contextmanager
-    def _keeping(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise PassoptError(f"cannot keep {error.filename} as one run leaves it: {error.strerror}") from error
 
 
 def _digest(path: Path | None) -> bytes:
@@ -103,6 +101,7 @@ class Runner:
     def __init__(self, workload: Workload, baseline: Path, short: bool = False) -> None:
         self._workload, self._folder = workload, (workload.folder or Path()).resolve()
         self._command = (short and workload.short_run) or workload.run
+        self._caps = Caps(workload.seconds, workload.memory_bytes)
         self._declared = [self._name(Path(os.path.realpath(self._folder / name))) for name in workload.outputs]
         named = named_paths((*workload.outputs, *self._command), self._folder)
         self._scratch = Scratch(workload.folder and self._folder, named)
@@ -139,11 +138,10 @@ class Runner:
 
     def _first_run(self, baseline: Path) -> dict[str, bytes]:
         """Return the outputs of a run that is watched for what it changes."""
-        caps = Caps(self._workload.seconds, self._workload.memory_bytes)
         with self._scratch.copy() as copy, plainly_named(baseline) as program:
             with self._watched() as starter:
                 command = self._words(self._command, program)
-                execute(command, copy.work, Path(os.devnull), copy.top / _PRINTED, caps, starter=starter)
+                execute(command, copy.work, Path(os.devnull), copy.top / _PRINTED, self._caps, starter=starter)
             self._outside.settle(self._workload.name)
             outputs = self._digests(copy)
             with self._watched() as starter:
@@ -164,7 +162,7 @@ class Runner:
     ) -> float:
         with self._scratch.copy() as copy, self._outside.lent(), plainly_named(executable) as program:
             command = (*wrapper, *self._words(self._command, program))
-            caps = Caps(deadline, self._workload.memory_bytes)
+            caps = self._caps._replace(seconds=deadline)
             seconds = execute(command, copy.work, Path(os.devnull), copy.top / _PRINTED, caps, environment, turns)
             outputs = self._digests(copy)
             self._check(program, copy)
@@ -183,9 +181,8 @@ class Runner:
 
     def _check(self, program: Path, copy: Copy, starter: Executor | None = None) -> None:
         if check := self._words(self._workload.check, program):
-            caps = Caps(self._workload.seconds, self._workload.memory_bytes)
             try:
-                execute(check, copy.work, copy.top / _PRINTED, Path(os.devnull), caps, starter=starter)
+                execute(check, copy.work, copy.top / _PRINTED, Path(os.devnull), self._caps, starter=starter)
             except RunFailure as failure:
                 raise RunFailure("wrong output", f"the check failed: {failure}") from failure
 

@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from passopt.errors import LimitError, PassoptError
+from passopt.errors import LimitError
+from passopt.storage import attempting
 
 MAX_ENTRIES = 20_000  # of the folder itself
 COPIED_ENTRIES, COPIED_BYTES = 5000, 256 << 20  # the nearest are copied, and a link stands for each of the others
@@ -149,8 +150,9 @@ class Scratch:
 
     def __init__(self, folder: Path | None, named: Collection[Path]) -> None:
         self._folder, self.top = folder or Path(), Path(tempfile.mkdtemp(prefix="passopt-")).resolve()
+        self._action = f"copy {self._folder} to {self.top.parent}"
         weakref.finalize(self, _remove, self.top)
-        with self._copying():
+        with attempting(self._action):
             layout = _layout(folder, named) if folder else {}
         self._layout = {str(path.relative_to(self._folder)): copied for path, copied in layout.items()}
         self._idle: list[Copy] = []
@@ -158,7 +160,7 @@ class Scratch:
     @contextmanager
     def copy(self) -> Iterator[Copy]:
         """Give a copy that is as the user's folder is."""
-        with self._copying():
+        with attempting(self._action):
             try:
                 copy = self._idle.pop()
             except IndexError:
@@ -168,10 +170,3 @@ class Scratch:
             yield copy
         finally:
             self._idle.append(copy)
-
-    @contextmanager
-    def _copying(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise PassoptError(f"cannot copy {self._folder} to {self.top.parent}: {error.strerror}") from error

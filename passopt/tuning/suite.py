@@ -5,64 +5,50 @@ server, and `short_rounds` 30 to 50 million instructions.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from passopt.corpus.projects import PROJECTS, SPLITS
+from passopt.corpus.projects import PROJECTS_BY_NAME, SPLITS
 from passopt.errors import InputError
-from passopt.tuning.workload import EXECUTABLE, Workload
+from passopt.tuning.workload import EXECUTABLE, Workload, chosen_names
 
 _FOLDER = Path(__file__).parent / "workloads"
-_PROJECTS = {project.name: project for project in PROJECTS}
 
 
-@dataclass(frozen=True)
-class _Kernel:
-    name: str
-    rounds: int
-    short_rounds: int
-    file: str
-    split: str = "training"
+class _BuiltIn(NamedTuple):
+    """A kernel of ours or, if it names a project, our driver for that project."""
 
-    def workload(self) -> Workload:
-        return _workload(self, self.name, [_FOLDER / "kernels" / self.file], ())
-
-
-@dataclass(frozen=True)
-class _Driver:
     name: str
     rounds: int
     short_rounds: int
     files: str  # ours, separated by spaces
-    project: str
+    project: str = ""
     library: str = ""  # the project's files that it needs
     flags: str = ""
 
     @property
     def split(self) -> str:
-        return _PROJECTS[self.project].split
+        if self.project:
+            return PROJECTS_BY_NAME[self.project].split
+        return "development" if self.name == "ray-tracer" else "training"
 
     def workload(self) -> Workload:
-        project = _PROJECTS[self.project]
-        root = project.root()
-        sources = [_FOLDER / "drivers" / name for name in self.files.split()]
-        sources += [root / name for name in self.library.split()]
-        includes = [f"-I{root / folder}" for folder in project.includes.split() or ["."]]
-        # The harness is C, so the flags of a C++ project cannot name a standard.
-        flags = [flag for flag in f"{project.flags} {self.flags}".split() if not flag.startswith("-std=")]
-        return _workload(self, project.name, sources, (*includes, *flags))
-
-
-def _workload(entry: _Kernel | _Driver, project: str, sources: list[Path], flags: tuple[str, ...]) -> Workload:
-    return Workload(
-        name=entry.name,
-        sources=(*sources, _FOLDER / "harness.c"),
-        run=(EXECUTABLE, str(entry.rounds)),
-        short_run=(EXECUTABLE, str(entry.short_rounds)),
-        flags=(*flags, "-DNDEBUG", "-w"),
-        split=entry.split,
-        project=project,
-    )
+        sources = [_FOLDER / ("drivers" if self.project else "kernels") / name for name in self.files.split()]
+        flags = []
+        if project := PROJECTS_BY_NAME.get(self.project):
+            sources += [project.root() / name for name in self.library.split()]
+            flags = [f"-I{project.root() / folder}" for folder in project.includes.split() or ["."]]
+            # The harness is C, so the flags of a C++ project cannot name a standard.
+            flags += [flag for flag in f"{project.flags} {self.flags}".split() if not flag.startswith("-std=")]
+        return Workload(
+            name=self.name,
+            sources=(*sources, _FOLDER / "harness.c"),
+            run=(EXECUTABLE, str(self.rounds)),
+            short_run=(EXECUTABLE, str(self.short_rounds)),
+            flags=(*flags, "-DNDEBUG", "-w"),
+            split=self.split,
+            project=self.project or self.name,
+        )
 
 
 _DEFLATE = "deflate.c trees.c adler32.c crc32.c zutil.c"
@@ -89,41 +75,41 @@ _WORLD = (
     "src/d4c.cpp src/synthesis.cpp"
 )
 
-_ENTRIES: tuple[_Kernel | _Driver, ...] = (
-    _Kernel("sorting", 700, 18, "sorting.c"),
-    _Kernel("hash-table", 370, 8, "hash_table.c"),
-    _Kernel("interpreter", 4500, 113, "interpreter.c"),
-    _Kernel("alignment", 940, 12, "alignment.c"),
-    _Kernel("stencil", 1900, 14, "stencil.c"),
-    _Kernel("sparse-solver", 1100, 11, "sparse_solver.c"),
-    _Kernel("dense-algebra", 2400, 22, "dense_algebra.c"),
-    _Kernel("fourier", 8300, 61, "fourier.c"),
-    _Kernel("n-body", 980, 15, "n_body.cpp"),
-    _Kernel("graph-search", 620, 20, "graph_search.cpp"),
-    _Kernel("entropy-coding", 760, 13, "entropy_coding.c"),
-    _Kernel("tokeniser", 860, 9, "tokeniser.c"),
-    _Kernel("image-filter", 970, 10, "image_filter.c"),
-    _Driver("zlib-deflate", 760, 17, "zlib_deflate.c", "zlib", _DEFLATE),
-    _Driver("zlib-inflate", 4400, 83, "zlib_inflate.c", "zlib", f"inflate.c inffast.c inftrees.c {_DEFLATE}"),
-    _Driver("pycryptodome", 7100, 73, "pycryptodome.c", "pycryptodome", "chacha20.c poly1305.c SHA256.c keccak.c"),
-    _Driver("erfa", 7600, 150, "erfa.c", "erfa", _ERFA),
-    _Driver("hiredis", 2700, 40, "hiredis.c", "hiredis", "read.c sds.c alloc.c"),
-    _Kernel("ray-tracer", 530, 8, "ray_tracer.cpp", "development"),
-    _Driver("lz4", 6100, 99, "lz4.c", "lz4", "lz4.c"),
-    _Driver("libyaml", 680, 8, "libyaml.c", "libyaml", "scanner.c parser.c reader.c api.c"),
-    _Driver("double-conversion", 13000, 168, "double_conversion.cpp", "double-conversion", _DOUBLE_CONVERSION),
-    _Driver("cmark-gfm", 460, 7, "cmark_gfm.c", "cmark-gfm", _CMARK),
-    _Driver("marisa", 720, 12, "marisa.cpp", "marisa-trie", _MARISA),
-    _Driver("stb-png-decode", 2800, 30, "stb_png_decode.c png_files.c", "stb"),
-    _Driver("stb-jpeg-decode", 5600, 61, "stb_jpeg_decode.c jpeg_files.c", "stb"),
-    _Driver("stb-png-write", 230, 4, "stb_png_write.c", "stb"),
-    _Driver("stb-resize", 900, 7, "stb_resize.c", "stb"),
-    _Driver("stb-dxt", 1000, 12, "stb_dxt.c", "stb"),
-    _Driver("stb-sprintf", 14000, 177, "stb_sprintf.c", "stb"),
-    _Driver("stb-c-lexer", 1200, 14, "stb_c_lexer.c", "stb"),
-    _Driver("littlefs", 2300, 28, "littlefs.c", "littlefs", "lfs.c lfs_util.c bd/lfs_rambd.c", "-DLFS_NO_DEBUG"),
-    _Driver("clipper", 710, 13, "clipper.cpp", "clipper", "clipper.cpp"),
-    _Driver("world", 120, 1, "world.cpp", "world", _WORLD),
+_ENTRIES = (
+    _BuiltIn("sorting", 700, 18, "sorting.c"),
+    _BuiltIn("hash-table", 370, 8, "hash_table.c"),
+    _BuiltIn("interpreter", 4500, 113, "interpreter.c"),
+    _BuiltIn("alignment", 940, 12, "alignment.c"),
+    _BuiltIn("stencil", 1900, 14, "stencil.c"),
+    _BuiltIn("sparse-solver", 1100, 11, "sparse_solver.c"),
+    _BuiltIn("dense-algebra", 2400, 22, "dense_algebra.c"),
+    _BuiltIn("fourier", 8300, 61, "fourier.c"),
+    _BuiltIn("n-body", 980, 15, "n_body.cpp"),
+    _BuiltIn("graph-search", 620, 20, "graph_search.cpp"),
+    _BuiltIn("entropy-coding", 760, 13, "entropy_coding.c"),
+    _BuiltIn("tokeniser", 860, 9, "tokeniser.c"),
+    _BuiltIn("image-filter", 970, 10, "image_filter.c"),
+    _BuiltIn("zlib-deflate", 760, 17, "zlib_deflate.c", "zlib", _DEFLATE),
+    _BuiltIn("zlib-inflate", 4400, 83, "zlib_inflate.c", "zlib", f"inflate.c inffast.c inftrees.c {_DEFLATE}"),
+    _BuiltIn("pycryptodome", 7100, 73, "pycryptodome.c", "pycryptodome", "chacha20.c poly1305.c SHA256.c keccak.c"),
+    _BuiltIn("erfa", 7600, 150, "erfa.c", "erfa", _ERFA),
+    _BuiltIn("hiredis", 2700, 40, "hiredis.c", "hiredis", "read.c sds.c alloc.c"),
+    _BuiltIn("ray-tracer", 530, 8, "ray_tracer.cpp"),
+    _BuiltIn("lz4", 6100, 99, "lz4.c", "lz4", "lz4.c"),
+    _BuiltIn("libyaml", 680, 8, "libyaml.c", "libyaml", "scanner.c parser.c reader.c api.c"),
+    _BuiltIn("double-conversion", 13000, 168, "double_conversion.cpp", "double-conversion", _DOUBLE_CONVERSION),
+    _BuiltIn("cmark-gfm", 460, 7, "cmark_gfm.c", "cmark-gfm", _CMARK),
+    _BuiltIn("marisa", 720, 12, "marisa.cpp", "marisa-trie", _MARISA),
+    _BuiltIn("stb-png-decode", 2800, 30, "stb_png_decode.c png_files.c", "stb"),
+    _BuiltIn("stb-jpeg-decode", 5600, 61, "stb_jpeg_decode.c jpeg_files.c", "stb"),
+    _BuiltIn("stb-png-write", 230, 4, "stb_png_write.c", "stb"),
+    _BuiltIn("stb-resize", 900, 7, "stb_resize.c", "stb"),
+    _BuiltIn("stb-dxt", 1000, 12, "stb_dxt.c", "stb"),
+    _BuiltIn("stb-sprintf", 14000, 177, "stb_sprintf.c", "stb"),
+    _BuiltIn("stb-c-lexer", 1200, 14, "stb_c_lexer.c", "stb"),
+    _BuiltIn("littlefs", 2300, 28, "littlefs.c", "littlefs", "lfs.c lfs_util.c bd/lfs_rambd.c", "-DLFS_NO_DEBUG"),
+    _BuiltIn("clipper", 710, 13, "clipper.cpp", "clipper", "clipper.cpp"),
+    _BuiltIn("world", 120, 1, "world.cpp", "world", _WORLD),
 )
 
 
@@ -135,12 +121,6 @@ def builtin_names(split: str | None = None) -> list[str]:
 
 
 def builtin_workloads(split: str | None = None, names: Sequence[str] | None = None) -> list[Workload]:
-    """Those of `split`, or only `names`, in that order. It fetches the projects of these and no others."""
-    known = builtin_names(split)
-    wanted = known if names is None else dict.fromkeys(name.lower() for name in names)
-    if unknown := [name for name in wanted if name not in known]:
-        raise InputError(
-            f"there is no {split or 'built-in'} workload {unknown[0]!r:.80}: choose from {', '.join(known)}"
-        )
+    """Return the workloads of `split`, or only `names`, in that order. Only their projects are fetched."""
     entries = {entry.name: entry for entry in _ENTRIES}
-    return [entries[name].workload() for name in wanted]
+    return [entries[name].workload() for name in chosen_names(builtin_names(split), names, split or "built-in")]

@@ -139,7 +139,7 @@ def _reason_to_keep(evaluator: ProgramEvaluator, timing: PairedTiming | None) ->
         return "no candidate was built and ran right"
     if timing.interval[1] < 1:
         return "the best candidate is slower"
-    return None if timing.is_faster else "the interval includes 1, so the gain is not proved"
+    return None if timing.is_faster else "the interval includes 1, so the gain is not confirmed"
 
 
 def tune(
@@ -148,10 +148,6 @@ def tune(
     winner = timing = None
     if evaluator.files and (start := whole_file_choices(evaluator, budget, count_branches)).plans:
         winner, timing = confirm_best(evaluator, finalists(evaluator, start, proposer, budget, seed)) or (None, None)
-    if evaluator.failures and not evaluator.runner.isolated:
-        evaluator.runner.run(
-            evaluator.baseline.executable
-        )  # a wrong run may have been the last to write the user's files
     if (reason := _reason_to_keep(evaluator, timing)) or not (winner and timing):
         functions = _functions(evaluator, evaluator.baseline_profile, {})
         return Tuned(_executable(evaluator, evaluator.baseline), {}, timing, reason, functions)

@@ -7,7 +7,7 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -49,11 +49,7 @@ class Workload:
 
 def parse_command(text: str, what: str, needs_executable: bool = True) -> Command:
     """Split a command into words as a shell would. `what` names it in errors."""
-    try:
-        words = tuple(shlex.split(text))
-    except ValueError as error:
-        raise InputError(f"{what} is not a command: {error}") from error
-    if not words or "\0" in text:
+    if not (words := _words(text, what)):
         raise InputError(f"{what} is not a command")
     if operator := next(filter(_SHELL_OPERATOR.fullmatch, words), None):
         raise InputError(f"{what} has {operator[:80]}, but no shell runs it: write it as sh -c '...'")
@@ -99,6 +95,14 @@ def load_workload_files(paths: Iterable[Path]) -> list[Workload]:
     return workloads
 
 
+def chosen_names(known: Sequence[str], wanted: Sequence[str] | None, kind: str) -> list[str]:
+    """Return each of `wanted` once, in lower case, or all that are `known` for None. Refuse an unknown name."""
+    names = list(dict.fromkeys(name.lower() for name in (known if wanted is None else wanted)))
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"there is no {kind} workload {unknown[0]!r:.80}: choose from {', '.join(known)}")
+    return names
+
+
 def _check_together(workloads: list[Workload], where: str) -> None:
     names = Counter(workload.name.lower() for workload in workloads)
     if twice := [name for name, count in names.items() if count > 1]:
@@ -126,16 +130,16 @@ def _workload(table: dict[str, Any], folder: Path, where: str) -> Workload:
         raise InputError(f"{where}: its name must be one line of text")
     if split not in SPLITS:
         raise InputError(f"{where}: there is no split {declared.split!r:.80}: choose from {', '.join(SPLITS)}")
-    flags = _flags(declared.flags, f"{where}: flags")
+    flags = _words(declared.flags, f"{where}: flags")
     return Workload(
         name=name,
         sources=_sources(_listed(declared.sources), folder, flags, where),
         run=_command(declared.run, f"{where}: run"),
         flags=flags,
-        link_flags=_flags(declared.link_flags, f"{where}: link_flags"),
+        link_flags=_words(declared.link_flags, f"{where}: link_flags"),
         short_run=_command(declared.short_run, f"{where}: short_run") if declared.short_run else (),
         check=_command(declared.check, f"{where}: check", needs_executable=False) if declared.check else (),
-        outputs=_flags(_listed(declared.outputs), f"{where}: outputs"),
+        outputs=_words(_listed(declared.outputs), f"{where}: outputs"),
         folder=folder,
         memory_bytes=declared.memory_mib << 20,
         seconds=declared.seconds,
@@ -152,7 +156,7 @@ def _command(words: _Words, what: str, needs_executable: bool = True) -> Command
     return parse_command(words if isinstance(words, str) else shlex.join(words), what, needs_executable)
 
 
-def _flags(words: _Words, what: str) -> tuple[str, ...]:
+def _words(words: _Words, what: str) -> tuple[str, ...]:
     try:
         flags = tuple(shlex.split(words) if isinstance(words, str) else words)
     except ValueError as error:

@@ -1,0 +1,21 @@
+"""The options that several commands share, each defined once."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+from cli.counts import counted
+from passopt.compiler.toolchain import ENGINES
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "--target": dict(metavar="TRIPLE", help="the machine to compile for"),
+    "--seed": dict(type=counted(0, 2**64 - 1), default=0, metavar="N", help="the search's random seed (default: 0)"),
+    "--engine": dict(choices=ENGINES, default="auto", help="the LLVM library that runs the passes (default: auto)"),
+    "--cc": dict(metavar="PATH", help="the clang to use, and so the LLVM"),
+    "--jobs": dict(type=counted(1, 1024), metavar="N", help="how many compile at once (default: one for each core)"),
+    "--json": dict(action="store_true", help="print one JSON document"),
+}
+
+
+def add_options(parser: ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(name, **_OPTIONS[name])
