@@ -40,7 +40,7 @@ void report(short (*rows)[12], int count) {
 
 
 @dataclass(frozen=True)
-class Finding:
+class CompilerFinding:
     """One compiler, and the engine that goes with it."""
 
     compiler: str
@@ -58,7 +58,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
 
 
-def _examine(compiler: Compiler, engine: str = "auto") -> Finding:
+def _examine(compiler: Compiler, engine: str = "auto") -> CompilerFinding:
     """Run a small search with `compiler`: that its library loads proves little."""
     from passopt.driver.driver import Optimiser, Options
 
@@ -68,9 +68,9 @@ def _examine(compiler: Compiler, engine: str = "auto") -> Finding:
             info = optimiser.pool(toolchain.library).info
             results = [optimiser.optimise(_PROBE, (), language=each, toolchain=toolchain) for each in ("c", "c++")]
     except PassoptError as error:
-        return Finding(compiler.command[0], compiler.version, problem=str(error))
+        return CompilerFinding(compiler.command[0], compiler.version, problem=str(error))
     worst = min(results, key=lambda result: result.gain)
-    return Finding(
+    return CompilerFinding(
         compiler=compiler.command[0],
         version=compiler.version,
         engine=info.name,
@@ -82,14 +82,14 @@ def _examine(compiler: Compiler, engine: str = "auto") -> Finding:
     )
 
 
-def _examine_embedded() -> Finding:
+def _examine_embedded() -> CompilerFinding:
     try:
         return _examine(embedded_compiler(), "llvmlite")
     except PassoptError as error:
-        return Finding("ziglang", problem=str(error))
+        return CompilerFinding("ziglang", problem=str(error))
 
 
-def _advice(compilers: list[Compiler], findings: list[Finding]) -> list[str]:
+def _advice(compilers: list[Compiler], findings: list[CompilerFinding]) -> list[str]:
     lacking = sorted({each.major for each in compilers if each.major >= OLDEST_MAJOR and not find_library(each)})
     advice = [
         f"for every pass with clang {major}: apt install libllvm{major}, or set PASSOPT_LIBLLVM" for major in lacking

@@ -127,7 +127,7 @@ def deal(files: Sequence[ProjectFile], shares: Sequence[float], most_bytes: floa
     sizes: Counter[bytes] = Counter()
     for index, file in enumerate(files):
         for name, digest in file.digests.items():
-            if file.unit.baseline.defined[name].binding == "STB_WEAK":
+            if file.unit.baseline.defined[name].binding == "weak":
                 digest = shared.setdefault(name, digest)
             members.setdefault(digest, []).append((index, name))
             sizes[digest] += file.unit.baseline.functions[name] + 1

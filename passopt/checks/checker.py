@@ -5,26 +5,22 @@ from contextlib import suppress
 from functools import cached_property
 
 from passopt.checks.flaw import Flaw, Rules
-from passopt.checks.link import Layout, link_flaws
-from passopt.checks.machine.code import ARCHITECTURES, INDIRECT, Code, Unreadable
+from passopt.checks.link import LinkLayout, link_flaws
+from passopt.checks.machine.code import INDIRECT, Code, Unreadable
 from passopt.checks.machine.sources import Origins
 from passopt.checks.pairs import Pair, Program
 from passopt.checks.secrets import secret_flaw
 from passopt.checks.stack import chain_flaws, frame_flaw, hidden_callee, lost_jump, may_recur
 from passopt.checks.symbols import symbol_flaws, users
-from passopt.objects.elf import INDIRECT_FUNCTION, WEAK
+from passopt.objects.contents import Processor
 from passopt.objects.object_file import ObjectFile
-
-_COMPACT_RELOCATIONS = 0x40000014  # SHT_CREL
 
 
 def reason_not_to_check(baseline: ObjectFile) -> str | None:
     """Return why no candidate could be checked against `baseline`, if none could."""
-    if baseline.architecture not in ARCHITECTURES or baseline.elf.order != "<":
+    if baseline.architecture not in tuple(Processor) or not baseline.contents.little_endian:
         return "passopt checks machine code only for little-endian x86, Arm and RISC-V"
-    if any(section.kind == _COMPACT_RELOCATIONS for section in baseline.elf.sections):
-        return "passopt cannot read compact relocations"
-    return None
+    return f"passopt cannot read {baseline.contents.unreadable}" if baseline.contents.unreadable else None
 
 
 class Checker:
@@ -45,8 +41,8 @@ class Checker:
         return Program(code.symbols, lambda _: code, self.origins)
 
     @cached_property
-    def _layout(self) -> Layout:
-        return Layout(self._code)
+    def _layout(self) -> LinkLayout:
+        return LinkLayout(self._code)
 
     @cached_property
     def recurs(self) -> Callable[[str], bool]:
@@ -102,17 +98,17 @@ class Checker:
         yield from (_unseen(code, name) for name in sorted(unseen))
         yield from chain_flaws(pairs, recurs, self.rules)
         if linked and self.rules.for_size and self.rules.linked_later:
-            yield from link_flaws(Layout(code), self._layout)
+            yield from link_flaws(LinkLayout(code), self._layout)
 
 
 def _recursion(code: Code) -> Callable[[str], bool]:
-    if any(each.kind == INDIRECT_FUNCTION for each in code.elf.symbols):
+    if any(each.kind == "indirect function" for each in code.contents.symbols):
         return lambda _: True  # a call to one cannot be told from a call to its neighbour
     # The program may put unknown code in the place of these, under any of their names.
     replaceable = {
         code.function_at(each.section, each.value)
         for each in code.symbols.values()
-        if each.binding == WEAK and not code.elf.sections[each.section].in_group
+        if each.binding == "weak" and not code.contents.sections[each.section].in_group
     }
     callees = {name: {INDIRECT} for name in code.functions}
     for name in callees.keys() - replaceable:

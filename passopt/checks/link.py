@@ -11,33 +11,29 @@ from functools import cached_property, reduce
 from operator import or_
 
 from passopt.checks.flaw import Flaw
-from passopt.checks.machine.code import RISCV_CALLS, Code
-from passopt.objects.elf import LOCAL
+from passopt.checks.machine.code import Code
+from passopt.checks.machine.riscv import RISCV_CALLS, RISCV_RELAX, RISCV_UPPER_HALVES
+from passopt.objects.contents import Processor
 
 _ALWAYS = ""  # stands for the sections that a linker keeps unasked
-_KEPT_UNASKED = ("SHT_INIT_ARRAY", "SHT_FINI_ARRAY", "SHT_PREINIT_ARRAY", "SHT_NOTE")
-_RETAINED = 0x200000  # SHF_GNU_RETAIN
-_MERGED = 0x10  # SHF_MERGE
-_RISCV_UPPER_HALVES = (23, 26)  # relocations of the instructions that the linker may take out
-_RISCV_RELAX = 51
 
 
-class Layout:
+class LinkLayout:
     """An object's sections as the linker sees them: what each weighs, and what it keeps alive."""
 
     def __init__(self, code: Code) -> None:
-        self.code, self._elf = code, code.elf
+        self.code, self._contents = code, code.contents
         self.most: Counter[int] = Counter()
         self.least: Counter[int] = Counter()  # after the linker has merged, shared and relaxed all that it may
         self.padded: Counter[int] = Counter()  # with the gaps that alignment may leave
-        self.ram = Counter({index: each.size for index, each in enumerate(self._elf.sections) if each.in_ram})
+        self.ram = Counter({index: each.size for index, each in enumerate(self._contents.sections) if each.in_ram})
         self._edges: dict[int | str, set[int | str]] = defaultdict(set)  # an undefined symbol goes by its name
-        for index, section in enumerate(self._elf.sections):
-            if section.name == ".eh_frame":
+        for index, section in enumerate(self._contents.sections):
+            if section.role == "unwind table":
                 self._add_frame_entries(index)
-            elif section.kind == "SHT_ARM_EXIDX":  # the linker merges equal entries
-                self.most[section.link] += section.size
-                self._edges[section.link].update(self._targets(index))
+            elif section.role == "unwind index":  # the linker merges equal entries
+                self.most[section.describes] += section.size
+                self._edges[section.describes].update(self._targets(index))
             elif section.loaded:
                 self._add(index, section.size, self._relaxed(index, near=True))
                 self._edges[index].update(self._targets(index))
@@ -46,33 +42,34 @@ class Layout:
 
     def _add(self, index: int, size: int, relaxed: int = 0) -> None:
         self.most[index] += size
-        section = self._elf.sections[index]
-        self.least[index] += 0 if section.in_group or section.flags & _MERGED else size - relaxed
+        section = self._contents.sections[index]
+        self.least[index] += 0 if section.in_group or section.merged else size - relaxed
 
     def _targets(self, index: int) -> set[int | str]:
-        return {each.symbol.section or each.symbol.name for each in self._elf.relocations.get(index, ())} - {""}
+        return {each.symbol.section or each.symbol.name for each in self._contents.relocations.get(index, ())} - {""}
 
     def _relaxed(self, index: int, near: bool) -> int:
         """Return the bytes that a RISC-V linker takes out of calls within 1 MB, or of all that is `near`."""
-        found = self._elf.relocations.get(index, []) if self._elf.machine == "EM_RISCV" else []
-        marked, saved = {each.offset for each in found if each.kind == _RISCV_RELAX}, 0
+        found = self._contents.relocations.get(index, []) if self._contents.processor == Processor.RISCV else []
+        marked, saved = {each.offset for each in found if each.kind == RISCV_RELAX}, 0
         for each in found:
             if each.offset in marked and each.kind in RISCV_CALLS:
-                (jump,) = struct.unpack_from(
-                    "<I", self._elf.content, self._elf.sections[index].offset + each.offset + 4
-                )
-                compressible = (jump >> 7) & 31 in ((0, 1) if self._elf.word == 4 else (0,))  # by its link register
-                saved += 6 if near and compressible and self._elf.flags & 1 else 4
-            elif each.offset in marked and each.kind in _RISCV_UPPER_HALVES:
+                place = self._contents.sections[index].offset + each.offset + 4
+                (jump,) = struct.unpack_from("<I", self._contents.content, place)
+                compressible = (jump >> 7) & 31 in (
+                    (0, 1) if self._contents.word == 4 else (0,)
+                )  # by its link register
+                saved += 6 if near and compressible and "c" in self._contents.extensions else 4
+            elif each.offset in marked and each.kind in RISCV_UPPER_HALVES:
                 saved += 4 * near
         return saved
 
     def _add_frame_entries(self, index: int) -> None:
         """Give each entry of the unwind table to its function, with which it comes and goes."""
-        table, start = self._elf.data(self._elf.sections[index]), 0
-        described = {each.offset: each.symbol.section for each in reversed(self._elf.relocations.get(index, ()))}
+        table, start = self._contents.data(self._contents.sections[index]), 0
+        described = {each.offset: each.symbol.section for each in reversed(self._contents.relocations.get(index, ()))}
         while start < len(table):
-            size = 4 + struct.unpack_from(self._elf.order + "I", table, start)[0]
+            size = 4 + struct.unpack_from("<I", table, start)[0]
             if function := described.get(start + 8):
                 self._add(function, size)
                 self._edges[function].update(
@@ -82,17 +79,18 @@ class Layout:
 
     @cached_property
     def roots(self) -> dict[str, set[int]]:
-        sections = self._elf.sections
+        """The sections that a linker starts from, by the exported symbol that a program may use."""
+        sections = self._contents.sections
         # Another file that uses an inline function has its own copy, so this one is there for this file's code.
         used = {target for source, targets in self._edges.items() for target in targets if target != source}
         exported = {
             each.name: {each.section}
-            for each in self._elf.symbols
-            if each.binding != LOCAL
+            for each in self._contents.symbols
+            if each.binding != "local"
             and each.section > 0
             and not (sections[each.section].in_group and each.section in used)
         }
-        unasked = {n for n, each in enumerate(sections) if each.kind in _KEPT_UNASKED or each.flags & _RETAINED}
+        unasked = {n for n, each in enumerate(sections) if each.retained}
         return exported | {_ALWAYS: unasked}
 
     def keepers(self, bits: Mapping[str, int]) -> dict[int | str, int]:
@@ -100,10 +98,9 @@ class Layout:
         kept: dict[int | str, int] = defaultdict(int)
         for section in self.roots[_ALWAYS]:
             kept[section] |= bits[_ALWAYS]
-        for each in self._elf.symbols:
-            kept[each.section] |= (
-                bits.get(each.name, 0) if each.name and each.binding != LOCAL and each.section > 0 else 0
-            )
+        for each in self._contents.symbols:
+            if each.name and each.binding != "local" and each.section > 0:
+                kept[each.section] |= bits.get(each.name, 0)
         pending = list(kept)
         while pending:
             for target in self._edges.get(source := pending.pop(), ()):
@@ -150,7 +147,7 @@ def _unpaid(costs: Counter[int], funds: Counter[int]) -> int:
     return unpaid
 
 
-def link_flaws(candidate: Layout, baseline: Layout) -> Iterator[Flaw]:
+def link_flaws(candidate: LinkLayout, baseline: LinkLayout) -> Iterator[Flaw]:
     """Yield a flaw for the exported symbols whose use could make an image larger than with the baseline."""
     # Symbols of one section come and go together, so they share a bit.
     places = {name: frozenset(sections) for name, sections in baseline.roots.items()}

@@ -5,9 +5,9 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 
-from passopt.checks.frames import sized_at_run_time
-from passopt.checks.machine.code import Code, Unreadable
+from passopt.checks.machine.code import Code, Function, Unreadable
 from passopt.checks.machine.dataflow import Behaviour, Dataflow
+from passopt.checks.machine.operations import SP, Compute, InstructionSet, Offset, Sum
 from passopt.checks.machine.sources import Origins
 from passopt.objects.object_file import MACHINE_OUTLINED
 
@@ -27,6 +27,22 @@ class Calls:
     @cached_property
     def sites(self) -> Counter[str]:
         return self.calls + self.jumps
+
+
+def sized_at_run_time(function: Function, instruction_set: InstructionSet) -> bool:
+    """Return whether a function works out a lower stack pointer in a register, as for a variable-length array."""
+    copies, lowered = {SP}, set[str]()
+    for each in function.operations:
+        if type(each) is Offset and each.to == SP:
+            if each.source in lowered - instruction_set.frame_pointers:
+                return True
+        elif type(each) is Offset and each.source in copies and each.to not in instruction_set.frame_pointers:
+            (lowered if each.amount < 0 else copies).add(each.to)
+        elif type(each) is Sum and each.first in copies and each.to != SP:
+            lowered.add(each.to)
+        elif type(each) is Compute and not copies.isdisjoint(each.sources):  # Arm shifts the size as it subtracts
+            lowered.update(set(each.to) - {SP})
+    return False
 
 
 class Program:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from passopt.checks.flaw import Flaw, Rules
 from passopt.checks.machine.code import Code, Unreadable
-from passopt.objects.elf import COMMON, LOCAL, SECTION, Elf, Entry, Relocation
+from passopt.objects.contents import COMMON, Contents, Relocation, Symbol
 from passopt.objects.object_file import MACHINE_OUTLINED
 
 _TEMPERATURE = re.compile(r"^\.text\.(hot|unlikely)\.")
@@ -15,15 +15,15 @@ _TEMPERATURE = re.compile(r"^\.text\.(hot|unlikely)\.")
 
 def users(code: Code, wanted: Callable[[int, Relocation], bool]) -> frozenset[str]:
     """Return the functions that have a `wanted` relocation, or refer to code or data that has one."""
-    elf, names, data = code.elf, set(), set()
-    for section, relocations in elf.relocations.items():
+    contents, names, data = code.contents, set(), set()
+    for section, relocations in contents.relocations.items():
         for each in relocations:
             if wanted(section, each):
                 names.add(code.function_at(section, each.offset))
                 data.add(section)
-    data = {section for section in data if not elf.sections[section].is_code}
+    data = {section for section in data if not contents.sections[section].is_code}
     shared = {name for name in names if name and name.startswith(MACHINE_OUTLINED)}
-    for section, relocations in elf.relocations.items() if data or shared else ():
+    for section, relocations in contents.relocations.items() if data or shared else ():
         found = (each for each in relocations if each.symbol.section in data or each.symbol.name in shared)
         names.update(code.function_at(section, each.offset) for each in found)
     return frozenset(name for name in names - shared if name)
@@ -36,7 +36,7 @@ def _naming(code: Code, symbols: set[str]) -> frozenset[str]:
 def _exports(candidate: Code, baseline: Code) -> Iterator[Flaw]:
     owners: dict[tuple[int, int], tuple[int, int]] = {}
     for name, old in baseline.object.defined.items():
-        if old.binding == "STB_LOCAL":
+        if old.binding == "local":
             continue
         new = candidate.object.defined.get(name)
         if new is None or (new.binding, new.visibility) != (old.binding, old.visibility):
@@ -45,37 +45,37 @@ def _exports(candidate: Code, baseline: Code) -> Iterator[Flaw]:
             yield Flaw(f"it gives {name} the address of another function", frozenset({name}))
 
 
-def _ram(elf: Elf) -> int:
-    common = sum(each.size for each in elf.symbols if each.section == COMMON)
-    return common + sum(section.size for section in elf.sections if section.in_ram)
+def _ram(contents: Contents) -> int:
+    common = sum(each.size for each in contents.symbols if each.section == COMMON)
+    return common + sum(section.size for section in contents.sections if section.in_ram)
 
 
-def _in_ram(elf: Elf) -> list[Entry]:
-    return [each for each in elf.symbols if each.section > 0 and elf.sections[each.section].in_ram]
+def _in_ram(contents: Contents) -> list[Symbol]:
+    return [each for each in contents.symbols if each.section > 0 and contents.sections[each.section].in_ram]
 
 
 def _more_ram(candidate: Code, baseline: Code) -> Iterator[Flaw]:
-    if (more := _ram(candidate.elf) - _ram(baseline.elf)) > 0:
-        before = {each.name: each.size for each in _in_ram(baseline.elf)}
-        grown = {each for each in _in_ram(candidate.elf) if each.size > before.get(each.name, 0)}
-        sections = {each.section for each in grown or _in_ram(candidate.elf)}
+    if (more := _ram(candidate.contents) - _ram(baseline.contents)) > 0:
+        before = {each.name: each.size for each in _in_ram(baseline.contents)}
+        grown = {each for each in _in_ram(candidate.contents) if each.size > before.get(each.name, 0)}
+        sections = {each.section for each in grown or _in_ram(candidate.contents)}
         blamed = users(
-            candidate, lambda _, r: r.symbol in grown or (r.symbol.kind == SECTION and r.symbol.section in sections)
+            candidate, lambda _, r: r.symbol in grown or (r.symbol.kind == "section" and r.symbol.section in sections)
         )
         yield Flaw(f"it needs {more} more bytes of RAM", blamed)
 
 
 def _kind(code: Code, section: int, relocation: Relocation) -> tuple[int, bool, bool] | None:
     """Return what a relocation asks of the linker, or None if it stays within its section or is only a hint."""
-    holder, symbol = code.elf.sections[section], relocation.symbol
-    if not (symbol.name or symbol.section) or (symbol.section == section and symbol.binding == LOCAL):
+    holder, symbol = code.contents.sections[section], relocation.symbol
+    if not (symbol.name or symbol.section) or (symbol.section == section and symbol.binding == "local"):
         return None
     return code.instruction_set.alike_relocations.get(relocation.kind, relocation.kind), holder.is_code, holder.in_ram
 
 
 def _new_relocations(candidate: Code, baseline: Code) -> Iterator[Flaw]:
     ours, theirs = (
-        {_kind(code, section, each) for section, found in code.elf.relocations.items() for each in found}
+        {_kind(code, section, each) for section, found in code.contents.relocations.items() for each in found}
         for code in (candidate, baseline)
     )
     if new := ours - theirs - {None}:
@@ -91,8 +91,8 @@ def _moved(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw]:
     by_section = defaultdict(set)
     for name, ours in candidate.symbols.items():
         if (theirs := baseline.symbols.get(name)) and not name.startswith(MACHINE_OUTLINED):
-            section = candidate.elf.sections[ours.section].name
-            if place(section) != place(baseline.elf.sections[theirs.section].name):
+            section = candidate.contents.sections[ours.section].name
+            if place(section) != place(baseline.contents.sections[theirs.section].name):
                 by_section[section].add(name)
     for section, names in by_section.items():
         yield Flaw(f"it moves {min(names)} to the section {section}", frozenset(names))

@@ -1,6 +1,5 @@
 """Whether clang, put in the place of a build's own compiler, writes objects that link with the build's."""
 
-import io
 import os
 import re
 import shutil
@@ -9,22 +8,19 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
-
 from passopt.compiler.compile_commands import CompileCommand
 from passopt.compiler.flags import without_side_effects
 from passopt.compiler.invocation import run_compiler, run_program
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import language_of
 from passopt.errors import InputError
+from passopt.objects.object_file import read_contents
 
 _SCALARS = "short,int,long,long long,float,double,long double,void *,__WCHAR_TYPE__".split(",")
 _FAST_TYPES = [f"int_fast{bits}_t" for bits in (8, 16, 32, 64)]
 _CONVENTIONS = """__ARM_PCS_VFP __ARM_EABI__ __riscv_float_abi_single __riscv_float_abi_double __riscv_abi_rve
     __ARM_ROPI __ARM_RWPI __mips_hard_float __LONG_DOUBLE_IEEE128__ __linux__ _GLIBCXX_USE_CXX11_ABI""".split()
-# Each becomes the size of an array, which any ELF reader can see.
+# Each becomes the size of an array, which the symbol table shows.
 _FACTS = {
     "the size of an enum (see -fshort-enums)": "sizeof(enum passopt_small)",
     "the sign of char": "(char)-1 < 0",
@@ -57,14 +53,15 @@ def _facts(command: tuple[str, ...], language: str, directory: Path) -> dict[str
         source.write_text(f"{_PROBE}\n")
         done = run_program([*command, "-w", "-c", "-x", language, str(source), "-o", str(output)], directory)
         try:
-            elf = ELFFile(io.BytesIO(output.read_bytes()))
-        except (OSError, ELFError) as error:
-            said = next((line for line in os.fsdecode(done.stderr).splitlines() if "error" in line), "it wrote no ELF")
+            contents = read_contents(output.read_bytes())
+        except (OSError, InputError) as error:
+            said = next(
+                (line for line in os.fsdecode(done.stderr).splitlines() if "error" in line), "it wrote no object"
+            )
             raise InputError(f"cannot tell the ABI of {Path(command[0]).name}: {said[:300]}") from error
-    tables = [each for each in elf.iter_sections() if isinstance(each, SymbolTableSection)]
-    sizes = {symbol.name: symbol["st_size"] for table in tables for symbol in table.iter_symbols()}
+    sizes = {symbol.name: symbol.size for symbol in contents.symbols}
     return {
-        "the target (see --target)": (elf["e_machine"], elf.elfclass, elf.little_endian),
+        "the target (see --target)": (contents.processor, contents.word, contents.little_endian),
         **{fact: sizes.get(f"passopt_fact{number}") for number, fact in enumerate(_FACTS)},
         **{macro: f"passopt_has{macro}" in sizes for macro in _CONVENTIONS},
         "the C++ names of integer types": [name for name in sizes if name.startswith("_Z13passopt_types")],

@@ -149,7 +149,7 @@ def _optimise_module(call: Call, settings: Settings, order: Order, relinker: _Re
 
 
 def _exports(image: ObjectFile) -> set[tuple[str, str, str]]:
-    return {(n, s.binding, s.visibility) for n, s in image.defined.items() if s.binding != "STB_LOCAL"}
+    return {(n, s.binding, s.visibility) for n, s in image.defined.items() if s.binding != "local"}
 
 
 def _shrink(call: Call, settings: Settings, order: Order, lld: LldCommand, own: bytes) -> tuple[Result, bool]:

@@ -105,7 +105,7 @@ def result_of(outcome: Outcome, pool: EnginePool) -> Result:
         fallback=fallback and fallback.partition(":")[0],  # the rest names symbols, and reasons are counted
         plan=outcome.plan.to_json(),
         functions=tuple(outcome.result.functions | outcome.baseline.functions),
-        weak_symbols=tuple(name for name, symbol in outcome.baseline.defined.items() if symbol.binding == "STB_WEAK"),
+        weak_symbols=tuple(name for name, symbol in outcome.baseline.defined.items() if symbol.binding == "weak"),
         stale=outcome.stale,
         repeatable=not (outcome.timeouts or pool.disturbed),
         library=library,

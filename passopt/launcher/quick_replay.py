@@ -14,7 +14,8 @@ from passopt.launcher.optimiser import engine_for, result_of
 from passopt.launcher.receipts import RECEIPT_VERSION, Receipt, digest_of, receipt_path
 from passopt.launcher.results import Result
 from passopt.launcher.settings import Settings
-from passopt.objects.object_file import ObjectFile, Symbol
+from passopt.objects.contents import Symbol
+from passopt.objects.object_file import ObjectFile
 from passopt.plans.admission import is_plainly_understood
 from passopt.plans.plan import check_plan, load_plan
 from passopt.plans.staging import Staging
@@ -37,7 +38,7 @@ def _silent_front_end(call: Call) -> tuple[bytes, str] | None:
 
 
 def _recorded_baseline(receipt: Receipt) -> ObjectFile:
-    weak = Symbol(size=0, is_function=False, binding="STB_WEAK", visibility="", address=(0, 0))
+    weak = Symbol("", binding="weak")
     return ObjectFile(b"", "", receipt.baseline_bytes, 0, dict.fromkeys(receipt.weak_symbols, weak), frozenset(), {})
 
 

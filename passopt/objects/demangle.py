@@ -4,7 +4,7 @@ import pycxxfilt
 
 
 def demangle(name: str) -> str:
-    """`name` itself if it is not mangled."""
+    """Return the readable form of a symbol, or `name` itself if it is not mangled."""
     if not name.startswith(("_Z", "_R")):  # or a C function named i would come back as int
         return name
     try:

@@ -4,43 +4,38 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from passopt.objects.elf import FILE, FUNCTION, SECTION, Elf
+from passopt.errors import InputError
+from passopt.objects.contents import UNDEFINED, Contents, Symbol
+from passopt.objects.elf import Elf
+
+READERS: tuple[type[Contents], ...] = (Elf,)
 
 DEFAULT_FRAME_GROWTH = 64  # bytes
 MACHINE_OUTLINED = "OUTLINED_FUNCTION_"
 
-_BINDINGS = {0: "STB_LOCAL", 1: "STB_GLOBAL", 2: "STB_WEAK"}
-_VISIBILITIES = ("STV_DEFAULT", "STV_INTERNAL", "STV_HIDDEN", "STV_PROTECTED")
-
-
-@dataclass(frozen=True)
-class Symbol:
-    size: int
-    is_function: bool
-    binding: str  # STB_LOCAL, STB_GLOBAL or STB_WEAK
-    visibility: str
-    address: tuple[int, int]  # section and offset
-
 
 @dataclass(frozen=True)
 class ObjectFile:
+    """An object or a linked image, with the measures that a search compares."""
+
     content: bytes
-    architecture: str  # as ELF names it, such as EM_ARM
+    architecture: str  # a value of Processor, or a name like them
     size: int  # allocated sections that take room in the file: text + data, as `size` prints them
     unshared_size: int  # less unwind data and the groups of which a linker keeps one copy
     defined: Mapping[str, Symbol]
     undefined: frozenset[str]
     frames: Mapping[str, int]  # bytes of stack, by function
-    parsed: Elf | None = field(default=None, compare=False, repr=False)
+    parsed: Contents | None = field(default=None, compare=False, repr=False)
 
     @property
-    def elf(self) -> Elf:
+    def contents(self) -> Contents:
+        """The sections, symbols and relocations."""
         assert self.parsed, "only an object that was read has tables"
         return self.parsed
 
     @cached_property
     def functions(self) -> dict[str, int]:
-        """Bytes of code, by name. An alias is no function of its own."""
+        """The bytes of code of each function, less aliases and outlined code."""
         by_address: dict[tuple[int, int], str] = {}
         for name, symbol in self.defined.items():
             if not symbol.is_function or name.startswith(MACHINE_OUTLINED):
@@ -58,31 +53,31 @@ class ObjectFile:
         return max(self.frames.values(), default=0)
 
     def frame_limit(self, name: str, growth: int) -> int:
-        """A function that this object lacks was inlined into one of the others."""
+        """Return the largest frame that `name` may have. One that this object lacks was inlined into another."""
         return self.frames.get(name, self._largest_frame) + growth
 
 
+def read_contents(content: bytes) -> Contents:
+    """Read a file with the reader for its format. Raises InputError if there is none."""
+    for reader in READERS:
+        if content.startswith(reader.MAGIC):
+            return reader(content)
+    formats = " or ".join(reader.__name__.upper() for reader in READERS)
+    raise InputError(f"the compiler's output is not an {formats} object, which is all that passopt measures")
+
+
 def read_object(content: bytes, frames: Mapping[str, int] | None = None) -> ObjectFile:
-    elf = Elf(content)
-    loaded = [section for section in elf.sections if section.loaded]
-    named = [entry for entry in elf.symbols if entry.name and entry.kind not in (FILE, SECTION)]
+    """Read and measure a file, whose stack `frames` the compiler reported. Raises InputError."""
+    contents = read_contents(content)
+    loaded = [section for section in contents.sections if section.loaded]
+    named = [symbol for symbol in contents.symbols if symbol.name and symbol.kind not in ("file", "section")]
     return ObjectFile(
         content=content,
-        architecture=elf.machine,
+        architecture=contents.processor,
         size=sum(section.size for section in loaded),
-        unshared_size=sum(section.size for section in loaded if not section.in_group and section.name != ".eh_frame"),
-        defined={
-            entry.name: Symbol(
-                size=entry.size,
-                is_function=entry.kind == FUNCTION,
-                binding=_BINDINGS.get(entry.binding, "STB_LOOS"),
-                visibility=_VISIBILITIES[entry.visibility],
-                address=(entry.section, entry.value),
-            )
-            for entry in named
-            if entry.section
-        },
-        undefined=frozenset(entry.name for entry in named if not entry.section),
+        unshared_size=sum(each.size for each in loaded if not each.in_group and each.role != "unwind table"),
+        defined={symbol.name: symbol for symbol in named if symbol.section != UNDEFINED},
+        undefined=frozenset(symbol.name for symbol in named if symbol.section == UNDEFINED),
         frames=frames or {},
-        parsed=elf,
+        parsed=contents,
     )

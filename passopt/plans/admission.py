@@ -36,17 +36,17 @@ def _foreign_pass(unit: Unit) -> str | None:
 
 def _loaded_sections(built: ObjectFile) -> list[tuple[object, ...]]:
     """Return all that an object adds to a program's memory, whatever the order of its sections and symbols."""
-    elf = built.elf
+    contents = built.contents
 
     def relocations(index: int) -> list[tuple[object, ...]]:
         return [
             (offset, kind, addend, "" if symbol.name.startswith(".L") else symbol.name, symbol.value)
-            for offset, kind, symbol, addend in elf.relocations.get(index, ())
+            for offset, kind, symbol, addend in contents.relocations.get(index, ())
         ]
 
     return sorted(
-        (each.name, each.flags, each.alignment, each.size, elf.data(each) if each.loaded else b"", relocations(index))
-        for index, each in enumerate(elf.sections)
+        (each.name, each.flags, each.alignment, each.size, contents.data(each) if each.loaded else b"", relocations(n))
+        for n, each in enumerate(contents.sections)
         if each.size and (each.loaded or each.in_ram)
     )
 

@@ -52,7 +52,7 @@ class Staging:
         self.unit, self.pool, self.frame_growth, self.secrets = unit, pool, frame_growth, not no_secrets
         self._excluded = excluded
         # Other files may count on an inline function that the baseline has, and dropping it saves no linked byte.
-        self.kept = frozenset(name for name, symbol in unit.baseline.defined.items() if symbol.binding == "STB_WEAK")
+        self.kept = frozenset(name for name, symbol in unit.baseline.defined.items() if symbol.binding == "weak")
         self._prepared: dict[str, bytes] = {}
         self._graphs: dict[str, CallGraph] = {}
 

@@ -7,14 +7,14 @@ from passopt.checks.machine.operations import (
     FLAGS,
     SP,
     ZERO,
-    Address,
     Branch,
-    Call,
     Compute,
     Constant,
+    FunctionCall,
     InstructionSet,
     Jump,
     Load,
+    Memory,
     Offset,
     Operation,
     Operations,
@@ -56,7 +56,7 @@ def _access(name: str, text: str) -> Operations:
     if re.fullmatch(r"stl?x[rp][bh]?", name):
         done.append(Compute((registers.pop(0),), ()))
     for position, register in enumerate(registers):
-        place = Address("base", offset + width * position, *index[:1])
+        place = Memory("base", offset + width * position, *index[:1])
         done.append(Load(register, place, width) if loading else Store(register, place, width))
     if after:
         stride = _names(after)
@@ -96,7 +96,7 @@ def _translate(name: str, text: str) -> Operations:
     if name == "b" or name.startswith("br"):
         return (Jump(target, tuple(registers)),)
     if name == "bl" or name.startswith("blr"):
-        return (Call(target),)
+        return (FunctionCall(target),)
     if name.startswith(("b.", "bc.", "cb", "tbz", "tbnz")):
         return (Branch(tuple(registers) or (FLAGS,), target),)
     if not registers:  # such as svc

@@ -8,15 +8,15 @@ from passopt.checks.machine.operations import (
     FLAGS,
     SP,
     ZERO,
-    Address,
     Branch,
-    Call,
     Compute,
     Constant,
+    FunctionCall,
     InstructionSet,
     Jump,
     Literal,
     Load,
+    Memory,
     Offset,
     Operation,
     Operations,
@@ -61,9 +61,9 @@ def _flat(registers: list[str]) -> tuple[str, ...]:
 
 
 def _transfers(
-    loading: bool, registers: tuple[str, ...], address: Address, width: int, popped: bool = False
+    loading: bool, registers: tuple[str, ...], address: Memory, width: int, popped: bool = False
 ) -> list[Operation]:
-    places = [(name, Address("base", address.offset + 4 * n, address.indexed_by)) for n, name in enumerate(registers)]
+    places = [(name, Memory("base", address.offset + 4 * n, address.indexed_by)) for n, name in enumerate(registers)]
     return [
         Offset("base", address.base),  # a load may overwrite its own base
         *(Load(name, place, width, popped) if loading else Store(name, place, width) for name, place in places),
@@ -79,9 +79,9 @@ def _access(name: str, kind: str, text: str) -> Operations:
         return tuple(Literal(each, offset + 4 * n) for n, each in enumerate(registers))
     status: list[Operation] = [Compute(registers[:1], ())] if "ex" in name and "st" in name else []
     width = {"b": 1, "h": 2}.get(kind[-1:], 4)
-    done, address = list[Operation](), Address(base, offset, *index[:1])
+    done, address = list[Operation](), Memory(base, offset, *index[:1])
     if index and inside == f"{base}, {index[0]}":  # Thumb-1 keeps all but the smallest offsets in a register
-        done, address = [Sum("base", base, index[0])], Address("base")
+        done, address = [Sum("base", base, index[0])], Memory("base")
     done += _transfers("ld" in name, registers[len(status) :], address, width) + status
     if after == "!":
         done.append(Sum(base, base, index[0]) if index else Offset(base, base, offset))
@@ -99,7 +99,7 @@ def _multiple(name: str, text: str) -> Operations:
     registers, stack = _flat(_REGISTER.findall(listed)), name.endswith(("push", "pop"))
     base, loading = SP if stack else _REGISTER.findall(before + after)[0], "pop" in name or "ld" in name
     size = 4 * len(registers) * (-1 if name.endswith(("push", "db", "da")) else 1)
-    done = _transfers(loading, registers, Address(base, min(0, size) + 4 * name.endswith(("ib", "da"))), 4, stack)
+    done = _transfers(loading, registers, Memory(base, min(0, size) + 4 * name.endswith(("ib", "da"))), 4, stack)
     if stride := _REGISTER.findall(after.partition("]")[2]):
         done.append(Sum(base, base, stride[0]))
     elif stack or "!" in text:
@@ -148,7 +148,7 @@ def _unconditional(name: str, text: str) -> Operations:
     if name == "b" or (name == "le" and not registers):
         return (Jump(target),)
     if name in ("bl", "blx", "blxns"):
-        return (Call(target),)
+        return (FunctionCall(target),)
     if name in ("bx", "bxns"):
         return (Return() if registers == ["lr"] else Jump(None, tuple(registers)),)
     if name in ("cbz", "cbnz", "le", "letp", "wls", "wlstp"):
@@ -178,7 +178,7 @@ def _translate(mnemonic: str, text: str) -> Operations:
     operations = _unconditional(conditional[1], text)
     if conditional[1] == "b":
         return (Branch((FLAGS,), number(text)),)
-    if operations and isinstance(operations[-1], Jump | Call | Return | Trap):
+    if operations and isinstance(operations[-1], Jump | FunctionCall | Return | Trap):
         return (Branch((FLAGS,), None), *operations)
     if opposite := _OPPOSITES.get(conditional[2]):
         return (Predicated(opposite, (), operations),)

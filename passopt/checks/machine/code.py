@@ -16,14 +16,14 @@ from passopt.checks.machine.operations import (
     FLAGS,
     SCRATCH,
     SP,
-    Address,
     Branch,
-    Call,
     Compute,
     Constant,
+    FunctionCall,
     InstructionSet,
     Jump,
     Literal,
+    Memory,
     Offset,
     Operation,
     Operations,
@@ -32,23 +32,20 @@ from passopt.checks.machine.operations import (
     Store,
     Trap,
 )
-from passopt.checks.machine.riscv import riscv
+from passopt.checks.machine.riscv import RISCV_CALLS, riscv
 from passopt.checks.machine.x86 import X86_32, X86_64
-from passopt.objects.elf import FUNCTION, SECTION, Elf, Entry, Relocation
+from passopt.objects.contents import Contents, Processor, Relocation, Symbol
 from passopt.objects.object_file import MACHINE_OUTLINED, ObjectFile
 
-ARCHITECTURES = ("EM_X86_64", "EM_386", "EM_ARM", "EM_AARCH64", "EM_RISCV")
 INDIRECT = "a pointer"  # stands for the callee of a call through one
 
-_CONTROL = (Branch, Jump, Call)
+_CONTROL = (Branch, Jump, FunctionCall)
 _NEVER_RETURNS = re.compile(
     r"abort|_?exit|_?longjmp|__assert_(fail|func)|__\w*chk_fail|_Unwind_Resume|__clang_call_terminate"
     r"|__cxa_(throw\w*|rethrow|end_cleanup|bad_\w+)|_Z(St|NSt3__1)\d+(__throw_|terminate|__libcpp_verbose_abort)\w+"
 )
 _ADDRESS = 1  # stands for any. One reads as 0 until it is linked, and must not pass for a clearing value
-_X86_GOT = {"EM_X86_64": (9, 41, 42), "EM_386": (3, 43)}  # relocations of a function's own entry in that table
 _TABLE_BRANCH = b"\xdf\xe8"  # the first half of tbb and tbh
-RISCV_CALLS = (18, 19)  # these relocations stand on the first of two instructions
 
 
 class Unreadable(Exception):
@@ -63,7 +60,7 @@ class Function:
 
     @cached_property
     def calls(self) -> Counter[str]:
-        return Counter(str(each.target) for each in self.operations if type(each) is Call)
+        return Counter(str(each.target) for each in self.operations if type(each) is FunctionCall)
 
     @cached_property
     def jumps(self) -> Counter[str]:
@@ -131,22 +128,22 @@ def _disassembler(architecture: str, *modes: str) -> Callable[[bytes, int], Iter
     return capstone.Cs(getattr(capstone, f"CS_ARCH_{architecture}"), mode).disasm_lite  # type: ignore[no-any-return]
 
 
-def _instruction_set(elf: Elf) -> InstructionSet:
-    if elf.machine == "EM_RISCV":
-        attributes = b"".join(elf.data(each) for each in elf.sections if each.name == ".riscv.attributes")
-        return riscv(elf.word, doubles=b"_zcmp" not in attributes)
-    return {"EM_X86_64": X86_64, "EM_386": X86_32, "EM_ARM": ARM, "EM_AARCH64": AARCH64}[elf.machine]
+def _instruction_set(contents: Contents) -> InstructionSet:
+    if contents.processor == Processor.RISCV:
+        return riscv(contents.word, doubles="zcmp" not in contents.extensions)
+    others = {Processor.X86_64: X86_64, Processor.X86_32: X86_32, Processor.ARM: ARM, Processor.AARCH64: AARCH64}
+    return others[Processor(contents.processor)]
 
 
 class Code:
     """The machine code of one object. Functions are read when they are first asked for."""
 
     def __init__(self, built: ObjectFile) -> None:
-        self.object, self.elf = built, built.elf
-        self.instruction_set = _instruction_set(self.elf)
-        self._thumb_bit = int(self.elf.machine == "EM_ARM")
+        self.object, self.contents = built, built.contents
+        self.instruction_set = _instruction_set(self.contents)
+        self._thumb_bit = int(self.contents.processor == Processor.ARM)
         self._read: dict[str, Function] = {}
-        self.symbols = {each.name: each for each in self.elf.symbols if each.kind == FUNCTION and each.section > 0}
+        self.symbols = {each.name: each for each in self.contents.symbols if each.is_function and each.section > 0}
         self._names: dict[tuple[int, int], str] = {}  # of aliases, the one that the compiler knows
         for name, symbol in self.symbols.items():
             if name in built.frames or (symbol.section, self._start(symbol)) not in self._names:
@@ -157,7 +154,7 @@ class Code:
         """The names of its functions, less aliases and outlined code."""
         return [name for name in self._names.values() if not name.startswith(MACHINE_OUTLINED)]
 
-    def _start(self, symbol: Entry) -> int:
+    def _start(self, symbol: Symbol) -> int:
         return symbol.value & ~self._thumb_bit
 
     def canonical(self, name: str) -> str:
@@ -176,14 +173,14 @@ class Code:
     def _data_marks(self) -> dict[int, list[tuple[int, bool]]]:
         """By section, where data begins and ends among the code, as the mapping symbols say."""
         marks = defaultdict(list)
-        for symbol in self.elf.symbols:
-            if symbol.name.startswith("$") and not symbol.kind and not self.elf.machine.endswith(("86", "86_64")):
-                marks[symbol.section].append((symbol.value, symbol.name.startswith("$d")))
+        for symbol in self.contents.symbols:
+            if symbol.kind in ("data mark", "code mark"):
+                marks[symbol.section].append((symbol.value, symbol.kind == "data mark"))
         return {section: sorted(found) for section, found in marks.items()}
 
-    def relocations(self, symbol: Entry) -> list[Relocation]:
+    def relocations(self, symbol: Symbol) -> list[Relocation]:
         """Return those that stand in a function."""
-        found, start = self.elf.relocations.get(symbol.section, []), self._start(symbol)
+        found, start = self.contents.relocations.get(symbol.section, []), self._start(symbol)
         first, last = (bisect_left(found, at, key=lambda each: each.offset) for at in (start, start + symbol.size))
         return found[first:last]
 
@@ -192,13 +189,13 @@ class Code:
         symbol = self.symbols[name]
         start = self._start(symbol)
         found = [(each.offset - start, each.kind, each.symbol.name) for each in self.relocations(symbol)]
-        return self.elf.data(self.elf.sections[symbol.section])[start : start + symbol.size], found
+        return self.contents.data(self.contents.sections[symbol.section])[start : start + symbol.size], found
 
-    def _instructions(self, symbol: Entry) -> Iterator[tuple[int, int, Operations]]:
+    def _instructions(self, symbol: Symbol) -> Iterator[tuple[int, int, Operations]]:
         """Yield the address, size and operations of each."""
         machine = THUMB if symbol.value & self._thumb_bit else self.instruction_set
         start, marks = self._start(symbol), self._data_marks.get(symbol.section, [])
-        end, base = start + symbol.size, self.elf.sections[symbol.section].offset
+        end, base = start + symbol.size, self.contents.sections[symbol.section].offset
         runs = [
             (start, False),
             *marks[bisect_right(marks, (start, True)) : bisect_left(marks, (end, False))],
@@ -206,41 +203,43 @@ class Code:
         ]
         for (first, is_data), (last, _) in pairwise(runs):
             if not is_data and first < last:
-                content, address, size = self.elf.content[base + first : base + last], first, 0
+                content, address, size = self.contents.content[base + first : base + last], first, 0
                 for address, size, mnemonic, text in _disassembler(*machine.capstone)(content, first):
                     yield address, size, machine.translate(mnemonic, text)
                 if address + size != last:
                     raise Unreadable
 
-    def _target(self, symbol: Entry, written: int | str | None, relocation: Relocation | None) -> int | str | None:
+    def _target(self, symbol: Symbol, written: int | str | None, relocation: Relocation | None) -> int | str | None:
         """Return an address within the function, a callee's name, or None for a pointer."""
         section = symbol.section
         if relocation:
             to = relocation.symbol
-            if written is None and relocation.kind not in _X86_GOT.get(self.elf.machine, (relocation.kind,)):
+            if written is None and relocation.kind not in (self.instruction_set.got_relocations or (relocation.kind,)):
                 return None  # it names the variable or the table that holds the pointer
-            if to.kind == FUNCTION or not to.section:
+            if to.is_function or not to.section:
                 return self.canonical(to.name)
-            if to.section < 0 or not self.elf.sections[to.section].is_code:
+            if to.section < 0 or not self.contents.sections[to.section].is_code:
                 return None
             section, written = to.section, to.value + relocation.addend
-            if to.kind == SECTION and self.instruction_set.call_bytes:  # x86 counts from the end of the field
-                written = written + 4 if self.elf.word == 8 else 0
+            if to.kind == "section" and self.instruction_set.call_bytes:  # x86 counts from the end of the field
+                written = written + 4 if self.contents.word == 8 else 0
         if not isinstance(written, int):
             return None
         if section == symbol.section and 0 <= written - self._start(symbol) < symbol.size:
             return written
         return self.function_at(section, written)
 
-    def _literal(self, symbol: Entry, address: int, load: Literal) -> Constant:
+    def _literal(self, symbol: Symbol, address: int, load: Literal) -> Constant:
         place = ((address + (4 if symbol.value & 1 else 8)) & ~3) + load.distance
-        place += self.elf.sections[symbol.section].offset
-        return Constant(load.to, int.from_bytes(self.elf.content[place : place + 4], "little", signed=True) or _ADDRESS)
+        place += self.contents.sections[symbol.section].offset
+        return Constant(
+            load.to, int.from_bytes(self.contents.content[place : place + 4], "little", signed=True) or _ADDRESS
+        )
 
-    def _cases(self, symbol: Entry, start: int, end: int) -> set[int]:
+    def _cases(self, symbol: Symbol, start: int, end: int) -> set[int]:
         """Return the addresses in the table between `start` and `end`, if it belongs to a Thumb table branch."""
-        first = self.elf.sections[symbol.section].offset + start
-        branch, table = self.elf.content[first - 4 : first], self.elf.content[first : first + end - start]
+        first = self.contents.sections[symbol.section].offset + start
+        branch, table = self.contents.content[first - 4 : first], self.contents.content[first : first + end - start]
         if not symbol.value & self._thumb_bit or branch[:2] != _TABLE_BRANCH:
             return set()
         return {start + 2 * entry for (entry,) in struct.iter_unpack("<H" if branch[2] & 16 else "B", table)}
@@ -254,8 +253,8 @@ class Code:
                 raise Unreadable from error
         return self._read[name]
 
-    def _translated(self, symbol: Entry) -> Function:
-        on_riscv, start = self.elf.machine == "EM_RISCV", self._start(symbol)
+    def _translated(self, symbol: Symbol) -> Function:
+        on_riscv, start = self.contents.processor == Processor.RISCV, self._start(symbol)
         relocations = {
             each.offset + 4 * (on_riscv and each.kind in RISCV_CALLS): each
             for each in self.relocations(symbol)
@@ -281,26 +280,25 @@ class Code:
                 else:
                     relocation = next(filter(None, map(relocations.get, range(address, address + size))), None)
                     target = self._target(symbol, operation.target, relocation)
-                if type(operation) is Call and target == start:
+                if type(operation) is FunctionCall and target == start:
                     target = self.canonical(symbol.name)
-                if isinstance(
-                    target, int
-                ):  # with a call, Thumb-1 makes a far jump and 32-bit x86 finds its own address
-                    if type(operation) is Call and (pushed := self.instruction_set.call_bytes):
+                # Thumb-1 makes a far jump with a call, and 32-bit x86 finds its own address with one.
+                if isinstance(target, int):
+                    if type(operation) is FunctionCall and (pushed := self.instruction_set.call_bytes):
                         done += (
                             Constant(SCRATCH, _ADDRESS),
                             Offset(SP, SP, -pushed),
-                            Store(SCRATCH, Address(SP), pushed),
+                            Store(SCRATCH, Memory(SP), pushed),
                         )
                     local.append(len(done))
                     done.append(Branch(operation.sources, target) if type(operation) is Branch else Jump(target))
                 elif target and target.startswith(MACHINE_OUTLINED) and type(operation) is not Branch:
-                    done += self._outlined(target, returns=type(operation) is Call)
-                elif type(operation) is Call:
-                    done.append(Call(target or INDIRECT))
+                    done += self._outlined(target, returns=type(operation) is FunctionCall)
+                elif type(operation) is FunctionCall:
+                    done.append(FunctionCall(target or INDIRECT))
                 else:
                     done.append(operation._replace(target=target))
-                if type(last := done[-1]) is Call and _NEVER_RETURNS.fullmatch(str(last.target)):
+                if type(last := done[-1]) is FunctionCall and _NEVER_RETURNS.fullmatch(str(last.target)):
                     done.append(Trap())  # or its result would seem to flow into the next block
         for index in local:
             jump = done[index]
@@ -318,4 +316,4 @@ class Code:
             raise Unreadable
         if not returns or type(last) not in (Jump, Return):
             return [*body, last]
-        return [*body, Call(last.target or INDIRECT)] if type(last) is Jump else body
+        return [*body, FunctionCall(last.target or INDIRECT)] if type(last) is Jump else body

@@ -176,7 +176,7 @@ class Dataflow:
             self._store(state.get(each.source, UNKNOWN), self._pointer(each.address), each.width)
         elif type(each) is op.Branch:
             self._branch(each, index)
-        elif type(each) is op.Call:
+        elif type(each) is op.FunctionCall:
             self._call(str(each.target), index, 0)
         elif type(each) is op.Sum:
             self._sum(each)
@@ -239,7 +239,7 @@ class Dataflow:
             self._results[index] = self._state.get(self._machine.results[0], UNKNOWN)
         self._clearings.leave()
 
-    def _pointer(self, address: op.Address) -> Value:
+    def _pointer(self, address: op.Memory) -> Value:
         base, offset, sources = self._state.get(address.base, UNKNOWN)
         if address.indexed_by is None:
             return base, offset + address.offset if base else 0, sources

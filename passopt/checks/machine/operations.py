@@ -44,7 +44,7 @@ class Compute(NamedTuple):
     sources: tuple[str, ...]
 
 
-class Address(NamedTuple):
+class Memory(NamedTuple):
     base: str
     offset: int = 0
     indexed_by: str | None = None
@@ -52,7 +52,7 @@ class Address(NamedTuple):
 
 class Load(NamedTuple):
     to: str
-    address: Address
+    address: Memory
     width: int
     popped: bool = False  # often only to give up a small frame, so it is no use of what the frame held
 
@@ -66,7 +66,7 @@ class Literal(NamedTuple):
 
 class Store(NamedTuple):
     source: str
-    address: Address
+    address: Memory
     width: int
 
 
@@ -97,7 +97,7 @@ class Jump(NamedTuple):
     cases: tuple[int, ...] = ()  # where it may lead, if its table was read
 
 
-class Call(NamedTuple):
+class FunctionCall(NamedTuple):
     target: int | str | None  # None is a call through a pointer
 
 
@@ -122,7 +122,7 @@ Operation = (
     | Predicated
     | Branch
     | Jump
-    | Call
+    | FunctionCall
     | Return
     | Trap
 )
@@ -143,6 +143,7 @@ class InstructionSet:
     frame_pointers: frozenset[str]
     call_bytes: int  # of stack that a call itself takes
     alike_relocations: Mapping[int, int]  # kinds that ask nothing more of the linker than the one that they map to
+    got_relocations: tuple[int, ...] = ()  # if any, the only kinds by which an indirect call names its callee
 
 
 def number(text: str) -> int | None:

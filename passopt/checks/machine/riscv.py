@@ -7,14 +7,14 @@ from passopt.checks.machine.operations import (
     FLAGS,
     SP,
     ZERO,
-    Address,
     Branch,
-    Call,
     Compute,
     Constant,
+    FunctionCall,
     InstructionSet,
     Jump,
     Load,
+    Memory,
     Offset,
     Operation,
     Operations,
@@ -25,6 +25,10 @@ from passopt.checks.machine.operations import (
     Trap,
     number,
 )
+
+RISCV_CALLS = (18, 19)  # these relocations stand on the first of two instructions
+RISCV_UPPER_HALVES = (23, 26)  # these stand on instructions that the linker may take out
+RISCV_RELAX = 51
 
 _REGISTER = re.compile(r"\b(?:f?[ast]\d+|v\d+|zero|ra|sp|gp|tp)\b")
 _BRANCHES = re.compile(r"b(eq|ne|lt|ge|gt|le)[uz]?")
@@ -37,7 +41,7 @@ def _push_or_pop(word: int, name: str, text: str) -> Operations:
     saved = [int(index) for index in re.findall(r"s(\d+)", text)]
     registers = ["ra", *(f"s{index}" for index in range(max(saved, default=-1) + 1))]
     amount = number(text.rpartition(" ")[2]) or 0
-    places = [(each, Address(SP, max(0, amount) - word * n)) for n, each in enumerate(reversed(registers), 1)]
+    places = [(each, Memory(SP, max(0, amount) - word * n)) for n, each in enumerate(reversed(registers), 1)]
     return (
         *(Store(each, place, word) if amount < 0 else Load(each, place, word) for each, place in places),
         Offset(SP, SP, amount),
@@ -70,7 +74,7 @@ def _translate(word: int, name: str, text: str) -> Operations:
     if name in ("j", "jr"):
         return (Jump(None if registers else immediate, tuple(registers) or ((name == "jr") * (ZERO,))),)
     if name in ("jal", "jalr"):
-        return (Call(immediate if name == "jal" else None),)
+        return (FunctionCall(immediate if name == "jal" else None),)
     if _BRANCHES.fullmatch(name):
         return (Branch(tuple(registers), immediate),)
     if name.startswith(("cm.push", "cm.pop")):
@@ -81,7 +85,7 @@ def _translate(word: int, name: str, text: str) -> Operations:
     if not registers:
         return (Compute(("a0",), ()),) if name == "ecall" else ()
     if "(" in text:
-        address = Address(registers[-1], number(text.rpartition(" ")[2].partition("(")[0]) or 0)
+        address = Memory(registers[-1], number(text.rpartition(" ")[2].partition("(")[0]) or 0)
         width = _WIDTHS.get(name.rstrip("u")[-1], word)
         if _STORES.fullmatch(name):
             return (Store(registers[0], address, width),)

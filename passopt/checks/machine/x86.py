@@ -8,15 +8,15 @@ from passopt.checks.machine.operations import (
     SCRATCH,
     SP,
     ZERO,
-    Address,
     Branch,
-    Call,
     Compute,
     Constant,
     Fill,
+    FunctionCall,
     InstructionSet,
     Jump,
     Load,
+    Memory,
     Offset,
     Operation,
     Operations,
@@ -55,7 +55,7 @@ _NOTHING = re.compile(r"nop|endbr\d+|cdqe|cwde|cbw|prefetch\w+|vzeroupper|[lms]f
 _X87 = "st"  # its stack counts as one register
 
 
-def _address(inside: str) -> Address:
+def _address(inside: str) -> Memory:
     registers, offset = list[str](), 0
     for term in inside.replace(" - ", " + -").split(" + "):
         name, scaled, _ = term.partition("*")
@@ -64,7 +64,7 @@ def _address(inside: str) -> Address:
         else:
             offset += number(term) or 0
     base, index, *_ = (*(registers or [ZERO]), None, None)
-    return Address(str(base), offset, index)
+    return Memory(str(base), offset, index)
 
 
 def _arithmetic(name: str, to: str, others: list[str], immediate: int | None, wide: bool) -> list[Operation]:
@@ -106,7 +106,7 @@ def _string(name: str, operands: str) -> Operations:
     moved = (Compute(("di",), ("di",)), Constant("cx", 0))
     if "stos" in name:
         return Fill("di", "cx", width), *moved
-    copy = Load(SCRATCH, Address("si", 0, ZERO), width), Store(SCRATCH, Address("di", 0, ZERO), width)
+    copy = Load(SCRATCH, Memory("si", 0, ZERO), width), Store(SCRATCH, Memory("di", 0, ZERO), width)
     return *copy, Compute(("si",), ("si",)), *moved
 
 
@@ -132,18 +132,18 @@ def _translate(word: int, mnemonic: str, text: str) -> Operations:
     if name in ("ud1", "ud2", "int3"):
         return (Trap(),)
     if name == "call":
-        return (Call(immediate),)
+        return (FunctionCall(immediate),)
     if name == "jmp":
         return (*load, Jump(immediate, tuple(registers)))
     if name.startswith(("j", "loop")):
         return (Branch(("cx",) if "cx" in name or name[0] == "l" else (FLAGS,), immediate),)
     if name == "push":
         value_of: Operations = load if registers else (Constant(SCRATCH, immediate or 0),)
-        return (*value_of, Offset(SP, SP, -word), Store((*registers, SCRATCH)[0], Address(SP), word))
+        return (*value_of, Offset(SP, SP, -word), Store((*registers, SCRATCH)[0], Memory(SP), word))
     if name == "pop":
-        return Load(registers[0], Address(SP), word, popped=True), Offset(SP, SP, word)
+        return Load(registers[0], Memory(SP), word, popped=True), Offset(SP, SP, word)
     if name == "leave":
-        return Offset(SP, "bp", word), Load("bp", Address(SP, -word), word)
+        return Offset(SP, "bp", word), Load("bp", Memory(SP, -word), word)
     if name in ("cdq", "cqo", "cwd"):
         return (Compute(("dx",), ("ax",)),)
     if name in ("sahf", "lahf"):
@@ -183,6 +183,7 @@ X86_64 = InstructionSet(
     frame_pointers=frozenset({"bp"}),
     call_bytes=8,
     alike_relocations={4: 2, 11: 10, 41: 9, 42: 9},
+    got_relocations=(9, 41, 42),
 )
 X86_32 = InstructionSet(
     capstone=("X86", "32"),
@@ -195,4 +196,5 @@ X86_32 = InstructionSet(
     frame_pointers=frozenset({"bp"}),
     call_bytes=4,
     alike_relocations={4: 2, 43: 3},
+    got_relocations=(3, 43),
 )

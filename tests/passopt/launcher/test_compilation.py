@@ -57,7 +57,7 @@ CALLER = "void report(int); int hook() { return 42; } int main(int n, char **) {
 
 def exported(project, name):
     symbols = read_object(project.read(name)).defined
-    return {name: (s.binding, s.visibility) for name, s in symbols.items() if s.binding != "STB_LOCAL"}
+    return {name: (s.binding, s.visibility) for name, s in symbols.items() if s.binding != "local"}
 
 
 def sections(project, name):
