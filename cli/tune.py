@@ -9,8 +9,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 from colorama import Fore
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
 
 from cli.counts import counted
 from cli.options import add_options
@@ -22,6 +20,7 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, PassoptError
 from passopt.launcher.plan_places import speed_plan_path
 from passopt.objects.demangle import demangle
+from passopt.objects.object_file import read_contents
 from passopt.policy.actions import default_actions
 from passopt.policy.network import shipped_policy
 from passopt.policy.proposers import RandomProposer
@@ -85,11 +84,10 @@ def _check_default_output(path: Path) -> None:
     """Refuse to replace anything but a compiled program under a name that the user did not choose."""
     if not os.path.lexists(path):
         return
-    with suppress(OSError, ELFError):
-        if path.is_file() and not path.is_symlink() and os.access(path, os.X_OK):
-            with path.open("rb") as file:
-                if ELFFile(file)["e_type"] in ("ET_EXEC", "ET_DYN"):
-                    return
+    with suppress(OSError, InputError):
+        executable = path.is_file() and not path.is_symlink() and os.access(path, os.X_OK)
+        if executable and read_contents(path.read_bytes()).is_linked:
+            return
     raise InputError(f"will not replace {path}, which is not a compiled program: name the output with -o")
 
 

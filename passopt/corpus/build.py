@@ -11,6 +11,7 @@ import msgspec
 from tqdm import tqdm
 
 from passopt.cache import cache_key
+from passopt.compiler.command import arguments_in, words_of
 from passopt.compiler.flags import reason_to_decline
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import load_unit
@@ -40,13 +41,7 @@ def standard_sources(splits: Sequence[str] = SPLITS) -> list[SourceFile]:
 
 def _code_generation_flags(flags: Iterable[str]) -> tuple[str, ...]:
     """IR needs no include paths, and a manifest should not have this machine's."""
-    kept, words = [], iter(flags)
-    for word in words:
-        if word in _PREPROCESSOR_WITH_VALUE:
-            next(words, None)
-        elif not word.startswith(("-I", "-D", "-U")):
-            kept.append(word)
-    return tuple(kept)
+    return words_of(each for each in arguments_in(flags) if each.name not in _PREPROCESSOR_WITH_VALUE)
 
 
 def _compile(source: SourceFile, folder: Path, compiler: Compiler, pool: EnginePool) -> CorpusEntry:

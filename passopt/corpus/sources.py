@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from passopt import __version__
 from passopt.cache import cache_folder, cache_key, code_identity
-from passopt.compiler.command import LANGUAGES
+from passopt.compiler.command import LANGUAGES, arguments_in, words_of
 from passopt.compiler.compile_commands import DATABASE_FILE, CompileCommand, read_compile_commands
 from passopt.compiler.flags import without_side_effects
 from passopt.compiler.toolchain import Compiler
@@ -79,9 +79,10 @@ def _database_flags(command: CompileCommand) -> tuple[str, ...]:
     """The build's flags, but for size, and without those that would write into its folder."""
     language = language_of(command.source, command.flags)
     cross = re.fullmatch(r"(\w+-[\w-]+)-(?:gcc|g\+\+|clang|clang\+\+)(?:-[\d.]+)?", Path(command.compiler[0]).name)
+    given = arguments_in(without_side_effects(command.flags))
     return (
         *([f"--target={cross[1]}"] if cross else []),
-        *(flag for flag in without_side_effects(command.flags) if not _NOT_FOR_TRAINING.fullmatch(flag)),
+        *words_of(each for each in given if not _NOT_FOR_TRAINING.fullmatch(each.words[0])),
         *("-g0", "-x", "c++" if language == "c" and "++" in Path(command.compiler[-1]).name else language),
     )
 
@@ -149,7 +150,7 @@ def _with_entries(corpus: Corpus, entries: Iterable[CorpusEntry]) -> Corpus:
 def _compiled_for(corpus: Corpus, entry: CorpusEntry, compiler: Compiler) -> str:
     baseline = corpus.unit(entry, compiler).baseline
     if baseline.architecture == "EM_RISCV":
-        return f"riscv{32 * baseline.content[4]}"  # ELF's class
+        return f"riscv{8 * baseline.contents.word}"
     return _TARGET_NAMES.get(baseline.architecture, baseline.architecture.removeprefix("EM_").lower())
 
 
@@ -175,7 +176,7 @@ def build_user_corpus(
 def _content_key(sources: Sequence[SourceFile]) -> bytes:
     """Of the files, their flags, and the headers beside them or directly in a folder that -I names."""
     folders = {source.path.parent for source in sources}
-    folders |= {(s.directory or Path()) / flag[2:] for s in sources for flag in s.flags if flag.startswith("-I")}
+    folders |= {(s.directory or Path()) / a.value for s in sources for a in arguments_in(s.flags) if a.name == "-I"}
     headers = sorted(file for folder in folders for file in folder.glob("*") if file.suffix.lower() in _HEADERS)
     digest = hashlib.sha256(ascii(sources).encode())
     for file in (*(source.path for source in sources), *headers):

@@ -1,15 +1,12 @@
 """What a linked lever program does and needs, and the ways in which that can be worse than its baseline."""
 
-import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
-
 from passopt.difftest.execution import Execution, run_image, trace_image
+from passopt.objects.object_file import read_contents
 
 _OUTPUT = re.compile(r"^(.+)\t([0-9a-f]{16})$", re.MULTILINE)
 _MEASURES = re.compile(r"^([0-9a-f]{8}) ([0-9a-f]{8})$", re.MULTILINE)
@@ -51,7 +48,7 @@ def measure(image: Path, target: str) -> Footprint:
         _MEASURES.findall(behaviour.errors.decode(errors="replace")),
         strict=False,
     )
-    loaded = [s for s in ELFFile(io.BytesIO(image.read_bytes())).iter_sections() if s["sh_flags"] & SH_FLAGS.SHF_ALLOC]
+    sections = read_contents(image.read_bytes()).sections
     return Footprint(
         image=image,
         target=target,
@@ -59,8 +56,8 @@ def measure(image: Path, target: str) -> Footprint:
         checks=tuple(
             CheckResult(label, total, int(stack, 16), int(keys, 16)) for (label, total), (stack, keys) in lines
         ),
-        image_bytes=sum(section["sh_size"] for section in loaded if section["sh_type"] != "SHT_NOBITS"),
-        ram_bytes=sum(section["sh_size"] for section in loaded if section["sh_flags"] & SH_FLAGS.SHF_WRITE),
+        image_bytes=sum(section.size for section in sections if section.loaded),
+        ram_bytes=sum(section.size for section in sections if section.in_ram),
     )
 
 

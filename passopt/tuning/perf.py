@@ -7,10 +7,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-
 from passopt.compiler.toolchain import Compiler
 from passopt.errors import ToolchainError
+from passopt.objects.object_file import read_contents
 from passopt.tuning.program import ELSEWHERE, FunctionId, LinkedProgram, Profile
 from passopt.tuning.running import Runner
 
@@ -78,15 +77,14 @@ def _stacks(script: str, executable: str) -> list[tuple[int, list[int]]]:
 
 def _charged(script: str, program: LinkedProgram) -> Profile:
     """The innermost frame in the program pays for a sample."""
-    with program.executable.open("rb") as file:
-        segments = [segment.header for segment in ELFFile(file).iter_segments("PT_LOAD")]
+    code = [each for each in read_contents(program.executable.read_bytes()).sections if each.is_code]
     costs: dict[FunctionId, float] = defaultdict(float)
     for period, offsets in _stacks(script, str(program.executable.resolve())):
         functions = (
-            program.function_at(offset - segment.p_offset + segment.p_vaddr)
+            program.function_at(offset - section.offset + section.address)
             for offset in offsets
-            for segment in segments
-            if 0 <= offset - segment.p_offset < segment.p_filesz
+            for section in code
+            if 0 <= offset - section.offset < section.size
         )
         costs[next(filter(ELSEWHERE.__ne__, functions), ELSEWHERE)] += period
     return dict(costs)

@@ -12,21 +12,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
-
-from passopt.compiler.flags import level_of, reason_to_decline, without_side_effects
+from passopt.compiler.command import arguments_in, last_of
+from passopt.compiler.flags import flag_against_object, level_of, reason_to_decline, without_side_effects
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import MAX_INPUT_BYTES, language_of
 from passopt.errors import CompileFailure, InputError
-from passopt.objects.object_file import ObjectFile, read_object
+from passopt.objects.object_file import ObjectFile, read_contents, read_object
 from passopt.storage import read_bytes
 from passopt.tuning.workload import Workload
 
 STRIPPING = ("-s", "-Wl,-s", "-Wl,--strip-all")  # profilers need the symbols
 
-_NOT_A_PROGRAM = re.compile(r"-(E|S|M|MM|emit-llvm|fsyntax-only|flto(=.*)?|o|shared)")
 _WAITING = re.compile(
     r"fork|(pthread|thrd)_create|_ZNSt6thread.*|__kmpc_fork_call|"
     r"(u|nano|clock_nano|thrd_)?sleep|p?(poll|select)|epoll_p?wait"
@@ -64,17 +61,14 @@ class LinkedProgram:
         definers = defaultdict(list)
         for index, part in enumerate(self.parts):
             for name in part.object.functions:
-                definers[name, part.object.defined[name].binding == "STB_LOCAL"].append(index)
+                definers[name, part.object.defined[name].binding == "local"].append(index)
         for (name, _), sources in definers.items():  # a weak function gives way
-            sources.sort(key=lambda index: self.parts[index].object.defined[name].binding == "STB_WEAK")
+            sources.sort(key=lambda index: self.parts[index].object.defined[name].binding == "weak")
         found = []
-        with self.executable.open("rb") as file:
-            table = ELFFile(file).get_section_by_name(".symtab")
-            for symbol in table.iter_symbols() if isinstance(table, SymbolTableSection) else ():
-                local = definers[symbol.name, True] if symbol["st_info"]["bind"] == "STB_LOCAL" else []
-                if symbol["st_size"] and (sources := local or definers[symbol.name, False]):
-                    function = FunctionId(sources.pop(0), symbol.name)
-                    found.append((symbol["st_value"], symbol["st_value"] + symbol["st_size"], function))
+        for symbol in dict.fromkeys(read_contents(self.executable.read_bytes()).symbols):  # two tables may have one
+            local = definers[symbol.name, True] if symbol.binding == "local" else []
+            if symbol.size and (sources := local or definers[symbol.name, False]):
+                found.append((symbol.value, symbol.value + symbol.size, FunctionId(sources.pop(0), symbol.name)))
         return sorted(found)
 
     @cached_property
@@ -99,7 +93,8 @@ def check_workload(workload: Workload) -> None:
         raise InputError(f"{level} does not ask for speed: give -O2 or -O3, or no level")
     if reason := reason_to_decline(flags):
         raise InputError(reason)
-    if flag := next(filter(_NOT_A_PROGRAM.fullmatch, flags + workload.link_flags), None):
+    every = flags + workload.link_flags
+    if flag := flag_against_object(every) or last_of(arguments_in(every), "-shared").name:
         raise InputError(f"the flag {flag} does not go with building a program from each file's own object")
     for source in workload.sources:
         read_bytes((workload.folder or Path()) / source, MAX_INPUT_BYTES)

@@ -34,7 +34,9 @@ def test_elf_is_read_as_pyelftools_reads_it(toolchain, target):
         (each.name, each["st_value"], each["st_size"]) for each in theirs.get_section_by_name(".symtab").iter_symbols()
     ]
     assert {index: [(each.offset, each.kind) for each in found] for index, found in ours.relocations.items()} == {
-        table["sh_info"]: sorted(((r["r_offset"], r["r_info_type"]) for r in table.iter_relocations()), key=lambda r: r[0])
+        table["sh_info"]: sorted(
+            ((r["r_offset"], r["r_info_type"]) for r in table.iter_relocations()), key=lambda r: r[0]
+        )
         for table in theirs.iter_sections()
         if table["sh_type"] in ("SHT_REL", "SHT_RELA")
     }
