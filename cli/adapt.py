@@ -17,12 +17,12 @@ from passopt.adaptation.run import ADAPTED, Adaptation, Adapter, Gains
 from passopt.adaptation.splits import Clock, project_splits
 from passopt.compiler.toolchain import find_toolchain
 from passopt.corpus.sources import user_sources
-from passopt.driver.destinations import check_destinations
+from passopt.driver.policies import is_portfolio
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.mining.evaluator import tries_cache
 from passopt.policy.network import RUN_POLICIES, SPEC_FILE, Policy, load_policy, shipped_policy
-from passopt.portfolio.portfolio import is_portfolio
+from passopt.storage import check_destinations
 
 METHODS = ("fine-tuning", "maml")  # the first is the default, since it wins on the development split
 
@@ -52,6 +52,7 @@ def _say(text: str) -> None:
 
 def _policies(arguments: argparse.Namespace) -> tuple[Policy, list[Policy]]:
     """The one to start from, and those to beat."""
+    from passopt.policy.network import SPEC_FILE
 
     output = arguments.output
     if any(map(is_portfolio, filter(None, (output, arguments.policy)))):

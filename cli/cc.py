@@ -1,18 +1,12 @@
-"""`passopt cc COMPILER ARGS...`"""
+"""`passopt cc`: its help. A build's calls skip this file, and go from cli/main.py straight to the launcher."""
 
-from cli.plan_server import ask_server
-from passopt.launcher import launch as launcher
+from argparse import ArgumentParser, Namespace
 
-TYPE_CHECKING = False  # importing typing, or argparse, would slow every call of a build
-if TYPE_CHECKING:
-    import argparse
+from cli.main import ask_server
+from passopt.launcher.launch import launch
 
 
-def launch(words: list[str]) -> int:
-    return launcher.launch(words, ask_server)
-
-
-def add_arguments(parser: "argparse.ArgumentParser") -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("compiler", metavar="COMPILER", help="clang, clang++, zig cc or python -m ziglang cc")
     parser.add_argument("words", metavar="ARGS", nargs="...", help="the compiler's own arguments")
     parser.epilog = (
@@ -23,5 +17,5 @@ def add_arguments(parser: "argparse.ArgumentParser") -> None:
     )
 
 
-def run(arguments: "argparse.Namespace") -> int:
-    return launch([arguments.compiler, *arguments.words])
+def run(arguments: Namespace) -> int:
+    return launch([arguments.compiler, *arguments.words], ask_server)

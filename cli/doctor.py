@@ -60,13 +60,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _examine(compiler: Compiler, engine: str = "auto") -> CompilerFinding:
     """Run a small search with `compiler`: that its library loads proves little."""
-    from passopt.driver.driver import Optimiser, Options
+    from passopt.driver.driver import Driver, Options
 
     try:
         toolchain = toolchain_for(compiler, engine)
-        with Optimiser(Options(jobs=1)) as optimiser:
-            info = optimiser.pool(toolchain.library).info
-            results = [optimiser.optimise(_PROBE, (), language=each, toolchain=toolchain) for each in ("c", "c++")]
+        with Driver(Options(jobs=1)) as driver:
+            info = driver.pool(toolchain.library).info
+            results = [driver.optimise_source(_PROBE, (), language=each, toolchain=toolchain) for each in ("c", "c++")]
     except PassoptError as error:
         return CompilerFinding(compiler.command[0], compiler.version, problem=str(error))
     worst = min(results, key=lambda result: result.gain)

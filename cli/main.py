@@ -1,6 +1,11 @@
 """The `passopt` command: find the subcommand, run it, and turn errors into exit codes."""
 
+import os
 import sys
+
+TYPE_CHECKING = False  # importing typing would slow every call of a build
+if TYPE_CHECKING:
+    from passopt.driver.shared_server import PlanReply, PlanRequest
 
 # Each is a module with `add_arguments(parser)` and `run(arguments) -> int`, imported only when it is asked for.
 COMMANDS = {
@@ -8,23 +13,32 @@ COMMANDS = {
     "infer": "make one file, or a whole project, smaller",
     "tune": "make a program faster on your workload",
     "noise": "measure how much each workload's time varies on this machine",
-    "stats": "bytes saved, cache hits and fallbacks of cc",
+    "stats": "show the bytes saved, cache hits and fallbacks of cc",
     "bisect": "find the function and pass that make a test fail",
-    "doctor": "the compilers and engines found, and what to install",
+    "doctor": "list the compilers and engines found, and what to install",
     "adapt": "fit a policy to your own code, in a few minutes",
     "train": "train or evaluate a policy",
     "serve": "run the gRPC services",
     "corpus": "build, split and describe a corpus",
     "mine": "search a corpus for actions and for examples to clone",
-    "metatrain": "make a start for adapt with MAML",
+    "metatrain": "train a starting policy for adapt, with MAML",
     "portfolio": "train policies that together suit every family of programs",
     "bench": "measure gains and costs beside their controls",
     "difftest": "check that optimised programs print what the baseline prints",
-    "drill": "break things on purpose, and check what must hold",
+    "drill": "inject faults, and check that passopt survives them",
     "completion": "print a script that completes passopt's words in a shell",
 }
 _TAKE_COMPILER_FLAGS = ("infer", "tune", "adapt", "corpus")
 _LONGEST_ERROR = 2000
+
+
+def ask_server(request: "PlanRequest") -> "PlanReply":
+    """Ask a shared server for a plan, for `infer` or `cc`. gRPC is loaded only now."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would log what we report in one line
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # every child runs another program at once
+    from env_service.sequence.plan_client import ask_for_plan
+
+    return ask_for_plan(request)
 
 
 def _run(words: list[str]) -> int:
@@ -73,9 +87,9 @@ def main(words: list[str] | None = None) -> int:
     try:
         # The compiler's words are not ours to parse, and a build pays for every import.
         if words[:1] == ["cc"] and words[1:] and not words[1].startswith("-"):
-            from cli.cc import launch
+            from passopt.launcher.launch import launch
 
-            return launch(words[1:])
+            return launch(words[1:], ask_server)
         if is_whole_process:
             from signal import SIGHUP, SIGTERM
 

@@ -32,10 +32,10 @@ def run(arguments: argparse.Namespace) -> int:
     from cli.output import print_json, print_table, printable
     from passopt.adaptation.choices import compare_starts, gather_choices, task_evaluators
     from passopt.corpus.store import Corpus
-    from passopt.driver.destinations import check_destinations
     from passopt.engines.pool import EnginePool
     from passopt.mining.evaluator import tries_cache
     from passopt.policy.network import SPEC_FILE, load_policy
+    from passopt.storage import check_destinations
 
     check_destinations([arguments.output / SPEC_FILE], [], folders_to_come=True)
     corpus, policy, seed = Corpus.open(arguments.corpus), load_policy(arguments.policy), arguments.seed

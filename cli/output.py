@@ -15,12 +15,12 @@ def print_json(document: object) -> None:
 
 
 def paint(text: str, colour: str) -> str:
-    """`colour` is one of colorama's."""
+    """Return `text` in one of colorama's colours if standard output is a terminal that wants them."""
     return f"{colour}{text}{Style.RESET_ALL}" if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else text
 
 
 def printable(text: object, width: int = 10_000) -> str:
-    """A user's name or path on one line, with nothing in it that a terminal would obey."""
+    """Return a user's name or path on one line, with nothing in it that a terminal would obey."""
     line = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
     line = line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
     return line if len(line) <= width else f"{line[: width - 3]}..."

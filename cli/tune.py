@@ -15,17 +15,16 @@ from cli.options import add_options
 from cli.output import paint, print_json, print_table, printable, progress_bar
 from passopt.compiler.flags import level_of
 from passopt.compiler.toolchain import find_toolchain
-from passopt.driver.destinations import check_destinations
+from passopt.driver.policies import load_proposer
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, PassoptError
-from passopt.launcher.plan_places import speed_plan_path
+from passopt.launcher.calls import speed_plan_path
 from passopt.objects.demangle import demangle
 from passopt.objects.object_file import read_contents
 from passopt.policy.actions import default_actions
 from passopt.policy.network import shipped_policy
 from passopt.policy.proposers import RandomProposer
-from passopt.portfolio.proposers import load_proposer
-from passopt.storage import write_atomically
+from passopt.storage import check_destinations, write_atomically
 from passopt.tuning.evaluator import DEFAULT_CANDIDATES, MOST_CANDIDATES, CandidateBudget, ProgramEvaluator
 from passopt.tuning.profilers import PROFILERS, open_profiler
 from passopt.tuning.program import compile_flags

@@ -1,14 +1,15 @@
 """The Python API. `import passopt` gives these names."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from passopt.driver.driver import Optimiser, Options
+from passopt.driver.driver import Driver, Options
 from passopt.driver.result import FunctionResult, Result
+from passopt.driver.settings import users_cache
 from passopt.errors import InputError, PassoptError
-from passopt.plans.plan import Plan, parse_plan
+from passopt.plans.plan import parse_plan
+from passopt.storage import parse_json
 
 __all__ = ["FunctionResult", "Options", "PassoptError", "Result", "optimise_file", "optimise_module"]
 
@@ -18,7 +19,7 @@ _NO_TARGET = 'target triple = "unknown-unknown-unknown"'  # what llvmlite.ir wri
 def optimise_file(
     path: str | os.PathLike[str], flags: Sequence[str] = (), *, options: Options | None = None, plan: str | None = None
 ) -> Result:
-    """The smallest object found for a C, C++, .ll or .bc file, compiled with `flags`. No file is written.
+    """Return the smallest object found for a C, C++, .ll or .bc file, compiled with `flags`. It is not saved.
 
     With `plan`, the JSON text of an earlier result's plan, it replays that and does not search.
     """
@@ -28,7 +29,7 @@ def optimise_file(
 def optimise_module(
     module: object, flags: Sequence[str] = (), *, options: Options | None = None, plan: str | None = None
 ) -> Result:
-    """As `optimise_file`, for IR text, bitcode, or a module of `llvmlite.ir` or `llvmlite.binding`."""
+    """Do as `optimise_file` does, for IR text, bitcode, or a module of `llvmlite.ir` or `llvmlite.binding`."""
     if isinstance(module, bytes | bytearray):
         ir = bytes(module)
     elif isinstance(module, str) or hasattr(module, "triple"):
@@ -38,18 +39,11 @@ def optimise_module(
     return _optimise(ir, "ir", flags, options, plan)
 
 
-def _parse_plan(text: str) -> Plan:
-    try:
-        document = json.loads(text.encode())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"the plan is not valid JSON: {error}") from error
-    return parse_plan(document, "the text")
-
-
 def _optimise(
     source: Path | bytes, language: str | None, flags: Sequence[str], options: Options | None, plan: str | None
 ) -> Result:
     if isinstance(flags, str):
         raise InputError("flags takes a list of words, not one string")
-    with Optimiser(options or Options()) as optimiser:
-        return optimiser.optimise(source, flags, plan=None if plan is None else _parse_plan(plan), language=language)
+    parsed = None if plan is None else parse_plan(parse_json(plan, "the plan"), "the text")
+    with Driver(options or Options(), users_cache(str(source) if isinstance(source, Path) else "")) as driver:
+        return driver.optimise_source(source, flags, plan=parsed, language=language)

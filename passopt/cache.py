@@ -58,7 +58,7 @@ def _blocks(size: int) -> int:
 
 
 def _checksum(name: str, value: bytes) -> bytes:
-    """The name counts too, so that no entry can stand in for another."""
+    """Return the checksum of an entry. Its name counts too, so that no entry can stand in for another."""
     return hashlib.sha256(os.fsencode(name) + value).digest()
 
 

@@ -1,8 +1,8 @@
 """Reading and writing users' files: whole or not at all, with errors that name the file."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +11,16 @@ from passopt.errors import InputError, LimitError, PassoptError
 MAX_FILE_BYTES = 1 << 30
 
 Document = TypeVar("Document")
+Stamp = tuple[int, int] | None
+
+
+def stamp(path: str | bytes) -> Stamp:
+    """Return the size and time by which a change to a file shows, or None if there is no such file."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 @contextmanager
@@ -54,8 +64,43 @@ def write_atomically(path: Path, content: bytes, durable: bool = False, like: os
             partial.unlink()
 
 
+def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path], folders_to_come: bool = False) -> None:
+    """Refuse an output that cannot be written, or that is also an input or another output."""
+    import tempfile  # slow to load, for a launcher that finds its result in the cache
+
+    taken = {os.path.realpath(path): "an input" for path in inputs}
+    for path in outputs:
+        try:
+            if path.is_char_device() or path.is_fifo():
+                continue
+            if path.is_dir():
+                raise PassoptError(f"cannot write {path}: it is a folder")
+            if role := taken.get(os.path.realpath(path)):
+                raise PassoptError(f"will not write {path}: it is also {role}")
+            folder = next(filter(Path.exists, path.absolute().parents)) if folders_to_come else path.parent
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise PassoptError(f"cannot write {path}: {error.strerror}") from error
+        taken[os.path.realpath(path)] = "another output"
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Write the files in order. If one fails, none that is new is left."""
+    new = [path for path in contents if not os.path.lexists(path)]
+    try:
+        for path, content in contents.items():
+            with suppress(OSError):  # the write then fails, and says why
+                path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content)
+    except PassoptError:
+        for path in new:
+            with suppress(OSError):
+                path.unlink()
+        raise
+
+
 def remove_partial_files(folder: Path) -> None:
-    """Those that a killed writer left. The caller must know that nobody is writing there."""
+    """Remove the files that a killed writer left. The caller must know that nobody is writing there."""
     for partial in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
         partial.unlink(missing_ok=True)
 
@@ -71,13 +116,18 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
-def read_json(path: Path) -> Any:
+def parse_json(text: str | bytes, name: str) -> Any:
+    """Return the document in `text`, which may begin with a byte-order mark. An error calls it `name`."""
     import json  # slow to load, for a launcher that finds its result in the cache
 
     try:
-        return json.loads(read_bytes(path))
+        return json.loads(text.encode() if isinstance(text, str) else text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
+        raise InputError(f"{name} is not valid JSON: {error}") from error
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_bytes(path), str(path))
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -98,7 +148,7 @@ def write_json(path: Path, document: object, durable: bool = False) -> None:
 
 
 def read_versioned(path: Path, shape: type[Document], kind: str, newest: int) -> Document:
-    """A JSON document of one of passopt's own formats."""
+    """Read a JSON file in one of passopt's own formats, and refuse a version past `newest`."""
     return parse_versioned(read_json(path), shape, kind, newest, str(path))
 
 

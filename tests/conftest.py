@@ -86,11 +86,12 @@ def passopt_command():
 
 
 @pytest.fixture(scope="session")
-def run_passopt(passopt_command):
-    """Runs the installed command, as a user does."""
+def run_passopt(passopt_command, tmp_path_factory):
+    """Runs the installed command, as a user does. `infer` starts with an empty cache, so each run really searches."""
 
     def run(*words, env=None, **options):
         command = [passopt_command, *map(str, words)]
-        return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), **options)
+        cache = {"PASSOPT_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))} if command[1:2] == ["infer"] else {}
+        return subprocess.run(command, capture_output=True, text=True, env=os.environ | cache | (env or {}), **options)
 
     return run

@@ -21,8 +21,8 @@ from env_service.client import Client, Connection, StatusError
 from env_service.replies import OptimiseResult
 from env_service.v1 import environment_pb2, sequence_pb2
 from passopt.compiler.toolchain import find_toolchain
+from passopt.driver.settings import FILE_NAME, load_settings
 from passopt.errors import PassoptError
-from passopt.launcher.settings import FILE_NAME, load_settings
 from passopt.objects.object_file import read_object
 from passopt.policy.network import SPEC_FILE, load_policy, shipped_policy
 from ppo.config import new_config, read_settings

@@ -1,4 +1,4 @@
-"""The policy that a server searches with: read again when its files change, and kept if the new one is bad."""
+"""The policy that a server searches with, which may be replaced while the server runs."""
 
 import hashlib
 import threading
@@ -8,22 +8,25 @@ from pathlib import Path
 
 from env_service.server.logs import LOG
 from env_service.server.metrics import POLICY_LOADS
+from passopt.driver.policies import is_portfolio, load_proposer
 from passopt.errors import InputError, PassoptError
-from passopt.policy.network import Policy, find_policy, load_policy, shipped_policy
-from passopt.policy.proposers import PolicyProposer, Proposer
-from passopt.portfolio.portfolio import is_portfolio, load_portfolio
-from passopt.portfolio.proposers import portfolio_proposer
+from passopt.policy.network import Policy, find_policy, shipped_policy
+from passopt.policy.proposers import Proposer
 from passopt.storage import read_bytes
 
 
 @dataclass(frozen=True)
 class ServedPolicy:
+    """One version of the server's policy, with the digest by which replies name it."""
+
     policy: Policy  # of a portfolio, the first
     proposer: Proposer
     identity: str
 
 
 class LivePolicy:
+    """Reads the policy in `folder` again when its files change, and keeps the old one if the new one is bad."""
+
     def __init__(self, objective: str = "size", folder: Path | None = None, unchecked: bool = False) -> None:
         self.objective, self._folder, self._unchecked = objective, folder or shipped_policy(objective), unchecked
         self._lock, self._stamp = threading.Lock(), self._stamp_now()
@@ -41,19 +44,12 @@ class LivePolicy:
         return None
 
     def _load(self) -> ServedPolicy:
-        if is_portfolio(self._folder):
-            portfolio = load_portfolio(self._folder, self._unchecked)
-            policy, proposer = portfolio.policies[0], portfolio_proposer(portfolio)
-        else:
-            policy = load_policy(self._folder, self._unchecked)
-            proposer = PolicyProposer(policy)
-        if policy.objective != self.objective:
-            raise InputError(f"the policy is for {policy.objective[:40]}, not {self.objective}: see --objective")
+        proposer = load_proposer(self._folder, self._unchecked, self.objective)
         specs = b"".join(read_bytes(file) for file in self._files() if file.suffix == ".json")  # they name the weights
-        return ServedPolicy(policy, proposer, hashlib.sha256(specs).hexdigest()[:12])
+        return ServedPolicy(proposer.policy, proposer, hashlib.sha256(specs).hexdigest()[:12])
 
     def current(self) -> ServedPolicy:
-        """A search keeps the one that it began with."""
+        """Return the newest good policy. A search keeps the one that it began with."""
         with self._lock:
             if (stamp := self._stamp_now()) != self._stamp:
                 self._stamp = stamp

@@ -3,14 +3,14 @@
 from env_service.client import Client, StatusError
 from env_service.compile_options import options_like
 from env_service.replies import Progress
-from passopt.driver.shared_server import PlanReply, PlanRequest, ServerAway
+from passopt.driver.shared_server import SERVED_OBJECTIVE, PlanReply, PlanRequest, ServerAway
 from passopt.errors import ServerError
 
 _GREETING_SECONDS = 5.0  # a build waits no longer for a server that is silent
 
 
 def _check_server(client: Client, request: PlanRequest) -> None:
-    """Before any code is sent."""
+    """Raise ServerError, before any code is sent, unless the server answers and has our LLVM and engine."""
     try:
         theirs, ours = client.describe(_GREETING_SECONDS), request.engine
     except StatusError as error:
@@ -26,6 +26,7 @@ def _check_server(client: Client, request: PlanRequest) -> None:
 
 
 def ask_for_plan(request: PlanRequest) -> PlanReply:
+    """Have the server search the request's unit. Raises ServerAway if it cannot be used at all."""
     options = request.options
 
     def advance(progress: Progress) -> None:
@@ -39,7 +40,7 @@ def ask_for_plan(request: PlanRequest) -> PlanReply:
             budget=options.budget,
             seed=options.seed,
             options=options_like(request.flags),
-            objective="size",
+            objective=SERVED_OBJECTIVE,
             frame_growth=options.frame_growth,
             excluded_functions=request.excluded,
             no_secrets=options.no_secrets,

@@ -1,6 +1,5 @@
-"""What an OptimiseRequest asks for, checked before it may wait for its turn."""
+"""Reading an OptimiseRequest, which is checked before it may wait for its turn."""
 
-import json
 import re
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from env_service.compile_options import options_for
 from env_service.limits import ServerLimits
 from env_service.server.confinement import check_functions, check_nesting
 from env_service.v1 import sequence_pb2 as messages
+from passopt.driver.driver import Request
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.errors import InputError, LimitError
 from passopt.objects.object_file import DEFAULT_FRAME_GROWTH
@@ -15,6 +15,7 @@ from passopt.plans.exclusions import FunctionPatterns
 from passopt.plans.plan import Plan, check_plan, parse_plan
 from passopt.search.budget import EFFORTS
 from passopt.search.options import SearchOptions
+from passopt.storage import parse_json
 
 OBJECTIVES = {messages.OBJECTIVE_SIZE: "size", messages.OBJECTIVE_SPEED: "speed"}
 
@@ -37,12 +38,12 @@ _SYMBOL = re.compile(r"[\w$.]+")
 
 @dataclass(frozen=True)
 class SequenceJob:
+    """A client's code, how to compile it, and what to ask of the driver."""
+
     code: bytes
     language: str
-    objective: str
     compile_options: messages.CompileOptions
-    search_options: SearchOptions
-    plan: Plan | None
+    request: Request
 
 
 def _budget(request: messages.OptimiseRequest, limits: ServerLimits) -> int:
@@ -55,14 +56,10 @@ def _budget(request: messages.OptimiseRequest, limits: ServerLimits) -> int:
 
 
 def _plan(text: str, objective: str) -> Plan:
-    """A client's passes must be in the catalogue even where the server's own need not."""
+    """Return a client's plan. Its passes must be in the catalogue, even if the server's own policy need not be."""
     if len(text) > _LONGEST_PLAN:
         raise LimitError(f"the plan is larger than the limit of {_LONGEST_PLAN >> 20} MiB")
-    try:
-        document = json.loads(text.encode())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"the plan is not valid JSON: {error}") from error
-    plan = parse_plan(document, "the request's plan")
+    plan = parse_plan(parse_json(text, "the plan"), "the request's plan")
     if not objective == plan.objective == "size":
         raise InputError("the server replays plans for size only: `passopt infer --plan` takes any")
     check_plan(plan)
@@ -70,6 +67,7 @@ def _plan(text: str, objective: str) -> Plan:
 
 
 def read_request(request: messages.OptimiseRequest, default_objective: str, limits: ServerLimits) -> SequenceJob:
+    """Return what `request` asks for. Raises InputError if it is malformed or past a limit."""
     if request.language not in _LANGUAGES:
         raise InputError(f"{request.language} is not a language")
     if request.objective and request.objective not in OBJECTIVES:
@@ -93,4 +91,6 @@ def read_request(request: messages.OptimiseRequest, default_objective: str, limi
         check_nesting(code, language == "ir", limits)
         check_functions(code if language == "ir" else b"", limits)
     plan = _plan(request.plan, objective) if request.plan else None
-    return SequenceJob(code, language, objective, options_for(objective, request.options), search_options, plan)
+    return SequenceJob(
+        code, language, options_for(objective, request.options), Request(objective, search_options, plan)
+    )

@@ -1,8 +1,10 @@
 """The Sequence service of proto/passopt/v1/sequence.proto."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
@@ -11,20 +13,20 @@ import grpc
 from env_service.limits import MAX_MESSAGE_BYTES, ServerLimits
 from env_service.sequence.live_policy import LivePolicy
 from env_service.sequence.requests import OBJECTIVES, SequenceJob, read_request
-from env_service.sequence.search_queue import SearchQueue
 from env_service.server import metrics
 from env_service.server.confinement import load_client_unit
 from env_service.server.interceptor import while_wanted
 from env_service.server.logs import LOG
+from env_service.server.metrics import SEARCHES
 from env_service.v1 import sequence_pb2 as messages
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import Unit
+from passopt.driver.driver import Driver, Options
+from passopt.driver.result import is_predicted
 from passopt.engines.pool import EnginePool
 from passopt.errors import LimitError
 from passopt.search.outcome import Outcome
-from passopt.search.replay import replay
-from passopt.search.size_search import search
-from passopt.supervision import check_wanted
+from passopt.supervision import POLL_SECONDS, check_wanted
 
 Report = Callable[[messages.Progress], object]
 
@@ -32,8 +34,41 @@ _PROGRESS_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 4.0
 
 
+class SearchQueue:
+    """Gives searches their turns in order of arrival. More at once than there are workers would only take memory."""
+
+    def __init__(self, at_once: int, limits: ServerLimits) -> None:
+        self._at_once, self._limits, self._changed = at_once, limits, threading.Condition()
+        self._sizes: dict[object, int] = {}  # of the requests, in their order. The first few are running
+
+    def _admit(self, ticket: object, size: int) -> None:
+        limits = self._limits
+        with self._changed:
+            if len(self._sizes) >= limits.searches:
+                raise LimitError(f"{limits.searches} searches are running or waiting, which is the limit: try later")
+            if sum(self._sizes.values()) + size > limits.queued_megabytes << 20:
+                raise LimitError(f"queued requests would pass the limit of {limits.queued_megabytes} MiB: try later")
+            self._sizes[ticket] = size
+
+    @contextmanager
+    def turn(self, size: int) -> Iterator[None]:
+        """Wait for the turn of a request of `size` bytes. Raises LimitError if the queue is full."""
+        self._admit(ticket := object(), size)
+        try:
+            with SEARCHES.labels("waiting").track_inprogress(), self._changed:
+                while list(self._sizes).index(ticket) >= self._at_once:
+                    self._changed.wait(POLL_SECONDS)
+                    check_wanted()
+            with SEARCHES.labels("running").track_inprogress():
+                yield
+        finally:
+            with self._changed:
+                del self._sizes[ticket]
+                self._changed.notify_all()
+
+
 class SequenceService:
-    """`policy` serves its own objective, and the shipped policy the other."""
+    """Searches with `policy` for that policy's objective, and with the shipped one for any other."""
 
     def __init__(self, policy: LivePolicy, compiler: Compiler, pool: EnginePool, limits: ServerLimits) -> None:
         self._objective, self._compiler, self._pool, self._limits = policy.objective, compiler, pool, limits
@@ -72,31 +107,25 @@ class SequenceService:
             if request.include_object and len(unit.baseline.content) > MAX_MESSAGE_BYTES:
                 raise LimitError(f"the object is larger than the limit of {MAX_MESSAGE_BYTES >> 20} MiB for a message")
             outcome, policy = self._search(unit, job, report)
-        response = self._response(outcome, job.objective, policy, request.include_object)
+        response = self._response(outcome, policy, request.include_object)
         _record(response, job, context.peer(), time.monotonic() - started)
         return response
 
     def _search(self, unit: Unit, job: SequenceJob, report: Report) -> tuple[Outcome, str]:
-        """Also gives the identity of the policy."""
+        """Return the unit's outcome, and the identity of the policy that searched, which is empty for a replay."""
 
         def advance(spent: int, allowed: int) -> None:
             check_wanted()
             report(messages.Progress(phase=messages.PHASE_SEARCHING, tries=spent, allowed_tries=allowed))
 
-        options = replace(job.search_options, progress=advance)
-        advance(0, options.budget * len(unit.baseline.functions))
-        if job.plan:
-            return replay(unit, self._pool, job.plan, options), ""
-        served = self._policy_for(job.objective).current()
-        if job.objective == "speed":
-            from passopt.objectives.prediction import predict
+        request = replace(job.request, options=replace(job.request.options, progress=advance))
+        advance(0, request.options.budget * len(unit.baseline.functions))
+        served = None if request.plan else self._policy_for(request.objective).current()
+        # It has no cache: that would keep clients' code on disk, and tell each what the others have sent.
+        driver = Driver(Options(), proposer=served.proposer if served else None)
+        return driver.optimise(unit, self._pool, request)[0], served.identity if served else ""
 
-            return predict(unit, self._pool, served.proposer, options), served.identity
-        return search(unit, self._pool, served.proposer, options), served.identity
-
-    def _response(
-        self, outcome: Outcome, objective: str, policy: str, include_object: bool
-    ) -> messages.OptimiseResponse:
+    def _response(self, outcome: Outcome, policy: str, include_object: bool) -> messages.OptimiseResponse:
         return messages.OptimiseResponse(
             baseline_bytes=outcome.baseline.size,
             bytes=outcome.result.size,
@@ -117,16 +146,16 @@ class SequenceService:
             timeouts=outcome.timeouts,
             engine=outcome.engine,
             llvm_version=self._pool.info.llvm_version,
-            objective=next(number for number, name in OBJECTIVES.items() if name == objective),
-            predicted=objective == "speed",
+            objective=next(number for number, name in OBJECTIVES.items() if name == outcome.plan.objective),
+            predicted=is_predicted(outcome.plan),
             policy=policy,
         )
 
 
 def _record(response: messages.OptimiseResponse, job: SequenceJob, peer: str, seconds: float) -> None:
     metrics.TRIES.inc(response.tries)
-    if job.objective == "size":
+    if job.request.objective == "size":
         metrics.BASELINE_BYTES.inc(response.baseline_bytes)
         metrics.SAVED_BYTES.inc(response.baseline_bytes - response.bytes)
     facts = {name: getattr(response, name) for name in ("baseline_bytes", "bytes", "tries", "fallback", "policy")}
-    LOG.info("search", extra={"peer": peer, "objective": job.objective, "seconds": round(seconds, 3), **facts})
+    LOG.info("search", extra={"peer": peer, "objective": job.request.objective, "seconds": round(seconds, 3), **facts})

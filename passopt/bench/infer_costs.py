@@ -70,7 +70,7 @@ class InferTimer:
         clang = usage_of([*compiler.command, *flags, "-Oz", *compiler.last_flags, "-c", source, "-o", output])
         if not budget:
             return InferTiming(self.setting, name, budget, clang.cpu_seconds)
-        infer = self._selection.command("infer", self._jobs)
+        infer = ("env", f"PASSOPT_CACHE_DIR={output.parent}", *self._selection.command("infer", self._jobs))  # cold
         used = usage_of([*infer, source, "-o", output, "--budget", budget, "--", *flags])
         result = json.loads(used.output)
         return InferTiming(

@@ -18,13 +18,13 @@ from tqdm import tqdm
 
 from passopt.bench.results import Item, Journal, Report, markdown_table
 from passopt.bench.subjects import Benchmark
+from passopt.driver.policies import load_proposer
 from passopt.engines.pool import EnginePool
 from passopt.errors import ToolchainError
 from passopt.objectives.prediction import predict
 from passopt.policy.actions import default_actions
 from passopt.policy.network import SPEC_FILE, find_policy
 from passopt.policy.proposers import Proposer, RandomProposer
-from passopt.portfolio.proposers import load_proposer
 from passopt.search.options import SearchOptions
 from passopt.tuning.callgrind import CallgrindProfiler
 from passopt.tuning.confirmation import PairedTiming, confirm
@@ -45,6 +45,7 @@ from passopt.tuning.running import Runner
 from passopt.tuning.suite import builtin_names, builtin_workloads
 from passopt.tuning.tuning import confirm_best, finalists, select, whole_file_choices
 from passopt.tuning.workload import Workload
+from ppo.bench.learners import RANDOM
 
 TUNE, RANDOM, FILES, PGO, NO_COUNTS = "tune", "random", "whole-file choices", "-O3 with PGO", "no branch counts"
 WHOLE_RUNS = "tune, by whole runs"

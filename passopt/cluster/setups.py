@@ -9,7 +9,9 @@ from passopt.errors import ToolchainError
 
 
 @dataclass(frozen=True)
-class Setup:
+class ToolchainSpec:
+    """The engine, compiler and release that a node must have to give the same bytes."""
+
     engine: str
     compiler_version: str
     release: str = __version__
@@ -19,6 +21,7 @@ class Setup:
         return cls(toolchain.engine, toolchain.compiler.version)
 
     def toolchain(self) -> Toolchain:
+        """Return this machine's toolchain of that kind. Raises ToolchainError if it has none."""
         if self.release != __version__:
             raise ToolchainError(f"it has passopt {__version__}, not {self.release[:40]}")
         compilers = system_compilers()
@@ -31,6 +34,6 @@ class Setup:
 
 
 def server_options(toolchain: Toolchain) -> dict[str, str | None]:
-    """The `engine` and `cc` with which `passopt serve` takes this toolchain."""
+    """Return the `engine` and `cc` with which `passopt serve` takes this toolchain."""
     is_embedded = len(toolchain.compiler.command) > 1
     return {"engine": toolchain.engine, "cc": None if is_embedded else toolchain.compiler.command[0]}

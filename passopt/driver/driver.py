@@ -1,4 +1,7 @@
-"""From a user's options to a result: the policy is loaded once, and files share the compile workers."""
+"""The one path from a unit to its outcome, for `infer`, the Python API, `cc` and the sequence service.
+
+A plan is replayed. Without one, the driver asks the shared server, then the cache, and then has the objective search.
+"""
 
 import os
 import re
@@ -7,45 +10,47 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from passopt.compiler.command import with_response_files
+from msgspec import msgpack
+
+from passopt.cache import Cache, cache_key, code_identity
+from passopt.compiler.command import arguments_in, last_of, with_response_files
 from passopt.compiler.flags import level_of
 from passopt.compiler.toolchain import ENGINES, Toolchain, find_toolchain
 from passopt.compiler.unit import Unit, load_unit
+from passopt.driver.objectives import objective_named
+from passopt.driver.policies import load_proposer, policy_files
 from passopt.driver.result import Result
-from passopt.driver.shared_server import SharedServer
-from passopt.engines.pool import EnginePool
+from passopt.driver.shared_server import SharedServer, symbols_of
+from passopt.engines.pool import EnginePool, available_cores
 from passopt.errors import CompileFailure, InputError
-from passopt.objectives.prediction import predict
-from passopt.objects.object_file import DEFAULT_FRAME_GROWTH
+from passopt.objects.object_file import DEFAULT_FRAME_GROWTH, read_object
 from passopt.plans.exclusions import FunctionPatterns
-from passopt.plans.plan import Plan, SpeedPlan
-from passopt.policy.actions import default_actions
-from passopt.policy.network import shipped_policy
-from passopt.policy.proposers import Proposer, RandomProposer
-from passopt.portfolio.proposers import load_proposer
+from passopt.plans.plan import Plan, parse_plan
 from passopt.search.budget import EFFORTS, MAX_BUDGET
 from passopt.search.options import SearchOptions
 from passopt.search.outcome import Outcome
-from passopt.search.replay import replay
-from passopt.search.size_search import search
+from passopt.storage import parse_json, stamp
+
+if TYPE_CHECKING:
+    from passopt.policy.proposers import Proposer
 
 MAX_JOBS = 1024
 OBJECTIVES = ("size", "speed")
 # Their objects name a file in the scratch folder where the compiler writes, so each run would give other bytes.
-_NAMES_ITS_OUTPUT = re.compile(
-    r"--?coverage|-fprofile-arcs|-ftest-coverage|-gsplit-dwarf(=.*)?|-[fg]record-(gcc-switches|command-line)"
-)
+_NAME_THEIR_OUTPUT = """--coverage -coverage -fprofile-arcs -ftest-coverage -gsplit-dwarf -gsplit-dwarf=
+    -frecord-gcc-switches -grecord-gcc-switches -frecord-command-line -grecord-command-line""".split()
+_SCRATCH_FOLDER = re.compile(r"/passopt-\w{8}/")
 _RANGES = {"budget": (1, MAX_BUDGET), "seed": (0, 2**64 - 1), "jobs": (1, MAX_JOBS), "frame_growth": (0, 2**32)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Each is the `passopt infer` flag of the same name."""
+    """The settings of a search or a replay. Each means what the `passopt infer` flag of the same name does."""
 
     effort: str = "default"
     budget: int | None = None  # tries for each function, in place of the effort's
@@ -74,15 +79,42 @@ class Options:
             raise InputError("exclude takes a list of patterns, not one string")
 
 
-class Optimiser:
-    """Safe to call from many threads."""
+@dataclass(frozen=True)
+class Request:
+    """What is wanted for one unit: a search for the objective, or with `plan` a replay."""
 
-    def __init__(self, options: Options, server: SharedServer | None = None) -> None:
-        self.options, self._server = options, server
+    objective: str
+    options: SearchOptions
+    plan: Plan | None = None
+    forced: bool = False  # for bisect: take the plan's object with no checks, whatever it costs
+
+
+class Driver:
+    """Owns the engine pools, the proposer, the shared server and the cache. It is safe to call from many threads.
+
+    Without `cache` it stores nothing. `proposer` takes the place of the policy that `options` names.
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        cache: Cache | None = None,
+        server: SharedServer | None = None,
+        proposer: "Proposer | None" = None,
+    ) -> None:
+        self.options, self._cache, self._server, self._given_proposer = options, cache, server, proposer
+        searching = SearchOptions(
+            budget=options.budget or EFFORTS[options.effort],
+            seed=options.seed,
+            frame_growth=options.frame_growth,
+            excluded=FunctionPatterns(options.exclude) if options.exclude else None,
+            no_secrets=options.no_secrets,
+        )
+        self.request = Request(options.objective, searching)  # the search that `options` describe
         self._pools: dict[str, EnginePool] = {}
         self._lock = threading.Lock()
         self._closed = False
-        self._matched: dict[str, bool] = {}  # whether each exclusion has matched in any unit so far
+        self._matched: dict[str, bool] = {}  # whether each exclusion has matched in any source so far
 
     def __enter__(self) -> Self:
         return self
@@ -96,48 +128,39 @@ class Optimiser:
             if not (matched or failure):
                 warnings.warn(f"the exclusion {pattern[:200]!r} matches no function", stacklevel=2)
 
+    @property
+    def files_at_once(self) -> int:
+        """How many of a project's files keep the workers busy, since one file's search has serial stretches."""
+        return self.options.jobs or available_cores()
+
     @cached_property
-    def proposer(self) -> Proposer:
+    def proposer(self) -> "Proposer":
+        """The proposer for the options' policy. It is loaded once, and a replay never asks for it."""
         folder, objective = self.options.policy, self.options.objective
+        if self._given_proposer:
+            return self._given_proposer
         if folder == "random":
+            from passopt.policy.actions import default_actions
+            from passopt.policy.proposers import RandomProposer
+
             return RandomProposer(default_actions(objective))
-        return load_proposer(Path(folder or shipped_policy(objective)), self.options.unchecked_passes, objective)
+        return load_proposer(Path(folder) if folder else None, self.options.unchecked_passes, objective)
 
     def toolchain(self, plan: Plan | None = None) -> Toolchain:
-        """Left to choose, a replay takes the engine that made the plan, since the same bytes need it."""
+        """Return the toolchain that the options name. If they name none, a replay gets the engine of its plan."""
         embedded = self.options.engine == "auto" and not self.options.cc and plan and plan.engine == "llvmlite"
         return find_toolchain(self.options.cc, "llvmlite" if embedded else self.options.engine)
 
     def pool(self, library: str) -> EnginePool:
+        """Return the workers for an LLVM library. All units share them, and their tries go to the cache."""
         with self._lock:
             if self._closed:
                 raise KeyboardInterrupt
             if library not in self._pools:
-                self._pools[library] = EnginePool(library, self.options.jobs)
+                self._pools[library] = EnginePool(library, self.options.jobs, cache=self._cache)
             return self._pools[library]
 
-    def _note_matches(self, unit: Unit, pool: EnginePool) -> None:
-        names = {function.name for function in pool.survey(unit.bitcode)} | unit.baseline.defined.keys()
-        matched = {pattern: any(map(FunctionPatterns([pattern]), names)) for pattern in self.options.exclude}
-        with self._lock:
-            self._matched = {pattern: found or self._matched.get(pattern, False) for pattern, found in matched.items()}
-
-    def _searching(self, progress: Callable[[int, int], None] | None) -> SearchOptions:
-        options = self.options
-        return SearchOptions(
-            budget=options.budget or EFFORTS[options.effort],
-            seed=options.seed,
-            frame_growth=options.frame_growth,
-            excluded=FunctionPatterns(options.exclude) if options.exclude else None,
-            no_secrets=options.no_secrets,
-            progress=progress,
-        )
-
-    def search(self, unit: Unit, toolchain: Toolchain, progress: Callable[[int, int], None] | None = None) -> Outcome:
-        find = predict if self.options.objective == "speed" else search
-        return find(unit, self.pool(toolchain.library), self.proposer, self._searching(progress))
-
-    def optimise(
+    def optimise_source(
         self,
         source: Path | bytes,
         flags: Sequence[str],
@@ -149,28 +172,83 @@ class Optimiser:
         progress: Callable[[int, int], None] | None = None,
         side_files: bool = True,
     ) -> Result:
-        """Search, or with `plan` replay it."""
+        """Compile `source` to a unit, optimise that, and return the result as users see it."""
         flags = with_response_files(flags, directory or "")
-        if flag := next(filter(_NAMES_ITS_OUTPUT.fullmatch, flags), None):
-            raise InputError(f"{flag} ties the object to the path where the compiler writes it: run the compiler")
-        started, options, searching = time.monotonic(), self.options, self._searching(progress)
-        chooser = plan or self.proposer  # a bad policy is noticed before anything is compiled
+        if flag := last_of(arguments_in(flags), *_NAME_THEIR_OUTPUT).words:
+            raise InputError(f"{flag[0]} ties the object to the path where the compiler writes it: run the compiler")
+        started, objective = time.monotonic(), self.options.objective
+        if not plan:
+            self.proposer  # noqa: B018 (a bad policy is noticed before anything is compiled)
+        elif objective == Options.objective and plan.objective in OBJECTIVES:
+            objective = plan.objective  # since the user has asked for no other
         toolchain = toolchain or self.toolchain(plan)
         pool = self.pool(toolchain.library)
-        objective = "speed" if isinstance(plan, SpeedPlan) else options.objective
-        if objective == "speed" and not level_of(flags):
-            flags = (*flags, "-O3")
+        flags = flags if level_of(flags) else (*flags, objective_named(objective).level)
         unit = load_unit(source, flags, toolchain.compiler, pool, language, directory, side_files)
-        if options.exclude:
-            with suppress(CompileFailure):  # the search meets it too, and keeps the baseline
-                self._note_matches(unit, pool)
-        if not isinstance(chooser, Plan):
-            if objective == "size" and self._server and (served := self._server.search(unit, pool, searching)):
-                return replace(Result.of(served, time.monotonic() - started), server=self._server.address)
-            return Result.of(self.search(unit, toolchain, progress), time.monotonic() - started)
-        if chooser.objective != objective:
-            raise InputError(f"the plan is for {chooser.objective[:40]!r}, not for {objective}")
-        outcome = replay(unit, pool, chooser, searching, options.unchecked_passes)
+        if self.options.exclude:
+            self._note_matches(unit, pool)
+        request = Request(objective, replace(self.request.options, progress=progress), plan)
+        outcome, server = self.optimise(unit, pool, request)
         if outcome.stale:
             warnings.warn(f"the plan is stale: it was not made for {unit.name} as it is now", stacklevel=2)
-        return Result.of(outcome, time.monotonic() - started)
+        return Result.of(outcome, time.monotonic() - started, server)
+
+    def optimise(self, unit: Unit, pool: EnginePool, request: Request) -> tuple[Outcome, str | None]:
+        """Return the outcome for `unit`, and the address of the shared server if that made its plan."""
+        objective, options, plan = objective_named(request.objective), request.options, request.plan
+        if plan and plan.objective != objective.name:
+            raise InputError(f"the plan is for {plan.objective[:40]!r}, not for {objective.name}")
+        if plan and request.forced:
+            return Outcome(unit.baseline, objective.build(unit, pool, plan, options), plan, pool.info.name), None
+        if plan:
+            return objective.replay(unit, pool, plan, options, self.options.unchecked_passes), None
+        if self._server and self.options.policy:
+            self._server.give_up(f"the server at {self._server.address} has its own policy")
+        # The server's outcomes are not stored here, since its policy may change.
+        if self._server and (served := self._server.search(unit, pool, objective, options)):
+            return served, self._server.address
+        return self._recall_or_search(unit, pool, request), None
+
+    def search(self, unit: Unit, pool: EnginePool, request: Request) -> tuple[Outcome, bool]:
+        """Search, whatever the cache holds. Return the outcome, and whether another search would give the same."""
+        outcome = objective_named(request.objective).search(unit, pool, self.proposer, request.options)
+        return outcome, not (outcome.timeouts or pool.disturbed or pool.closed)
+
+    def _recall_or_search(self, unit: Unit, pool: EnginePool, request: Request) -> Outcome:
+        key = b""
+        with suppress(CompileFailure, OSError, UnicodeError):  # a unit that has no key is searched all the same
+            key = self._key(unit, pool, request) if self._cache else b""
+        if self._cache and key and (stored := self._cache.get(key)):
+            content, frames, plan, fallback, tries = msgpack.decode(stored)
+            plan = parse_plan(parse_json(plan, "the cached plan"), "the cached plan")
+            return Outcome(unit.baseline, read_object(content, frames), plan, pool.info.name, fallback, tries)
+        outcome, repeatable = self.search(unit, pool, request)
+        if self._cache and key and repeatable:
+            built, plan = outcome.result, outcome.plan.to_json()
+            self._cache.put(key, msgpack.encode((built.content, built.frames, plan, outcome.fallback, outcome.tries)))
+        return outcome
+
+    @cached_property
+    def _policy_key(self) -> bytes:
+        """It is read once, like the proposer, so a policy that changes during a run cannot name the old one's work."""
+        folder = self.options.policy
+        return cache_key(policy_files(Path(folder)) if folder and folder != "random" else folder)
+
+    def _key(self, unit: Unit, pool: EnginePool, request: Request) -> bytes:
+        """Return the key of all that steers a search. The baseline vouches for any file that the compiler reads."""
+        options, jobs = request.options, unit.expansion.jobs
+        programs = [(path, stamp(path)) for path in (pool.library, *(job[0] for job in jobs))]
+        tools = (pool.info.llvm_version, unit.compiler, programs, unit.expansion.wrapped)
+        excluded = options.excluded and (self.options.exclude, sorted(filter(options.excluded, symbols_of(unit, pool))))
+        settings = (request.objective, replace(options, excluded=None, progress=None, levers=frozenset()), excluded)
+        command = _SCRATCH_FOLDER.sub("", ascii((unit.flags, jobs, tools, settings, sorted(options.levers))))
+        modules = [value for each in fields(unit) if isinstance(value := getattr(unit, each.name), bytes)]
+        baseline = (unit.baseline.content, unit.baseline.frames)
+        return cache_key("outcome", code_identity(), self._policy_key, command, modules, baseline)
+
+    def _note_matches(self, unit: Unit, pool: EnginePool) -> None:
+        with suppress(CompileFailure):  # the search meets it too, and keeps the baseline
+            names = symbols_of(unit, pool)
+            matched = {pattern: any(map(FunctionPatterns([pattern]), names)) for pattern in self.options.exclude}
+            with self._lock:
+                self._matched = {each: found or self._matched.get(each, False) for each, found in matched.items()}

@@ -1,4 +1,4 @@
-"""Every file of a compile_commands.json. One that cannot be done is left out, with the reason, and the rest go on."""
+"""Optimising every file of a compile_commands.json. One that cannot be done is left out, and the rest go on."""
 
 import os
 from collections import Counter
@@ -9,29 +9,31 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-from passopt.cluster.optimiser import RayOptimiser
 from passopt.compiler.abi import check_same_abi
 from passopt.compiler.compile_commands import CompileCommand, read_database
 from passopt.compiler.flags import reason_to_decline
 from passopt.compiler.toolchain import Toolchain, identify, toolchain_for
-from passopt.driver.destinations import check_destinations, write_together
-from passopt.driver.driver import Optimiser
+from passopt.driver.driver import Driver
 from passopt.driver.result import FileResult
-from passopt.engines.pool import available_cores
 from passopt.errors import InputError, PassoptError, ToolchainError
 from passopt.plans.plan import Plan, load_plan
+from passopt.storage import check_destinations, write_together
 from passopt.supervision import POLL_SECONDS
 
 
 @dataclass(frozen=True)
-class Layout:
+class ProjectLayout:
+    """The folders for a project's objects and plans."""
+
     objects: Path | None  # None: in place of the build's own
     plans_in: Path | None = None
     plans_out: Path | None = None
 
 
 @dataclass(frozen=True)
-class Job:
+class ProjectJob:
+    """One entry of the project, and where its object and plan go."""
+
     name: str
     command: CompileCommand
     more_flags: tuple[str, ...]  # the user's, after the entry's own
@@ -50,7 +52,7 @@ def _under_common_folder(paths: Sequence[Path]) -> list[Path]:
 
 
 def _distinct(paths: Sequence[Path]) -> list[Path]:
-    """Several commands may name one object. The second gets `a.2.o`."""
+    """Return `paths` with no two alike: where several commands name `a.o`, the second gets `a.2.o`."""
     taken, distinct = set(paths), []
     seen: Counter[Path] = Counter()
     for path in paths:
@@ -63,7 +65,9 @@ def _distinct(paths: Sequence[Path]) -> list[Path]:
     return distinct
 
 
-def project_jobs(database: Path, more_flags: Sequence[str], layout: Layout) -> tuple[list[Job], list[FileResult]]:
+def project_jobs(
+    database: Path, more_flags: Sequence[str], layout: ProjectLayout
+) -> tuple[list[ProjectJob], list[FileResult]]:
     """Return what to compile and where it goes, and the entries that cannot be read.
 
     Objects keep their places relative to each other.
@@ -76,7 +80,7 @@ def project_jobs(database: Path, more_flags: Sequence[str], layout: Layout) -> t
     sources = _under_common_folder([command.source for command in commands])
     uses = Counter(sources)
     jobs = [
-        Job(
+        ProjectJob(
             name=str(source) if uses[source] == 1 else f"{source} ({place})",
             command=command,
             more_flags=tuple(more_flags),
@@ -90,7 +94,7 @@ def project_jobs(database: Path, more_flags: Sequence[str], layout: Layout) -> t
     return jobs, [FileResult(name, error=reason) for name, reason in bad.items()]
 
 
-def _check_outputs(jobs: Sequence[Job], database: Path, builds_own: Sequence[Path]) -> None:
+def _check_outputs(jobs: Sequence[ProjectJob], database: Path, builds_own: Sequence[Path]) -> None:
     protected = set(map(os.path.realpath, builds_own))
     for job in jobs:
         if os.path.realpath(job.output) in protected:
@@ -100,13 +104,13 @@ def _check_outputs(jobs: Sequence[Job], database: Path, builds_own: Sequence[Pat
     check_destinations(outputs, [database, *inputs], folders_to_come=True)
 
 
-def _toolchain(job: Job, optimiser: Optimiser, plan: Plan | None) -> Toolchain:
+def _toolchain(job: ProjectJob, driver: Driver, plan: Plan | None) -> Toolchain:
     """Return the entry's own compiler, or the one that was asked for if its objects have the same ABI."""
-    command, options = job.command, optimiser.options
+    command, options = job.command, driver.options
     program, *words = command.compiler
     own = (str(command.directory / program) if os.sep in program else program, *words)
     if options.cc or options.engine == "llvmlite" or (plan and plan.engine == "llvmlite"):
-        toolchain = optimiser.toolchain(plan)
+        toolchain = driver.toolchain(plan)
         check_same_abi(own, toolchain.compiler, command, job.more_flags)
         return toolchain
     try:
@@ -116,18 +120,18 @@ def _toolchain(job: Job, optimiser: Optimiser, plan: Plan | None) -> Toolchain:
     return toolchain_for(compiler, options.engine)
 
 
-def _do(job: Job, optimiser: Optimiser) -> FileResult:
+def _do(job: ProjectJob, driver: Driver) -> FileResult:
     command, flags = job.command, (*job.command.flags, *job.more_flags)
     try:
         if reason := reason_to_decline(flags):
             raise InputError(reason)
         plan = load_plan(job.plan_in) if job.plan_in else None
-        result = optimiser.optimise(
+        result = driver.optimise_source(
             Path(command.spelling or command.source),
             flags,
             plan=plan,
             directory=command.directory,
-            toolchain=_toolchain(job, optimiser, plan),
+            toolchain=_toolchain(job, driver, plan),
             side_files=False,
         )
     except PassoptError as error:
@@ -135,7 +139,7 @@ def _do(job: Job, optimiser: Optimiser) -> FileResult:
     return FileResult(job.name, str(job.output), result)
 
 
-def _save(job: Job, file: FileResult) -> FileResult:
+def _save(job: ProjectJob, file: FileResult) -> FileResult:
     if not file.result:
         return file
     plans = {job.plan_out: file.result.plan.encode()} if job.plan_out else {}
@@ -147,17 +151,15 @@ def _save(job: Job, file: FileResult) -> FileResult:
 
 
 def optimise_project(
-    jobs: Sequence[Job], optimiser: Optimiser, on_file: Callable[[], object] = lambda: None
+    jobs: Sequence[ProjectJob], driver: Driver, on_file: Callable[[], object] = lambda: None
 ) -> tuple[FileResult, ...]:
-    """Each object is written as soon as it is ready, so an interrupted run keeps those that it finished."""
+    """Return each job's result. An object is written once it is ready, so an interrupted run keeps those it made."""
     if not jobs[0].plan_in:
-        optimiser.proposer  # noqa: B018 (a bad policy is one error, not one for each file)
+        driver.proposer  # noqa: B018 (a bad policy is one error, not one for each file)
     files: dict[int, FileResult] = {}
-    # One file's search has serial stretches. Several at once keep the shared workers busy.
-    remote = optimiser.remote_files if isinstance(optimiser, RayOptimiser) else 0
-    threads = ThreadPoolExecutor(remote + (optimiser.options.jobs or available_cores()))
+    threads = ThreadPoolExecutor(driver.files_at_once)
     try:
-        pending = {threads.submit(_do, job, optimiser): index for index, job in enumerate(jobs)}
+        pending = {threads.submit(_do, job, driver): index for index, job in enumerate(jobs)}
         finished: SimpleQueue[Future[FileResult]] = SimpleQueue()
         for future in pending:
             future.add_done_callback(finished.put)

@@ -18,6 +18,8 @@ _PUT_BACK = "put back to the compiler's way"
 
 @dataclass(frozen=True)
 class FunctionResult:
+    """What became of one function."""
+
     name: str  # the symbol
     baseline_bytes: int  # of code; 0 if the baseline has no such function
     bytes: int  # 0 if the result has none
@@ -38,6 +40,8 @@ def gain_of(baseline_bytes: int, size: int) -> float:
 
 @dataclass(frozen=True)
 class Result:
+    """The object that was kept for one source, its plan, and the figures of its search."""
+
     object_code: builtins.bytes = field(repr=False)
     plan: str = field(repr=False)  # JSON
     baseline_bytes: int
@@ -62,7 +66,7 @@ class Result:
         return self.baseline_bytes - self.bytes
 
     @classmethod
-    def of(cls, outcome: Outcome, seconds: float) -> Self:
+    def of(cls, outcome: Outcome, seconds: float, server: str | None = None) -> Self:
         functions = (
             FunctionResult(**asdict(each), summary=_summary(each, outcome), put_back=_put_back(outcome.plan, each.name))
             for each in outcome.functions
@@ -78,19 +82,22 @@ class Result:
             engine=outcome.engine,
             fallback=outcome.fallback,
             stale=outcome.stale,
+            server=server,
             objective=outcome.plan.objective,
-            predicted=isinstance(outcome.plan, SpeedPlan) and outcome.plan.speedup is None,
+            predicted=is_predicted(outcome.plan),
             functions=tuple(sorted(functions, key=lambda function: (-function.saved, function.name))),
         )
 
     def to_dict(self) -> dict[str, object]:
-        """What `passopt infer --json` prints."""
+        """Return the document that `passopt infer --json` prints."""
         fields = {name: value for name, value in asdict(self).items() if name not in ("object_code", "plan")}
         return {"gain": self.gain, **fields}
 
 
 @dataclass(frozen=True)
 class FileResult:
+    """The result for one file of a project, or the reason why it was left out."""
+
     name: str
     output: str | None = None
     result: Result | None = None
@@ -99,12 +106,14 @@ class FileResult:
 
 @dataclass(frozen=True)
 class ProjectResult:
+    """The results for all of a project's files, and their totals."""
+
     files: tuple[FileResult, ...]
     seconds: float
 
     @cached_property
     def done(self) -> list[tuple[str, Result]]:
-        """Most bytes saved first."""
+        """The name and result of each file that was not left out, with the most bytes saved first."""
         return sorted(((file.name, file.result) for file in self.files if file.result), key=lambda pair: -pair[1].saved)
 
     @property
@@ -135,6 +144,11 @@ class ProjectResult:
             "files": [{"file": f.name, "output": f.output, **f.result.to_dict()} for f in self.files if f.result],
             "left_out": [{"file": file.name, "reason": file.error} for file in self.failed],
         }
+
+
+def is_predicted(plan: Plan) -> bool:
+    """Return whether `plan` is a speed plan that nobody has timed."""
+    return isinstance(plan, SpeedPlan) and plan.speedup is None
 
 
 def _put_back(plan: Plan, name: str) -> bool:
@@ -171,7 +185,7 @@ def _listing(names: list[str]) -> str:
 
 
 def summarise_passes(pipeline: str, after_stock: bool, stock_passes: Passes = STOCK) -> str:
-    """How the passes differ from the stock ones, if by little; else the first few, without their parameters."""
+    """Return how the passes differ from the stock ones, or the names of the first few if they differ much."""
     names = _short_names(pipeline)
     listing = _listing(names)
     if after_stock:

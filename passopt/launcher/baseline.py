@@ -15,14 +15,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from passopt.compiler.command import arguments_in, last_of
 from passopt.compiler.expansion import jobs_in
 from passopt.compiler.flags import frame_report_flags
 from passopt.compiler.invocation import read_frames, run_program
 from passopt.launcher.calls import Call, Declined
-from passopt.launcher.outputs import rewrite, show
 from passopt.launcher.preprocessed import files_named, records_its_run
-from passopt.launcher.results import CompilerFailed, stamp
-from passopt.storage import write_atomically
+from passopt.launcher.results import CompilerFailed, rewrite, show
+from passopt.storage import stamp, write_atomically
 from passopt.supervision import kill_on_hang_up
 
 _RANDOM_PART = re.compile(r"-[0-9a-f]{6}(?=\.[os]$)")  # of a temporary file of the driver's
@@ -59,7 +59,7 @@ class Redirected:
 
     @property
     def dependency_file(self) -> str:
-        """The file that the front end writes its dependencies to, if it is one."""
+        """The path to which the front end writes its dependencies, or nothing if that is not a file."""
         path = _dependency_file(self.jobs)
         return "" if path == "-" or os.path.abspath(path).startswith(("/dev/", "/proc/")) else path
 
@@ -134,7 +134,7 @@ def redirect(call: Call, output: Path) -> Redirected | None:
     moved = [*call.words, "-fno-crash-diagnostics", "-o", str(output)]
     # The driver names the dependency file and its target after the output, unless something else has named them.
     file = ["-MF", path] if (path := _dependency_file(own)) else []
-    target = [] if any(flag.startswith(("-MT", "-MQ")) for flag in call.flags) else ["-MQ", call.output]
+    target = [] if last_of(arguments_in(call.flags), "-MT", "-MQ").name else ["-MQ", call.output]
     for flags in ([*file, *target], file, []) if file else ([],):
         if _comparable(jobs_in(_listing(call, [*moved, *flags]))) == _comparable(own):
             return Redirected([*moved, *flags], own)

@@ -1,16 +1,36 @@
-"""The calls that passopt works on. Whatever happens to them, the command ends as the compiler's would."""
+"""Building the calls that passopt works on. Whatever happens to them, the command ends as the compiler's would.
+
+An object comes from the cache, or else from the user's own command and then the driver.
+"""
 
 import gc
 import os
 import threading
+from contextlib import suppress
+from pathlib import Path
 from signal import SIG_DFL, SIGCHLD, SIGHUP, SIGINT, SIGTERM, signal
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from passopt.driver.settings import Settings, load_settings
 from passopt.launcher.calls import Call, Declined
 from passopt.launcher.counts import count
-from passopt.launcher.outputs import check_writable
-from passopt.launcher.results import CompilerFailed, kept_after
-from passopt.launcher.settings import Settings, load_settings
+from passopt.launcher.plans import Order, conclude, order_for, replay_digest_path
+from passopt.launcher.preprocessed import Inputs, preprocess
+from passopt.launcher.results import (
+    CallResult,
+    CompilerFailed,
+    check_writable,
+    kept_after,
+    recall,
+    remember,
+    result_key,
+    rewrite,
+    show,
+    terminal,
+)
+from passopt.storage import stamp, write_atomically
 from passopt.termination import clean_up_on, die_of
 
 if TYPE_CHECKING:
@@ -20,22 +40,95 @@ _LOG_VARIABLES = ("CC_PRINT_", "CC_LOG_")  # with these, clang logs each of its 
 
 
 def _fill_standard_streams() -> None:
-    """As clang does, or the next file to be opened would take the place of a closed stream."""
+    """Open /dev/null in place of any closed stream, as clang does, or the next file to be opened would become it."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
 
 
+def _with_dependencies(result: CallResult, path: str) -> CallResult:
+    return replace(result, dependency_file=path, dependencies=Path(path).read_bytes()) if path else result
+
+
+def _short_cut(
+    call: Call, settings: Settings, order: Order, inputs: Inputs, key: bytes
+) -> tuple[CallResult, bool] | None:
+    """Return a result that needs no baseline, and whether it came from the cache."""
+    if (hit := recall(settings.config, key)) and (not hit.stderr or hit.terminal == terminal()):
+        if hit.dependency_file:
+            rewrite(hit.dependency_file, hit.dependencies)
+        return hit, True
+    if order.plan and replay_digest_path(order.plan).exists():
+        from passopt.launcher.units import quick_replay
+
+        if (replayed := quick_replay(call, settings, order.plan)) and inputs.unchanged():
+            remember(settings.config, key, _with_dependencies(replayed, replayed.dependency_file))
+            return replayed, False
+    return None
+
+
+def _check_is_clang(call: Call) -> None:
+    from passopt.compiler.toolchain import identify
+    from passopt.errors import ToolchainError
+
+    try:
+        identify(*call.command)
+    except ToolchainError as error:
+        raise Declined("the compiler is not clang") from error
+
+
+def _compile_and_optimise(
+    call: Call, settings: Settings, order: Order, inputs: Inputs | None, key: bytes
+) -> CallResult:
+    from passopt.launcher.baseline import build_baseline, run_as_typed
+
+    if order.refusal:
+        if status := run_as_typed(call.words):
+            raise CompilerFailed(status)
+        return CallResult(fallback=order.refusal)
+    _check_is_clang(call)
+    watched = inputs or Inputs(b"", {call.source: stamp(call.source)})
+    baseline = build_baseline(call)
+    try:
+        from passopt.launcher.units import optimise_object
+
+        result = optimise_object(call, settings, order, baseline)
+        result = _with_dependencies(result, baseline.dependency_file)
+    except Exception as error:
+        result = kept_after(error)
+    if not watched.unchanged():
+        result = CallResult(fallback="the source changed during the search")
+    result = replace(result, stdout=baseline.stdout, stderr=baseline.stderr, terminal=terminal())
+    if key and baseline.is_whole:
+        remember(settings.config, key, result)
+    baseline.deliver(call, None if result.fallback else result.content)
+    return result
+
+
+def _compile_source(call: Call, settings: Settings) -> None:
+    """Write the call's object. Raises CompilerFailed, or Declined before the compiler has done anything."""
+    if settings.source_excluded:
+        raise Declined("the file is excluded")
+    config, order = settings.config, order_for(call, settings)
+    inputs, key, found = None, b"", None
+    with suppress(Exception):  # a short cut that fails is not taken
+        if not order.refusal and (config.cache.megabytes or order.plan) and (inputs := preprocess(call)):
+            key = result_key(config, inputs.digest, order.identity)
+            found = _short_cut(call, settings, order, inputs, key)
+    if found:
+        show(found[0].stdout, found[0].stderr)
+        write_atomically(Path(call.output), found[0].content)
+    conclude(call, settings, *(found or (_compile_and_optimise(call, settings, order, inputs, key), False)))
+
+
 def _improve(call: Call, settings: dict[str, Settings]) -> None:
     check_writable(call)
-    if call.for_speed:
-        from passopt.launcher.speed_plans import build_for_speed
+    if call.source:
+        _compile_source(call, settings[call.source])
+    elif call.tuned:
+        from passopt.launcher.units import link_tuned
 
-        build_for_speed(call, settings)
-    elif call.source:
-        from passopt.launcher.compilation import compile_source
-
-        compile_source(call, settings[call.source])
+        link_tuned(call, settings)
     else:
         from passopt.launcher.lto import link
 

@@ -6,7 +6,6 @@ import re
 from passopt.compiler.command import CommandLine, last_of, words_of
 from passopt.compiler.flags import level_of, reason_to_decline
 from passopt.errors import InputError
-from passopt.launcher.plan_places import speed_plan_path
 
 NOT_LLD = "LTO with a linker other than lld"
 
@@ -34,6 +33,12 @@ class Call:
         self.language = ""
         self.for_speed = level_of(flags) in _SPEED_LEVELS
         self.tuned: list[tuple[str, str]] = []  # the sources that have a speed plan, with their languages
+
+
+def speed_plan_path(source: str | os.PathLike[str]) -> str:
+    """Return where `tune` leaves a source's plan: beside the source, so that a build finds it from any folder."""
+    folder, name = os.path.split(os.path.realpath(source))
+    return os.path.join(folder, "passopt-plans", f"{name}.speed.json")
 
 
 def _check_compiler(command: list[str]) -> None:

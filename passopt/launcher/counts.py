@@ -49,6 +49,7 @@ def _line(kind: str, reason: str, *numbers: int) -> bytes:
 
 
 def read_totals() -> Totals:
+    """Return the log's events, added up by kind and reason."""
     totals: Totals = {}
     if not os.path.exists(log_path()):
         return totals
@@ -71,7 +72,7 @@ def _rewrite(totals: Totals) -> None:
 
 
 def count(*events: Event) -> None:
-    """Never fails a build: where the folder cannot be written, nothing is counted."""
+    """Add `events` to the log. If it cannot be written they are dropped, since that must not fail a build."""
 
     def append(has_lock: bool) -> None:
         with open(log_path(), "ab") as log:

@@ -16,7 +16,7 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000  # imports make many objects and no g
 
 
 def _restore_environment() -> None:
-    """In the C locale Python sets LC_CTYPE for itself, which would change the quotes in gcc's diagnostics."""
+    """Undo the LC_CTYPE that Python sets in the C locale, which would change the quotes in gcc's diagnostics."""
     if os.environ.get("LC_CTYPE") == "C.UTF-8":
         try:
             with open("/proc/self/environ", "rb") as file:

@@ -12,15 +12,14 @@ from msgspec import structs
 from passopt.compiler.remarks import inlinings_in
 from passopt.compiler.toolchain import mllvm_flags
 from passopt.compiler.unit import Unit
+from passopt.driver.settings import Exclusions, Settings, load_settings
 from passopt.errors import PassoptError
 from passopt.launcher.baseline import build_baseline
 from passopt.launcher.calls import Call, Declined
 from passopt.launcher.lld import Image, LldCommand, lld_command
-from passopt.launcher.optimiser import engine_for, optimise
-from passopt.launcher.outputs import rewrite
 from passopt.launcher.plans import Order, conclude, order_for
-from passopt.launcher.results import Result, kept_after, recall, remember, result_key
-from passopt.launcher.settings import Exclusions, Settings, load_settings
+from passopt.launcher.results import CallResult, kept_after, recall, remember, result_key, rewrite
+from passopt.launcher.units import open_driver, optimise
 from passopt.objects.object_file import ObjectFile, read_object
 
 _EXCLUSIONS = "LTO cannot honour the exclusions in passopt.toml"
@@ -121,14 +120,14 @@ def _has_exclusions_beside_sources(bitcode_files: set[str], triple: str) -> bool
     return any(load_settings(os.fsdecode(folder + b"source")).config.exclude != Exclusions() for folder in folders)
 
 
-def _optimise_module(call: Call, settings: Settings, order: Order, relinker: _Relinker) -> tuple[Result, bool]:
+def _optimise_module(call: Call, settings: Settings, order: Order, relinker: _Relinker) -> tuple[CallResult, bool]:
     """The object to link, and whether it came from the cache."""
     config = settings.config
-    with engine_for(call, config) as (compiler, pool):
+    with open_driver(call, settings) as (driver, compiler, pool):
         merged, after_lto, remarks = relinker.modules(compiler.major)
         header = pool.read(merged)
         if _has_exclusions_beside_sources(relinker.bitcode_files, header.triple):
-            return Result(fallback=_EXCLUSIONS), False
+            return CallResult(fallback=_EXCLUSIONS), False
         target = (f"--target={header.triple}", *([f"-mabi={header.abi}"] if header.abi else []))
         code_model = [f"-mcmodel={header.code_model}"] if header.code_model else []
         flags = (*target, *_code_generation_flags(call, relinker.lld), *code_model)
@@ -138,12 +137,12 @@ def _optimise_module(call: Call, settings: Settings, order: Order, relinker: _Re
         functions = pool.survey(merged)
         for_speed = {function.name for function in functions if "optsize" not in function.attributes}
         if len(for_speed) == len(functions):
-            return Result(fallback="no input of the link was compiled with -Os or -Oz"), False
+            return CallResult(fallback="no input of the link was compiled with -Os or -Oz"), False
         frames: dict[str, int] = {}
         baseline = replace(read_object(relinker.object), frames=frames)
         unit = _MergedUnit(call.output, compiler, flags, merged, baseline, after_lto=after_lto, remarks=remarks)
         frames.update(unit.null_object.frames)  # lld does not report its own
-        result = optimise(unit, pool, settings, order, for_speed.__contains__ if for_speed else None)
+        result = optimise(driver, unit, pool, order, for_speed.__contains__ if for_speed else None)
     remember(config, key, result)
     return result, False
 
@@ -152,7 +151,7 @@ def _exports(image: ObjectFile) -> set[tuple[str, str, str]]:
     return {(n, s.binding, s.visibility) for n, s in image.defined.items() if s.binding != "local"}
 
 
-def _shrink(call: Call, settings: Settings, order: Order, lld: LldCommand, own: bytes) -> tuple[Result, bool]:
+def _shrink(call: Call, settings: Settings, order: Order, lld: LldCommand, own: bytes) -> tuple[CallResult, bool]:
     """Return the result, whose content is the image, and whether its search came from the cache."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         relinker = _Relinker(lld, Path(scratch), own)
@@ -180,7 +179,7 @@ def link(call: Call, settings: Settings) -> None:
     lld = lld_command(call)
     baseline = build_baseline(call)
     order = order_for(call, settings)
-    result, cached = Result(fallback=order.refusal), False
+    result, cached = CallResult(fallback=order.refusal), False
     if not order.refusal:
         try:
             result, cached = _shrink(call, settings, order, lld, baseline.content)

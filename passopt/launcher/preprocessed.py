@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from passopt.compiler.flags import without_side_effects
 from passopt.launcher.calls import Call
-from passopt.launcher.results import Stamp, stamp
+from passopt.storage import Stamp, stamp
 
 # These write down the command itself or the time that it took, or add to a log, so no other run can stand in.
 _RUN_RECORDS = re.compile(r"-(MJ|gen-cdb|fproc-stat|ftime-report|header-include-f|diagnostic-log|(v|-verbose|time)$)")

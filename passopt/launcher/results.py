@@ -1,21 +1,22 @@
-"""What became of one call, and the cache of whole results."""
+"""What became of one call, how it is handed to the user, and how it is found in the cache with no baseline."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from passopt.cache import Cache, cache_key, code_identity
-from passopt.cache_place import make_cache_folder
+from passopt.cache import cache_key, code_identity
+from passopt.driver.policies import policy_files
+from passopt.driver.settings import BuildConfig, CacheSettings, PlanSettings
 from passopt.errors import CompileFailure, PassoptError
-from passopt.launcher.settings import CacheSettings, Config, PlanSettings
+from passopt.launcher.calls import Call, Declined
+from passopt.storage import Stamp, stamp, write_atomically
 
-Stamp = tuple[int, int] | None
 
+class CallResult(Struct, frozen=True):
+    """All that a call wrote and printed, and the figures that `passopt stats` counts."""
 
-class Result(Struct, frozen=True):
     content: bytes = b""  # the object
     baseline_bytes: int = 0
     size: int = 0
@@ -41,52 +42,54 @@ class CompilerFailed(Exception):
         self.status = status
 
 
-def kept_after(error: Exception) -> Result:
-    """No failure of ours fails a build."""
+def kept_after(error: Exception) -> CallResult:
+    """Return the result that keeps the compiler's output after `error`, since no failure of ours fails a build."""
     if isinstance(error, CompileFailure):
-        return Result(fallback=f"LLVM gave no result ({error.reason})")
+        return CallResult(fallback=f"LLVM gave no result ({error.reason})")
     if isinstance(error, PassoptError):
-        return Result(fallback=str(error))
-    return Result(fallback=f"an error in passopt ({type(error).__name__}: {error})")
+        return CallResult(fallback=str(error))
+    return CallResult(fallback=f"an error in passopt ({type(error).__name__}: {error})")
 
 
-def stamp(path: str | bytes) -> Stamp:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
-
-
-def open_cache(config: Config) -> Cache | None:
-    """Tries and whole results share one store, and so one bound. A build goes on without it."""
-    with suppress(PassoptError, OSError):
-        if config.cache.megabytes:
-            make_cache_folder(config.cache.folder)
-            return Cache(Path(config.cache.folder, "results"), config.cache.megabytes << 20)
-    return None
-
-
-def _policy_files(policy: Path) -> list[bytes]:
-    folders = (policy, policy / "best", policy / "policy", *sorted(policy.glob("members/*")))
-    files = [file for folder in folders if folder.is_dir() for file in sorted(folder.iterdir())]
-    return [file.read_bytes() for file in files if file.suffix in (".json", ".npz")]
-
-
-def result_key(config: Config, *inputs: object) -> bytes:
+def result_key(config: BuildConfig, *inputs: object) -> bytes:
     """Return the key of `inputs`, passopt itself, the policy, and every setting that might steer a search."""
     steering = replace(config, policy="", jobs=1, cache=CacheSettings(), plans=PlanSettings())
-    policy = _policy_files(Path(config.policy)) if config.policy else None
+    policy = policy_files(Path(config.policy)) if config.policy else None
     return cache_key("result", code_identity(), policy, repr(steering), inputs)
 
 
-def recall(config: Config, key: bytes) -> Result | None:
-    if not ((cache := open_cache(config)) and (stored := cache.get(key))):
+def recall(config: BuildConfig, key: bytes) -> CallResult | None:
+    """Return the result stored under `key`, unless the LLVM library that made it has changed."""
+    if not ((cache := config.cache.open()) and (stored := cache.get(key))):
         return None
-    result = msgpack.decode(stored, type=Result)
+    result = msgpack.decode(stored, type=CallResult)
     return result if stamp(result.library) == result.library_stamp else None
 
 
-def remember(config: Config, key: bytes, result: Result) -> None:
-    if result.repeatable and (cache := open_cache(config)):
+def remember(config: BuildConfig, key: bytes, result: CallResult) -> None:
+    if result.repeatable and (cache := config.cache.open()):
         cache.put(key, msgpack.encode(result))
+
+
+def terminal() -> str:
+    """Return all that decides how the compiler lays out and colours its diagnostics."""
+    return repr([os.environ.get(name) for name in ("TERM", "NO_COLOR", "COLUMNS")]) if os.isatty(2) else ""
+
+
+def check_writable(call: Call) -> None:
+    """Raise Declined unless the output can simply be replaced. What else happens is for the compiler to say."""
+    locked = os.path.exists(call.output) and not os.access(call.output, os.W_OK)
+    if locked or not os.access(os.path.dirname(call.output) or ".", os.W_OK | os.X_OK):
+        raise Declined("the output cannot be replaced")
+
+
+def show(stdout: bytes, stderr: bytes) -> None:
+    """Print what the compiler printed. Nothing stays in a buffer, where it could change the exit code later."""
+    for descriptor, text in ((1, stdout), (2, stderr)):
+        while text:
+            text = text[os.write(descriptor, text) :]
+
+
+def rewrite(path: str, content: bytes) -> None:
+    """Replace a side file. The compiler writes those through a symbolic link."""
+    write_atomically(Path(os.path.realpath(path)), content)

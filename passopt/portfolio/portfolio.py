@@ -14,18 +14,18 @@ import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
+from passopt.driver.policies import PORTFOLIO_FILE
 from passopt.engines.features import FEATURE_NAMES
 from passopt.errors import InputError, LimitError
 from passopt.plans.task import FunctionTask
 from passopt.policy.episode import ARCHITECTURES
 from passopt.policy.network import Policy, load_policy
-from passopt.storage import attempting, read_bytes, read_versioned, write_json
+from passopt.storage import read_bytes, read_versioned, write_json
 
 _WIDTH = len(FEATURE_NAMES) + len(ARCHITECTURES)
 _PENALTY = 0.02
 _DEVIATION_FLOOR = 0.2
 PORTFOLIO_VERSION = 1
-PORTFOLIO_FILE = "portfolio.json"
 MAX_MEMBERS = 64
 MAX_SPEC_BYTES = 4 << 20
 MEMBER_NAME = re.compile(r"\w[\w.+ -]{0,63}")
@@ -118,11 +118,6 @@ class Portfolio:
             policy.save(folder / "members" / member.name)
         spec = PortfolioSpec(members=self.members, classifier=self.classifier)
         write_json(folder / PORTFOLIO_FILE, msgspec.to_builtins(spec))
-
-
-def is_portfolio(folder: Path) -> bool:
-    with attempting(f"read {folder}"):
-        return (folder / PORTFOLIO_FILE).is_file()
 
 
 def _check_members(members: Sequence[PortfolioMember]) -> None:

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from passopt.errors import InputError
 from passopt.levers.inlining import Override
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
-from passopt.policy.network import Floats, load_policy
-from passopt.policy.proposers import PolicyProposer, Proposal, Proposer, fading_priority, open_masks
-from passopt.portfolio.portfolio import Portfolio, is_portfolio, load_portfolio
+from passopt.policy.network import Floats, Policy
+from passopt.policy.proposers import PolicyProposer, Proposal, fading_priority, open_masks
+from passopt.portfolio.portfolio import Portfolio, load_portfolio
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,13 @@ class PortfolioProposer:
     portfolio: Portfolio
 
     @property
+    def policy(self) -> Policy:
+        """The first member, whose objective and actions all share."""
+        return self.portfolio.policies[0]
+
+    @property
     def actions(self) -> ActionSet:
-        return self.portfolio.policies[0].actions
+        return self.policy.actions
 
     def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
         sources = [PolicyProposer(policy).proposals(episode, rng) for policy in self.portfolio.policies]
@@ -58,18 +62,10 @@ class QMixingProposer(PortfolioProposer):
             yield Proposal(episode.candidate(action), fading_priority(episode) * (0.5 + max(0.0, value)), action)
 
 
-def portfolio_proposer(portfolio: Portfolio) -> Proposer:
+def portfolio_proposer(portfolio: Portfolio) -> PortfolioProposer:
     return QMixingProposer(portfolio) if portfolio.classifier else PortfolioProposer(portfolio)
 
 
-def load_proposer(folder: Path | None = None, unchecked: bool = False, objective: str = "size") -> Proposer:
-    """For whatever `--policy` names: a policy, a training run or a portfolio. None is the shipped size policy."""
-    if folder and is_portfolio(folder):
-        portfolio = load_portfolio(folder, unchecked)
-        policy, proposer = portfolio.policies[0], portfolio_proposer(portfolio)
-    else:
-        policy = load_policy(folder, unchecked)
-        proposer = PolicyProposer(policy)
-    if policy.objective != objective:
-        raise InputError(f"the policy in {folder} is for {policy.objective[:40]!r}, not for {objective}")
-    return proposer
+def open_portfolio(folder: Path, unchecked: bool = False) -> PortfolioProposer:
+    """Return the proposer for a `--policy` folder that holds a portfolio."""
+    return portfolio_proposer(load_portfolio(folder, unchecked))

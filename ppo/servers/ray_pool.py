@@ -13,8 +13,8 @@ from typing import Any, cast
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from passopt.cluster.parcels import Parcel, unpacked
-from passopt.cluster.setups import Setup, server_options
+from passopt.cluster.corpus_archives import CorpusArchive, unpacked
+from passopt.cluster.setups import ToolchainSpec, server_options
 from passopt.errors import PassoptError, ServerError
 from passopt.policy.network import Policy
 from ppo.console import GOOD, TROUBLE, say
@@ -30,7 +30,7 @@ _SHARED_ARGUMENTS = 8
 @dataclass(frozen=True)
 class WorkerConfig:
     policy: Policy  # for its actions
-    setup: Setup
+    setup: ToolchainSpec
     corpora: Mapping[str, Any]  # each digest's archive, in Ray's object store
 
 
@@ -161,7 +161,7 @@ class _RaySupervisor:
 
 @contextmanager
 def pool_on_ray(
-    policy: Policy, setup: Setup, parcels: Sequence[Parcel], workers: int, wait_seconds: float
+    policy: Policy, setup: ToolchainSpec, parcels: Sequence[CorpusArchive], workers: int, wait_seconds: float
 ) -> Iterator[ServerPool]:
     """With `workers`, only as many CPUs as those keep busy."""
     orders = WorkerConfig(policy, setup, {parcel.digest: ray.put(parcel.archive) for parcel in parcels})

@@ -12,7 +12,7 @@ import numpy as np
 
 from env_service.client import Client, StatusError
 from env_service.replies import Description, FunctionState, ResetResult, StepResult
-from passopt.cluster.setups import Setup, server_options
+from passopt.cluster.setups import ToolchainSpec, server_options
 from passopt.errors import ServerError, ToolchainError
 from passopt.policy.actions import STOP
 from passopt.policy.network import Policy
@@ -217,7 +217,7 @@ def _judge(served: Description, policy: Policy, stack: ExitStack) -> ServerPool:
     if policy.objective != "size":
         raise ToolchainError("no two machines time a program alike")
     try:
-        toolchain = Setup(served.engine, served.compiler.rpartition(" ")[2]).toolchain()
+        toolchain = ToolchainSpec(served.engine, served.compiler.rpartition(" ")[2]).toolchain()
     except ToolchainError as error:
         raise ToolchainError(f"it is {setup_of(served)}, and this machine lacks that LLVM") from error
     server = stack.enter_context(own_server("the server for spot checks", policy, **server_options(toolchain)))

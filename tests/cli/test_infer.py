@@ -44,10 +44,11 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def infer(capsys):
-    """The command, run in this process. Gives its exit code, standard output and standard error."""
+def infer(capsys, monkeypatch, tmp_path_factory):
+    """The command, run in this process with an empty cache. Gives its exit code, standard output and standard error."""
 
     def run(*words):
+        monkeypatch.setenv("PASSOPT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         try:
             code = main(["infer", "--jobs", "1", "--budget", "2", *map(str, words)])
         except SystemExit as stopped:

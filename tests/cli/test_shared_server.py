@@ -19,7 +19,8 @@ from env_service.local_server import local_server
 from env_service.sequence.plan_client import ask_for_plan
 from env_service.sequence.requests import read_request
 from passopt.compiler.unit import load_unit
-from passopt.driver.driver import Optimiser, Options
+from passopt.driver.driver import Driver, Options
+from passopt.driver.objectives import objective_named
 from passopt.driver.shared_server import PlanReply, SharedServer
 from passopt.objects.object_file import read_object
 from passopt.plans.plan import ModuleStage, Plan
@@ -127,7 +128,7 @@ def test_ctrl_c_ends_a_project_without_waiting_for_the_server(passopt_command, t
 
 
 def test_the_launcher_loads_no_grpc_until_it_asks_a_server():
-    script = "import sys, cli.cc, passopt.launcher.compilation; sys.exit('grpc' in sys.modules)"
+    script = "import sys, cli.cc, passopt.launcher.building; sys.exit('grpc' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
@@ -136,20 +137,23 @@ def test_the_launcher_loads_no_grpc_until_it_asks_a_server():
     [
         (Plan(stage=ModuleStage(), default="lower-atomic").to_json(), "not in the catalogue"),
         (Plan(stage=ModuleStage()).to_json(), "did not hold"),
-        ("{", "sent no plan"),
+        ("{", "is not valid JSON"),
     ],
     ids=["unlisted pass", "no gain", "not JSON"],
 )
 def test_a_bad_plan_from_a_server_is_not_used(toolchain, pool, plan, cause):
     unit, said = load_unit(b"int f(void) { return 1; }", (), toolchain.compiler, pool, "c"), []
     server = SharedServer("there", lambda _: PlanReply(plan, None, 1, 0), said.append)
-    assert server.search(replace(unit, name="a.c"), pool, SearchOptions()) is None
+    assert server.search(replace(unit, name="a.c"), pool, objective_named("size"), SearchOptions()) is None
     assert len(said) == 1 and cause in said[0]
 
 
 def test_code_at_a_level_that_no_server_has_is_not_sent(toolchain, pool):
     unit, said = load_unit(b"int f(void) { return 1; }", ("-O1",), toolchain.compiler, pool, "c"), []
-    assert SharedServer("there", pytest.fail, said.append).search(unit, pool, SearchOptions()) is None
+    assert (
+        SharedServer("there", pytest.fail, said.append).search(unit, pool, objective_named("size"), SearchOptions())
+        is None
+    )
     assert "not -O1" in said[0]
 
 
@@ -162,6 +166,8 @@ def test_a_dependency_file_names_the_object(infer, tmp_path):
 def test_the_server_learns_whether_the_code_holds_secrets(server, monkeypatch, no_secrets):
     sent, send = [], Client._follow
     monkeypatch.setattr(Client, "_follow", lambda client, *more: sent.append(more[0]) or send(client, *more))
-    with Optimiser(Options(no_secrets=no_secrets, budget=1, jobs=1), SharedServer(server, ask_for_plan, print)) as ours:
-        assert ours.optimise(TWINS.encode(), (), language="c").server == server
-    assert read_request(sent[0], "size", ServerLimits()).search_options.no_secrets == no_secrets
+    with Driver(
+        Options(no_secrets=no_secrets, budget=1, jobs=1), None, SharedServer(server, ask_for_plan, print)
+    ) as ours:
+        assert ours.optimise_source(TWINS.encode(), (), language="c").server == server
+    assert read_request(sent[0], "size", ServerLimits()).request.options.no_secrets == no_secrets

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from passopt.compiler.unit import load_unit
+from passopt.driver.policies import load_proposer
 from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import load_policy
-from passopt.portfolio.proposers import QMixingProposer, load_proposer
+from passopt.portfolio.proposers import QMixingProposer
 from passopt.search.options import SearchOptions
 from passopt.search.size_search import search
 from ppo.portfolio.record import RunRecord

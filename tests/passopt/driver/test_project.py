@@ -22,6 +22,7 @@ def project(tmp_path, monkeypatch, toolchain):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
     monkeypatch.chdir(tmp_path)
+    Path("passopt.toml").write_text("cache.megabytes = 0")  # or a second run would not search
 
     def entry(source, output, *flags, compiler=toolchain.compiler.command[0]):
         words = [compiler, "-Os", *flags, "-c", f"../src/{source}", "-o", output]

@@ -3,8 +3,8 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from cli.stats import summarise
 from passopt.launcher import counts
-from passopt.launcher.summary import summarise
 
 
 def test_no_count_is_lost_while_the_log_is_added_up(tmp_path, monkeypatch):
@@ -14,7 +14,7 @@ def test_no_count_is_lost_while_the_log_is_added_up(tmp_path, monkeypatch):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(counts.count, [("smaller", "", 100, 90), ("passed", "a\treason\n", 0, 0)] * 100))
     summary = summarise(counts.read_totals())
-    assert (summary.calls, summary.bytes_saved, summary.passed_through) == (200, 1000, {"a reason": 100})
+    assert (summary["calls"], summary["bytes_saved"], summary["passed_through"]) == (200, 1000, {"a reason": 100})
     assert Path(counts.log_path()).stat().st_size <= 300
 
 
@@ -23,4 +23,4 @@ def test_a_call_is_counted_while_another_holds_the_lock(tmp_path, monkeypatch):
     fcntl.flock(folder := os.open(tmp_path, os.O_RDONLY), fcntl.LOCK_EX)
     counts.count(("smaller", "", 100, 90))
     os.close(folder)
-    assert summarise(counts.read_totals()).calls == 1
+    assert summarise(counts.read_totals())["calls"] == 1

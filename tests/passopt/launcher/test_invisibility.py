@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from passopt.launcher.plan_places import speed_plan_path
+from passopt.launcher.calls import speed_plan_path
 
 SPEED_PLAN = Path(__file__).parents[2] / "formats/plan-2.json"
 COMPILE = ("-Oz", "-c", "mix.c", "-o", "out")

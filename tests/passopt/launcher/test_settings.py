@@ -2,10 +2,10 @@ import os
 
 import pytest
 
+from passopt.driver.settings import load_settings
 from passopt.errors import InputError
-from passopt.launcher.receipts import digest_of
+from passopt.launcher.plans import digest_of
 from passopt.launcher.results import result_key
-from passopt.launcher.settings import load_settings
 
 # Passes gain here even after all of the compiler's own.
 PARTITION = """(int *p, int n) {

@@ -8,6 +8,7 @@ import pytest
 from msgspec import structs
 
 from passopt.compiler.unit import load_unit
+from passopt.driver.policies import load_proposer
 from passopt.errors import InputError, LimitError
 from passopt.mining.evaluator import FunctionEvaluator
 from passopt.plans.staging import Staging
@@ -16,7 +17,7 @@ from passopt.policy.episode import Episode
 from passopt.policy.proposers import PolicyProposer
 from passopt.portfolio.game import Payoffs, nash_mixture
 from passopt.portfolio.portfolio import MAX_MEMBERS, Portfolio, PortfolioMember, fit_classifier, load_portfolio
-from passopt.portfolio.proposers import load_proposer, portfolio_proposer
+from passopt.portfolio.proposers import portfolio_proposer
 from ppo.model.initialisation import fresh_policy
 
 ACTIONS = ActionSet(["stop", "start:reg2mem", "start:adce", "start:sink,tailcallelim"])

@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from passopt.compiler.unit import load_unit
-from passopt.launcher.plan_places import speed_plan_path
+from passopt.launcher.calls import speed_plan_path
+from passopt.launcher.plans import BISECT_VARIABLE
 from passopt.objectives.speed_staging import SpeedStaging
 
 
@@ -75,6 +76,34 @@ def test_cc_replays_a_plan_from_any_folder(run_passopt, folder, clang, tuned_obj
     assert (done.returncode, done.stderr) == (0, "")
     assert (build / "loops.o").read_bytes() == tuned_object
     assert (build / "loops.d").read_text().startswith("loops.o:")
+
+
+def test_cc_caches_a_speed_plans_object_until_the_plan_changes(run_passopt, folder, clang, tuned_object):
+    def build():
+        cache = {"PASSOPT_CACHE_DIR": str(folder / "cache")}
+        run_passopt("cc", clang, "-O3", "-c", "loops.c", cwd=folder, env=cache)
+        stats = json.loads(run_passopt("stats", "--json", env=cache).stdout)
+        return (folder / "loops.o").read_bytes() == tuned_object, stats["cache_hits"], stats["plans_replayed"]
+
+    assert [build(), build()] == [(True, 0, 1), (True, 1, 2)]
+    path = Path(speed_plan_path(folder / "loops.c"))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"stage": None}))
+    assert build() == (False, 1, 2)
+
+
+@pytest.mark.parametrize("mode", [["-c"], []], ids=["compile", "compile and link"])
+def test_bisect_sees_a_speed_plan_and_can_force_a_part_of_it(run_passopt, folder, clang, tuned_object, mode):
+    def build():
+        run_passopt("cc", clang, "-O3", *mode, "loops.c", "-o", "out", cwd=folder, env={BISECT_VARIABLE: str(shared)})
+        return (folder / "out").read_bytes()
+
+    (shared := folder / "bisect").mkdir()
+    whole, (suspect,) = build(), shared.glob("*.json")
+    plan = json.loads(json.loads(suspect.read_text())["plan"])
+    (shared / "trial").mkdir()
+    baseline = build()
+    (shared / "trial" / suspect.name).write_text(json.dumps(plan | {"default": "", "functions": {}}))
+    assert plan["objective"] == "speed" and len({whole, baseline, build()}) == 3
 
 
 def test_cc_replays_a_plan_in_a_call_that_also_links(run_passopt, folder, clang, tuned_object):

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from cli.main import main
-from passopt.cluster.local_node import local_node
+from passopt.cluster.connection import local_node
 from ppo.checkpoint import Logdir
 
 SMALL = ("--episode-length", 2, "--batch-size", 8)
@@ -168,5 +168,5 @@ def test_a_missing_ray_or_cluster_gets_one_line(words, project, monkeypatch, cap
 
 
 def test_nothing_else_imports_ray():
-    code = "import sys, cli.infer_runs, ppo.runs, passopt.cluster.optimiser; sys.exit('ray' in sys.modules)"
+    code = "import sys, cli.infer, ppo.runs, passopt.cluster.ray_driver; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

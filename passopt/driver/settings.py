@@ -1,7 +1,7 @@
 """passopt.toml and the environment variables, which win over it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -10,8 +10,9 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from passopt.cache_place import home_folder
-from passopt.errors import InputError, warn
+from passopt.cache import Cache
+from passopt.cache_place import home_folder, make_cache_folder
+from passopt.errors import InputError, PassoptError, warn
 from passopt.storage import read_toml
 
 if TYPE_CHECKING:
@@ -41,6 +42,14 @@ class CacheSettings(_Table, frozen=True):
     folder: str = ""
     megabytes: Annotated[int, Meta(ge=0)] = 2048  # 0 turns the cache off
 
+    def open(self) -> Cache | None:
+        """Return the one store of tries and whole results, or None if it is off or cannot be used."""
+        with suppress(PassoptError, OSError):
+            if self.megabytes:
+                make_cache_folder(self.folder)
+                return Cache(Path(self.folder, "results"), self.megabytes << 20)
+        return None
+
 
 class PlanSettings(_Table, frozen=True):
     folder: str = "passopt-plans"
@@ -52,8 +61,8 @@ class Exclusions(_Table, frozen=True):
     functions: tuple[str, ...] = ()
 
 
-class Config(_Table, frozen=True):
-    """What passopt.toml may hold."""
+class BuildConfig(_Table, frozen=True):
+    """The keys that passopt.toml may hold."""
 
     version: Literal[1] = 1
     effort: Literal["fast", "default", "max"] = "default"
@@ -71,20 +80,16 @@ class Config(_Table, frozen=True):
 
 
 class Settings(Struct, frozen=True):
-    config: Config  # its paths are absolute
+    """All the settings that hold for one source, or for a link."""
+
+    config: BuildConfig  # its paths are absolute
     root: Path  # plans are named relative to it
     source_excluded: bool
     ask_server: "AskServer | None" = None
     exclusions: tuple[tuple[Path, Exclusions], ...] = ()  # of each passopt.toml that holds
 
-    def function_filter(self) -> Callable[[str], bool] | None:
-        """Return the test of whether a symbol is excluded, or None if no function is."""
-        from passopt.plans.exclusions import FunctionPatterns
-
-        return FunctionPatterns(patterns) if (patterns := self.config.exclude.functions) else None
-
     def warn_of_idle_patterns(self, source: str) -> None:
-        """Name each pattern that excludes nothing. It may read many folders, so a cached rebuild does without."""
+        """Warn of each pattern that excludes nothing. This may read many folders, so a cache hit skips it."""
         from passopt.plans.exclusions import can_name_a_function, idle_file_patterns
 
         for file, exclusions in self.exclusions:
@@ -96,12 +101,12 @@ class Settings(Struct, frozen=True):
                 warn(f"{file}: the exclusion {pattern[:200]!r} matches nothing")
 
 
-def _checked(document: dict[str, Any], origin: str, strict: bool) -> Config:
+def _checked(document: dict[str, Any], origin: str, strict: bool) -> BuildConfig:
     for table, key in ((document, "effort"), (document.get("plans"), "mode")):
         if isinstance(table, dict) and isinstance(table.get(key), str):
             table[key] = table[key].lower()
     try:
-        return msgspec.convert(document, Config, strict=strict)
+        return msgspec.convert(document, BuildConfig, strict=strict)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
         key = place.rstrip("`")
@@ -111,7 +116,7 @@ def _checked(document: dict[str, Any], origin: str, strict: bool) -> Config:
         raise InputError(f"{origin}: bad value for {key}: {expected.replace('`', '')}") from error
 
 
-def _anchored(config: Config, folder: Path) -> Config:
+def _anchored(config: BuildConfig, folder: Path) -> BuildConfig:
     def absolute(path: str) -> str:
         return path and str(folder / os.path.expanduser(path))
 
@@ -124,7 +129,7 @@ def _anchored(config: Config, folder: Path) -> Config:
     )
 
 
-def _with_environment(config: Config) -> Config:
+def _with_environment(config: BuildConfig) -> BuildConfig:
     for variable, (*tables, key) in _VARIABLES.items():
         if value := os.environ.get(variable, "").strip():
             document = msgspec.to_builtins(config)
@@ -151,6 +156,12 @@ def _files_above(folder: Path) -> Iterator[tuple[Path, bool]]:
             return
 
 
+def _files_for(paths: list[Path]) -> dict[Path, bool]:
+    """Return whether each file above the working directory, and then above `paths`, is trusted."""
+    folders = dict.fromkeys((Path.cwd(), *(path.parent for path in paths)))
+    return dict(found for folder in folders for found in _files_above(folder))
+
+
 def _strangers_exclusions(file: Path) -> Exclusions:
     """Return all that another user's file may say. It cannot fail the build, so if it is broken it excludes all."""
     advice = f"To trust it, set {TRUST_VARIABLE}={file.parent}"
@@ -164,7 +175,7 @@ def _strangers_exclusions(file: Path) -> Exclusions:
 
 def _spellings_of_path(source: str) -> list[Path]:
     """Return the absolute path of `source` with its links resolved, and then as it is written."""
-    paths = [os.path.realpath(source), os.path.abspath(source)]
+    paths = [os.path.realpath(source), os.path.abspath(source)] if source else []
     with suppress(KeyError, OSError):  # the shell remembers the links by which the working directory was reached
         if os.path.samefile(through_shell := os.path.abspath(os.path.join(os.environ["PWD"], source)), source):
             paths.append(through_shell)
@@ -180,13 +191,14 @@ def _excludes(exclusions: Exclusions, folder: Path, paths: list[Path]) -> bool:
 
 
 def load_settings(source: str = "", ask_server: "AskServer | None" = None) -> Settings:
-    """From the nearest trusted file above the working directory, else above the source. The exclusions of all hold."""
-    here, paths = Path.cwd(), _spellings_of_path(source) if source else []
-    folders = dict.fromkeys((here, *(path.parent for path in paths)))
-    files = dict(found for folder in folders for found in _files_above(folder))
+    """Read the nearest trusted file above the working directory, or else above `source`.
+
+    The exclusions of every file that is found hold, whoever owns it.
+    """
+    files = _files_for(paths := _spellings_of_path(source))
     own = {file: _checked(read_toml(file), str(file), strict=True) for file, trusted in files.items() if trusted}
     exclusions = {file: own[file].exclude if file in own else _strangers_exclusions(file) for file in files}
-    root, config = next(((file.parent, config) for file, config in own.items()), (here, Config()))
+    root, config = next(((file.parent, config) for file, config in own.items()), (Path.cwd(), BuildConfig()))
     exclude = Exclusions(
         files=tuple(pattern for each in exclusions.values() for pattern in each.files),
         functions=tuple(pattern for each in exclusions.values() for pattern in each.functions),
@@ -199,3 +211,19 @@ def load_settings(source: str = "", ask_server: "AskServer | None" = None) -> Se
         ask_server,
         tuple(exclusions.items()),
     )
+
+
+def users_cache(source: str = "") -> Cache | None:
+    """Return the cache that `passopt cc` would use for `source`. It reads no other setting, and never fails."""
+    try:
+        file = next((file for file, trusted in _files_for(_spellings_of_path(source)).items() if trusted), None)
+        config = (
+            _checked({"cache": read_toml(file).get("cache", {})}, str(file), strict=True) if file else BuildConfig()
+        )
+        cache = _anchored(config, file.parent if file else Path()).cache
+    except (InputError, OSError) as error:
+        warn(f"working without the cache: {error}")
+        return None
+    return replace(
+        cache, folder=os.path.abspath(os.environ.get("PASSOPT_CACHE_DIR", "").strip() or cache.folder)
+    ).open()

@@ -20,28 +20,30 @@ from passopt.storage import read_bytes
 
 
 @dataclass(frozen=True)
-class Parcel:
+class CorpusArchive:
+    """A corpus as one zip file."""
+
     digest: str  # of the manifest, which names all else by its hash
     archive: bytes
 
 
-def _packed(corpus: Corpus) -> Parcel:
+def _packed(corpus: Corpus) -> CorpusArchive:
     manifest, packed = msgspec.json.encode(corpus.manifest), io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         archive.writestr(MANIFEST_FILE, manifest)
         for blob in sorted({name for entry in corpus.manifest.entries for name in (entry.bitcode, entry.baseline)}):
             archive.writestr(f"blobs/{blob}", read_bytes(corpus.folder / "blobs" / Path(blob).name))
-    return Parcel(hashlib.sha256(manifest).hexdigest(), packed.getvalue())
+    return CorpusArchive(hashlib.sha256(manifest).hexdigest(), packed.getvalue())
 
 
-def pack_corpora(paths: Sequence[Path], target: str | None, toolchain: Toolchain) -> list[Parcel]:
-    """What `--corpus` and `--target` name. Sources are compiled here, where their headers are."""
+def pack_corpora(paths: Sequence[Path], target: str | None, toolchain: Toolchain) -> list[CorpusArchive]:
+    """Return an archive of each corpus in `paths`. Sources are compiled here, where their headers are."""
     with EnginePool(toolchain.library) as pool:
         return [_packed(corpus) for corpus in open_corpora(paths, toolchain.compiler, pool, target)]
 
 
 def unpacked(digest: str, fetch: Callable[[], bytes]) -> Path:
-    """The corpus in this machine's cache. Its archive is fetched only if it is not there yet."""
+    """Return the corpus's folder in this machine's cache. Its archive is fetched only if it is not there yet."""
     folder = cache_folder() / "corpora" / digest
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,45 @@
+"""Opening what `--policy` names: a policy, a training run or a portfolio. NumPy loads only when one is opened."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from passopt.errors import InputError, PassoptError
+
+if TYPE_CHECKING:
+    from passopt.policy.proposers import PolicyProposer
+    from passopt.portfolio.proposers import PortfolioProposer
+
+PORTFOLIO_FILE = "portfolio.json"
+
+
+def is_portfolio(folder: Path) -> bool:
+    try:
+        return (folder / PORTFOLIO_FILE).is_file()
+    except OSError as error:
+        raise PassoptError(f"cannot read {folder}: {error.strerror}") from error
+
+
+def policy_files(folder: Path) -> list[bytes]:
+    """Return the content of every file from which the policy in `folder` might be loaded."""
+    folders = (folder, folder / "best", folder / "policy", *sorted(folder.glob("members/*")))
+    files = [file for each in folders if each.is_dir() for file in sorted(each.iterdir())]
+    return [file.read_bytes() for file in files if file.suffix in (".json", ".npz")]
+
+
+def load_proposer(
+    folder: Path | None = None, unchecked: bool = False, objective: str = "size"
+) -> "PolicyProposer | PortfolioProposer":
+    """Return the proposer for what is in `folder`, or else for the objective's shipped policy."""
+    from passopt.policy.network import load_policy, shipped_policy
+    from passopt.policy.proposers import PolicyProposer
+
+    proposer: PolicyProposer | PortfolioProposer
+    if is_portfolio(folder := folder or shipped_policy(objective)):
+        from passopt.portfolio.proposers import open_portfolio  # the core's one way into the extras
+
+        proposer = open_portfolio(folder, unchecked)
+    else:
+        proposer = PolicyProposer(load_policy(folder, unchecked))
+    if (found := proposer.policy.objective) != objective:
+        raise InputError(f"the policy in {folder} is for {found[:40]!r}, not for {objective}")
+    return proposer
