@@ -52,7 +52,6 @@ def _say(text: str) -> None:
 
 def _policies(arguments: argparse.Namespace) -> tuple[Policy, list[Policy]]:
     """The one to start from, and those to beat."""
-    from passopt.policy.network import SPEC_FILE
 
     output = arguments.output
     if any(map(is_portfolio, filter(None, (output, arguments.policy)))):

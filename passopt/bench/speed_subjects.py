@@ -45,7 +45,6 @@ from passopt.tuning.running import Runner
 from passopt.tuning.suite import builtin_names, builtin_workloads
 from passopt.tuning.tuning import confirm_best, finalists, select, whole_file_choices
 from passopt.tuning.workload import Workload
-from ppo.bench.learners import RANDOM
 
 TUNE, RANDOM, FILES, PGO, NO_COUNTS = "tune", "random", "whole-file choices", "-O3 with PGO", "no branch counts"
 WHOLE_RUNS = "tune, by whole runs"
