@@ -51,7 +51,7 @@ def _say(text: str) -> None:
 
 
 def _policies(arguments: argparse.Namespace) -> tuple[Policy, list[Policy]]:
-    """The one to start from, and those to beat."""
+    """Return the policy to start from, and the policies that the new one must beat."""
 
     output = arguments.output
     if any(map(is_portfolio, filter(None, (output, arguments.policy)))):

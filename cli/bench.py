@@ -81,7 +81,7 @@ def _methods(arguments: Namespace, subjects: list[str]) -> tuple[str, ...]:
 
 
 def _report(name: str, benchmark: "Benchmark", speed: "SpeedBenchmark", arguments: Namespace) -> Report | None:
-    """A subject that trains lives in ppo/, which the compiler side may not import."""
+    """Measure one subject. Those that train live in ppo/, which passopt/ may not import."""
     if name == "learners":
         from ppo.bench.learners import compare_learners
 

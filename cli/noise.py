@@ -42,7 +42,7 @@ def _chosen(arguments: argparse.Namespace) -> list[Workload]:
 
 
 def _table_so_far(profiler: str, path: Path | None) -> noise.NoiseTable:
-    """Read before measuring, so that a wrong path costs no time and a file of another kind is never replaced."""
+    """Return the table to add to. Reading it first finds a wrong path early, and never replaces another file."""
     if path is None or (path.is_file() and path.stat().st_size):
         return noise.load_noise(profiler, path)
     if path.is_dir() or not path.parent.is_dir():

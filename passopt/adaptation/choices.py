@@ -27,6 +27,8 @@ _FOLDS = 4
 
 @dataclass(frozen=True)
 class Choices:
+    """Observations of functions, each with the bytes that every start would save from there."""
+
     observations: Floats
     savings: Floats  # for each start; NaN where it is not legal
     functions: NDArray[np.int64]  # rows with the same number come from one function
@@ -37,7 +39,7 @@ class Choices:
 
 
 def measure_starts(evaluator: FunctionEvaluator, actions: ActionSet, pool: EnginePool) -> Floats:
-    """The bytes that each start saves; NaN for those that the engine cannot run."""
+    """Return the bytes that each start saves, with NaN for those that the engine cannot run."""
     available = actions.available(pool.info.passes)
     return np.array(
         [saved_bytes(evaluator, actions[i].passes) if available[i] else np.nan for i in actions.starts], np.float32
@@ -71,7 +73,7 @@ def gather_choices(policy: Policy, evaluators: Sequence[FunctionEvaluator], pool
 
 
 class StartGains(Struct, frozen=True):
-    """Over the stock passes, with the tries of fast effort, as a mean over tasks."""
+    """A policy's gains over the stock passes at fast effort, as a mean over tasks."""
 
     before: float
     after: float  # fine-tuning on the task's other functions
@@ -80,7 +82,7 @@ class StartGains(Struct, frozen=True):
 def task_evaluators(
     corpus: Corpus, entries: Sequence[CorpusEntry], compiler: Compiler, pool: EnginePool, functions: int, seed: int
 ) -> dict[tuple[str, str], list[FunctionEvaluator]]:
-    """Up to `functions` for each project and target of `entries` that has as many."""
+    """Draw up to `functions` functions for each task: a project and target of `entries` that has as many."""
     by_task: dict[tuple[str, str], list[CorpusEntry]] = defaultdict(list)
     for entry in entries:
         by_task[entry.project, entry.target].append(entry)
@@ -100,7 +102,7 @@ def compare_starts(
     pool: EnginePool,
     seed: int,
 ) -> dict[str, StartGains]:
-    """Each function is played by a policy that was fine-tuned on the other folds of its task."""
+    """Return each policy's gains. A function is measured with a policy fine-tuned on the other folds of its task."""
 
     def size(policy: Policy, evaluators: Sequence[FunctionEvaluator]) -> int:
         return sum(best_sizes(PolicyProposer(policy), evaluators, pool, EFFORTS["fast"], seed))

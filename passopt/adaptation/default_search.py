@@ -26,7 +26,7 @@ _STANDARD_ERRORS = 1.0  # by which a back-end option must lead, over the functio
 
 
 def fast_start(staging: Staging, actions: ActionSet) -> tuple[WholeTries, StagedModule]:
-    """Where a search at fast effort starts."""
+    """Return the state from which a search at fast effort starts on the functions' passes."""
     checker = Checker(staging.unit.baseline, staging.check_rules)
     tries = WholeTries(staging, actions, SearchOptions(EFFORTS["fast"]), Budget(0), checker)
     return tries, StageSearch(tries).run()
@@ -41,7 +41,7 @@ class _Build:
 
     @property
     def cost(self) -> int:
-        """Growth of what no other file shares counts twice, since it can cost a file its whole gain."""
+        """The object's size. Growth of code that no other file shares counts twice: it can cost the whole gain."""
         return self.built.size + max(0, self.built.unshared_size - self.staging.unit.baseline.unshared_size)
 
     def with_code(self, bitcode: bytes, options: tuple[str, ...]) -> "_Build":
@@ -79,7 +79,7 @@ def _standard_error(builds: Sequence[_Build], rivals: Sequence[_Build]) -> float
 
 
 class DefaultsSearch:
-    """One choice at a time, for as long as `has_time`."""
+    """Improves a project's defaults one choice at a time, for as long as `has_time` returns true."""
 
     def __init__(
         self, stagings: Sequence[Staging], actions: ActionSet, threads: Executor, has_time: Callable[[], bool]

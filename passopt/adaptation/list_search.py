@@ -1,4 +1,4 @@
-"""A project's own leading lists. At fast effort a function gets one to three of them and little else."""
+"""Finding a project's own leading lists of passes. At fast effort a function gets one to three of them."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ def saved_bytes(evaluator: FunctionEvaluator, passes: Passes) -> float:
 def _team_savings(
     evaluators: Sequence[FunctionEvaluator], team: Sequence[Passes], pool: EnginePool
 ) -> NDArray[np.float64]:
-    """Summed over a function getting one try, two, and so on."""
+    """Return each function's saving with the first list alone, plus that with the first two, and so on."""
     table = list(pool.threads.map(lambda evaluator: [saved_bytes(evaluator, passes) for passes in team], evaluators))
     return np.asarray(np.maximum.accumulate(table, axis=1).sum(axis=1))
 
@@ -67,7 +67,7 @@ def _polished(
 
 
 def _with_first_start(policy: Policy, action: int) -> Policy:
-    """The same policy, with `action` and the first start in one another's places."""
+    """Return the same policy, with `action` and the first start swapped."""
     starts = policy.actions.starts.tolist()
     outputs, inputs = np.arange(len(policy.action_names)), np.arange(len(policy.features))
     outputs[[starts[0], action]] = action, starts[0]
@@ -93,7 +93,7 @@ def _with_first_start(policy: Policy, action: int) -> Policy:
 def with_own_lists(
     policy: Policy, evaluators: Sequence[FunctionEvaluator], pool: EnginePool, has_time: Callable[[], bool], seed: int
 ) -> Policy:
-    """The starts that together suit `evaluators` best are edited and favoured. The best becomes the general list."""
+    """Return `policy` with the starts that best suit these functions edited and favoured, the best one first."""
     actions = policy.actions
     usable = actions.starts[actions.available(pool.info.passes)[actions.starts]]
     starts = [actions[index].passes for index in usable]

@@ -30,7 +30,7 @@ _INSTRUCTIONS = range(12, 3000)  # of a function worth learning from
 
 
 class Gains(Struct, frozen=True):
-    """At fast effort, by total bytes."""
+    """The gains on one split at fast effort, by total bytes, before and after adapting."""
 
     functions: int
     baseline_bytes: int
@@ -41,6 +41,8 @@ class Gains(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Adaptation:
+    """The policy that `passopt adapt` saves, and the figures that it reports."""
+
     policy: Policy  # the new one if it is better, or else the old
     improved: bool
     training_functions: int
@@ -51,6 +53,8 @@ class Adaptation:
 
 @dataclass(frozen=True)
 class Adapter:
+    """Fits a policy to a project in three steps: its defaults, its leading lists, and its weights."""
+
     pool: EnginePool
     threads: Executor  # for whole shards, whose searches need the pool's own threads
     clock: Clock
@@ -67,7 +71,7 @@ class Adapter:
         return lambda: self.clock.share < share
 
     def _evaluators(self, policy: Policy, stagings: Sequence[Staging]) -> list[FunctionEvaluator]:
-        """As many different functions as there is time to measure every start on."""
+        """Return as many different functions as there is time to measure every start on."""
 
         def evaluators_of(staging: Staging) -> list[FunctionEvaluator]:
             with suppress(CompileFailure):
@@ -92,7 +96,7 @@ class Adapter:
         return list(filter(None, self.threads.map(measured, [evaluators[index] for index in order])))
 
     def _learn(self, policy: Policy, shards: Sequence[Unit], reserve: float) -> dict[str, Policy]:
-        """The policy after each step. A `reserve` of the time is left over."""
+        """Return the policy after each step of learning, and leave a `reserve` share of the time unused."""
         stagings = [Staging(shard, self.pool) for shard in shards]
         self.say("choosing the stage, the ending and the back-end options")
         habits = DefaultsSearch(stagings, policy.actions, self.threads, self._until(_DEFAULTS_UNTIL)).run()
@@ -108,7 +112,7 @@ class Adapter:
         return steps
 
     def adapt(self, start: Policy, rivals: Sequence[Policy], splits: Splits) -> Adaptation:
-        """The old policy is the best of `rivals` on the held-back functions."""
+        """Train from `start`. Keep the result if it beats all `rivals` on the held-back functions."""
         trained, held_back, begun = _functions(splits.training), splits.held_back, self.clock.share
         self.say(f"training on {trained} functions, and holding {_functions(held_back)} back")
         gains = [self._gain(rival, held_back) for rival in rivals]

@@ -39,7 +39,7 @@ _FEWEST_FUNCTIONS = 20  # files are compiled until there are so many, whatever t
 
 
 class Clock:
-    """With `cpu_time` it counts the CPU time of all processes, which a busy machine does not inflate."""
+    """Measures a run's time. With `cpu_time` that is the CPU time of all processes, which load does not inflate."""
 
     def __init__(self, seconds: float, pool: EnginePool, cpu_time: bool = False) -> None:
         self._allowed, self._pool, self._cpu_time = seconds, pool, cpu_time
@@ -63,6 +63,8 @@ class Clock:
 
 @dataclass(frozen=True)
 class ProjectFile:
+    """A compiled source file, from which shards can be cut."""
+
     unit: Unit
     text: bytes  # its IR
 
@@ -77,7 +79,7 @@ class ProjectFile:
 
     @cached_property
     def digests(self) -> dict[str, bytes]:
-        """Of the baseline's functions. One that it inlined away goes wherever its callers do."""
+        """The digest of each function in the baseline. One that was inlined away goes wherever its callers do."""
         return {name: f.digest for name, f in self._graph.functions.items() if name in self.unit.baseline.functions}
 
     def _needed_from_outside(self, names: Collection[str]) -> Iterator[str]:
@@ -90,7 +92,7 @@ class ProjectFile:
         return (name for name in names if name in seen or graph.functions[name].address_taken)
 
     def shard(self, names: Collection[str]) -> Unit:
-        """The file with `names` as its only functions."""
+        """Return this file with `names` as its only functions."""
         others, exported = self.digests.keys() - names, set(self._needed_from_outside(names))
 
         def definition(found: re.Match[bytes]) -> bytes:
@@ -118,7 +120,7 @@ class ProjectFile:
 
 
 def deal(files: Sequence[ProjectFile], shares: Sequence[float], most_bytes: float, seed: int) -> list[list[set[str]]]:
-    """For each split and file, its functions. Splits get about their `shares` of at most `most_bytes` of code.
+    """Return the functions of each split in each file. Splits get about their `shares` of `most_bytes` of code.
 
     Functions with one body are dealt as one, and so are the copies of an inline function.
     """
@@ -145,6 +147,8 @@ def deal(files: Sequence[ProjectFile], shares: Sequence[float], most_bytes: floa
 
 @dataclass(frozen=True)
 class Splits:
+    """A project's shards, by what they are used for."""
+
     training: list[Unit]
     held_back: list[Unit]  # decides whether the new policy is kept
     test: list[Unit]  # decides nothing
@@ -159,7 +163,7 @@ def project_splits(
     test_share: float,
     seed: int,
 ) -> Splits:
-    """A file that does not compile is left out, with a warning."""
+    """Compile `sources` and cut them into shards. A file that does not compile is left out, with a warning."""
     failures: dict[str, str] = {}
     functions = set[bytes]()
 

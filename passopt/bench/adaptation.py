@@ -62,7 +62,7 @@ def _adapt_row(record: AdaptRecord) -> list[object]:
 
 
 def adaptation_report(benchmark: Benchmark, minutes: float) -> Report | None:
-    """Each project gets `minutes` of CPU time, on the first target."""
+    """Adapt to each project for `minutes` of CPU time, on the first target, and report the gains."""
     selection, journal = benchmark.selection, Journal(benchmark.folder / "adapt.jsonl", AdaptRecord)
     setting = f"{selection.engine} {selection.identities['policy']} {minutes} {' '.join(selection.files)}"
     done = {(old.project, old.target) for old in journal.read(setting=setting)}

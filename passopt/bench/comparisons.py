@@ -25,7 +25,7 @@ _HEADERS = (
 
 
 class Run(Struct, frozen=True):
-    """All that decides a search's result, passopt's own code aside."""
+    """The settings that decide a search's result, apart from passopt's own code."""
 
     engine: str  # with the compiler's version
     split: str
@@ -41,6 +41,8 @@ class Run(Struct, frozen=True):
 
 
 class Record(Struct, frozen=True):
+    """What one search gave, and what it cost."""
+
     run: Run
     baseline_bytes: int
     bytes: int
@@ -58,7 +60,7 @@ _Seed = Mapping[str, Record]  # by file
 
 @dataclass(frozen=True)
 class Cell:
-    """One method at one budget. Gains are fractions, and all but `seed_gains` are means over the seeds."""
+    """The figures of one method at one budget. Gains are fractions, and all but `seed_gains` are means over seeds."""
 
     method: str
     without: str
@@ -80,6 +82,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The cells that cover the same files of one target."""
+
     target: str
     files: list[str]
     cells: list[Cell]
@@ -148,7 +152,7 @@ def _compare_target(target: str, records: Iterable[Record]) -> list[Comparison]:
 
 
 def compare(records: Sequence[Record], targets: Sequence[str]) -> list[Comparison]:
-    """Where a cell has only some files, it gets a comparison of its own, with the others cut down to those files."""
+    """Group `records` into comparisons. A cell with fewer files gets its own, with the others cut down to those."""
     return [
         comparison
         for target in targets

@@ -34,7 +34,7 @@ def last_size(episode: Episode) -> float:
 
 
 def founding(episode: Episode, sizes: dict[Passes, float]) -> Iterator[Proposal]:
-    """Tries the first mined lists, and notes their sizes with that of any list measured before."""
+    """Propose the first mined lists. Note their sizes in `sizes`, with that of any list measured before."""
     if episode.current:
         sizes[episode.passes] = episode.current.size
     for action in open_actions(episode, "start")[: FOUNDERS - len(sizes)]:
@@ -44,7 +44,7 @@ def founding(episode: Episode, sizes: dict[Passes, float]) -> Iterator[Proposal]
 
 @dataclass(frozen=True)
 class FixedProposer(RandomProposer):
-    """The mined lists in their order: each adds most to those before it, over the training split."""
+    """Tries the mined lists in order. On the training split, each adds the most to those before it."""
 
     def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
         for action in open_actions(episode, "start"):
@@ -53,7 +53,7 @@ class FixedProposer(RandomProposer):
 
 @dataclass(frozen=True)
 class GreedyProposer(RandomProposer):
-    """From the best general list, goes round all edits in a fixed order and keeps each that helps."""
+    """Starts from the general list, goes round all edits in a fixed order, and keeps each that helps."""
 
     def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
         if not episode.current:
@@ -67,7 +67,7 @@ class GreedyProposer(RandomProposer):
 
 @dataclass(frozen=True)
 class GeneticProposer(RandomProposer):
-    """A steady-state population of lists. The mined ones found it, and the rest of them join it over time."""
+    """Breeds a steady-state population of lists. It starts with some mined lists, and the others join over time."""
 
     def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
         genes = [self.actions[action].passes for action in open_actions(episode, "append")]
@@ -88,7 +88,7 @@ class GeneticProposer(RandomProposer):
 
 
 def _child(population: Sequence[Passes], genes: Sequence[Passes], rng: np.random.Generator) -> Passes:
-    """`population` is sorted, so the lesser of two places wins a tournament."""
+    """Breed a list. `population` is sorted by size, so the lower of two places wins a tournament."""
     child, other = (population[int(rng.integers(len(population), size=2).min())] for _ in range(2))
     if rng.random() < _CROSSOVER:
         cut = rng.random()
@@ -117,7 +117,7 @@ def proposer_for(method: str, policy: Policy) -> Proposer:
 
 
 def method_identity(method: str, policy: Policy) -> str:
-    """A control uses only the policy's actions, so its results outlive a change of weights."""
+    """Return a hash of what `method` uses. A control uses no weights, so its results outlive a change of them."""
     layers = (*(layer for network in NETWORKS for layer in getattr(policy, network)), (policy.mean, policy.deviation))
     weights = [array.tobytes() for layer in layers for array in layer] if method == "policy" else []
     return cache_key(policy.action_names, weights, *filter(None, [policy.defaults])).hex()[:12]

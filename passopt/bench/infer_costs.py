@@ -39,6 +39,8 @@ _STATEMENTS = (
 
 
 class InferTiming(Struct, frozen=True):
+    """The time and memory of one `passopt infer`, beside clang's time."""
+
     setting: str  # the engine, the policy and the number of workers
     file: str
     budget: int  # 0: clang alone
@@ -139,7 +141,7 @@ def _seconds_as_processes(slices: Sequence[Slice], pipeline: str, tools: Path) -
 
 
 def _seconds_as_tries(slices: Sequence[Slice], passes: Passes, pool: EnginePool) -> tuple[float, float]:
-    """Also the share inside LLVM. No result is known beforehand, so every try generates code."""
+    """Return the CPU seconds of a try, and the share of the worker's inside LLVM. Every try generates code."""
     before, (worker_before, llvm_before) = cpu_seconds(pool.worker_pids), pool.cpu_seconds
     for each in [*slices] * _ROUNDS:
         pool.attempt(each, passes)
@@ -166,7 +168,7 @@ def measure_try_cost(source: SourceFile, selection: Selection, budget: int, sett
 
 
 def time_slow_files(sources: Sequence[SourceFile], budgets: Sequence[int], timer: InferTimer) -> None:
-    """If none is slow, the slowest."""
+    """Time `passopt infer` on each file that clang is slow on or, if there is none, on the slowest."""
 
     def timing(source: SourceFile, budget: int = 0) -> InferTiming:
         return timer.timing(label_of(source), source.path, source.flags, budget)
@@ -192,7 +194,7 @@ def speed_tables(costs: Sequence[TryCost], timings: Sequence[InferTiming]) -> st
 
 
 def generated_source(functions: int) -> str:
-    """C in which each function differs from the rest, and calls earlier ones. A third of them are static."""
+    """Return C in which each function differs from the rest, and calls earlier ones. A third are static."""
     rng, lines = random.Random(0), ["unsigned report(unsigned *, unsigned);"]
     for index in range(functions):
         body = [

@@ -31,7 +31,7 @@ class FileCosts:
 
 @dataclass(frozen=True)
 class ThreadLoad:
-    """Threads of a build that were running or waiting for a core, over samples taken while it ran."""
+    """How many of a build's threads were running or waiting for a core, over samples taken while it ran."""
 
     most: int
     mean: float
@@ -39,6 +39,8 @@ class ThreadLoad:
 
 @dataclass(frozen=True)
 class LauncherCosts:
+    """What the launcher adds to calls that it passes through, answers from its cache or replays, and to the load."""
+
     python_start_seconds: float  # of CPU, like the next
     pass_through_seconds: float  # added to a call of the compiler
     pass_through_ratio: float
@@ -51,7 +53,7 @@ class LauncherCosts:
 
 
 def _medians(commands: Sequence[tuple[Tree, Sequence[str]]], repeats: int) -> list[Timing]:
-    """The commands take turns, so that a change in the machine's load falls on all alike."""
+    """Return each command's median times. They take turns, so that a change in load falls on all alike."""
     rounds = [[timed(partial(tree.require, *command)) for tree, command in commands] for _ in range(repeats)]
     return [
         Timing(median(each.seconds for each in column), median(each.cpu_seconds for each in column))
@@ -103,7 +105,7 @@ def _load(tree: Tree) -> ThreadLoad:
 
 
 def measure_launcher(effort: str = "fast", repeats: int = 5, jobs: int | None = None) -> LauncherCosts:
-    """`effort` is that of the searches which fill the cache, record the plans and load the cores."""
+    """Measure the launcher. Searches at `effort` fill its cache, record its plans and load the cores."""
     sources = (
         zopfli_root() / "src/zopfli/deflate.c",
         conversion_root() / "double-conversion/string-to-double.cc",

@@ -39,7 +39,7 @@ def _tuner(starts: Sequence[int], edits: Sequence[int]) -> Any:
 
 @dataclass(frozen=True)
 class OpenTunerProposer(RandomProposer):
-    """A configuration whose list has been tried is answered from memory, and costs no try."""
+    """Proposes OpenTuner's configurations. One whose list has been tried is answered from memory, at no cost."""
 
     def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
         measured = [int(i) for i in self.actions.starts if episode.current and self.actions[i].passes == episode.passes]

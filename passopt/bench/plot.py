@@ -43,7 +43,7 @@ def _draw(axes: Axes, comparison: Comparison) -> None:
 
 
 def plot_gains(comparisons: Sequence[Comparison]) -> bytes:
-    """A PNG. Of a target's comparisons it shows the one with the most budgets, and then the most files."""
+    """Return a PNG. For each target it shows the comparison with the most budgets, and then the most files."""
     shown = [
         max(
             (each for each in comparisons if each.target == target),

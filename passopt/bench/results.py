@@ -23,12 +23,14 @@ class _Line(msgspec.Struct):
 
 
 class Journal(Generic[Item]):
+    """A file of finished measurements, one to a line, to which several processes may add."""
+
     def __init__(self, path: Path, shape: type[Item]) -> None:
         self.path = path
         self._decoder = msgspec.json.Decoder(shape, dec_hook=lambda kind, value: kind(value))  # for Counter
 
     def read(self, **fields: object) -> list[Item]:
-        """A last line without its end is what a killed run left, and is passed over."""
+        """Return the records that have these values in their `fields`. A last line cut short by a kill is ignored."""
         records = []
         for number, text in enumerate(read_bytes(self.path).split(b"\n")[:-1] if self.path.exists() else [], 1):
             try:
@@ -54,6 +56,8 @@ class Journal(Generic[Item]):
 
 @dataclass(frozen=True)
 class Report:
+    """One subject's results, for people and for programs."""
+
     markdown: str
     figures: object  # for JSON
     plot: bytes | None = None

@@ -37,6 +37,8 @@ _CACHE_BYTES = 8 << 30
 
 @dataclass(frozen=True)
 class SearchSetup:
+    """What all the searches of a benchmark share."""
+
     corpus: Corpus
     toolchain: Toolchain
     policy: Policy
@@ -133,7 +135,7 @@ def _measure(run: Run) -> Record:
 
 
 def complete(runs: Sequence[Run], setup: SearchSetup, journal: Journal[Record], jobs: int) -> None:
-    """Without a cache, a run that has no CPU time yet is done again."""
+    """Run those of `runs` that `journal` lacks. Without a cache, one that has no CPU time yet is run again."""
     done = {record.run for record in journal.read() if setup.cache or record.cpu_seconds is not None}
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start, (setup,)) as processes:

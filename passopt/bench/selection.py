@@ -21,6 +21,8 @@ from passopt.policy.network import Policy
 
 @dataclass(frozen=True)
 class Selection:
+    """The toolchain, policy and files that a benchmark covers."""
+
     toolchain: Toolchain
     policy: Policy
     policy_folder: Path
@@ -49,7 +51,7 @@ class Selection:
         return named and target in self.targets and project in (self.projects or (project,))
 
     def sources(self, targets: Sequence[str]) -> list[SourceFile]:
-        """Of the standard corpus."""
+        """Return the selected files of the standard corpus."""
         projects = [p for p in PROJECTS if p.split == self.split and p.name in (self.projects or (p.name,))]
         found = [source for project in projects for target in targets for source in source_files(project, target)]
         if not (found := [source for source in found if self._has(source.project, source.name, source.target)]):
@@ -57,7 +59,7 @@ class Selection:
         return found
 
     def standard_corpus(self, jobs: int) -> Corpus:
-        """Just the selected files, built once."""
+        """Return a corpus of just the selected files. It is built once, in the cache folder."""
         sources, compiler = self.sources(self.targets), self.toolchain.compiler
         folder = cache_folder() / "bench" / cache_key(repr(sources), compiler.identity).hex()[:12]
         if (folder / MANIFEST_FILE).exists():
@@ -68,7 +70,7 @@ class Selection:
     def runs(
         self, corpus: Corpus, variants: Sequence[tuple[str, str]], budgets: Sequence[int], seeds: int
     ) -> list[Run]:
-        """A variant is a method and a lever to leave out. The order leaves whole comparisons if the run is stopped."""
+        """Return the searches for `variants`: methods, each with a lever to leave out. Comparisons finish in order."""
         entries = [
             entry
             for entry in corpus.entries(self.split)
@@ -100,7 +102,7 @@ class Selection:
         ]
 
     def among(self, records: Iterable[Record]) -> list[Record]:
-        """Those of this engine and policy, for the selected files as they were last compiled."""
+        """Return the records of this engine and policy, for the selected files as they were last compiled."""
         kept = [
             record
             for record in records

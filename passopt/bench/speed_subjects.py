@@ -71,7 +71,7 @@ class TuningRecord(Struct, frozen=True):
 
 
 def _with_pgo(evaluator: ProgramEvaluator, stack: ExitStack) -> LinkedProgram:
-    """Every source is instrumented, and trained on the very run that is timed."""
+    """Build the program with the compiler's own PGO, trained on the very run that is timed."""
     profile = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="passopt-")), "profile")
     with plain_program(evaluator.workload, evaluator.compiler, GENERATE) as counting:
         profile.write_bytes(counted_run(counting, evaluator.runner))
@@ -127,7 +127,7 @@ def _measure_tuning(
 
 
 def _delivered(method: str, timings: Mapping[str, PairedTiming]) -> float:
-    """tune keeps -O3 unless the gain is proved. PGO's user has no such check."""
+    """Return the speed-up that a user gets. tune keeps -O3 unless the gain is confirmed, and PGO has no such check."""
     deciding = timings[TUNE if method == WHOLE_RUNS else method]
     return timings[method].speedup if deciding.is_faster or method == PGO else 1.0
 
@@ -213,7 +213,7 @@ def _variants(evaluator: ProgramEvaluator, count: int) -> list[TunedBuild]:
 
 
 def _counted_costs(evaluator: ProgramEvaluator, program: LinkedProgram, runner: Runner) -> dict[str, float]:
-    """By each profiler that works here and needs no reference."""
+    """Return the program's cost by each profiler that works here and needs no reference run."""
     costs = {}
     with suppress(ToolchainError):
         costs["blocks"] = total(open_profiler("blocks", evaluator.compiler).profile(program, runner))

@@ -22,7 +22,7 @@ _DEFAULT_EFFORT = (EFFORTS["default"],)
 
 @dataclass(frozen=True)
 class Benchmark:
-    """A subject's method gives None if there is nothing to report."""
+    """The subjects that measure size searches. Each is a method, which returns None if it has nothing to report."""
 
     selection: Selection
     folder: Path

@@ -30,7 +30,7 @@ def _ended_children_seconds() -> float:
 
 
 def cpu_seconds(live_children: Iterable[int] = ()) -> float:
-    """Of this process, its children that have ended, and those with these ids."""
+    """Return the CPU time of this process, of its children that have ended, and of those with these ids."""
     live = sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in live_children)
     return float(time.process_time() + _ended_children_seconds() + live)
 
@@ -46,7 +46,7 @@ def _memory(process: psutil.Process) -> tuple[int, int]:
 
 
 def usage_of(command: Sequence[object]) -> Usage:
-    """Runs a command that waits for its own children."""
+    """Run a command that waits for its own children, and return what they all used."""
     words, before, samples = [str(word) for word in command], _ended_children_seconds(), [(0, 0)]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         with attempting(f"run {words[0]}", ToolchainError):

@@ -28,7 +28,7 @@ _PREPROCESSOR_WITH_VALUE = ("-I", "-isystem", "-idirafter", "-iquote", "-include
 
 
 def standard_sources(splits: Sequence[str] = SPLITS) -> list[SourceFile]:
-    """Held-out files for every target; each training file for x86-64 and one other, which halves the time."""
+    """Return held-out files for every target, and training files for x86-64 and one other, to halve the time."""
     sources = []
     for project in PROJECTS:
         for target in TARGETS if project.split in splits else ():
@@ -40,7 +40,7 @@ def standard_sources(splits: Sequence[str] = SPLITS) -> list[SourceFile]:
 
 
 def _code_generation_flags(flags: Iterable[str]) -> tuple[str, ...]:
-    """IR needs no include paths, and a manifest should not have this machine's."""
+    """Return `flags` less the preprocessor's. IR needs none, and a manifest should not have local paths."""
     return words_of(each for each in arguments_in(flags) if each.name not in _PREPROCESSOR_WITH_VALUE)
 
 
@@ -65,7 +65,7 @@ def _compile(source: SourceFile, folder: Path, compiler: Compiler, pool: EngineP
 
 
 def _without_duplicates(entries: Sequence[CorpusEntry]) -> list[CorpusEntry]:
-    """Held-out splits come first, so nothing in them is also trained on, for any target."""
+    """Keep each function once for each target. Held-out splits come first, so nothing in them is trained on."""
     owners: dict[str, str] = {}  # the split that has a body, or an inline function by that name
     seen: set[tuple[str, str]] = set()
     kept = []
@@ -85,7 +85,7 @@ def _without_duplicates(entries: Sequence[CorpusEntry]) -> list[CorpusEntry]:
 def build_corpus(
     sources: Sequence[SourceFile], folder: Path, compiler: Compiler, pool: EnginePool
 ) -> tuple[Corpus, dict[str, str]]:
-    """Build or rebuild the corpus in `folder`. Also returns why each file that was left out failed."""
+    """Build or rebuild the corpus in `folder`. Return it, and why each file that was left out failed."""
     notes = folder / "partial"  # so that an interrupted build goes on where it was
     with attempting(f"write {folder}", InputError):
         (folder / "blobs").mkdir(parents=True, exist_ok=True)

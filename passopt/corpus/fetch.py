@@ -31,6 +31,8 @@ _CSMITH_OPTIONS = ("--max-funcs", "8", "--max-block-depth", "3", "--max-expr-com
 
 @dataclass(frozen=True)
 class Sdist:
+    """A source distribution on PyPI, pinned by its hash."""
+
     package: str  # normalised, as the simple index spells it
     version: str
     sha256: str
@@ -41,7 +43,7 @@ def sources_folder() -> Path:
 
 
 def fetch(sdist: Sdist) -> Path:
-    """The top folder of the unpacked distribution. Only the first call uses the network."""
+    """Return the top folder of the unpacked distribution. Only the first call uses the network."""
     folder = sources_folder() / f"{sdist.package}-{sdist.version}-{sdist.sha256[:8]}"
     if folder.is_dir():
         return folder
@@ -62,7 +64,7 @@ def debian_path(path: Path, package: str) -> Path:
 
 
 def csmith_programs(count: int) -> Path:
-    """A folder with one program for each seed from 1 to `count`."""
+    """Return a folder with one program for each seed from 1 to `count`."""
     folder = sources_folder() / f"csmith-{count}-{hashlib.sha256(repr(_CSMITH_OPTIONS).encode()).hexdigest()[:8]}"
     folder.mkdir(parents=True, exist_ok=True)
     for seed in range(1, count + 1):

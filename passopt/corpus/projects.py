@@ -18,6 +18,8 @@ SPLITS = ("training", "development", "validation")
 
 @dataclass(frozen=True)
 class SourceFile:
+    """One file of a project, with all that is needed to compile it for one target."""
+
     project: str
     split: str
     path: Path
@@ -29,6 +31,8 @@ class SourceFile:
 
 @dataclass(frozen=True, kw_only=True)
 class Project:
+    """A third-party project: where its files come from, and how they are compiled."""
+
     name: str
     split: str = "training"
     language: str = "c"  # or "c++"
@@ -43,7 +47,7 @@ class Project:
 
 
 def source_files(project: Project, target: str) -> list[SourceFile]:
-    """The project's files in a fixed order, fetched if need be. Empty if it cannot be built for `target`."""
+    """Return the project's files that can be built for `target`, in a fixed order. They are fetched if need be."""
     machine = find_target(target)
     root = project.root()
     flags = (
@@ -96,7 +100,7 @@ def _zig(folder: str) -> Callable[[], Path]:
 
 
 def _drivers(header: str, package: str) -> Callable[[], Path]:
-    """A header-only library has no code until one of our drivers instantiates it."""
+    """Return the root of a header-only library: the folder of our drivers, which instantiate its code."""
 
     def root() -> Path:
         debian_path(Path("/usr/include", header), package)
@@ -106,7 +110,7 @@ def _drivers(header: str, package: str) -> Callable[[], Path]:
 
 
 def _musl_flags(root: Path, target: str) -> tuple[str, ...]:
-    """Musl's own headers and no others, so that it builds where there is no system compiler."""
+    """Return flags for musl's own headers and no others, so that it builds where there is no system compiler."""
     arch = {"x86-64": "x86_64", "thumb2": "arm"}.get(target, target)
     folders = (f"arch/{arch}", "arch/generic", "src/include", "src/internal", "include")
     installed = (f"{arch}-linux-musl", "generic-musl")

@@ -21,7 +21,7 @@ _DRAWS_BEFORE_GIVING_UP = 200
 
 
 class TaskSampler:
-    """Bytes lie in large functions, so those are drawn more often; and no project outweighs the rest by its size."""
+    """Draws functions. It favours large ones, which hold the bytes, and lets no project dominate by its size."""
 
     def __init__(self, corpus: Corpus, entries: Sequence[CorpusEntry], compiler: Compiler, pool: EnginePool) -> None:
         self._corpus, self._compiler, self._pool = corpus, compiler, pool
@@ -40,7 +40,7 @@ class TaskSampler:
         return Staging(self._corpus.unit(self.entries[index], self._compiler), self._pool)
 
     def _tasks(self, index: int) -> list[FunctionTask]:
-        """Of one entry's functions that are no duplicates. Empty if LLVM fails on it."""
+        """Return the tasks of one entry's functions that are not duplicates, or none if LLVM fails on it."""
         try:
             staging = self.staging(index)
             return staging.tasks(staging.stage(staging.first_stage), self.entries[index].functions)

@@ -43,13 +43,13 @@ _ARCHITECTURES = {"x86.64.*|amd64": "x86-64", "arm64|aarch64": "aarch64", "(arm|
 
 
 def target_name(target: str) -> str:
-    """What a corpus calls the machine of a triple. Its own names stand for themselves."""
+    """Return what a corpus calls the machine of a triple. The corpus's own names stand for themselves."""
     machine = target if target in TARGETS else target.partition("-")[0]
     return next((name for pattern, name in _ARCHITECTURES.items() if re.fullmatch(pattern, machine)), machine)
 
 
 def _built_in_sources(target: str | None) -> list[SourceFile]:
-    """Musl's largest files. It brings its own headers, so they build for any target with no system compiler."""
+    """Return musl's largest files. It brings its own headers, so they build with no system compiler."""
     musl = PROJECTS_BY_NAME["musl"]
     root, name = musl.root(), target_name(target or platform.machine())
     if name not in (*TARGETS, "riscv64"):
@@ -76,7 +76,7 @@ def _is_source(path: Path) -> bool:
 
 
 def _database_flags(command: CompileCommand) -> tuple[str, ...]:
-    """The build's flags, but for size, and without those that would write into its folder."""
+    """Return the build's flags, less those that optimise for speed or would write into its folder."""
     language = language_of(command.source, command.flags)
     cross = re.fullmatch(r"(\w+-[\w-]+)-(?:gcc|g\+\+|clang|clang\+\+)(?:-[\d.]+)?", Path(command.compiler[0]).name)
     given = arguments_in(without_side_effects(command.flags))
@@ -88,7 +88,7 @@ def _database_flags(command: CompileCommand) -> tuple[str, ...]:
 
 
 def _files_of(path: Path) -> list[tuple[Path, tuple[str, ...], Path | None]]:
-    """Each file with its flags, and the folder that they are relative to."""
+    """Return each file that `path` names, with its flags and the folder that they are relative to."""
     if (path / DATABASE_FILE).is_file():
         path = path / DATABASE_FILE
     if path.is_dir():
@@ -102,7 +102,7 @@ def _files_of(path: Path) -> list[tuple[Path, tuple[str, ...], Path | None]]:
 
 
 def user_sources(paths: Sequence[Path], target: str | None = None, flags: Sequence[str] = ()) -> list[SourceFile]:
-    """The files of sources, folders and compilation databases. `build_user_corpus` settles split and target."""
+    """Return the files of sources, folders and compilation databases. `build_user_corpus` sets split and target."""
     sources = []
     for path in paths:
         if not os.path.exists(path):
@@ -124,7 +124,7 @@ def user_sources(paths: Sequence[Path], target: str | None = None, flags: Sequen
 
 
 def _held_out(names: Iterable[str]) -> set[str]:
-    """By the hash of the name, so that an edit moves nothing from one split to the other."""
+    """Return a fifth of `names`, chosen by their hashes, so that an edit moves nothing to the other split."""
     ranked = sorted(set(names), key=lambda name: hashlib.sha256(name.encode()).digest())
     return set(ranked[: math.ceil(len(ranked) / _ONE_IN)]) if len(ranked) > 1 else set()
 
@@ -164,7 +164,7 @@ def warn_of_failures(failures: dict[str, str]) -> None:
 def build_user_corpus(
     sources: Sequence[SourceFile], folder: Path, compiler: Compiler, pool: EnginePool
 ) -> tuple[Corpus, dict[str, str]]:
-    """`build_corpus`, split so that training and development both have a function if there are two."""
+    """Build a corpus as `build_corpus` does, with a function in both training and development if there are two."""
     built, failures = build_corpus(sources, folder, compiler, pool)
     entries = [replace(entry, target=_compiled_for(built, entry, compiler)) for entry in built.manifest.entries]
     corpus = _with_entries(built, _split(entries))
@@ -174,7 +174,7 @@ def build_user_corpus(
 
 
 def _content_key(sources: Sequence[SourceFile]) -> bytes:
-    """Of the files, their flags, and the headers beside them or directly in a folder that -I names."""
+    """Return a hash of the files, their flags, and the headers beside them or directly in a folder that -I names."""
     folders = {source.path.parent for source in sources}
     folders |= {(s.directory or Path()) / a.value for s in sources for a in arguments_in(s.flags) if a.name == "-I"}
     headers = sorted(file for folder in folders for file in folder.glob("*") if file.suffix.lower() in _HEADERS)
@@ -217,13 +217,13 @@ def _cached(
 
 
 def built_in_corpus(compiler: Compiler, pool: EnginePool, target: str | None = None) -> Callable[[], Corpus]:
-    """Checks the target now. The corpus is built, if the cache lacks it, when the result is called."""
+    """Check `target`, and return a function that opens the built-in corpus, building it if the cache lacks it."""
     sources = _built_in_sources(target)
     return lambda: _cached(sources, build_corpus, compiler, pool)
 
 
 def built_folder(path: Path) -> Path | None:
-    """The folder of the built corpus that `path` names, if it names one."""
+    """Return the folder of the built corpus that `path` names, or None if it names none."""
     if path.name == MANIFEST_FILE:
         return path.parent
     return path if os.path.isfile(path / MANIFEST_FILE) else None
@@ -232,7 +232,7 @@ def built_folder(path: Path) -> Path | None:
 def open_corpora(
     paths: Sequence[Path], compiler: Compiler, pool: EnginePool, target: str | None = None
 ) -> list[Corpus]:
-    """Each built corpus of `paths`, and one for all the rest. With no paths, the built-in one."""
+    """Open each built corpus of `paths`, and build one for all the rest. With no paths, open the built-in one."""
     if not paths:
         return [built_in_corpus(compiler, pool, target)()]
     corpora = [Corpus.open(folder) for folder in dict.fromkeys(map(built_folder, paths)) if folder]

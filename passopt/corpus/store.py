@@ -59,6 +59,8 @@ def store_blob(folder: Path, content: bytes) -> str:
 
 @dataclass(frozen=True)
 class Corpus:
+    """A built corpus. Its blobs are checked against their hashes as they are read."""
+
     folder: Path
     manifest: Manifest
 

@@ -35,7 +35,7 @@ def find_target(name: str) -> Target:
 
 
 def target_flags(target: str, cxx: bool) -> tuple[str, ...]:
-    """Clang's flags for `target`. Linux uses the system's headers; bare metal uses newlib's and libc++'s."""
+    """Return clang's flags for `target`. Linux uses the system's headers; bare metal uses newlib's and libc++'s."""
     machine = find_target(target)
     flags = (f"--target={machine.triple}", *machine.processor_flags)
     if not machine.bare_metal:

@@ -32,7 +32,7 @@ class Finished:
 
 
 def cases(programs: int, real: Sequence[str], targets: Sequence[str], seed: int) -> list[Case]:
-    """Csmith's programs take the targets in turn. A real one takes each that it can run on."""
+    """Return Csmith cases, which take the targets in turn, and one for each real program and target it runs on."""
     return [
         *(
             Case(name, target, seed)
@@ -45,7 +45,7 @@ def cases(programs: int, real: Sequence[str], targets: Sequence[str], seed: int)
 
 
 def lever_cases(programs: int, targets: Sequence[str], seed: int) -> list[Case]:
-    """Seeds take the targets in turn. Those of one target run together, since a change of target starts a worker."""
+    """Return lever cases, which take the targets in turn. They are grouped by target, as a change starts a worker."""
     wanted = [Case(LEVER, targets[number % len(targets)], number) for number in range(seed, seed + programs)]
     return sorted(wanted, key=lambda case: (case.seed // SEEDS_WITH_ONE_BACKEND, case.target))
 
@@ -53,7 +53,7 @@ def lever_cases(programs: int, targets: Sequence[str], seed: int) -> list[Case]:
 def run_cases(
     wanted: Sequence[Case], toolchain: Toolchain, options: TrialOptions, jobs: int
 ) -> Iterator[tuple[Case, TrialTally]]:
-    """In the order that they finish."""
+    """Test `wanted`, `jobs` at a time, and yield each with its tally as it finishes."""
     idle: queue.SimpleQueue[WatchedPool] = queue.SimpleQueue()
 
     def test(case: Case) -> tuple[Case, TrialTally]:

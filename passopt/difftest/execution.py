@@ -27,6 +27,8 @@ _WALL_SECONDS = 120  # for a program that is stuck without using the CPU
 
 @dataclass(frozen=True)
 class Execution:
+    """How a program ended, and what it printed. Two are equal if they differ only on standard error."""
+
     ending: str  # "exit 0", a signal's name, TIMED_OUT or NOT_LINKED
     output: bytes = b""
     errors: bytes = field(default=b"", compare=False)
@@ -107,7 +109,7 @@ def trace_image(image: Path, target: str) -> str:
 def execute(
     program: SourceProgram, objects: Sequence[bytes], compiler: Compiler, milliseconds: int = PATIENT_MILLISECONDS
 ) -> Execution:
-    """What `program` does when it is linked from `objects` and given this much CPU time."""
+    """Link `program` from `objects`, and run it with this much CPU time."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         image = Path(scratch, "program")
         if program.hosted:

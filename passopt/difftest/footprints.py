@@ -16,7 +16,7 @@ _BLOCK = re.compile(r"^Trace [^/]*/([0-9a-f]+)/", re.MULTILINE)
 
 @dataclass(frozen=True)
 class CheckResult:
-    """The calls of one function."""
+    """What the driver's calls of one function gave and needed."""
 
     label: str
     checksum: str
@@ -26,6 +26,8 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class Footprint:
+    """What one run of a linked image did, and the memory that the image needs."""
+
     image: Path
     target: str
     behaviour: Execution
@@ -36,6 +38,8 @@ class Footprint:
 
 @dataclass(frozen=True)
 class Difference:
+    """One way in which a result is worse than its baseline."""
+
     problem: str  # one of a few, so that they can be counted
     detail: str
 

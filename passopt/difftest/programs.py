@@ -19,6 +19,8 @@ _CSMITH_FIXED = "--concise --no-unions --no-packed-struct --max-array-dim 2 --ma
 
 @dataclass(frozen=True)
 class SourceProgram:
+    """The sources and flags of a program under test, for one target."""
+
     name: str
     target: str
     sources: tuple[Path, ...]
@@ -63,7 +65,7 @@ def real_program(name: str, target: str) -> SourceProgram:
 
 
 def _csmith_options(rng: random.Random) -> list[str]:
-    """Programs that each lack some features find more faults than programs that all have every one."""
+    """Draw Csmith's options. Programs that each lack some features find more faults than those with all."""
     return [
         *f"--seed {rng.getrandbits(31)} {_CSMITH_FIXED} --max-funcs {rng.randint(3, 7)}".split(),
         *f"--max-block-depth {rng.randint(2, 3)} --max-block-size {rng.randint(2, 4)}".split(),
@@ -73,7 +75,7 @@ def _csmith_options(rng: random.Random) -> list[str]:
 
 
 def _with_some_exported(text: bytes, rng: random.Random) -> bytes:
-    """Of what is exported less is folded away; with what is static the module passes have more to do."""
+    """Export some globals and functions: less of those is folded away, while static ones exercise module passes."""
     for kind in (rb"\bg_\d+", rb"\bfunc_\d+\("):
         if rng.random() < 0.6:
             text = re.sub(rb"(?m)^static (?![^=(\n]*inline)(?=[^=(\n]*" + kind + rb")", b"", text)
@@ -81,7 +83,7 @@ def _with_some_exported(text: bytes, rng: random.Random) -> bytes:
 
 
 def csmith_program(seed: int, target: str, folder: Path) -> SourceProgram:
-    """Writes the program for `seed` into `folder`."""
+    """Write the program for `seed` into `folder`, and return it."""
     rng, text = random.Random(seed), b""
     headers = debian_path(Path("/usr/include/csmith"), "libcsmith-dev")
     while len(text) not in _CSMITH_BYTES:

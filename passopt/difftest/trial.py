@@ -38,6 +38,8 @@ File = Staging | SpeedStaging
 
 @dataclass(frozen=True)
 class TrialFinding:
+    """A build that differs from its baseline, or a plan on which LLVM failed."""
+
     program: str
     target: str
     origin: str  # of the plans: "policy", "random", "replayed" or "LTO"
@@ -48,6 +50,8 @@ class TrialFinding:
 
 @dataclass
 class TrialTally:
+    """What one or more trials did and found."""
+
     programs: Counter[str] = field(default_factory=Counter)  # tested, by target
     skipped: Counter[str] = field(default_factory=Counter)  # programs, by reason
     builds: Counter[str] = field(default_factory=Counter)  # that were run and compared, by origin
@@ -66,6 +70,8 @@ class TrialTally:
 
 @dataclass(frozen=True)
 class TrialOptions:
+    """The settings that all trials of a campaign share."""
+
     proposer: Proposer
     folder: Path  # for what is found
     budget: int = 2  # of the policy's search; 0 leaves it out
@@ -83,7 +89,7 @@ class _PlannedObject:
 
 
 def cause_of(failure: CompileFailure) -> str:
-    """Without the names and numbers that would make each one differ."""
+    """Return the failure's message without the names and numbers that would make each one differ."""
     detail = re.sub(r"(?<!\w)'[^']*'?|[%@][\w.]+|(?<!status -)\b\d[\w.]*", "_", str(failure)).removesuffix(
         " in pipeline _"
     )
@@ -91,7 +97,7 @@ def cause_of(failure: CompileFailure) -> str:
 
 
 class WatchedPool(EnginePool):
-    """Counts the failed tries that a search passes over. For one trial at a time."""
+    """A pool that counts the failed tries which a search passes over. It serves one trial at a time."""
 
     def __init__(self, library: str) -> None:
         super().__init__(library, jobs=1)
@@ -135,6 +141,8 @@ def _built(file: File, plan: Plan) -> ObjectFile:
 
 
 class Trial:
+    """Compares one program's builds with its baseline, and reduces the plans of any that differs."""
+
     def __init__(self, program: SourceProgram, compiler: Compiler, pool: WatchedPool, options: TrialOptions) -> None:
         self._program, self._compiler, self._pool, self._options = program, compiler, pool, options
         self._tally = TrialTally()

@@ -24,7 +24,7 @@ _LARGEST_FILE = 60_000  # bytes
 
 
 class FunctionEvaluator:
-    """Keeps the figures of every list that it has measured on one function, but not the objects."""
+    """Measures lists of passes on one function. It remembers their figures, but not their objects."""
 
     def __init__(self, task: FunctionTask, pool: EnginePool) -> None:
         self.task, self._pool = task, pool
@@ -56,7 +56,7 @@ class FunctionEvaluator:
         return episode
 
     def gain(self, passes: Passes) -> float:
-        """Over the stock passes; -1 if the result cannot be used."""
+        """Return the share of the stock passes' size that `passes` save, or -1 if the result cannot be used."""
         stock, measured = self.stock_size, self.measure(passes)
         if not (stock and measured and self.task.admits(measured)):
             return -1.0
@@ -66,7 +66,7 @@ class FunctionEvaluator:
 def draw_evaluators(
     sampler: TaskSampler, pool: EnginePool, rng: np.random.Generator, count: int
 ) -> Iterator[FunctionEvaluator]:
-    """Up to `count` different functions."""
+    """Yield evaluators of up to `count` different functions."""
     seen: set[bytes] = set()
     for _ in range(20 * count):
         if len(seen) == count:
@@ -78,19 +78,19 @@ def draw_evaluators(
 
 
 def without_giants(entries: Sequence[CorpusEntry]) -> Sequence[CorpusEntry]:
-    """Where few functions are drawn, staging a very large file for one of them would take most of the time."""
+    """Return `entries` less the very large files, whose module pipelines would take most of a short run's time."""
     return [entry for entry in entries if entry.functions and entry.baseline_bytes <= _LARGEST_FILE] or entries
 
 
 def tries_cache() -> Cache:
-    """Long runs share it, so that one that was stopped soon gets back to where it was."""
+    """Return the cache that long runs share, so that one that was stopped soon gets back to where it was."""
     return Cache(cache_folder() / "tries")
 
 
 def best_sizes(
     proposer: Proposer, evaluators: Sequence[FunctionEvaluator], pool: EnginePool, tries: int, seed: int
 ) -> list[int]:
-    """For each function, the smallest of its tries and the stock passes."""
+    """Return each function's smallest size, over the stock passes and this many of the proposer's tries."""
 
     def best_size(index: int) -> int:
         evaluator = evaluators[index]

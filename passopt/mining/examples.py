@@ -34,6 +34,8 @@ _LARGEST_SAVING = 200
 
 @dataclass(frozen=True)
 class Examples:
+    """Inputs of a network, each with the gains that were measured for its outputs."""
+
     inputs: Floats
     gains: Floats  # for each output; NaN where it was not measured
     groups: NDArray[np.int64]  # rows of one group come from one function or file
@@ -104,7 +106,7 @@ def _function_examples(
 
 
 def action_examples(sampler: TaskSampler, pool: EnginePool, actions: ActionSet, functions: int, seed: int) -> Examples:
-    """Edits that have paid are measured more often. What is measured stays true, so this biases no label."""
+    """Measure actions on `functions` functions. Edits that have gained are measured more often; no label changes."""
     available = actions.available(pool.info.passes)
     totals, counts = np.zeros(len(actions)), np.zeros(len(actions))
     groups: list[list[tuple[Floats, Floats]]] = []

@@ -51,7 +51,7 @@ def _mutate(passes: Passes, mate: Passes, names: Passes, odds: NDArray[np.float6
 
 
 def _evolve(evaluators: Sequence[FunctionEvaluator], pool: EnginePool, seed: int) -> list[Passes]:
-    """Each function's search starts from earlier winners, so edits that help many functions pile up."""
+    """Return the best list of each function. A search starts from earlier winners, so widely useful edits pile up."""
     names = tuple(name for name in catalogue.FUNCTION_PASSES if name in pool.info.passes)
     winners, lead, trials = [evaluators[0].task.stock], [0.0], [0]
     helped = Counter(names * 3)
@@ -87,7 +87,7 @@ def _evolve(evaluators: Sequence[FunctionEvaluator], pool: EnginePool, seed: int
 
 
 def greedy_cover(gains: NDArray[np.float64], count: int) -> list[int]:
-    """Columns, in the order that most raises the mean of each row's best so far."""
+    """Return `count` columns, each of which most raises the mean of the rows' best gains so far."""
     chosen: list[int] = []
     best = np.full(len(gains), -np.inf)
     for _ in range(min(count, gains.shape[1])):
@@ -104,7 +104,7 @@ def _gains(evaluators: Sequence[FunctionEvaluator], lists: Sequence[Passes], poo
 
 
 def mine_sequences(sampler: TaskSampler, pool: EnginePool, functions: int, starts: int, seed: int = 0) -> Mined:
-    """Evolve on `functions` functions, and choose on as many others, with fewer lists as the evidence grows."""
+    """Evolve lists on `functions` functions, and choose among them on as many others, by successive halving."""
     evaluators = list(draw_evaluators(sampler, pool, np.random.default_rng(seed), 2 * functions))
     judges = evaluators[len(evaluators) // 2 :]
     winners = _evolve(evaluators[: max(1, len(evaluators) // 2)], pool, seed)
@@ -139,7 +139,7 @@ def _team_gains(
 
 
 def polish(starts: Sequence[Passes], sampler: TaskSampler, pool: EnginePool, edits: int, seed: int = 0) -> list[Passes]:
-    """The improved team, then the leading `starts`. Each edit races on a fresh draw of functions."""
+    """Return edited copies of the leading `starts`, then the originals. An edit must win on fresh functions."""
     rng = np.random.default_rng([seed, 3])
     evaluators = list(draw_evaluators(sampler, pool, rng, min(_FUNCTIONS, 4 * edits)))
     team = list(starts[: len(_SLOT_ODDS)])

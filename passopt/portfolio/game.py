@@ -40,6 +40,8 @@ Numbers = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Family:
+    """A family of programs, with functions to train on, to play the game on, and to check its outcome on."""
+
     name: str
     training: list[FunctionEvaluator]
     game: list[FunctionEvaluator]  # of the development split: these fill the payoff table and choose checkpoints
@@ -53,7 +55,7 @@ def _family_of(entry: CorpusEntry, is_standard: bool) -> str | None:
 
 
 def _halves(entries: Sequence[CorpusEntry]) -> list[list[CorpusEntry]]:
-    """By name, so that one function is on the same split for every target."""
+    """Split the functions in two by their names, so that a function is in the same half for every target."""
     names = sorted(
         {name for entry in entries for name in entry.functions}, key=lambda name: (zlib.crc32(name.encode()), name)
     )
@@ -67,7 +69,7 @@ def _halves(entries: Sequence[CorpusEntry]) -> list[list[CorpusEntry]]:
 
 
 def draw_families(corpus: Corpus, compiler: Compiler, pool: EnginePool, functions: int, seed: int) -> list[Family]:
-    """The standard corpus has families of its own. In any other, each project is one."""
+    """Draw each family's functions. The standard corpus names its families; in any other, a project is one."""
     is_standard = all(entry.project in _STANDARD for entry in corpus.manifest.entries)
     found: dict[str, list[list[CorpusEntry]]] = defaultdict(lambda: [[], [], []])
     for split, entries in enumerate((corpus.entries("training"), *_halves(corpus.entries("development")))):
@@ -92,7 +94,7 @@ def draw_families(corpus: Corpus, compiler: Compiler, pool: EnginePool, function
 
 
 class Payoffs:
-    """For some functions of each family.
+    """Measures the share of each family's best known saving that a proposer reaches.
 
     A function's best known size is the least of every start, and of `reference` with the tries of default effort.
     """
@@ -125,7 +127,7 @@ class Payoffs:
         return np.asarray(np.subtract([evaluator.stock_size for evaluator in evaluators], sizes), float)
 
     def in_family(self, proposer: Proposer, family: int) -> float:
-        """Where no gain is known, nothing is missed."""
+        """Return the proposer's payoff in one family. It is 1 where no saving is known."""
         best = self._best_savings[family]
         return float(self._savings(proposer, self._families[family], self._tries).sum() / best) if best else 1.0
 
@@ -144,7 +146,7 @@ class Equilibrium:
 
 
 def _maximin(table: Numbers) -> list[float]:
-    """The mixture of rows whose worst column is best."""
+    """Return the mixture of rows whose worst column is best."""
     from scipy.optimize import linprog  # slow to load
 
     rows, columns = table.shape
@@ -161,7 +163,7 @@ def _maximin(table: Numbers) -> list[float]:
 
 
 def nash_mixture(table: Sequence[Sequence[float]]) -> Equilibrium:
-    """Of the zero-sum game with a row for each policy and a column for each family."""
+    """Solve the zero-sum game with a row for each policy and a column for each family."""
     payoffs = np.array(table, float)
     policies = _maximin(payoffs)
     return Equilibrium(policies, _maximin(-payoffs.T), float((policies @ payoffs).min()))

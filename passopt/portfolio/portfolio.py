@@ -36,7 +36,7 @@ def family_inputs(task: FunctionTask) -> NDArray[np.float64]:
 
 
 class Classifier(Struct, frozen=True, forbid_unknown_fields=True):
-    """Fitted as if every family were equally common, so that any mixture of them can be its prior."""
+    """A logistic regression of family on features. It weighs families equally, so any mixture can be its prior."""
 
     kernel: tuple[tuple[float, ...], ...]  # a row for each family
     bias: tuple[float, ...]
@@ -48,7 +48,7 @@ class Classifier(Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError("its classifier has weights that are out of range")
 
     def belief(self, task: FunctionTask, mixture: Sequence[float]) -> NDArray[np.float64]:
-        """How likely each family is, where programs come from them in the shares of `mixture`."""
+        """Return how likely each family is for `task`, if programs come from them in the shares of `mixture`."""
         logits = np.where(np.array(mixture) > 0, np.array(self.kernel) @ family_inputs(task) + self.bias, -np.inf)
         odds = np.exp(logits - logits.max()) * mixture
         return np.asarray(odds / odds.sum())
@@ -76,6 +76,8 @@ def fit_classifier(families: Sequence[Sequence[FunctionTask]]) -> Classifier:
 
 
 class PortfolioMember(Struct, frozen=True, forbid_unknown_fields=True):
+    """The name and weight of one policy in a portfolio."""
+
     name: str  # of its folder
     weight: Annotated[float, Meta(ge=0, le=1e9)]
 
@@ -88,7 +90,7 @@ class PortfolioSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
 @dataclass(frozen=True)
 class Portfolio:
-    """Members share the tries by their weights.
+    """Policies with the same actions, which share a search's tries by their weights.
 
     With a `classifier`, each is a family's Q-function instead, and its weight is how common that family is.
     """
@@ -113,7 +115,7 @@ class Portfolio:
         return [member.weight / total for member in self.members]
 
     def save(self, folder: Path) -> None:
-        """The spec is written last, so it never names a member that is not there."""
+        """Write the portfolio. The spec comes last, so it never names a member that is not there."""
         for member, policy in zip(self.members, self.policies, strict=True):
             policy.save(folder / "members" / member.name)
         spec = PortfolioSpec(members=self.members, classifier=self.classifier)
@@ -129,7 +131,7 @@ def _check_members(members: Sequence[PortfolioMember]) -> None:
 
 
 def load_portfolio(folder: Path, unchecked: bool = False) -> Portfolio:
-    """Each member is checked as any policy is."""
+    """Read the portfolio in `folder`, and check each member as any policy is checked."""
     read_bytes(folder / PORTFOLIO_FILE, MAX_SPEC_BYTES)
     spec = read_versioned(folder / PORTFOLIO_FILE, PortfolioSpec, "portfolio", PORTFOLIO_VERSION)
     try:

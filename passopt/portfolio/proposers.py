@@ -16,7 +16,7 @@ from passopt.portfolio.portfolio import Portfolio, load_portfolio
 
 @dataclass(frozen=True)
 class PortfolioProposer:
-    """Each try is one member's, drawn by weight. All see the one episode, so none repeats another's try."""
+    """Draws a member by weight for each try. All see the one episode, so none repeats another's try."""
 
     portfolio: Portfolio
 

@@ -20,19 +20,21 @@ _RETURNS_A_LENGTH = frozenset({"strlen", "wcslen"})
 
 @dataclass(frozen=True)
 class Instruction:
+    """One line of AT&T assembly."""
+
     mnemonic: str
     operands: str
 
     @property
     def callee(self) -> str | None:
-        """Of a direct call, or of a jump to another function."""
+        """The function that a direct call or a jump names, if there is one."""
         named = _CALLEE.fullmatch(self.operands) if self.mnemonic.startswith(("call", "j")) else None
         return named[1] if named else None
 
 
 @dataclass
 class Block:
-    """Instructions that run together. The one after a conditional jump has no label, and may be empty."""
+    """A run of instructions with one entry. The block after a conditional jump has no label, and may be empty."""
 
     function: str
     label: str = ""
@@ -44,6 +46,8 @@ class Block:
 
 @dataclass(frozen=True)
 class CountedAssembly:
+    """Assembly with counters in it, and the blocks that they count."""
+
     text: str
     blocks: list[Block]
     counters: int
@@ -54,7 +58,7 @@ def _address(counter: int) -> str:
 
 
 def _count_keeping_flags(counter: int) -> str:
-    """Neither `lea` nor `mov` sets a flag, and the 128 bytes below the stack pointer may be in use."""
+    """Return code that adds 1 to a counter, and spoils neither the flags nor the 128 bytes below the stack pointer."""
     return (
         f"\tleaq -128(%rsp), %rsp\n\tpushq %rax\n\tmovq {_address(counter)}, %rax\n\tleaq 1(%rax), %rax\n"
         f"\tmovq %rax, {_address(counter)}\n\tpopq %rax\n\tleaq 128(%rsp), %rsp"
@@ -62,7 +66,7 @@ def _count_keeping_flags(counter: int) -> str:
 
 
 def _guess_jump(condition: str, first: int, place: int) -> str:
-    """A branch predictor that sets no flag: it guesses what the jump did after the same 16 outcomes before.
+    """Return a branch predictor that sets no flag. It guesses what the jump did after the same 16 outcomes before.
 
     The guess plus the outcome picks one of three counters, so the middle one has the misses. A fourth is the history.
     """
@@ -130,7 +134,7 @@ class _Rewriter:
                 self._reserve(after)
 
     def _add_length(self, block: Block, register: str) -> None:
-        """No flag lives across a call."""
+        """Add `register` to a new counter. This may set flags, since none lives across a call."""
         block.lengths.append(self.counters)
         self.lines.append(f"\taddq {register}, {_address(self.counters)}")
         self.counters += 1

@@ -72,7 +72,7 @@ def _kind(mnemonic: str) -> _Kind:
 
 
 def _registers(operands: Sequence[str]) -> list[str]:
-    """With one name for all the widths of each."""
+    """Return the registers in `operands`, with one name for all the widths of each."""
     return ["".join(parts) for operand in operands for parts in _REGISTER.findall(operand)]
 
 
@@ -91,7 +91,7 @@ def _throughput(instructions: Sequence[Instruction]) -> float:
 
 
 def _carried_latency(instructions: Sequence[Instruction]) -> float:
-    """How much later each turn of a loop has its last result than the turn before."""
+    """Return how many cycles later each turn of a loop has its last result than the turn before."""
     ready: dict[str, int] = defaultdict(int)
     before: dict[str, int] = {}
     for _ in range(3):
@@ -124,7 +124,7 @@ def _straight_cycles(block: Block, own_functions: Container[str]) -> float:
 def block_cycles(
     blocks: Sequence[Block], counts: Sequence[int], own_functions: Container[str]
 ) -> Iterator[tuple[str, float]]:
-    """The function and the cycles of each block that ran. A call to any but `own_functions` is charged here."""
+    """Yield the function and the cycles of each block that ran. Calls to any but `own_functions` are charged too."""
     for index, block in enumerate(blocks):
         if not (count := counts[block.counter]):
             continue
@@ -140,6 +140,8 @@ def block_cycles(
 
 
 class BlockCountProfiler:
+    """Gives costs in estimated cycles. Library code is not counted: each call to it costs its caller an estimate."""
+
     name, noisy, short = "blocks", False, True
 
     def __init__(self, compiler: Compiler) -> None:
@@ -150,7 +152,6 @@ class BlockCountProfiler:
         self._counted = lru_cache(_PARTS_REMEMBERED)(self._with_counters)  # most parts are the same in each candidate
 
     def profile(self, program: LinkedProgram, runner: Runner) -> Profile:
-        """In cycles. Library code is not counted: each call to it costs its caller an estimate."""
         objects, parts = zip(*map(self._counted, program.parts), strict=True)
         counts = self._run(program, objects, sum(part.counters for part in parts), runner)
         own_functions = {name for part in program.parts for name in part.object.defined}

@@ -37,7 +37,7 @@ class Events(NamedTuple):
 
     @property
     def cost(self) -> float:
-        """In instructions, with the weights of KCachegrind's cycle estimate."""
+        """The cost in instructions, with the weights of KCachegrind's cycle estimate."""
         return self.instructions + 10 * (self.mispredictions + self.first_level_misses) + 100 * self.last_level_misses
 
 
@@ -47,7 +47,7 @@ def _tally() -> _Counts:
 
 @dataclass
 class _CallGraph:
-    """The counts of a call include all that ran below it."""
+    """One process's counts. Those of a call include all that ran below it."""
 
     total: _Counts = field(default_factory=_tally)
     own: dict[FunctionId, _Counts] = field(default_factory=lambda: defaultdict(_tally))
@@ -56,7 +56,7 @@ class _CallGraph:
     calls_outside: dict[_Outsider, set[_Outsider]] = field(default_factory=lambda: defaultdict(set))
 
     def charged(self) -> dict[FunctionId, _Counts]:
-        """A function pays for its calls out, less what they spent back in the program, as qsort does."""
+        """Return each function's counts, plus its calls out, less what those spent in callbacks."""
         entered: dict[_Outsider, _Counts] = defaultdict(_tally)
         for (_, outsider), counts in self.calls_out.items():
             entered[outsider] += counts
@@ -76,7 +76,7 @@ class _CallGraph:
 
 
 def _read_call_graph(lines: Iterable[str], program: LinkedProgram) -> _CallGraph:
-    """One process's dump. Functions are told by address: without debug information, two of one name are one there."""
+    """Read one process's dump. Functions are told by address, since two static ones may have one name there."""
     graph, executable = _CallGraph(), str(program.executable.resolve())
     names = {"ob": "", "fn": "", "cfn": ""}
     fields, in_call = np.zeros((0, 0)), False
@@ -106,6 +106,8 @@ def _read_call_graph(lines: Iterable[str], program: LinkedProgram) -> _CallGraph
 
 
 class CallgrindProfiler:
+    """Gives costs in the unit of `Events.cost`."""
+
     name, noisy, short = "callgrind", False, True
 
     def __init__(self, compiler: Compiler) -> None:
@@ -113,7 +115,6 @@ class CallgrindProfiler:
             raise ToolchainError("the callgrind profiler needs valgrind: apt install valgrind")
 
     def profile(self, program: LinkedProgram, runner: Runner) -> Profile:
-        """In the unit of `Events.cost`."""
         return {function: events.cost for function, events in self.events(program, runner).items()}
 
     def events(self, program: LinkedProgram, runner: Runner) -> dict[FunctionId, Events]:

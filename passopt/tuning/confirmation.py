@@ -1,4 +1,4 @@
-"""Whether one program is really faster than another: fresh, interleaved, paired runs, and a 95% interval."""
+"""Confirming that one program is faster than another, by fresh, interleaved, paired runs and a 95% interval."""
 
 import math
 import random
@@ -19,6 +19,8 @@ _TRIMMED = 0.2  # at each end: a stall of the machine spoils one pair, by a lot
 
 @dataclass(frozen=True)
 class PairedTiming:
+    """A speed-up over the baseline, with its 95% interval."""
+
     speedup: float
     interval: tuple[float, float]
     pairs: int
@@ -29,7 +31,7 @@ class PairedTiming:
 
 
 def paired_timing(baseline_seconds: Sequence[float], seconds: Sequence[float]) -> PairedTiming:
-    """The trimmed mean of the pairs' log ratios, with its Tukey-McLaughlin interval."""
+    """Return the trimmed mean of the pairs' log ratios, with its Tukey-McLaughlin interval."""
     from scipy.stats import mstats  # slow to load
 
     logs = [math.log(theirs / ours) for theirs, ours in zip(baseline_seconds, seconds, strict=True)]
@@ -53,9 +55,10 @@ def _round(runner: Runner, programs: Sequence[Path], in_turns: bool) -> list[flo
 def confirm(
     runner: Runner, baseline: Path, candidates: Sequence[Path], in_turns: bool = False, rounds: int | None = None
 ) -> list[PairedTiming]:
-    """A round runs each program once, in random order: whole, or `in_turns` of some milliseconds on one core.
+    """Time each candidate against the baseline. Runs are whole, or `in_turns` of some milliseconds on one core.
 
-    The number of rounds is fixed beforehand, since stopping at a good moment would make false wins.
+    A round runs each program once, in random order. The number of rounds is fixed beforehand, since stopping at a good
+    moment would make false wins.
     """
     rounds = rounds or min(_MOST_PAIRS, max(_FEWEST_PAIRS, int(_SECONDS / 2 / runner.baseline_seconds)))
     programs = (baseline, *candidates)

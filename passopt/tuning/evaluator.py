@@ -47,6 +47,8 @@ _COUNTING_SLOWDOWN = 10
 
 @dataclass
 class CandidateBudget:
+    """Counts the candidates of a tuning: the programs that are built to be run."""
+
     limit: int
     spent: int = 0
     progress: Callable[[int], None] | None = None  # told how many have been spent
@@ -56,7 +58,7 @@ class CandidateBudget:
         return max(0, self.limit - self.spent)
 
     def part(self, limit: int) -> "CandidateBudget":
-        """What is spent from it is spent from this too."""
+        """Return a budget of at most `limit`, whose spending counts against this one too."""
         return CandidateBudget(min(limit, self.left), progress=lambda _: self.spend())
 
     def spend(self) -> None:
@@ -67,6 +69,8 @@ class CandidateBudget:
 
 @dataclass(frozen=True)
 class TunedBuild:
+    """A program, and the plans that it was built with."""
+
     plans: Plans
     program: LinkedProgram
 
@@ -76,6 +80,8 @@ def total(profile: Profile) -> float:
 
 
 class ProgramEvaluator:
+    """Builds and profiles a workload's candidates. Entering it builds and profiles the baseline."""
+
     def __init__(
         self, workload: Workload, compiler: Compiler, pool: EnginePool, profiler: Profiler, no_secrets: bool = False
     ) -> None:
@@ -150,7 +156,7 @@ class ProgramEvaluator:
         return TunedBuild({index: self._part(index, msgpack.encode(plan))[0] for index, plan in plans.items()}, program)
 
     def profile(self, program: LinkedProgram) -> Profile:
-        """A program that has failed once is not trusted again."""
+        """Run `program` under the profiler. One that has failed once fails from then on, without a run."""
         if failure := self._failed.get(program.executable):
             raise failure
         try:
@@ -162,7 +168,7 @@ class ProgramEvaluator:
             raise
 
     def compare(self, candidate: LinkedProgram, reference: LinkedProgram) -> tuple[Profile, Profile]:
-        """A profile of each, in that order."""
+        """Return the profiles of `candidate` and of `reference`, taken under the same conditions."""
         if not self.profiler.noisy:
             if reference.executable not in self._exact:
                 self._exact[reference.executable] = self.profile(reference)
@@ -175,7 +181,7 @@ class ProgramEvaluator:
 
     @cached_property
     def shares_a_core(self) -> bool:
-        """Not a program with threads, nor one whose two runs would write to the same file."""
+        """Whether two runs can take turns on a core: the program has no threads, and writes only in its own folder."""
         return not self.baseline.waits and self.runner.isolated
 
 
@@ -185,7 +191,7 @@ def _profdata(compiler: Compiler) -> str:
 
 
 def counted_run(program: LinkedProgram, runner: Runner) -> bytes:
-    """An indexed profile. It leaves out functions that never ran, so that no pass takes them for cold."""
+    """Return the indexed profile of one run. Functions that never ran are left out, so none is taken for cold."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         with plainly_named(Path(scratch, "%m.raw")) as pattern:
             runner.run(program.executable, environment={"LLVM_PROFILE_FILE": str(pattern)}, slowdown=_COUNTING_SLOWDOWN)
@@ -201,7 +207,7 @@ def counted_run(program: LinkedProgram, runner: Runner) -> bytes:
 
 
 def branch_counts(evaluator: ProgramEvaluator) -> bytes:
-    """Of the hot files, as a plan holds them."""
+    """Return how often each branch of the hot files goes each way, as a plan holds that."""
     parts = list(evaluator.baseline.parts)
     for index, file in evaluator.files.items():
         if file.stageable:

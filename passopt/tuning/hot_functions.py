@@ -37,7 +37,7 @@ _Edits = dict[FunctionId, tuple[Proposal, Measurement]]
 
 
 def charged(after: Costs, before: Costs, changed: Collection[FunctionId]) -> Costs:
-    """The cost of each changed function. Those that seem to have saved pay for any rise in the others."""
+    """Return the cost of each changed function. Those that seem to have saved pay for any rise in the others."""
     moved = max(0.0, sum(cost - before[function] for function, cost in after.items() if function not in changed))
     savings = {function: max(0.0, before[function] - after[function]) for function in changed}
     saved = sum(savings.values())
@@ -45,6 +45,8 @@ def charged(after: Costs, before: Costs, changed: Collection[FunctionId]) -> Cos
 
 
 class HotFunctions:
+    """The episodes of a program's hottest functions, which all start from one build."""
+
     def __init__(self, evaluator: ProgramEvaluator, start: TunedBuild, actions: ActionSet) -> None:
         self.evaluator, self._plans, self.reference = evaluator, start.plans, start.program
         self._digest = lru_cache(_DIGESTS_KEPT)(self._digest_once)
@@ -71,17 +73,17 @@ class HotFunctions:
 
     @property
     def costs(self) -> Costs:
-        """Of each hot function now, and of all the rest together."""
+        """The current cost of each hot function, and under ELSEWHERE that of all the rest."""
         hot = {function: float(episode.current.size) for function, episode in self.episodes.items() if episode.current}
         return hot | {ELSEWHERE: max(0, WHOLE_RUN - sum(self.first_costs.values()))}
 
     @property
     def speedup(self) -> float:
-        """Over the baseline, by the profiler."""
+        """The current speed-up over the baseline, by the profiler."""
         return self.first_speedup * WHOLE_RUN / sum(self.costs.values())
 
     def preview(self, function: FunctionId, passes: Passes, cost: int = 0) -> Measurement:
-        """The IR that `passes` give. Where the episode knows it, the digest alone: it needs no run."""
+        """Describe the IR that `passes` give. If the episode knows that IR, give its digest alone: it needs no run."""
         if not cost and (digest := self._digest(function, passes)) in self.episodes[function].known:
             return Measurement(digest)
         file, plan = self.evaluator.files[function.source], self._plans[function.source]
@@ -92,7 +94,7 @@ class HotFunctions:
         return file.digest(with_lists(plan, {function.name: passes}), self.episodes[function].task.slice)
 
     def plans(self, trial: Lists | None = None) -> Plans:
-        """With each function's best list so far, or the one on trial."""
+        """Return the files' plans with each function's best list so far, or with its list in `trial`."""
         lists = {function: episode.passes for function, episode in self.episodes.items()} | dict(trial or {})
         return {
             source: with_lists(plan, {f.name: passes for f, passes in lists.items() if f.source == source})
@@ -100,7 +102,7 @@ class HotFunctions:
         }
 
     def measure(self, program: LinkedProgram, changed: Collection[FunctionId]) -> Costs:
-        """One run's costs of the changed functions."""
+        """Run `program` once, and return the costs of the changed functions."""
         profile, reference = self.evaluator.compare(program, self.reference)
         scale = WHOLE_RUN / total(reference)
         after = {
@@ -117,7 +119,7 @@ class HotFunctions:
 
 
 def _next_new(hot: HotFunctions, function: FunctionId, proposals: Iterator[Proposal]) -> _Edits:
-    """The next proposal that gives new IR, if there is any."""
+    """Return the function's next proposal that gives new IR, or nothing if there is none."""
     episode = hot.episodes[function]
     for proposal in proposals:
         try:
@@ -132,7 +134,7 @@ def _next_new(hot: HotFunctions, function: FunctionId, proposals: Iterator[Propo
 
 
 def _settled(hot: HotFunctions, program: LinkedProgram, trial: _Edits) -> Costs:
-    """Costs in which a saving that may be noise is no saving."""
+    """Measure the edited functions. A saving that may be noise is counted as none."""
     before, costs = hot.costs, hot.measure(program, trial)
     if not hot.evaluator.profiler.noisy:
         return costs
@@ -144,7 +146,7 @@ def _settled(hot: HotFunctions, program: LinkedProgram, trial: _Edits) -> Costs:
 
 
 def tune_functions(hot: HotFunctions, proposer: Proposer, budget: CandidateBudget, seed: int) -> None:
-    """Leaves the best list of each function in its episode."""
+    """Try edits until the budget or the proposals run out. Each episode is left with its function's best list."""
     streams = {
         function: proposer.proposals(episode, np.random.default_rng((seed, index)))
         for index, (function, episode) in enumerate(hot.episodes.items())

@@ -31,7 +31,7 @@ _Cost = Annotated[float, msgspec.Meta(ge=0, le=1e300)]  # in the profiler's unit
 
 
 def reward_scale(change: float, sigma: float) -> float:
-    """What to multiply a reward by. `change` and `sigma` are in one unit; with no noise, any change counts in full."""
+    """Return the factor for a reward. `change` and `sigma` are in one unit; with no noise, a change counts in full."""
     rho = abs(change) / (2 * sigma) if sigma else float("inf")
     return 0.1 if rho < 0.5 else 0.5 if rho < 1 else 1.0
 
@@ -44,6 +44,8 @@ class FunctionNoise(msgspec.Struct, frozen=True):
 
 
 class WorkloadNoise(msgspec.Struct, frozen=True):
+    """The mean and sigma of one workload's cost, and of each of its functions' costs."""
+
     name: str
     fingerprint: str
     runs: int
@@ -52,24 +54,26 @@ class WorkloadNoise(msgspec.Struct, frozen=True):
     functions: tuple[FunctionNoise, ...]  # the costliest first
 
     def sigma_of(self, function: FunctionId) -> float:
-        """One that no run saw, because it was cold or inlined, gets the whole program's."""
+        """Return the function's sigma, or the whole program's if no run saw it, because it was cold or inlined."""
         return next((entry.sigma for entry in self.functions if (entry.source, entry.name) == function), self.sigma)
 
 
 class NoiseTable(msgspec.Struct, frozen=True, kw_only=True):
+    """The noise of workloads under one profiler on one machine, as `passopt noise` stores it."""
+
     version: int = VERSION
     machine: str
     profiler: str
     workloads: tuple[WorkloadNoise, ...] = ()
 
     def mismatch(self, profiler: str) -> str | None:
-        """Why its figures do not hold for `profiler` on this machine."""
+        """Return why its figures do not hold for `profiler` on this machine, or None if they do."""
         if self.profiler != profiler:
             return f"it is for the {self.profiler[:80]} profiler, not {profiler}"
         return None if self.machine == this_machine() else f"it is for another machine: {self.machine[:200]}"
 
     def find(self, workload: Workload, compiler: Compiler) -> WorkloadNoise | None:
-        """None if it was not measured, or has changed since."""
+        """Return the workload's noise, or None if it was not measured or has changed since."""
         wanted = (workload.name, fingerprint(workload, compiler))
         return next((entry for entry in self.workloads if (entry.name, entry.fingerprint) == wanted), None)
 
@@ -79,20 +83,20 @@ class NoiseTable(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def this_machine() -> str:
-    """Not the host's name, which changes with each start of a container."""
+    """Describe this machine by its processor. The host's name would change with each start of a container."""
     model = re.search(r"^(?:model name|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return f"{model[1] if model else 'unknown'}, {os.cpu_count()} cores, {platform.machine()}"
 
 
 def fingerprint(workload: Workload, compiler: Compiler) -> str:
-    """Of the sources, flags, commands and compiler. Headers and input files are not in it."""
+    """Return a hash of the sources, flags, commands and compiler. Headers and input files are not in it."""
     settings = (workload.flags, workload.link_flags, workload.run, workload.short_run, compiler.version)
     sources = (read_bytes((workload.folder or Path()) / source) for source in workload.sources)
     return hashlib.sha256(b"\0".join((repr(settings).encode(), *sources))).hexdigest()[:16]
 
 
 def measure_noise(evaluator: ProgramEvaluator, runs: int = DEFAULT_RUNS) -> WorkloadNoise:
-    """Compares the baseline with itself `runs` times, as a candidate would be compared with it."""
+    """Compare the baseline with itself `runs` times, as a candidate would be compared with it."""
     try:
         pairs = [evaluator.compare(evaluator.baseline, evaluator.baseline) for _ in range(runs)]
     except RunFailure as failure:
@@ -118,17 +122,17 @@ def measure_noise(evaluator: ProgramEvaluator, runs: int = DEFAULT_RUNS) -> Work
 
 
 def default_noise_path(profiler: str) -> Path:
-    """Machines that share a home folder keep a table each."""
+    """Return where this machine's table is kept. Machines that share a home folder have one each."""
     return cache_folder() / "noise" / f"{profiler}-{hashlib.sha256(this_machine().encode()).hexdigest()[:8]}.json"
 
 
 def read_noise(path: Path) -> NoiseTable:
-    """Whatever machine and profiler it is for."""
+    """Read a table, whatever machine and profiler it is for."""
     return read_versioned(path, NoiseTable, "noise table", VERSION)
 
 
 def load_noise(profiler: str, path: Path | None = None) -> NoiseTable:
-    """This machine's table for `profiler`. With no `path` the default one, which is empty until it is measured."""
+    """Read this machine's table for `profiler`. With no `path` it is the default one, empty until it is measured."""
     if path is None:
         path = default_noise_path(profiler)
         if not path.exists():

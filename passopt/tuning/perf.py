@@ -28,6 +28,8 @@ def _perf(*words: str) -> "subprocess.CompletedProcess[str]":
 
 
 class PerfProfiler:
+    """Gives costs in cycles outside the kernel."""
+
     name, noisy, short = "perf", True, False
 
     def __init__(self, compiler: Compiler, event: str = "cycles") -> None:
@@ -42,7 +44,6 @@ class PerfProfiler:
             raise ToolchainError(f"this machine has no hardware counter of {event}: {_ADVICE}")
 
     def profile(self, program: LinkedProgram, runner: Runner) -> Profile:
-        """In cycles outside the kernel."""
         rate = round(min(_HIGHEST_RATE, max(_LOWEST_RATE, _PERF_SAMPLES_A_RUN / runner.baseline_seconds)))
         with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
             record = str(Path(scratch, "perf.data"))
@@ -76,7 +77,7 @@ def _stacks(script: str, executable: str) -> list[tuple[int, list[int]]]:
 
 
 def _charged(script: str, program: LinkedProgram) -> Profile:
-    """The innermost frame in the program pays for a sample."""
+    """Return the profile in `script`. Each sample is charged to its innermost frame in the program."""
     code = [each for each in read_contents(program.executable.read_bytes()).sections if each.is_code]
     costs: dict[FunctionId, float] = defaultdict(float)
     for period, offsets in _stacks(script, str(program.executable.resolve())):

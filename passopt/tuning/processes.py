@@ -41,12 +41,14 @@ class RunFailure(PassoptError):
 
 
 class Caps(NamedTuple):
+    """The deadline and the memory of one run."""
+
     seconds: float
     memory_bytes: int  # of address space
 
 
 def on_threads(job: Callable[[Item], Value], items: Sequence[Item], pinned: bool = False) -> list[Value]:
-    """All at once. Ctrl-C ends every run, or it would have to wait for them."""
+    """Run `job` on all `items` at once. Ctrl-C kills every workload, so that it need not wait for them."""
     with threads_on_one_core(len(items)) if pinned else SupervisedThreads(len(items)) as threads:
         try:
             return list(threads.map(job, items))
@@ -57,7 +59,7 @@ def on_threads(job: Callable[[Item], Value], items: Sequence[Item], pinned: bool
 
 
 def threads_on_one_core(count: int) -> Executor:
-    """What they start stays on that core too. Each call takes the next core."""
+    """Return threads that are pinned to one core, with all that they start. Each call takes the next core."""
     cores = sorted(os.sched_getaffinity(0))
     return SupervisedThreads(count, initializer=os.sched_setaffinity, initargs=(0, {cores[next(_calls) % len(cores)]}))
 
@@ -93,7 +95,7 @@ def execute(
     turns: Executor | None = None,
     starter: Executor | None = None,
 ) -> float:
-    """The wall-clock seconds that it took, reading `source` and writing `sink`.
+    """Run `command` from `source` to `sink`, and return its wall-clock seconds, or raise RunFailure.
 
     Commands that share `turns`, an executor of one thread, run one at a time, for some milliseconds each.
     With `starter`, its thread starts the command.

@@ -27,7 +27,7 @@ _SHORTEST_PERIOD, _LONGEST_PERIOD = 1e-4, 1e-2  # seconds
 
 
 class Profiler(Protocol):
-    """Made from a Compiler. One that cannot work on this machine raises ToolchainError then."""
+    """Measures each function's cost. Its constructor takes a Compiler, and raises ToolchainError if it cannot work."""
 
     name: str
     noisy: bool  # two runs of one program differ
@@ -38,6 +38,8 @@ class Profiler(Protocol):
 
 
 class WallClockProfiler:
+    """Gives costs in seconds, from a preloaded timer. Time spent waiting for a core is not sampled."""
+
     name, noisy, short = "wall", True, False
 
     def __init__(self, compiler: Compiler) -> None:
@@ -49,7 +51,6 @@ class WallClockProfiler:
             raise ToolchainError(f"{compiler.name} cannot link a program here: {done.stderr.splitlines()[0]}")
 
     def profile(self, program: LinkedProgram, runner: Runner) -> Profile:
-        """In seconds. A sample that falls while the program waits for a core is not taken, so load adds little."""
         period = min(_LONGEST_PERIOD, max(_SHORTEST_PERIOD, runner.baseline_seconds / _SAMPLES_A_RUN))
         # A signal would cut a wait short, or land on the thread that waits. The coarser CPU clock does neither.
         clock = {"PASSOPT_CPU_CLOCK": "1"} if program.waits else {}

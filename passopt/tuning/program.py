@@ -31,6 +31,8 @@ _WAITING = re.compile(
 
 
 class FunctionId(NamedTuple):
+    """Names one function of a workload."""
+
     source: int  # an index into the workload's sources, which keeps static functions of one name apart
     name: str
 
@@ -44,12 +46,16 @@ Profile = Mapping[FunctionId, float]
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """The object of one source file."""
+
     object: ObjectFile
     assembly: Callable[[], bytes]  # of the same code, made when asked for
 
 
 @dataclass(frozen=True)
 class LinkedProgram:
+    """An executable, and the objects that it was linked from."""
+
     workload: Workload
     compiler: Compiler
     parts: tuple[Part, ...]  # one for each source
@@ -57,7 +63,7 @@ class LinkedProgram:
 
     @cached_property
     def _functions(self) -> list[tuple[int, int, FunctionId]]:
-        """Start, end and identity, by address. The linker keeps the objects' order, and a shared function's first."""
+        """Each function's start, end and id, by address. The linker keeps the objects' order, and the first copy."""
         definers = defaultdict(list)
         for index, part in enumerate(self.parts):
             for name in part.object.functions:
@@ -73,11 +79,11 @@ class LinkedProgram:
 
     @cached_property
     def waits(self) -> bool:
-        """It has threads or children, or sleeps."""
+        """Whether the program has threads or children, or sleeps."""
         return any(_WAITING.fullmatch(name) for part in self.parts for name in part.object.undefined)
 
     def function_at(self, address: int) -> FunctionId:
-        """For an address as the executable's file has it, before it is loaded."""
+        """Return the function at an address of the executable's file, as it is before loading."""
         index = bisect.bisect(self._functions, address, key=lambda function: function[0]) - 1
         return self._functions[index][2] if index >= 0 and address < self._functions[index][1] else ELSEWHERE
 
@@ -102,7 +108,7 @@ def check_workload(workload: Workload) -> None:
 
 
 def plain_part(workload: Workload, compiler: Compiler, source: Path, more: Sequence[str] = ()) -> Part:
-    """As the compiler builds it, with `more` flags."""
+    """Compile one source with the compiler alone, and with `more` flags."""
     flags = (*without_side_effects(compile_flags(workload)), *more)
     where = (source, language_of(source, workload.flags), workload.folder)
     return Part(
@@ -135,7 +141,7 @@ def link(workload: Workload, compiler: Compiler, objects: Sequence[bytes], more:
 def linked(
     workload: Workload, compiler: Compiler, parts: Sequence[Part], more: Sequence[str] = ()
 ) -> Iterator[LinkedProgram]:
-    """The program, for as long as the block lasts."""
+    """Link `parts` into a program that lasts as long as the block."""
     with link(workload, compiler, [part.object.content for part in parts], more) as executable:
         yield LinkedProgram(workload, compiler, tuple(parts), executable)
 

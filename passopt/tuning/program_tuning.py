@@ -48,12 +48,14 @@ def _toggled(option: str, rivals: tuple[str, ...], _: int, plan: SpeedPlan) -> S
 
 
 class ProgramTuning:
+    """Searches for the choices that hold for whole files, and keeps the fastest build in `best`."""
+
     def __init__(self, evaluator: ProgramEvaluator, budget: CandidateBudget, start: TunedBuild | None = None) -> None:
         self._evaluator, self._budget = evaluator, budget
         self.best = start or TunedBuild({}, evaluator.baseline)
 
     def choose_stage(self, counts: bytes) -> None:
-        """The best of them, even if the baseline is better still: the later choices start from it."""
+        """Keep the best early module pipeline, even if the baseline is better still: later choices start from it."""
         evaluator, scores = self._evaluator, list[tuple[float, TunedBuild]]()
         for stage, profile in (
             ("light", counts),
@@ -95,7 +97,7 @@ class ProgramTuning:
         self.best = evaluator.keep(plans)
 
     def _changes(self) -> Iterator[Change]:
-        """The likeliest gains come first, for a small budget."""
+        """Yield the changes to try. The likeliest gains come first, for the sake of a small budget."""
         choices = codegen_options.speed_choices(
             self._evaluator.baseline.parts[0].object.architecture, not self._evaluator.no_secrets
         )
@@ -108,7 +110,7 @@ class ProgramTuning:
         yield from (partial(_toggled, option, rivals) for rivals in choices for option in rivals[1:])
 
     def _hot_callees(self) -> list[FunctionId]:
-        """Those that are still called, and may be inlined."""
+        """Return the hot functions that are still called, and that may be inlined."""
         evaluator = self._evaluator
         profile = evaluator.profile(self.best.program)
         return [

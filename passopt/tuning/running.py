@@ -29,7 +29,7 @@ def _keeping(paths: Collection[Path]) -> AbstractContextManager[None]:
 
 
 class OutsideFiles:
-    """Learns them from the first run, and sees that later runs leave them as that one did.
+    """The files that a run changes outside its copy of the folder. Later runs leave them as the first one did.
 
     That is safe only for a file which the workload names and writes anew. Any other change is refused.
     """
@@ -93,7 +93,7 @@ def _digest(path: Path | None) -> bytes:
 
 
 class Runner:
-    """Runs builds of one workload, and holds each to what `baseline` does.
+    """Runs builds of one workload, and checks that each gives the output of `baseline`.
 
     However many runs there are, the user's files change no more than in one.
     """
@@ -121,7 +121,7 @@ class Runner:
 
     @property
     def isolated(self) -> bool:
-        """All that the baseline writes stays in its copy of the folder."""
+        """Whether all that the baseline writes stays in its copy of the folder."""
         return not self._outside.saved
 
     def run(
@@ -132,7 +132,7 @@ class Runner:
         slowdown: float = 1,
         turns: Executor | None = None,
     ) -> float:
-        """The seconds that a right run took. `wrapper` goes before the command; `slowdown` stretches the deadline."""
+        """Return a run's seconds, or raise RunFailure. `wrapper` goes first, and `slowdown` stretches the deadline."""
         deadline = slowdown * _DEADLINE_FACTOR * self.baseline_seconds + _DEADLINE_SLACK
         return self._run(executable, deadline, wrapper, environment, turns)
 

@@ -114,7 +114,7 @@ _ENTRIES = (
 
 
 def builtin_names(split: str | None = None) -> list[str]:
-    """Fetches nothing."""
+    """Return the names of the workloads of `split`, or of all. Nothing is fetched."""
     if split not in (None, *SPLITS):
         raise InputError(f"there is no split {split!r:.80}: choose from {', '.join(SPLITS)}")
     return [entry.name for entry in _ENTRIES if split in (None, entry.split)]

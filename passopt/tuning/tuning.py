@@ -27,7 +27,7 @@ _SMALLEST_SHARE_SHOWN = 0.01
 
 
 def whole_file_choices(evaluator: ProgramEvaluator, budget: CandidateBudget, count_branches: bool = True) -> TunedBuild:
-    """The baseline, if no candidate was built and ran right."""
+    """Return the build with the best whole-file choices, or the baseline if no candidate was built and ran right."""
     counts = b""
     if count_branches and any(file.stageable for file in evaluator.files.values()):
         try:
@@ -43,7 +43,7 @@ def whole_file_choices(evaluator: ProgramEvaluator, budget: CandidateBudget, cou
 def finalists(
     evaluator: ProgramEvaluator, start: TunedBuild, proposer: Proposer, budget: CandidateBudget, seed: int
 ) -> list[TunedBuild]:
-    """`start`; then with the best passes found for each hot function; then with what the last candidates add."""
+    """Return `start`, then that with each hot function's best passes, then that with the last whole-file changes."""
     found = [start]
     with suppress(*Failure):
         hot = HotFunctions(evaluator, start, proposer.actions)
@@ -58,7 +58,7 @@ def finalists(
 
 
 def select(evaluator: ProgramEvaluator, candidates: Sequence[TunedBuild]) -> TunedBuild | None:
-    """The fastest of those whose runs are right."""
+    """Return the fastest of the candidates whose runs are right, or None if there is none."""
     scores = []
     for candidate in candidates:
         with suppress(*Failure):
@@ -69,7 +69,7 @@ def select(evaluator: ProgramEvaluator, candidates: Sequence[TunedBuild]) -> Tun
 def confirm_best(
     evaluator: ProgramEvaluator, candidates: Sequence[TunedBuild]
 ) -> tuple[TunedBuild, PairedTiming] | None:
-    """The winner and its timing, from runs that had no part in choosing it. None if no candidate ran right."""
+    """Return the best candidate, timed by runs that had no part in choosing it, or None if none ran right."""
     if winner := select(evaluator, candidates):
         baseline = evaluator.baseline.executable
         is_short = evaluator.profiler.short and evaluator.workload.short_run
@@ -93,6 +93,8 @@ class HotFunction:
 
 @dataclass(frozen=True)
 class Tuned:
+    """What `passopt tune` writes and reports: the tuned program if its gain is confirmed, and else the baseline."""
+
     executable: bytes
     plans: Mapping[Path, SpeedPlan]  # by source; none if the baseline is kept
     timing: PairedTiming | None  # of the best candidate, kept or not
@@ -101,7 +103,7 @@ class Tuned:
 
     @property
     def speedup(self) -> float:
-        """Of the program that was written."""
+        """The speed-up of the program that is written."""
         return self.timing.speedup if self.timing and not self.fallback else 1.0
 
     @property
@@ -111,7 +113,7 @@ class Tuned:
 
 
 def _executable(evaluator: ProgramEvaluator, program: LinkedProgram) -> bytes:
-    """Linked again, since the profiled one kept its symbols whatever the flags said."""
+    """Link `program` again with any stripping flags, which the profiled build had to leave out."""
     stripping = [flag for flag in evaluator.workload.flags + evaluator.workload.link_flags if flag in STRIPPING]
     with linked(evaluator.workload, evaluator.compiler, program.parts, stripping) as final:
         return final.executable.read_bytes()

@@ -32,6 +32,8 @@ _Words = str | list[str]
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
+    """A program's sources and flags, with the commands that run it and check its output."""
+
     name: str
     sources: tuple[Path, ...]
     run: Command  # {exe} stands for the program

@@ -10,7 +10,7 @@ _APART = "words, others"
 
 @dataclass(frozen=True)
 class Assumption:
-    """Two spellings of code on `p`, `q`, `a` and `b`. The lax one is given what would be undefined in the strict."""
+    """Code on `p`, `q`, `a` and `b` in two spellings. The lax one gets inputs that are undefined in the strict one."""
 
     strict: str
     lax: str

@@ -36,7 +36,7 @@ _DRIVER_MEMORY = "_Alignas(16) word words[16]; _Alignas(16) other_word others[16
 
 @dataclass(frozen=True)
 class LeverProgram:
-    """Files for passopt to work on, and a driver that calls them and that it never sees."""
+    """Files for passopt to work on, and a driver, which calls them and which passopt never sees."""
 
     target: str
     kinds: tuple[str, ...]

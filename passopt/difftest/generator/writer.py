@@ -9,7 +9,7 @@ NOINLINE = "__attribute__((noinline))"
 
 @dataclass
 class ProgramWriter:
-    """Parts add their code to this, in the subset of C that is also C++. Arithmetic is unsigned, so it is defined."""
+    """Collects a program's code, in the subset of C that is also C++. Arithmetic is unsigned, so it is defined."""
 
     rng: random.Random
     target: str
@@ -50,7 +50,7 @@ class ProgramWriter:
         self.checks.append((f"{self.kind} ({name})", statements))
 
     def call(self, name: str) -> None:
-        """Probe a function of two numbers with small, large and random ones."""
+        """Have the driver call a function of two numbers with small, large and random ones."""
         pairs = [(0, 1), (0xFFFFFFFF, 0x80000000), *((self.rng.getrandbits(32), self.number()) for _ in range(4))]
         self.check(name, " ".join(f"note({name}({a}u, {b}u));" for a, b in pairs))
 
