@@ -1,4 +1,4 @@
-"""`passopt bisect`"""
+"""`passopt bisect`: find the decision that makes a test fail."""
 
 import argparse
 import json
@@ -35,15 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _text(culprit: Culprit) -> str:
-    step = culprit.step
-    function = demangle(step.function) if step.function else "one that the ending removes"
-    cause = {
-        "stage": "cause:    the module stage",
-        "backend": f"cause:    the back-end option {step.passes}",
-        "inlining": f"function: {function}\ncause:    the decision to {step.passes} inline it",
-        "function": f"function: {function}\npass:     {step.passes} (number {step.position} of its passes)",
-        "ending": f"cause:    the ending, {step.passes}",
-    }[step.part]
+    step = culprit.decision
+    cause = f"function: {demangle(step.function)}\n{culprit.cause}" if step.function else culprit.cause
     key, pattern = ("functions", step.function) if step.function else ("files", Path(culprit.file).name)
     advice = f"To leave it alone, add to passopt.toml:\n[exclude]\n{key} = [{json.dumps(pattern, ensure_ascii=False)}]"
     return f"file:     {culprit.file}\n{cause}\n\n{advice}"
@@ -55,6 +48,6 @@ def run(arguments: argparse.Namespace) -> int:
     culprit = find_culprit(
         arguments.build, arguments.test, arguments.timeout, lambda line: print(line, file=sys.stderr)
     )
-    document = {"file": culprit.file, **asdict(culprit.step), "builds": culprit.builds}
+    document = {"file": culprit.file, **asdict(culprit.decision), "builds": culprit.builds}
     print(json.dumps(document, indent=1) if arguments.json else _text(culprit))
     return 0

@@ -1,6 +1,7 @@
 """The allow-list of LLVM passes. Measuring checks size, not meaning, so nothing outside it runs unasked."""
 
 import re
+import warnings
 from collections.abc import Callable, Collection, Mapping
 
 from passopt.errors import InputError, LimitError
@@ -169,6 +170,13 @@ STOCK_PIECES: dict[str, Passes] = {
 }
 STOCK: Passes = tuple(name for piece in STOCK_PIECES.values() for name in piece)
 
+# What -Oz runs ahead of its inliner, less instcombine, whose work no later pass can undo.
+# Inlining tries all start from its result.
+PREPARE = (
+    "forceattrs,inferattrs,coro-early,function(lower-expect,simplifycfg,sroa<modify-cfg>,early-cse),ipsccp,"
+    "called-value-propagation,globalopt,function(mem2reg),always-inline"
+)
+
 # Lowering that a correct object needs. No plan may drop it.
 REQUIRED_PASSES = ("coro-early", "always-inline", "coro-split", "coro-cleanup", "lower-constant-intrinsics")
 MODULE_PASSES = frozenset(
@@ -190,7 +198,7 @@ _ALLOWED = frozenset(spelling for spellings in _SPELLINGS.values() for spelling 
 
 
 def split_pipeline(pipeline: str) -> Passes:
-    """The top-level elements of text in LLVM's pipeline syntax."""
+    """Return the top-level elements of text in LLVM's pipeline syntax."""
     if len(pipeline) > MAX_PIPELINE_CHARACTERS:
         raise LimitError(f"a pipeline of {len(pipeline)} characters is past the limit of {MAX_PIPELINE_CHARACTERS}")
     elements, pending = [], ""
@@ -242,6 +250,13 @@ def substituted(pipeline: str, replacements: Mapping[str, str], depth: int = len
     return ",".join(filter(None, map(replaced, split_pipeline(pipeline))))
 
 
+def without_withdrawn(pipeline: str) -> str:
+    """Return a plan's pipeline less its withdrawn passes, with a warning for each."""
+    for name in sorted(WITHDRAWN.keys() & set(module_leaves(pipeline))):
+        warnings.warn(f"the plan's {name} is left out: {WITHDRAWN[name]}", stacklevel=1)
+    return substituted(pipeline, dict.fromkeys(WITHDRAWN, ""))
+
+
 def check_passes(passes: Passes, also: Collection[str] = WITHDRAWN) -> None:
     """Refuse any pass that the catalogue has never had."""
     for name in passes:
@@ -254,7 +269,7 @@ def check_module_passes(passes: Passes) -> None:
 
 
 def module_leaves(pipeline: str, depth: int = len(_ADAPTORS)) -> Passes:
-    """The passes of a module pipeline, taken out of their adaptors."""
+    """Return the passes of a module pipeline, taken out of their adaptors."""
     leaves: list[str] = []
     for element in split_pipeline(pipeline):
         if depth and element.startswith(_ADAPTORS) and element.endswith(")"):

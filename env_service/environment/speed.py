@@ -20,10 +20,11 @@ from env_service.v1.environment_pb2 import FunctionState, ResetResponse, StepRes
 from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, PassoptError, ToolchainError
+from passopt.objectives.speed import WHOLE_RUN
 from passopt.policy.actions import STOP, ActionSet
 from passopt.supervision import supervised
 from passopt.tuning.evaluator import Failure, ProgramEvaluator, branch_counts
-from passopt.tuning.hot_functions import WHOLE_RUN, HotFunctions
+from passopt.tuning.hot_functions import HotFunctions
 from passopt.tuning.noise import WorkloadNoise, load_noise, measure_noise, reward_scale
 from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
 from passopt.tuning.program import FunctionId, check_workload
@@ -158,7 +159,7 @@ class SpeedSource(ExitStack):
 
     def _profile_once(self, name: str, with_counts: bool) -> tuple[HotFunctions, WorkloadNoise | None]:
         evaluator, counts, noise = self._build(name)
-        plans = {at: file.plan("light", counts if with_counts else b"") for at, file in evaluator.files.items()}
+        plans = {at: file.first_plan("light", counts if with_counts else b"") for at, file in evaluator.files.items()}
         if not (hot := HotFunctions(evaluator, evaluator.keep(plans), self.actions)).episodes:
             raise InputError("its run spends no time in a function that passes may change")
         return hot, noise
@@ -169,7 +170,7 @@ class SpeedSource(ExitStack):
         evaluator = self.enter_context(ProgramEvaluator(workload, self._compiler, self._pool, self._profiler))
         counts, noise = b"", None
         with suppress(ToolchainError):
-            counts = branch_counts(evaluator) if any(file.stageable for file in evaluator.files.values()) else b""
+            counts = branch_counts(evaluator) if any(file.may_restage for file in evaluator.files.values()) else b""
         if self._profiler.noisy:
             noise = self._noise.find(workload, self._compiler) or measure_noise(evaluator)
         return evaluator, counts, noise

@@ -10,9 +10,10 @@ from env_service.v1 import sequence_pb2 as messages
 from passopt.driver.driver import Request
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.errors import InputError, LimitError
+from passopt.objectives.objective import objective_named
 from passopt.objects.object_file import DEFAULT_FRAME_GROWTH
 from passopt.plans.exclusions import FunctionPatterns
-from passopt.plans.plan import Plan, check_plan, parse_plan
+from passopt.plans.plan import Plan, parse_plan
 from passopt.search.budget import EFFORTS
 from passopt.search.options import SearchOptions
 from passopt.storage import parse_json
@@ -62,7 +63,7 @@ def _plan(text: str, objective: str) -> Plan:
     plan = parse_plan(parse_json(text, "the plan"), "the request's plan")
     if not objective == plan.objective == "size":
         raise InputError("the server replays plans for size only: `passopt infer --plan` takes any")
-    check_plan(plan)
+    objective_named(plan.objective).check(plan)
     return plan
 
 

@@ -8,33 +8,23 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from passopt.checks.checker import Checker
 from passopt.errors import CompileFailure
 from passopt.levers import codegen_options
+from passopt.levers.early_pipeline import EARLY_PIPELINES
+from passopt.levers.late_pipeline import LATE_PIPELINES
+from passopt.objectives.size import SizeObjective
 from passopt.objects.object_file import ObjectFile
-from passopt.plans import size_pipelines
-from passopt.plans.staging import StagedModule, Staging
 from passopt.policy.actions import ActionSet
 from passopt.policy.defaults import ProjectDefaults
-from passopt.search.budget import EFFORTS, Budget
-from passopt.search.options import SearchOptions
-from passopt.search.stage_search import StageSearch
-from passopt.search.whole_tries import WholeTries
+from passopt.search.size_search import starting_plan
 
 _MARGIN = 0.002  # of the size, for a change of stage or ending
 _STANDARD_ERRORS = 1.0  # by which a back-end option must lead, over the functions
 
 
-def fast_start(staging: Staging, actions: ActionSet) -> tuple[WholeTries, StagedModule]:
-    """Return the state from which a search at fast effort starts on the functions' passes."""
-    checker = Checker(staging.unit.baseline, staging.check_rules)
-    tries = WholeTries(staging, actions, SearchOptions(EFFORTS["fast"]), Budget(0), checker)
-    return tries, StageSearch(tries).run()
-
-
 @dataclass(frozen=True)
 class _Build:
-    staging: Staging
+    objective: SizeObjective
     bitcode: bytes  # ready for the code generator; empty if LLVM failed
     options: tuple[str, ...]
     built: ObjectFile
@@ -42,21 +32,21 @@ class _Build:
     @property
     def cost(self) -> int:
         """The object's size. Growth of code that no other file shares counts twice: it can cost the whole gain."""
-        return self.built.size + max(0, self.built.unshared_size - self.staging.unit.baseline.unshared_size)
+        return self.built.size + max(0, self.built.unshared_size - self.objective.unit.baseline.unshared_size)
 
     def with_code(self, bitcode: bytes, options: tuple[str, ...]) -> "_Build":
         if (bitcode, options) == (self.bitcode, self.options):
             return self
-        unit = self.staging.unit
+        unit = self.objective.unit
         try:
-            return _Build(self.staging, bitcode, options, unit.emit(bitcode, options) if bitcode else unit.baseline)
+            return _Build(self.objective, bitcode, options, unit.emit(bitcode, options) if bitcode else unit.baseline)
         except CompileFailure:
-            return _Build(self.staging, bitcode, options, unit.baseline)
+            return _Build(self.objective, bitcode, options, unit.baseline)
 
     def under(self, actions: ActionSet) -> "_Build":
         try:
-            tries, staged = fast_start(self.staging, actions)
-            return self.with_code(self.staging.finish(staged, tries.plan_for(staged.stage)), staged.stage.backend)
+            plan = starting_plan(self.objective, self.objective.first_plan(), actions)
+            return self.with_code(self.objective.finished(plan), plan.early.backend)
         except CompileFailure:
             return self.with_code(b"", ())
 
@@ -82,18 +72,18 @@ class DefaultsSearch:
     """Improves a project's defaults one choice at a time, for as long as `has_time` returns true."""
 
     def __init__(
-        self, stagings: Sequence[Staging], actions: ActionSet, threads: Executor, has_time: Callable[[], bool]
+        self, objectives: Sequence[SizeObjective], actions: ActionSet, threads: Executor, has_time: Callable[[], bool]
     ) -> None:
         self._actions, self._threads, self._has_time = actions, threads, has_time
-        self._habits, self._runs_modules = actions.defaults, stagings[0].pool.info.runs_modules
-        blank = [_Build(staging, b"", (), staging.unit.baseline) for staging in stagings]
+        self._habits, self._runs_modules = actions.defaults, objectives[0].pool.info.runs_modules
+        blank = [_Build(objective, b"", (), objective.unit.baseline) for objective in objectives]
         self._best = list(threads.map(lambda build: build.under(actions), blank))
 
     def run(self) -> ProjectDefaults:
         if self._runs_modules:
-            for stage in size_pipelines.STAGES:
+            for stage in EARLY_PIPELINES:
                 self._try(stage=stage)
-            for ending in size_pipelines.ENDINGS:
+            for ending in LATE_PIPELINES:
                 self._try(ending=ending)
         for architecture, options in {b.built.architecture: b.options for b in self._best if b.options}.items():
             for option in codegen_options.options_for(architecture):

@@ -9,20 +9,20 @@ import numpy as np
 from msgspec import Struct
 
 from passopt.adaptation.choices import Choices, gather_choices, measure_starts
-from passopt.adaptation.default_search import DefaultsSearch, fast_start
+from passopt.adaptation.default_search import DefaultsSearch
 from passopt.adaptation.list_search import with_own_lists
 from passopt.adaptation.splits import Clock, Splits
 from passopt.compiler.unit import Unit
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
 from passopt.mining.evaluator import FunctionEvaluator
-from passopt.plans.staging import Staging
+from passopt.objectives.size import SizeObjective
 from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import Policy
 from passopt.policy.proposers import PolicyProposer
 from passopt.search.budget import EFFORTS
 from passopt.search.options import SearchOptions
-from passopt.search.size_search import search
+from passopt.search.size_search import starting_plan
 
 ADAPTED = "adapted"  # the method in such a policy's spec
 _DEFAULTS_UNTIL, _STARTS_UNTIL, _LISTS_UNTIL = 0.55, 0.75, 0.93  # shares of the time
@@ -64,19 +64,22 @@ class Adapter:
 
     def _gain(self, policy: Policy, shards: Sequence[Unit]) -> float:
         proposer, options = PolicyProposer(policy), SearchOptions(EFFORTS["fast"], self.seed)
-        sizes = self.threads.map(lambda shard: search(shard, self.pool, proposer, options).result.size, shards)
+        sizes = self.threads.map(
+            lambda shard: SizeObjective(shard, self.pool, options).search(proposer).result.size, shards
+        )
         return 1 - sum(sizes) / max(1, _bytes(shards))
 
     def _until(self, share: float) -> Callable[[], bool]:
         return lambda: self.clock.share < share
 
-    def _evaluators(self, policy: Policy, stagings: Sequence[Staging]) -> list[FunctionEvaluator]:
+    def _evaluators(self, policy: Policy, objectives: Sequence[SizeObjective]) -> list[FunctionEvaluator]:
         """Return as many different functions as there is time to measure every start on."""
 
-        def evaluators_of(staging: Staging) -> list[FunctionEvaluator]:
+        def evaluators_of(objective: SizeObjective) -> list[FunctionEvaluator]:
             with suppress(CompileFailure):
                 return [
-                    FunctionEvaluator(task, self.pool) for task in staging.tasks(fast_start(staging, policy.actions)[1])
+                    FunctionEvaluator(task, self.pool)
+                    for task in objective.tasks(starting_plan(objective, objective.first_plan(), policy.actions))
                 ]
             return []
 
@@ -88,7 +91,7 @@ class Adapter:
 
         found = {
             evaluator.task.slice.bitcode: evaluator
-            for each in self.threads.map(evaluators_of, stagings)
+            for each in self.threads.map(evaluators_of, objectives)
             for evaluator in each
         }
         evaluators = [evaluator for evaluator in found.values() if evaluator.task.instructions in _INSTRUCTIONS]
@@ -97,11 +100,11 @@ class Adapter:
 
     def _learn(self, policy: Policy, shards: Sequence[Unit], reserve: float) -> dict[str, Policy]:
         """Return the policy after each step of learning, and leave a `reserve` share of the time unused."""
-        stagings = [Staging(shard, self.pool) for shard in shards]
-        self.say("choosing the stage, the ending and the back-end options")
-        habits = DefaultsSearch(stagings, policy.actions, self.threads, self._until(_DEFAULTS_UNTIL)).run()
+        objectives = [SizeObjective(shard, self.pool) for shard in shards]
+        self.say("choosing the module pipelines and the code generator's options")
+        habits = DefaultsSearch(objectives, policy.actions, self.threads, self._until(_DEFAULTS_UNTIL)).run()
         steps = {"habits": (policy := replace(policy, defaults=None if habits == ProjectDefaults() else habits))}
-        if evaluators := self._evaluators(policy, stagings):
+        if evaluators := self._evaluators(policy, objectives):
             self.say(f"fitting lists of passes to {len(evaluators)} functions")
             steps["lists"] = with_own_lists(
                 policy, evaluators, self.pool, self._until(_LISTS_UNTIL - reserve), self.seed

@@ -23,10 +23,10 @@ from passopt.corpus.sources import warn_of_failures
 from passopt.engines.pool import EnginePool
 from passopt.engines.survey import DEFINITION, NAME, survey_module, symbol_name
 from passopt.errors import CompileFailure, InputError
-from passopt.levers.inlining import CallGraph
+from passopt.objectives.size import SizeObjective
 from passopt.objects.object_file import read_object
 from passopt.plans.admission import reason_not_to_try
-from passopt.plans.staging import Staging
+from passopt.plans.call_graph import CallGraph
 
 _LINKAGE = re.compile(rb"^(?:private|internal|(?:linkonce|weak)(?:_odr)?) (?:dso_local )?")
 _DECLARED_PART = re.compile(rb".* #\d+|.*\)")
@@ -176,7 +176,7 @@ def project_splits(
             unit = load_unit(source.path, source.flags, compiler, pool, directory=source.directory)
             if not unit.baseline.functions:
                 return None
-            if reason := reason_not_to_try(Staging(unit, pool)):
+            if reason := reason_not_to_try(SizeObjective(unit, pool)):
                 raise InputError(reason)
             file = ProjectFile.of(unit)
         except (InputError, CompileFailure) as error:

@@ -20,9 +20,8 @@ from passopt.corpus.projects import PROJECTS_BY_NAME, SourceFile, source_files
 from passopt.engines.interface import Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import ToolchainError
-from passopt.plans.staging import Staging
+from passopt.objectives.size import SizeObjective
 from passopt.search.options import SearchOptions
-from passopt.search.size_search import search
 
 SLOW_SECONDS = 1.0  # of clang; on a faster file, starting Python is most of the cost
 _SAMPLED_SLICES = 40
@@ -154,10 +153,10 @@ def measure_try_cost(source: SourceFile, selection: Selection, budget: int, sett
     installed = re.findall(r"^InstalledDir: (.+)$", toolchain.compiler.identity, re.MULTILINE)
     with EnginePool(toolchain.library, jobs=1) as pool:
         unit = load_unit(source.path, source.flags, toolchain.compiler, pool)
-        search(unit, pool, proposer_for("policy", selection.policy), SearchOptions(budget))
+        SizeObjective(unit, pool, SearchOptions(budget)).search(proposer_for("policy", selection.policy))
         worker_seconds, llvm_seconds = pool.cpu_seconds
-        staging = Staging(unit, pool)
-        tasks = sorted(staging.tasks(staging.stage(staging.first_stage)), key=lambda task: task.instructions)
+        objective = SizeObjective(unit, pool)
+        tasks = sorted(objective.tasks(objective.first_plan()), key=lambda task: task.instructions)
         count = min(_SAMPLED_SLICES, len(tasks))
         slices = [tasks[(2 * at + 1) * len(tasks) // (2 * count)].slice for at in range(count)]  # of all sizes alike
         seconds, share = _seconds_as_tries(slices, actions.general, pool)

@@ -25,10 +25,10 @@ from passopt.compiler.unit import Unit
 from passopt.corpus.store import Corpus
 from passopt.engines.pool import EnginePool
 from passopt.errors import PassoptError
+from passopt.objectives.size import SizeObjective
 from passopt.objects.object_file import ObjectFile, read_object
 from passopt.policy.network import Policy
-from passopt.search.options import LEVERS, SearchOptions
-from passopt.search.size_search import search
+from passopt.search.options import SearchOptions
 from passopt.supervision import kill_on_hang_up
 
 CHECKS = "checks"  # left out like a lever, to measure what they cost
@@ -77,6 +77,10 @@ class _NoChecks(Checker):
         return []
 
 
+class _Unchecked(SizeObjective):
+    checker_type = _NoChecks
+
+
 class _Searcher:
     def __init__(self, setup: SearchSetup) -> None:
         self._setup = setup
@@ -95,8 +99,8 @@ class _Searcher:
         proposer = proposer_for(run.method, setup.policy)
         pool.spell("")  # starts the worker, which is no run's cost
         before = cpu_seconds(pool.worker_pids)
-        options = SearchOptions(run.budget, run.seed, levers=LEVERS - {run.without})
-        outcome = search(unit, pool, proposer, options, _NoChecks if run.without == CHECKS else Checker)
+        options = SearchOptions(run.budget, run.seed, without=run.without)
+        outcome = (_Unchecked if run.without == CHECKS else SizeObjective)(unit, pool, options).search(proposer)
         seconds = cpu_seconds(pool.worker_pids) - before
         if run.baseline not in self._baseline_instructions:
             self._baseline_instructions[run.baseline] = self._instructions(unit.optimised_bitcode)

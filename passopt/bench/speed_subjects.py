@@ -21,11 +21,10 @@ from passopt.bench.subjects import Benchmark
 from passopt.driver.policies import load_proposer
 from passopt.engines.pool import EnginePool
 from passopt.errors import ToolchainError
-from passopt.objectives.prediction import predict
+from passopt.objectives.speed import SpeedObjective
 from passopt.policy.actions import default_actions
 from passopt.policy.network import SPEC_FILE, find_policy
 from passopt.policy.proposers import Proposer, RandomProposer
-from passopt.search.options import SearchOptions
 from passopt.tuning.callgrind import CallgrindProfiler
 from passopt.tuning.confirmation import PairedTiming, confirm
 from passopt.tuning.evaluator import (
@@ -175,7 +174,7 @@ def _measure_prediction(evaluator: ProgramEvaluator, proposer: Proposer, policy:
     """Time the program with a predicted plan for each hot file. The other files cannot matter, and stay as they are."""
     workload, parts = evaluator.workload, list(evaluator.baseline.parts)
     for index, file in evaluator.files.items():
-        predicted = predict(file.unit, evaluator.pool, proposer, SearchOptions())
+        predicted = SpeedObjective(file.unit, evaluator.pool).search(proposer)
         parts[index] = replace(parts[index], object=predicted.result)
     with linked(workload, evaluator.compiler, parts) as program:
         (timing,) = _timings(evaluator, [program], _PREDICTION_ROUNDS)
@@ -200,7 +199,7 @@ class Agreement(Struct, frozen=True):
 
 
 def _variants(evaluator: ProgramEvaluator, count: int) -> list[TunedBuild]:
-    start = evaluator.keep({index: file.plan("light") for index, file in evaluator.files.items()})
+    start = evaluator.keep({index: file.first_plan("light") for index, file in evaluator.files.items()})
     actions, rng = default_actions("speed"), random.Random(evaluator.workload.name)
     hot, builds = HotFunctions(evaluator, start, actions), [start]
     for _ in range(count):

@@ -13,8 +13,8 @@ from passopt.bench.results import Journal, Report
 from passopt.bench.searches import CHECKS, SearchSetup, complete
 from passopt.bench.selection import Selection
 from passopt.corpus.store import Corpus
+from passopt.objectives.size import SizeObjective
 from passopt.search.budget import EFFORTS
-from passopt.search.options import LEVERS
 
 _ALL_EFFORTS = tuple(EFFORTS.values())
 _DEFAULT_EFFORT = (EFFORTS["default"],)
@@ -56,7 +56,7 @@ class Benchmark:
         return None
 
     def ablation(self) -> Report | None:
-        return self._without(sorted(LEVERS))
+        return self._without(sorted(lever.name for lever in SizeObjective.levers))
 
     def checks(self) -> Report | None:
         """Compare each search with the same one less the safety checks and their repairs."""

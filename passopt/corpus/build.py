@@ -20,7 +20,7 @@ from passopt.corpus.store import Corpus, CorpusEntry, Manifest, store_blob
 from passopt.corpus.targets import TARGETS
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
-from passopt.plans.staging import Staging
+from passopt.objectives.size import SizeObjective
 from passopt.storage import attempting, read_bytes, write_atomically
 
 _SECOND_TARGETS = ("thumb2", "aarch64", "thumb2", "riscv32")
@@ -48,8 +48,8 @@ def _compile(source: SourceFile, folder: Path, compiler: Compiler, pool: EngineP
     if reason := reason_to_decline(source.flags):
         raise InputError(reason)
     unit = load_unit(source.path, source.flags, compiler, pool, directory=source.directory)
-    staging = Staging(unit, pool)
-    functions = staging.stage(staging.first_stage).functions.values() if unit.baseline.functions else ()
+    objective = SizeObjective(unit, pool)
+    functions = objective.staged(objective.first_plan()).functions.values() if unit.baseline.functions else ()
     return CorpusEntry(
         project=source.project,
         split=source.split,

@@ -11,7 +11,7 @@ from passopt.compiler.toolchain import Compiler
 from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
-from passopt.plans.staging import Staging
+from passopt.objectives.size import SizeObjective
 from passopt.plans.task import FunctionTask
 
 # Below this nothing can be gained; above it, one try costs as much as a hundred others.
@@ -36,14 +36,14 @@ class TaskSampler:
         self._shares = weights / weights.sum()
         self.tasks = lru_cache(_ENTRIES_IN_MEMORY)(self._tasks)
 
-    def staging(self, index: int) -> Staging:
-        return Staging(self._corpus.unit(self.entries[index], self._compiler), self._pool)
+    def objective(self, index: int) -> SizeObjective:
+        return SizeObjective(self._corpus.unit(self.entries[index], self._compiler), self._pool)
 
     def _tasks(self, index: int) -> list[FunctionTask]:
         """Return the tasks of one entry's functions that are not duplicates, or none if LLVM fails on it."""
         try:
-            staging = self.staging(index)
-            return staging.tasks(staging.stage(staging.first_stage), self.entries[index].functions)
+            objective = self.objective(index)
+            return objective.tasks(objective.first_plan(), self.entries[index].functions)
         except CompileFailure:
             return []
 

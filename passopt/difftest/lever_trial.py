@@ -16,7 +16,6 @@ from passopt.difftest.execution import NOT_LINKED, call, link_image, runtime_obj
 from passopt.difftest.footprints import Difference, Footprint, differences, measure, secret_differences
 from passopt.difftest.generator.lever_programs import LeverProgram, lever_program
 from passopt.difftest.programs import SOURCES
-from passopt.difftest.random_plans import likely_plan, random_speed_plan
 from passopt.difftest.trial import (
     TrialFinding,
     TrialOptions,
@@ -27,14 +26,11 @@ from passopt.difftest.trial import (
     passes_in,
 )
 from passopt.errors import CompileFailure, ToolchainError
-from passopt.objectives.prediction import predict
-from passopt.objectives.speed_staging import SpeedStaging
+from passopt.objectives.objective import objective_named
+from passopt.plans.lever import Sampling
 from passopt.plans.plan import Plan, load_plan
-from passopt.plans.staging import Staging
 from passopt.search.options import SearchOptions
 from passopt.search.outcome import Outcome
-from passopt.search.replay import replay
-from passopt.search.size_search import search
 from passopt.storage import read_bytes, write_atomically
 
 _LAUNCHER = "import sys; from passopt.launcher.launch import launch; sys.exit(launch(sys.argv[1:]))"
@@ -84,16 +80,8 @@ class _Change:
 def _levers(change: _Change) -> Iterator[str]:
     """Yield those that the kept plans use, and what became of the files' functions."""
     for plan in change.plans:
-        if stage := plan.stage:
-            parts = {
-                "early module pipeline": stage.pipeline,
-                "inlining overrides": stage.inlining,
-                "functions put back": stage.stock,
-                "function passes": plan.default or any(plan.functions.values()),
-                "late module pipeline": plan.ending,
-                "back-end options": stage.backend,
-            }
-            yield from (lever for lever, part in parts.items() if part)
+        yield from (each.part for each in objective_named(plan.objective).decisions(plan) if each.passes)
+        yield from ["a function put back"] * bool(plan.stage and plan.stage.stock)
     for outcome in change.outcomes:
         before, after = outcome.baseline.functions.keys(), outcome.result.functions.keys()
         yield from ["a function inlined away"] * bool(before - after)
@@ -108,7 +96,8 @@ class LeverTrial:
         self._tally, self._rng = TrialTally(), random.Random(f"plans {seed}")
         self._search_options = SearchOptions(options.budget, seed)
         self._for_size = options.objective == "size"
-        self._level = "-Oz" if self._for_size else "-O3"
+        self._objective = objective_named(options.objective)
+        self._level = self._objective.level
 
     def run(self) -> TrialTally:
         self._pool.failures = self._tally.failures
@@ -124,22 +113,17 @@ class LeverTrial:
         return self._tally
 
     def _searched(self, unit: Unit) -> Outcome:
-        find = search if self._for_size else predict
-        return find(unit, self._pool, self._options.proposer, self._search_options)
-
-    def _random_plan(self, unit: Unit) -> Plan:
-        if not self._for_size:
-            return random_speed_plan(SpeedStaging(unit, self._pool), self._rng)[0]
-        shared = random.Random(f"back end {self._seed // SEEDS_WITH_ONE_BACKEND} {self._target}")
-        return likely_plan(Staging(unit, self._pool), self._rng, shared, self._options.extra_passes)
+        return self._objective(unit, self._pool, self._search_options).search(self._options.proposer)
 
     def _replayed(self, unit: Unit) -> Outcome:
+        objective, extra = self._objective(unit, self._pool, self._search_options), self._options.extra_passes
+        shared = random.Random(f"back end {self._seed // SEEDS_WITH_ONE_BACKEND} {self._target}")
         try:
-            plan = self._random_plan(unit)
+            plan = objective.random_plan(Sampling(self._rng, shared, self._for_size, extra))
         except CompileFailure as failure:
             self._tally.failures[cause_of(failure)] += 1
-            plan = Plan()
-        return replay(unit, self._pool, plan, self._search_options, bool(self._options.extra_passes))
+            plan = objective.plan_type()
+        return objective.replay(plan, bool(extra))
 
     def _natives(self, program: LeverProgram) -> list[bytes]:
         """Return the runtime and the driver. They are linked first, so that no change moves or pads them."""
@@ -184,7 +168,7 @@ class LeverTrial:
         tally.builds[change.origin] += 1
         tally.kinds.update({*program.kinds, *["several files"] * (len(program.sources) > 1)})
         tally.levers.update(set(_levers(change)))
-        passes = [name for plan in change.plans for name in passes_in(plan, list(plan.functions))]
+        passes = [name for plan in change.plans for name in passes_in(plan)]
         tally.passes.update(passes)
         found: Iterable[Difference] = [Difference("output", NOT_LINKED)]
         if change.result:

@@ -8,32 +8,25 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
 
-from passopt import catalogue
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import language_of, load_unit
 from passopt.difftest.execution import NOT_LINKED, PATIENT_MILLISECONDS, Execution, execute
 from passopt.difftest.programs import SourceProgram
-from passopt.difftest.random_plans import random_plan, random_speed_plan
-from passopt.difftest.reduction import fewest, reduce_plan
 from passopt.engines.interface import Measurement, Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, PassoptError, ToolchainError
-from passopt.objectives.prediction import predict
-from passopt.objectives.speed_staging import SpeedStaging
+from passopt.objectives.objective import Objective, objective_named
 from passopt.objects.object_file import ObjectFile
-from passopt.plans.plan import Plan, SpeedPlan
-from passopt.plans.staging import Staging
+from passopt.plans.lever import Sampling
+from passopt.plans.plan import Plan
 from passopt.policy.proposers import Proposer
 from passopt.search.options import SearchOptions
-from passopt.search.size_search import search
+from passopt.search.reduction import fewest
 from passopt.storage import read_bytes, write_atomically
 
 _HASTY_MILLISECONDS = 60  # a generated program ends at once, or never
-
-File = Staging | SpeedStaging
 
 
 @dataclass(frozen=True)
@@ -84,7 +77,6 @@ class TrialOptions:
 @dataclass(frozen=True)
 class _PlannedObject:
     plan: Plan
-    functions: tuple[str, ...]  # that its stage leaves
     built: ObjectFile
 
 
@@ -116,12 +108,10 @@ class WatchedPool(EnginePool):
             raise
 
 
-def passes_in(plan: Plan, functions: Sequence[str]) -> list[str]:
-    overrides = [f"inlining: {decision}" for decision in plan.stage.inlining.values()] if plan.stage else []
-    put_back = ["the compiler's way" for _ in plan.stage.stock] if plan.stage else []
-    own = [name for function in functions for name in catalogue.split_pipeline(plan.passes_of(function))]
-    options = [option for each in plan.options.values() for option in each] if isinstance(plan, SpeedPlan) else []
-    return [*overrides, *put_back, *own, *options, *catalogue.module_leaves(plan.ending)]
+def passes_in(plan: Plan, functions: Sequence[str] = ()) -> list[str]:
+    """Return each pass, option and way of inlining that `plan` decides on, once for each use."""
+    decisions = objective_named(plan.objective).decisions(plan, functions)
+    return [each.passes for each in decisions if each.part != "stage" and (each.function or each.part != "function")]
 
 
 def finding_folder(options: TrialOptions, pool: WatchedPool, name: str) -> Path:
@@ -136,19 +126,16 @@ def finding_folder(options: TrialOptions, pool: WatchedPool, name: str) -> Path:
     return folder
 
 
-def _built(file: File, plan: Plan) -> ObjectFile:
-    return file.build(cast(SpeedPlan, plan))
-
-
 class Trial:
     """Compares one program's builds with its baseline, and reduces the plans of any that differs."""
 
     def __init__(self, program: SourceProgram, compiler: Compiler, pool: WatchedPool, options: TrialOptions) -> None:
         self._program, self._compiler, self._pool, self._options = program, compiler, pool, options
         self._tally = TrialTally()
-        self._level = "-O3" if options.objective == "speed" else "-Oz"
+        self._objective = objective_named(options.objective)
+        self._level = self._objective.level
         units = [load_unit(path, (*program.flags, self._level), compiler, pool) for path in program.sources]
-        self._files: list[File] = [SpeedStaging(u, pool) if self._level == "-O3" else Staging(u, pool) for u in units]
+        self._files = [self._objective(unit, pool) for unit in units]
         self._expected = self._execute({}, _HASTY_MILLISECONDS if program.generated else PATIENT_MILLISECONDS)
 
     def run(self, seed: int) -> TrialTally:
@@ -169,35 +156,32 @@ class Trial:
         objects = [changed.get(index, file.unit.baseline).content for index, file in enumerate(self._files)]
         return execute(self._program, objects, self._compiler, milliseconds)
 
-    def _searched(self, file: File, seed: int) -> _PlannedObject | None:
-        find = predict if isinstance(file, SpeedStaging) else search
-        found = find(file.unit, self._pool, self._options.proposer, SearchOptions(self._options.budget, seed))
+    def _searched(self, file: Objective, seed: int) -> _PlannedObject | None:
+        found = self._objective(file.unit, self._pool, SearchOptions(self._options.budget, seed)).search(
+            self._options.proposer
+        )
         if found.fallback and re.search("did not compile|stage failed", found.fallback):
             self._tally.failures[cause_of(CompileFailure("search", found.fallback))] += 1
-        names = tuple(found.result.functions.keys() | found.plan.functions.keys())
-        return None if found.fallback else _PlannedObject(found.plan, names, found.result)
+        return None if found.fallback else _PlannedObject(found.plan, found.result)
 
     def _random(self, index: int, rng: random.Random) -> _PlannedObject | None:
         file = self._files[index]
         plan: Plan | None = None
         try:
-            if isinstance(file, SpeedStaging):
-                plan, staged = random_speed_plan(file, rng)
-                return _PlannedObject(plan, tuple(staged.functions), file.build(plan))
-            plan, staged = random_plan(file, rng, self._options.extra_passes)
-            return _PlannedObject(plan, tuple(staged.functions), file.emit(staged, plan))
+            plan = file.random_plan(Sampling(rng, rng, extra_passes=self._options.extra_passes))
+            return _PlannedObject(plan, file.build(plan))
         except CompileFailure as failure:
             self._tally.failures[cause := cause_of(failure)] += 1
             if plan and failure.reason != "timeout" and cause not in self._pool.reduced_causes:
                 self._pool.reduced_causes.add(cause)
-                plan = reduce_plan(plan, plan.functions, lambda trial: self._cause(file, trial) == cause)
+                plan = file.reduced(plan, lambda trial: self._cause(file, trial) == cause)
                 self._tally.failed_plans.append(self._save("random", "failure", cause, {index: plan}))
             return None
 
     @staticmethod
-    def _cause(file: File, plan: Plan) -> str | None:
+    def _cause(file: Objective, plan: Plan) -> str | None:
         try:
-            _built(file, plan)
+            file.build(plan)
         except CompileFailure as failure:
             return cause_of(failure)
         return None
@@ -213,7 +197,7 @@ class Trial:
             return
         self._tally.builds[origin] += 1
         for build in builds.values():
-            self._tally.passes.update(passes_in(build.plan, build.functions))
+            self._tally.passes.update(passes_in(build.plan, list(build.built.functions)))
         if behaviour == self._expected:
             return
         if self._program.generated and self._unoptimised() != self._expected:
@@ -240,7 +224,7 @@ class Trial:
         def faulty_in(index: int) -> Callable[[Plan], bool]:
             def faulty(plan: Plan) -> bool:
                 with suppress(CompileFailure):
-                    return differs(objects | {index: _built(self._files[index], plan)})
+                    return differs(objects | {index: self._files[index].build(plan)})
                 return False
 
             return faulty
@@ -248,8 +232,8 @@ class Trial:
         objects = dict(fewest([(index, b.built) for index, b in builds.items()], lambda kept: differs(dict(kept))))
         plans = {}
         for index in objects:
-            plans[index] = reduce_plan(builds[index].plan, sorted(builds[index].functions), faulty_in(index))
-            objects[index] = _built(self._files[index], plans[index])
+            plans[index] = self._files[index].reduced(builds[index].plan, faulty_in(index))
+            objects[index] = self._files[index].build(plans[index])
         return plans
 
     def _save(self, origin: str, label: str, problem: str, plans: Mapping[int, Plan]) -> TrialFinding:
@@ -260,5 +244,5 @@ class Trial:
             source = program.sources[index]
             write_atomically(folder / source.name, read_bytes(source))
             plan.save(folder / f"{source.stem}.plan.json")
-        passes = [name for plan in plans.values() for name in passes_in(plan, list(plan.functions))]
+        passes = [name for plan in plans.values() for name in passes_in(plan)]
         return TrialFinding(program.name, program.target, origin, problem, passes, str(folder))

@@ -22,12 +22,12 @@ from passopt.compiler.command import arguments_in, last_of, with_response_files
 from passopt.compiler.flags import level_of
 from passopt.compiler.toolchain import ENGINES, Toolchain, find_toolchain
 from passopt.compiler.unit import Unit, load_unit
-from passopt.driver.objectives import objective_named
 from passopt.driver.policies import load_proposer, policy_files
 from passopt.driver.result import Result
 from passopt.driver.shared_server import SharedServer, symbols_of
 from passopt.engines.pool import EnginePool, available_cores
 from passopt.errors import CompileFailure, InputError
+from passopt.objectives.objective import OBJECTIVES, objective_named
 from passopt.objects.object_file import DEFAULT_FRAME_GROWTH, read_object
 from passopt.plans.exclusions import FunctionPatterns
 from passopt.plans.plan import Plan, parse_plan
@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from passopt.policy.proposers import Proposer
 
 MAX_JOBS = 1024
-OBJECTIVES = ("size", "speed")
 # Their objects name a file in the scratch folder where the compiler writes, so each run would give other bytes.
 _NAME_THEIR_OUTPUT = """--coverage -coverage -fprofile-arcs -ftest-coverage -gsplit-dwarf -gsplit-dwarf=
     -frecord-gcc-switches -grecord-gcc-switches -frecord-command-line -grecord-command-line""".split()
@@ -195,23 +194,21 @@ class Driver:
 
     def optimise(self, unit: Unit, pool: EnginePool, request: Request) -> tuple[Outcome, str | None]:
         """Return the outcome for `unit`, and the address of the shared server if that made its plan."""
-        objective, options, plan = objective_named(request.objective), request.options, request.plan
-        if plan and plan.objective != objective.name:
-            raise InputError(f"the plan is for {plan.objective[:40]!r}, not for {objective.name}")
+        objective, plan = objective_named(request.objective)(unit, pool, request.options), request.plan
         if plan and request.forced:
-            return Outcome(unit.baseline, objective.build(unit, pool, plan, options), plan, pool.info.name), None
+            return Outcome(unit.baseline, objective.build(plan), plan, pool.info.name), None
         if plan:
-            return objective.replay(unit, pool, plan, options, self.options.unchecked_passes), None
+            return objective.replay(plan, self.options.unchecked_passes), None
         if self._server and self.options.policy:
             self._server.give_up(f"the server at {self._server.address} has its own policy")
         # The server's outcomes are not stored here, since its policy may change.
-        if self._server and (served := self._server.search(unit, pool, objective, options)):
+        if self._server and (served := self._server.search(objective)):
             return served, self._server.address
         return self._recall_or_search(unit, pool, request), None
 
     def search(self, unit: Unit, pool: EnginePool, request: Request) -> tuple[Outcome, bool]:
         """Search, whatever the cache holds. Return the outcome, and whether another search would give the same."""
-        outcome = objective_named(request.objective).search(unit, pool, self.proposer, request.options)
+        outcome = objective_named(request.objective)(unit, pool, request.options).search(self.proposer)
         return outcome, not (outcome.timeouts or pool.disturbed or pool.closed)
 
     def _recall_or_search(self, unit: Unit, pool: EnginePool, request: Request) -> Outcome:
@@ -240,8 +237,8 @@ class Driver:
         programs = [(path, stamp(path)) for path in (pool.library, *(job[0] for job in jobs))]
         tools = (pool.info.llvm_version, unit.compiler, programs, unit.expansion.wrapped)
         excluded = options.excluded and (self.options.exclude, sorted(filter(options.excluded, symbols_of(unit, pool))))
-        settings = (request.objective, replace(options, excluded=None, progress=None, levers=frozenset()), excluded)
-        command = _SCRATCH_FOLDER.sub("", ascii((unit.flags, jobs, tools, settings, sorted(options.levers))))
+        settings = (request.objective, replace(options, excluded=None, progress=None), excluded)
+        command = _SCRATCH_FOLDER.sub("", ascii((unit.flags, jobs, tools, settings)))
         modules = [value for each in fields(unit) if isinstance(value := getattr(unit, each.name), bytes)]
         baseline = (unit.baseline.content, unit.baseline.frames)
         return cache_key("outcome", code_identity(), self._policy_key, command, modules, baseline)

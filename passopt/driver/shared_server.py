@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 from passopt.compiler.flags import level_of
 from passopt.compiler.unit import Unit
-from passopt.driver.objectives import Objective
 from passopt.engines.interface import EngineInfo
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, ServerError
+from passopt.objectives.objective import Objective
 from passopt.plans.plan import parse_plan
 from passopt.search.options import SearchOptions
 from passopt.search.outcome import Outcome
@@ -67,21 +67,24 @@ class SharedServer:
             self._away = True
             self._warn(f"working locally: {reason}")
 
-    def search(self, unit: Unit, pool: EnginePool, objective: Objective, options: SearchOptions) -> Outcome | None:
+    def search(self, objective: Objective) -> Outcome | None:
         """Return what the server's plan gives here, or warn and return None if the search must be done locally."""
+        unit = objective.unit
         if objective.name != SERVED_OBJECTIVE:
             self.give_up(f"a shared server plans for {SERVED_OBJECTIVE} only")
         if self._away or not unit.baseline.functions:
             return None
         try:
-            return self._search(unit, pool, objective, options)
+            return self._search(objective)
         except ServerAway as error:
             self.give_up(str(error))
         except (ServerError, InputError) as error:
             self._warn(f"working locally on {unit.name}: {error}")
         return None
 
-    def _search(self, unit: Unit, pool: EnginePool, objective: Objective, options: SearchOptions) -> Outcome:
+    def _search(self, objective: Objective) -> Outcome:
+        unit, pool, options = objective.unit, objective.pool, objective.options
+
         def advance(spent: int, allowed: int) -> None:
             if pool.closed:  # Ctrl-C reaches the main thread alone, and a project's files each have their own
                 raise KeyboardInterrupt
@@ -96,7 +99,7 @@ class SharedServer:
         plan = parse_plan(parse_json(reply.plan, answer := f"the answer from {self.address}"), answer)
         if plan.objective != objective.name:
             raise ServerError(f"the server at {self.address} sent a plan that is not for {objective.name}")
-        outcome = objective.replay(unit, pool, plan, options, False)
+        outcome = objective.replay(plan)
         if outcome.fallback and plan.stage:
             raise ServerError(f"the plan from {self.address} did not hold: {outcome.fallback}")
         fallback = outcome.fallback and (reply.fallback or outcome.fallback)

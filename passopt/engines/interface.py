@@ -45,6 +45,7 @@ class Transform(Struct, frozen=True):
     options: tuple[str, ...] = ()  # of LLVM's passes, for this job alone
     function_options: dict[str, tuple[str, ...]] = {}  # more of them, for one function's passes
     analyses: str = ""  # of the module, for the function passes to use
+    profile: bytes = b""  # branch counts for pgo-instr-use, in LLVM's indexed format
 
 
 class Slice(Struct, frozen=True, array_like=True):

@@ -1,5 +1,6 @@
 """The engine on the shared library of the user's own LLVM: every pass, every target."""
 
+import os
 import platform
 import re
 from collections import defaultdict
@@ -7,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_uint
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from passopt import catalogue
 from passopt.engines import c_api
@@ -89,6 +92,12 @@ class LibLlvmEngine:
             return survey_module(module.text())
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
+        if transform.profile:
+            with open(os.memfd_create("profile"), "wb") as file:
+                file.write(transform.profile)
+                file.flush()
+                options = (*transform.options, f"-pgo-test-profile-file=/proc/self/fd/{file.fileno()}")
+                return self.transform(bitcode, replace(transform, options=options, profile=b""))
         with self._llvm.parse(bitcode) as module:
             groups = defaultdict(list)
             for function in module.definitions():

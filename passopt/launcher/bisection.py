@@ -1,77 +1,33 @@
-"""Finding the change that makes a user's test fail: a file, then one step of its plan."""
+"""Finding the change that makes a user's test fail: a file, then one decision of its plan."""
 
 import os
 import shutil
 import subprocess
 import tempfile
-from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from signal import SIGKILL
 
 from msgspec import json
-from msgspec.structs import replace
 
-from passopt.catalogue import split_pipeline
 from passopt.errors import InputError
 from passopt.launcher.plans import BISECT_VARIABLE, Suspect
-from passopt.plans.plan import Plan
-
-
-@dataclass(frozen=True)
-class Step:
-    part: str  # "stage", "backend", "inlining", "function" or "ending"
-    function: str | None = None  # None for a pass that the remaining functions share
-    passes: str = ""  # the pass or pipeline, the back-end option, or the inlining decision
-    position: int | None = None  # of the pass in the function's list, from 1
+from passopt.objectives.objective import objective_named
+from passopt.plans.lever import Decision
+from passopt.plans.plan import Plan, parse_plan
+from passopt.search.reduction import needed
 
 
 @dataclass(frozen=True)
 class Culprit:
+    """The first decision that makes the test fail, with its `cause` in words."""
+
     file: str
-    step: Step
+    decision: Decision
+    cause: str
     builds: int
-
-
-def steps_of(plan: Plan, functions: Sequence[str]) -> list[Step]:
-    """Return the plan's decisions, in the order in which they take effect.
-
-    The functions that a repair put back are part of the stage: a trial without that would bring their flaws back.
-    """
-    assert plan.stage
-    steps = [Step("stage", passes=plan.stage.pipeline)]
-    steps += [Step("backend", passes=option) for option in plan.stage.backend]
-    steps += [Step("inlining", name, way) for name, way in plan.stage.inlining.items()]
-    for name in (*dict.fromkeys((*functions, *plan.functions)), None):
-        passes = split_pipeline(plan.default if name is None else plan.passes_of(name))
-        steps += [Step("function", name, each, position) for position, each in enumerate(passes, 1)]
-    return [*steps, Step("ending", passes=plan.ending)]
-
-
-def partial_plan(plan: Plan, steps: Sequence[Step]) -> Plan:
-    """`plan` with only `steps` of it."""
-    assert plan.stage
-    taken = {step.function for step in steps if step.part == "inlining"}
-    inlining = {name: way for name, way in plan.stage.inlining.items() if name in taken}
-    backend = tuple(step.passes for step in steps if step.part == "backend")
-    lists: dict[str | None, list[str]] = {name: [] for name in plan.functions}
-    for step in steps:
-        if step.part == "function":
-            lists.setdefault(step.function, []).append(step.passes)
-    return replace(
-        plan,
-        stage=replace(plan.stage, inlining=inlining, backend=backend),
-        functions={name: ",".join(passes) for name, passes in lists.items() if name is not None},
-        default=",".join(lists.get(None, ())),
-        ending=plan.ending if steps[-1].part == "ending" else "",
-    )
-
-
-def _first_failing(count: int, fails: Callable[[int], bool]) -> int:
-    """The index of the item that tips it, where taking none passes and taking all `count` fails."""
-    return bisect_left(range(1, count), True, key=fails)
 
 
 @dataclass
@@ -127,24 +83,32 @@ def _search(trials: _Trials) -> Culprit:
         )
     if not failed:
         raise InputError("the test passes, so there is nothing to bisect")
-    if trials.fails("with the compiler's own objects", {}, found):
-        raise InputError("the build or the test fails with the compiler's own objects too")
     names = sorted(found, key=lambda name: (found[name].name, name))
-    plans = [(name, json.decode(found[name].plan, type=Plan)) for name in names]
-    index = _first_failing(len(plans), lambda n: trials.fails(f"{n} of {len(plans)} files", dict(plans[:n]), found))
-    (name, plan), earlier = plans[index], dict(plans[:index])
-    steps = steps_of(plan, found[name].functions)
+    plans = {name: parse_plan(json.decode(found[name].plan), found[name].name) for name in names}
 
-    def fails_after(n: int) -> bool:
-        label = f"{n} of {len(steps)} steps in {found[name].name}"
-        return trials.fails(label, earlier | {name: partial_plan(plan, steps[:n])}, found)
+    def fails_in(files: list[str]) -> bool:
+        label = f"{len(files)} of {len(names)} files" if files else "with the compiler's own objects"
+        return trials.fails(label, {name: plans[name] for name in files}, found)
 
-    step = steps[_first_failing(len(steps), fails_after)]
-    return Culprit(found[name].name, step, trials.builds)
+    if (name := next(needed(names, fails_in), None)) is None:
+        raise InputError("the build or the test fails with the compiler's own objects too")
+    earlier, objective = (
+        {each: plans[each] for each in names[: names.index(name)]},
+        objective_named(plans[name].objective),
+    )
+    decisions = objective.decisions(plans[name], found[name].functions)
+
+    def fails_with(kept: list[Decision]) -> bool:
+        label = f"{len(kept)} of {len(decisions)} steps in {found[name].name}"
+        return trials.fails(label, earlier | {name: objective.keeping(plans[name], kept)}, found)
+
+    decision = next(needed(decisions, fails_with), decisions[0])  # the first, the early pipeline, is always there
+    lever = next(lever for lever in objective.levers if lever.name == decision.part)
+    return Culprit(found[name].name, decision, lever.cause.format(**asdict(decision)), trials.builds)
 
 
 def find_culprit(build: Sequence[str], test: Sequence[str], seconds: float, progress: Callable[[str], None]) -> Culprit:
-    """`build` must rebuild everything through `passopt cc`. A test that runs past `seconds` has failed."""
+    """Return what makes `test` fail, or run past `seconds`. `build` must rebuild everything through `passopt cc`."""
     with tempfile.TemporaryDirectory(prefix="passopt-bisect-") as folder:
         trials = _Trials(build, test, seconds, Path(folder), progress)
         culprit = _search(trials)

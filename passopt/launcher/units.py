@@ -33,11 +33,11 @@ from passopt.launcher.plans import (
     replay_digest_path,
 )
 from passopt.launcher.results import CallResult, kept_after
+from passopt.objectives.size import SizeObjective
 from passopt.objects.contents import Symbol
 from passopt.objects.object_file import ObjectFile, read_object
 from passopt.plans.admission import is_plainly_understood
-from passopt.plans.plan import check_plan, load_plan
-from passopt.plans.staging import Staging
+from passopt.plans.plan import load_plan
 from passopt.search.outcome import Outcome
 from passopt.storage import read_versioned, stamp
 
@@ -163,8 +163,8 @@ def quick_replay(call: Call, settings: Settings, plan_path: Path) -> CallResult 
     if any(flag.startswith(_BACK_END_DIAGNOSTICS) for flag in call.flags):
         return None
     recorded = read_versioned(replay_digest_path(plan_path), ReplayDigest, "receipt", REPLAY_DIGEST_VERSION)
-    check_plan(plan := load_plan(plan_path), settings.config.unchecked)
-    if recorded.version < REPLAY_DIGEST_VERSION or plan != plan.without_withdrawn():
+    SizeObjective.check(plan := load_plan(plan_path), settings.config.unchecked)
+    if recorded.version < REPLAY_DIGEST_VERSION or plan != SizeObjective.without_withdrawn(plan):
         return None
     with open_driver(call, settings) as (driver, compiler, pool):
         expansion = expand(compiler, call.flags, Path(call.source), call.language)
@@ -172,7 +172,7 @@ def quick_replay(call: Call, settings: Settings, plan_path: Path) -> CallResult 
             return None
         bitcode, dependency_file = front_end
         unit = Unit(call.source, compiler, tuple(call.flags), bitcode, _recorded_baseline(recorded), None, expansion)
-        if not is_plainly_understood(unit) or Staging(unit, pool).fingerprint != plan.fingerprint:
+        if not is_plainly_understood(unit) or SizeObjective(unit, pool).fingerprint != plan.fingerprint:
             return None
         outcome, _ = driver.optimise(unit, pool, replace(driver.request, plan=plan, forced=True))
         if digest_of(outcome.result.content, plan.to_json(), settings.config) != recorded.digest:

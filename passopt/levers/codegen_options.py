@@ -1,12 +1,19 @@
-"""Passes of the code generator to leave out, and its thresholds, as options that clang's -mllvm takes.
+"""The lever of the code generator: passes to leave out, and thresholds, as options that clang's -mllvm takes.
 
 Like the catalogue this is an allow-list. An option only turns an optimisation off, moves a cost threshold, or
 lays code out in another way: none turns on a transformation that LLVM does not run by default.
 """
 
-from collections.abc import Collection, Iterable
+import warnings
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from passopt.errors import InputError
+from passopt.plans.builder import Builder
+from passopt.plans.lever import Decision, Lever, Recipe, Sampling
+from passopt.plans.plan import AnyPlan, Plan
 
 _ANY_TARGET = (
     "-disable-lsr",  # the catalogue has this pass, so each function may still choose it
@@ -61,10 +68,12 @@ _FIRST = {
 
 
 def options_for(architecture: str) -> tuple[str, ...]:
+    """Return the options that a search for size may turn on or off."""
     return _ANY_TARGET + (_X86_ONLY if architecture == "EM_X86_64" else ())
 
 
 def speed_choices(architecture: str, secrets: bool = True) -> list[tuple[str, ...]]:
+    """Return the options that a search for speed may try, in groups that exclude each other."""
     choices = (choice for choice in _SPEED_CHOICES if architecture == "EM_X86_64" or not choice[0].startswith("-x86"))
     return list(filter(None, (allowed(choice, secrets) for choice in choices)))
 
@@ -101,3 +110,39 @@ def check_options(options: Iterable[str]) -> None:
     for option in options:
         if option not in _ALLOWED:
             raise InputError(f"the back-end option {option[:80]!r} is not in the catalogue")
+
+
+@dataclass(frozen=True)
+class CodegenOptions(Lever):
+    """Random options come from `choices` for the processor. With `steer_passes` they hold for the IR passes too."""
+
+    choices: Callable[[str], Sequence[str]] = options_for
+    steer_passes: bool = True  # some change the inliner's costs, but each set of them needs a worker of its own
+
+    name, cause = "backend", "cause:    the code generator's option {passes}"
+
+    def apply(self, plan: Plan, builder: Builder, recipe: Recipe) -> None:
+        recipe.codegen += plan.early.backend
+        options = plan.early.backend if self.steer_passes else ()
+        recipe.early, recipe.late = replace(recipe.early, backend=options), replace(recipe.late, backend=options)
+
+    def check(self, plan: Plan, unchecked: bool) -> None:
+        check_options(plan.early.backend)
+
+    def without_withdrawn(self, plan: AnyPlan, secrets: bool) -> AnyPlan:
+        for option in set(plan.early.backend).difference(options := allowed(plan.early.backend, secrets)):
+            warnings.warn(f"the plan's {option} is left out: it could branch on a secret", stacklevel=1)
+        return plan.with_early(backend=options)
+
+    def decisions(self, plan: Plan, functions: Sequence[str]) -> list[Decision]:
+        return [Decision(self.name, passes=option) for option in plan.early.backend]
+
+    def keeping(self, plan: AnyPlan, decisions: Sequence[Decision]) -> AnyPlan:
+        return plan.with_early(backend=tuple(decision.passes for decision in decisions))
+
+    def draw(self, plan: AnyPlan, builder: Builder, sampling: Sampling) -> AnyPlan:
+        rng, usual = sampling.codegen_rng, plan.early.backend
+        others = self.choices(builder.unit.baseline.architecture) if usual else ()
+        changes = rng.sample(others, min(len(others), rng.choice((0, 0, 0, 4) if self.steer_passes else range(5))))
+        by_name = {option.partition("=")[0]: option for option in changes}  # LLVM takes an option only once
+        return plan.with_early(backend=toggled(usual, *by_name.values()))

@@ -134,14 +134,14 @@ def inlining_examples(sampler: TaskSampler, actions: ActionSet, files: int, seed
     entries = [index for index in drawn if sampler.entries[index].baseline_bytes <= _LARGEST_UNIT][:files]
 
     def examples_of(index: int) -> list[tuple[Floats, Floats]]:
-        staging, draws = sampler.staging(index), np.random.default_rng([seed, 2, index])
-        baseline = staging.unit.baseline
+        objective, draws = sampler.objective(index), np.random.default_rng([seed, 2, index])
+        baseline = objective.unit.baseline
         tries = _OVERRIDE_TRIES * len(baseline.functions)
         try:
-            search = InliningSearch(staging, staging.stage(staging.first_stage), actions.general, Budget(tries))
+            search = InliningSearch(objective, objective.first_plan(), actions.general, Budget(tries))
         except CompileFailure:
             return []
-        if not search.staged.stage.optimised:
+        if not search.plan.early.optimised:
             search.run(lambda overrides: (draws.random(len(overrides)) ** 3).tolist(), tries, _OVERRIDE_ROUNDS)
         inputs = override_inputs([result.override for result in search.results], baseline.architecture)
         saved = np.clip([[result.saved_bytes] for result in search.results], 0, _LARGEST_SAVING).astype(np.float32)

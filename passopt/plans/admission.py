@@ -9,7 +9,7 @@ from passopt.compiler.flags import level_of, reason_to_decline
 from passopt.compiler.unit import Unit
 from passopt.errors import CompileFailure
 from passopt.objects.object_file import ObjectFile
-from passopt.plans.staging import Staging
+from passopt.plans.builder import Builder
 
 _NO_OPTIMISATION = (
     "every function is marked optnone, as in IR from -O0, so no pass can change it: "
@@ -69,18 +69,18 @@ def is_plainly_understood(unit: Unit) -> bool:
     return not unit.expansion.wrapped or keeps_options(replace(unit, source_expansion=None).expansion, unit.expansion)
 
 
-def reason_not_to_try(staging: Staging) -> str | None:
+def reason_not_to_try(builder: Builder) -> str | None:
     """Return why the compiler's result must stand, or None if passopt may look for a better one."""
-    unit = staging.unit
+    unit = builder.unit
     if reason := reason_to_decline(unit.flags):
         return reason
     if hook := min(filter(_INSTRUMENTATION.fullmatch, unit.baseline.symbols), default=None):
         return f"instrumented code needs the compiler's own pipeline: it has {hook}"
     if reason := _reason_in_command(unit) or reason_not_to_check(unit.baseline):
         return reason
-    if not (unit.baseline.functions and staging.source.functions):
+    if not (unit.baseline.functions and builder.source.functions):
         return "there are no functions to optimise"
-    if all("optnone" in function.attributes for function in staging.source.functions.values()):
+    if all("optnone" in function.attributes for function in builder.source.functions.values()):
         return _NO_OPTIMISATION
     if is_plain(unit.expansion) and not (unit.expansion.wrapped or unit.from_linker):
         return None

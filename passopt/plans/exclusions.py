@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from passopt.compiler.command import LANGUAGES
 
 if TYPE_CHECKING:
-    from passopt.plans.staging import Staging
+    from passopt.plans.builder import Builder
 
 _MOST_FILES_SEARCHED = 20_000
 _WILDCARD = re.compile(r"[*?[]")
@@ -71,17 +71,17 @@ def can_name_a_function(pattern: str) -> bool:
     return bool(_FUNCTION_NAME.fullmatch(name)) and not _FILE_NAME.fullmatch(name)
 
 
-def excluded_functions(staging: "Staging", is_excluded: Callable[[str], bool]) -> set[str]:
+def excluded_functions(builder: "Builder", is_excluded: Callable[[str], bool]) -> set[str]:
     """Return the functions that match, those that they call, and those that hold their code after inlining."""
-    source, symbols = staging.source, staging.unit.baseline.defined
+    source, symbols = builder.source, builder.unit.baseline.defined
     aliased = {each.address for name, each in symbols.items() if each.is_function and is_excluded(name)}
     matched = {
         name for name in source.functions if is_excluded(name) or (name in symbols and symbols[name].address in aliased)
     }
     if not matched:
         return matched
-    optimised, inlined_into = staging.graph(""), defaultdict(set)
-    for callee, caller in staging.unit.inlinings():
+    optimised, inlined_into = builder.graph(""), defaultdict(set)
+    for callee, caller in builder.unit.inlinings():
         inlined_into[callee].add(caller)
     for name in optimised.functions.keys() | inlined_into.keys():  # LLVM's copies and parts, such as f.specialized.1
         if name not in source.functions:

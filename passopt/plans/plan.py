@@ -1,30 +1,24 @@
 """A plan: all that the search decided for one file. It replays to the same bytes without a policy."""
 
-import warnings
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from passopt import catalogue
 from passopt.engines.interface import InliningDecision
 from passopt.errors import InputError
-from passopt.levers import codegen_options
 from passopt.storage import parse_versioned, read_json, write_json
 
 PLAN_VERSION = 3
 
 
-def _cleaned(pipeline: str) -> str:
-    for name in sorted(catalogue.WITHDRAWN.keys() & set(catalogue.module_leaves(pipeline))):
-        warnings.warn(f"the plan's {name} is left out: {catalogue.WITHDRAWN[name]}", stacklevel=1)
-    return catalogue.substituted(pipeline, dict.fromkeys(catalogue.WITHDRAWN, ""))
-
-
 class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
-    """`prepare`, the inlining decisions, then `pipeline`. With no `prepare`, the compiler's own passes run first."""
+    """The early module pipeline: `prepare`, then `pipeline` with the inlining decisions.
+
+    With no `prepare`, the compiler's own passes run in its place.
+    """
 
     prepare: str = ""
     inlining: dict[str, InliningDecision] = {}
@@ -35,10 +29,13 @@ class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def optimised(self) -> bool:
+        """Whether it starts from the compiler's own optimised IR."""
         return not self.prepare
 
 
 class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """The field names are the keys of a stored plan."""
+
     version: int = PLAN_VERSION
     objective: str = "size"
     engine: str = ""
@@ -48,24 +45,18 @@ class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     default: str = ""  # the passes of each function not named below
     functions: dict[str, str] = {}
     frozen: tuple[str, ...] = ()  # functions that stay as the compiler made them
-    ending: str = ""
+    ending: str = ""  # the late module pipeline
+
+    @property
+    def early(self) -> ModuleStage:
+        assert self.stage, "a plan that keeps the baseline has no module pipeline"
+        return self.stage
+
+    def with_early(self, **changes: object) -> Self:
+        return replace(self, stage=replace(self.early, **changes))
 
     def passes_of(self, name: str) -> str:
         return "" if self.stage is None or name in self.frozen else self.functions.get(name, self.default)
-
-    def without_withdrawn(self, secrets: bool = True) -> Self:
-        """Return this plan less the parts that are no longer allowed, with a warning for each."""
-        if (stage := self.stage) is None:
-            return self
-        for option in set(stage.backend).difference(options := codegen_options.allowed(stage.backend, secrets)):
-            warnings.warn(f"the plan's {option} is left out: it could branch on a secret", stacklevel=1)
-        return replace(
-            self,
-            stage=replace(stage, prepare=_cleaned(stage.prepare), pipeline=_cleaned(stage.pipeline), backend=options),
-            default=_cleaned(self.default),
-            functions={name: _cleaned(passes) for name, passes in self.functions.items()},
-            ending=_cleaned(self.ending),
-        )
 
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self), indent=1).decode()
@@ -75,6 +66,8 @@ class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
 
 class SpeedPlan(Plan, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """A plan for speed also holds the decisions of the levers that only speed has."""
+
     objective: str = "speed"
     level: Literal["-O2", "-O3"] = "-O3"  # of the code generator
     speedup: float | None = None  # of the whole program, as `tune` confirmed it. None: predicted, not measured
@@ -82,30 +75,12 @@ class SpeedPlan(Plan, frozen=True, forbid_unknown_fields=True, kw_only=True):
     options: dict[str, tuple[str, ...]] = {}  # for each function, thresholds of its passes
     profile: bytes = b""  # branch counts, for the stage's pgo-instr-use: LLVM's indexed format, compressed with zlib
 
-    def without_withdrawn(self, secrets: bool = True) -> Self:
-        options = {name: tuple(filter(_cleaned, each)) for name, each in self.options.items()}
-        return replace(Plan.without_withdrawn(self, secrets), options=options)
 
-
-def check_plan(plan: Plan, unchecked: bool = False) -> None:
-    """Refuse a plan that drops needed lowering or, unless `unchecked`, has a pass from outside the catalogue."""
-    if plan.stage is None:
-        return
-    stage = catalogue.module_leaves(plan.stage.prepare) + catalogue.module_leaves(plan.stage.pipeline)
-    if not plan.stage.optimised and (missing := [name for name in catalogue.REQUIRED_PASSES if name not in stage]):
-        raise InputError(f"the plan leaves out {missing[0]}, which a correct object needs")
-    codegen_options.check_options(plan.stage.backend)
-    for options in plan.options.values() if isinstance(plan, SpeedPlan) else ():
-        if unknown := set(options).difference(catalogue.PASS_OPTIONS, catalogue.WITHDRAWN):
-            raise InputError(f"the option {min(unknown)[:80]!r} is not in the catalogue")
-    if not unchecked:
-        catalogue.check_module_passes(stage + catalogue.module_leaves(plan.ending))
-        for passes in {plan.default, *plan.functions.values()}:
-            catalogue.check_passes(catalogue.split_pipeline(passes))
+AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
 
 def parse_plan(document: object, name: str) -> Plan:
-    """The passes are checked when it is replayed."""
+    """Return the plan in a JSON document. Its passes are checked only when it is replayed."""
     for_speed = isinstance(document, dict) and document.get("objective") == "speed" and document.get("version") != 1
     plan = parse_versioned(document, SpeedPlan if for_speed else Plan, "plan", PLAN_VERSION, name)
     try:

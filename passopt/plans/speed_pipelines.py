@@ -1,7 +1,6 @@
 """-O3 taken apart: what runs before inlining, with it, and on each function after it."""
 
 from passopt.catalogue import CFG, CFG_COMMON, CFG_LATE, INSTCOMBINE, LICM, STOCK_PIECES, Passes
-from passopt.plans.size_pipelines import compilers_way
 
 UNSWITCH = "loop-mssa(simple-loop-unswitch<nontrivial;trivial>)"
 ROTATE = "loop(loop-rotate<header-duplication>)"
@@ -33,7 +32,7 @@ PREPARE = (
 BEFORE_COUNTS = f"{PREPARE},cgscc(inline,function(sroa<modify-cfg>,early-cse,{CFG},{INSTCOMBINE})),globaldce"
 EARLY_INLINE_THRESHOLD = 75
 WITH_COUNTS = f"{BEFORE_COUNTS},pgo-instr-use,pgo-icall-prom"
-ENDING = "globaldce,constmerge,rel-lookup-table-converter"
+LATE_PIPELINE = "globaldce,constmerge,rel-lookup-table-converter"
 
 _LIGHT = (
     *("sroa<modify-cfg>", "early-cse<memssa>", "correlated-propagation", CFG, INSTCOMBINE, "gvn<no-pre;no-load-pre>"),
@@ -41,7 +40,7 @@ _LIGHT = (
 )
 
 
-def _stage(clean_up: Passes) -> str:
+def _inlining_with(clean_up: Passes) -> str:
     return (
         f"{ANALYSES},function(invalidate<aa>),"
         f"cgscc(devirt<4>(inline,function-attrs,argpromotion,function({','.join(clean_up)},coro-elide),"
@@ -51,7 +50,4 @@ def _stage(clean_up: Passes) -> str:
 
 
 # `light` touches no loop, so each function's own list may still leave any loop pass out.
-STAGES = {"light": _stage(_LIGHT), "stock": _stage((*SCALAR, *LOOPS, *REDUNDANCY))}
-
-# All of -O3, for the functions that a repair puts back to the compiler's way.
-COMPILERS_WAY = f"{PREPARE},{compilers_way((*SCALAR, *LOOPS, *REDUNDANCY), (*VECTORS, *UNROLLING))}"
+EARLY_PIPELINES = {"light": _inlining_with(_LIGHT), "stock": _inlining_with((*SCALAR, *LOOPS, *REDUNDANCY))}

@@ -9,7 +9,7 @@ EFFORTS = {"fast": 2, "default": 16, "max": 256}
 MAX_BUDGET = 100_000
 
 _FIXED_WORK = 40  # a try's overhead, in instructions compiled
-_WORK_ALLOWANCE = 1.3
+_MOST_WORK = 1.3  # against an even share of the tries
 
 
 def work_of(instructions: int) -> int:
@@ -18,7 +18,7 @@ def work_of(instructions: int) -> int:
 
 @dataclass
 class Budget:
-    """Tries lean to large functions, so their work is counted too: it bounds the CPU time against an even share."""
+    """The tries that a search may spend. Their work is counted too, since they lean to large functions."""
 
     limit: int
     spent: int = 0
@@ -32,10 +32,10 @@ class Budget:
 
     @property
     def work_left(self) -> float:
-        return _WORK_ALLOWANCE * self.limit - self.work_spent
+        return _MOST_WORK * self.limit - self.work_spent
 
     def measure_work_by(self, instructions: Iterable[int]) -> None:
-        """Take the average from these functions."""
+        """Take the work of an average function from functions of these sizes."""
         works = list(map(work_of, instructions))
         self.mean_work = sum(works) / len(works) if works else 1.0
 

@@ -1,17 +1,17 @@
-"""Trying the opposite of the inliner's decisions. Flips that touch different functions share one run of the stage."""
+"""The search for inlining overrides. Those that touch different functions share one run of the early pipeline."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-
-import msgspec
 
 from passopt.catalogue import Passes
 from passopt.checks.checker import Checker
 from passopt.engines.interface import Measurement
 from passopt.engines.survey import FunctionSummary
 from passopt.errors import CompileFailure
-from passopt.levers.inlining import CallGraph, Override
-from passopt.plans.staging import StagedModule, Staging
+from passopt.levers.inlining import Override, legal_overrides
+from passopt.plans.builder import Builder
+from passopt.plans.call_graph import CallGraph
+from passopt.plans.plan import Plan
 from passopt.plans.task import FunctionTask
 from passopt.search.budget import Budget
 from passopt.search.vetting import Vetting
@@ -30,11 +30,11 @@ class InliningSearch:
     """Each function is measured after the same `passes`, so that a difference is the inlining's doing."""
 
     def __init__(
-        self, staging: Staging, staged: StagedModule, passes: Passes, budget: Budget, checker: Checker | None = None
+        self, builder: Builder, plan: Plan, passes: Passes, budget: Budget, checker: Checker | None = None
     ) -> None:
-        self._staging, self._passes, self._budget, self._checker = staging, passes, budget, checker
-        self.staged = staged
-        budget.measure_work_by(function.instructions for function in staged.functions.values())
+        self._builder, self._passes, self._budget, self._checker = builder, passes, budget, checker
+        self.plan = plan  # with the overrides that have saved bytes
+        budget.measure_work_by(function.instructions for function in self._functions(plan).values())
         self.results: list[OverrideResult] = []
         self.measured: dict[bytes, Measurement] = {}  # by slice, for the per-function search to start from
         self._tasks: dict[tuple[str, bytes], FunctionTask] = {}  # those that were measured
@@ -42,14 +42,16 @@ class InliningSearch:
 
     def run(self, score: Callable[[Sequence[Override]], list[float]], tries: int, rounds: int) -> None:
         """Spend at most `tries`, on the overrides that `score` expects most of for each try."""
-        graph, floor = self._staging.graph(self.staged.stage.prepare), self._budget.left - tries
+        graph, floor = self._builder.graph(), self._budget.left - tries
         work_floor = self._budget.work_left - tries
         for rounds_left in range(rounds, 0, -1):
             tried = {result.override.callee for result in self.results if result.saved_bytes >= _SMALLEST_SAVING}
             done = {(result.override.callee, result.override.decision) for result in self.results}
             overrides = [
                 override
-                for override in graph.overrides(self.staged.functions, self._staging.unit.baseline.functions)
+                for override in legal_overrides(
+                    graph, self._functions(self.plan), self._builder.unit.baseline.functions
+                )
                 if override.callee not in tried and (override.callee, override.decision) not in done
             ]
             left = min(self._budget.left - floor, self._budget.work_left - work_floor)
@@ -62,9 +64,11 @@ class InliningSearch:
                 self._budget.note(failure)
                 self.results += [OverrideResult(override, -_REFUSED) for override in chosen]
 
-    def _cost(self, override: Override) -> float:
-        """Its tries, or their work if that is more."""
-        functions = self.staged.functions
+    def _functions(self, plan: Plan) -> Mapping[str, FunctionSummary]:
+        return self._builder.staged(plan).functions
+
+    def _cost(self, override: Override, functions: Mapping[str, FunctionSummary]) -> float:
+        """Return the tries that measuring an override takes, or their work if that is more."""
         compiled = [*sorted(override.affected), *self._unmeasured(functions, override.affected)]
         work = sum(self._budget.weight(functions[name].instructions) for name in compiled if name in functions)
         return max(len(compiled), work)
@@ -72,12 +76,13 @@ class InliningSearch:
     def _choose(
         self, overrides: Sequence[Override], scores: Sequence[float], tries: float, share: float
     ) -> list[Override]:
-        """Of the best overrides that `tries` pays for, those that fit one round and about `share` of the tries."""
-        ranked = sorted(zip(overrides, scores, strict=True), key=lambda pair: -pair[1] / self._cost(pair[0]))
+        """Return the best overrides that `tries` pays for, as far as they fit one round and about `share` of them."""
+        functions = self._functions(self.plan)
+        ranked = sorted(zip(overrides, scores, strict=True), key=lambda pair: -pair[1] / self._cost(pair[0], functions))
         chosen: list[Override] = []
         busy: set[str] = set()
         for override, _ in ranked:
-            if (cost := self._cost(override)) > tries:
+            if (cost := self._cost(override, functions)) > tries:
                 continue
             tries -= cost
             if share > 0 and busy.isdisjoint(override.affected):
@@ -86,13 +91,12 @@ class InliningSearch:
                 share -= cost
         return chosen
 
-    def _with(self, overrides: Iterable[Override]) -> StagedModule:
-        inlining = self.staged.stage.inlining | {override.callee: override.decision for override in overrides}
-        return self._staging.stage(msgspec.structs.replace(self.staged.stage, inlining=inlining))
+    def _with(self, overrides: Iterable[Override]) -> Plan:
+        return self.plan.with_early(inlining=self.plan.early.inlining | {o.callee: o.decision for o in overrides})
 
     def _round(self, overrides: Sequence[Override], floor: int) -> None:
         trial = self._with(overrides)
-        before, after = self.staged.functions, trial.functions
+        before, after = self._functions(self.plan), self._functions(trial)
         changed = {
             name
             for name in before.keys() | after.keys()
@@ -107,34 +111,29 @@ class InliningSearch:
             if cost <= left:
                 left, reach[override] = left - cost, names
                 wanted |= names
-        self._measure(((self.staged, wanted), (trial, wanted)))
-        results = [
-            OverrideResult(
-                override,
-                self._size(before, reach[override]) - self._size(after, reach[override]) if override in reach else 0,
-            )
-            for override in overrides
-        ]
-        results = [
-            OverrideResult(result.override, -_REFUSED)
-            if result.saved_bytes >= _SMALLEST_SAVING and self._harms(trial, reach[result.override])
-            else result
-            for result in results
-        ]
-        self.results += results
-        if kept := [result.override for result in results if result.saved_bytes >= _SMALLEST_SAVING]:
-            self.staged = trial if len(kept) == len(overrides) else self._with(kept)
+        self._measure(((self.plan, wanted), (trial, wanted)))
+        kept = []
+        for override in overrides:
+            names = reach.get(override, set())
+            saved = self._size(before, names) - self._size(after, names)
+            if saved >= _SMALLEST_SAVING and self._harms(trial, names):
+                saved = -_REFUSED
+            self.results.append(OverrideResult(override, saved))
+            kept += [override] * (saved >= _SMALLEST_SAVING)
+        self._functions(plan := self._with(kept))  # LLVM may fail on it
+        self.plan = plan
 
-    def _harms(self, trial: StagedModule, names: set[str]) -> bool:
+    def _harms(self, trial: Plan, names: set[str]) -> bool:
         """Return whether one of these functions fails a check in `trial`, and did not before."""
-        return any(self._fails(trial, name) and not self._fails(self.staged, name) for name in sorted(names))
+        return any(self._fails(trial, name) and not self._fails(self.plan, name) for name in sorted(names))
 
-    def _fails(self, staged: StagedModule, name: str) -> bool:
+    def _fails(self, plan: Plan, name: str) -> bool:
+        staged = self._builder.staged(plan)
         if not (self._checker and name in staged.functions and name in self._checker.baseline.functions):
             return False
         if not (task := self._tasks.get((name, staged.functions[name].digest))):
             return False
-        vetting = Vetting(self._checker, self._staging, staged)
+        vetting = Vetting(self._checker, self._builder, plan)
         for other, function in staged.functions.items():
             if known := self._tasks.get((other, function.digest)):
                 vetting.assume(known, self.measured[known.slice.bitcode])
@@ -142,7 +141,7 @@ class InliningSearch:
 
     @staticmethod
     def _spread(names: Iterable[str], unclaimed: set[str], graphs: Iterable[CallGraph]) -> set[str]:
-        """A caller that shrank may be inlined in turn, so an override answers for the changed functions next to its own."""
+        """Return `names` and the changed functions next to them: a caller that shrank may be inlined in turn."""
         found, pending = set(names), list(names)
         while pending:
             name = pending.pop()
@@ -160,8 +159,8 @@ class InliningSearch:
     def _size(self, functions: Mapping[str, FunctionSummary], names: Iterable[str]) -> int:
         return sum(self._sizes.get((name, functions[name].digest), 0) for name in names if name in functions)
 
-    def _measure(self, wanted: Iterable[tuple[StagedModule, set[str]]]) -> None:
-        pool = self._staging.pool
+    def _measure(self, wanted: Iterable[tuple[Plan, set[str]]]) -> None:
+        pool = self._builder.pool
 
         def attempt(task: FunctionTask) -> Measurement | CompileFailure:
             try:
@@ -169,9 +168,10 @@ class InliningSearch:
             except CompileFailure as failure:
                 return failure
 
-        def tasks_of(staged: StagedModule, names: set[str]) -> list[tuple[bytes, FunctionTask]]:
-            found = self._staging.tasks(staged, self._unmeasured(staged.functions, names))
-            return [(staged.functions[task.name].digest, task) for task in found]
+        def tasks_of(plan: Plan, names: set[str]) -> list[tuple[bytes, FunctionTask]]:
+            functions = self._functions(plan)
+            found = self._builder.tasks(plan, self._unmeasured(functions, names))
+            return [(functions[task.name].digest, task) for task in found]
 
         tasks = [pair for found in pool.threads.map(lambda pair: tasks_of(*pair), wanted) for pair in found]
         for (digest, task), outcome in zip(tasks, pool.threads.map(attempt, [task for _, task in tasks]), strict=True):

@@ -18,8 +18,10 @@ class FunctionOutcome:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The object to use, with its plan, beside the baseline."""
+
     baseline: ObjectFile
-    result: ObjectFile  # never larger than the baseline
+    result: ObjectFile
     plan: Plan
     engine: str
     fallback: str | None = None  # why the baseline was kept

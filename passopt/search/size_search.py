@@ -1,107 +1,156 @@
-"""The search: the policy proposes, the compiler measures, the best is kept, and the baseline is always a candidate."""
+"""The search for a smaller object. It takes the levers in turn, and they share one budget."""
 
 import math
-from dataclasses import replace as replace_field
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace as with_fields
 
 import numpy as np
 from msgspec.structs import replace
 
-from passopt.checks.checker import Checker
-from passopt.compiler.unit import Unit
-from passopt.engines.pool import EnginePool
+from passopt.catalogue import STOCK
+from passopt.engines.interface import Measurement
 from passopt.errors import CompileFailure
-from passopt.plans import size_pipelines
-from passopt.plans.admission import reason_not_to_try
-from passopt.plans.plan import ModuleStage
-from passopt.plans.staging import StagedModule, Staging
+from passopt.levers.codegen_options import options_for, toggled
+from passopt.levers.early_pipeline import EARLY_PIPELINES
+from passopt.levers.late_pipeline import LATE_PIPELINES
+from passopt.plans.builder import Builder
+from passopt.plans.plan import ModuleStage, Plan
+from passopt.policy.actions import ActionSet
 from passopt.policy.proposers import Proposer
 from passopt.search.budget import Budget
+from passopt.search.evaluator import Candidate, Evaluator
+from passopt.search.function_search import search_functions
 from passopt.search.inlining_search import InliningSearch
 from passopt.search.options import SearchOptions
-from passopt.search.outcome import Outcome
-from passopt.search.pass_search import search_passes
-from passopt.search.stage_search import StageSearch
-from passopt.search.verdict import Candidate, baseline_outcome, best_outcome, repaired
-from passopt.search.whole_tries import WholeTries
 
-_INLINING_SHARE = 0.25  # of the budget, at most
-_ENDING_SHARE = 0.04
+# The most of the budget that each lever may take. What is left goes to the functions' passes.
+_EARLY_SHARE, _CODEGEN_SHARE, _INLINING_SHARE, _LATE_SHARE = 0.19, 0.06, 0.25, 0.04
+_EARLY_MARGIN = 0.004  # a pipeline that does more leaves less to the search of each function
+_CODEGEN_MARGIN = 0.0005
 
 
-def _search_inlining(tries: WholeTries, staged: StagedModule, proposer: Proposer) -> InliningSearch:
-    options, architecture = tries.options, tries.staging.unit.baseline.architecture
-    inlining = InliningSearch(tries.staging, staged, tries.general, tries.budget, tries.checker)
-    rng = np.random.default_rng(options.seed)
-    if "inlining" in options.levers and not staged.stage.optimised:
-        inlining.run(
-            lambda overrides: proposer.override_scores(overrides, architecture, rng),
-            tries=int(_INLINING_SHARE * tries.budget.limit),
-            rounds=round(math.sqrt(options.budget)),
-        )
-        tries.report()
-    return inlining
-
-
-def _other_endings(tries: WholeTries) -> list[str]:
-    if "endings" not in tries.options.levers or not tries.staging.pool.info.runs_modules or tries.staging.frozen:
-        return []
-    names = [name for name in size_pipelines.ENDINGS if name != tries.defaults.ending]
-    return [size_pipelines.ENDINGS[name] for name in names[: tries.allowance(_ENDING_SHARE)]]
-
-
-def _search_again(tries: WholeTries, stage: ModuleStage, proposer: Proposer) -> Candidate:
-    """Search the functions anew, where a repair has changed what all of them start from. It has a budget of its own."""
-    options, budget = replace_field(tries.options, progress=None), Budget(tries.budget.limit // 2)
-    again, staged = (
-        WholeTries(tries.staging, proposer.actions, options, budget, tries.checker),
-        tries.staging.stage(stage),
+def starting_plan(builder: Builder, first: Plan, actions: ActionSet, without: str = "") -> Plan:
+    """Return `first` with the policy's per-project defaults, and its general list for every function."""
+    stage = actions.defaults.applied_to(first.early, builder.unit.baseline.architecture, builder.secrets)
+    options = () if without == "backend" else stage.backend
+    plan = replace(first, stage=replace(stage, pipeline=builder.pool.spell(stage.pipeline), backend=options))
+    if stage.optimised:
+        return plan
+    general = builder.spell(",".join(STOCK if without == "function" else actions.general))
+    return replace(
+        plan, default=general, ending=LATE_PIPELINES["plain" if without == "ending" else actions.defaults.ending]
     )
-    budget.measure_work_by(function.instructions for function in staged.functions.values())
-    candidate = search_passes(again, staged, {}, proposer, budget.left)
-    tries.budget.timeouts += budget.timeouts
-    return candidate
 
 
-def _candidates(tries: WholeTries, proposer: Proposer) -> list[Candidate]:
-    """Return those that have been checked and repaired, the searched one first."""
-    staging, budget = tries.staging, tries.budget
+class SizeSearch:
+    """One search, from the plan `first`. Choices for the whole unit are compared as whole objects, since slices
+    cannot show what the machine outliner would share."""
 
-    def judged(candidate: Candidate) -> Candidate:
-        return repaired(candidate, staging, tries.checker, budget)
+    def __init__(self, evaluator: Evaluator, first: Plan, proposer: Proposer, options: SearchOptions) -> None:
+        self._evaluator, self._builder, self._budget = evaluator, evaluator.builder, evaluator.budget
+        self._first, self._proposer, self._options = first, proposer, options
+        self._general = STOCK if options.without == "function" else proposer.actions.general
+        self._rivals: list[Candidate] = []  # whole objects that were built on the way
 
-    inlining, endings = _search_inlining(tries, StageSearch(tries).run(), proposer), _other_endings(tries)
-    rivals = list(tries.candidates)
-    searched = search_passes(
-        tries, inlining.staged, inlining.measured, proposer, budget.left - len(endings) * tries.cost
-    )
-    found = [best := judged(searched)]
-    stage = best.plan.stage
-    assert stage
-    if best.built and not stage.optimised and (affordable := endings[: budget.left // tries.cost]):
-        staged = staging.stage(stage, best.plan.frozen)
-        rivals += [tries.build(staged, replace(best.plan, ending=ending)) for ending in affordable]
-    start = stage if best.built else ModuleStage()
-    if searched.size < staging.unit.baseline.size and start.optimised and start != inlining.staged.stage:
-        found.append(judged(_search_again(tries, start, proposer)))
-    if rivals and (rival := min(rivals, key=lambda each: each.size)).size < min(each.size for each in found):
-        found.append(judged(rival))
-    return found
+    def run(self) -> list[Candidate]:
+        """Return the best candidates, checked and repaired, with the searched one first."""
+        evaluator, budget = self._evaluator, self._budget
+        first = starting_plan(self._builder, self._first, self._proposer.actions, self._options.without)
+        inlining = self._search_inlining(self._search_codegen(self._search_early(first)))
+        endings = self._other_endings()
+        tries = budget.left - len(endings) * evaluator.tries_for_unit
+        searched = self._search_functions(evaluator, inlining.plan, tries, inlining.measured)
+        found = [best := evaluator.accepted(searched)]
+        if best.built and not best.plan.early.optimised:
+            affordable = endings[: budget.left // evaluator.tries_for_unit]
+            self._rivals += [evaluator.build(replace(best.plan, ending=ending)) for ending in affordable]
+        start = best.plan.early if best.built else ModuleStage()
+        if searched.size < evaluator.size_to_beat and start.optimised and start != inlining.plan.early:
+            found.append(evaluator.accepted(self._search_again(replace(self._first, stage=start))))
+        rival = min(self._rivals, key=lambda each: each.size, default=None)
+        if rival and rival.size < min(each.size for each in found):
+            found.append(evaluator.accepted(rival))
+        return found
 
+    def _builds(self, lever: str, share: float) -> int:
+        """Return how many builds of the whole unit a lever's share of the budget pays for."""
+        return 0 if self._options.without == lever else int(share * self._options.budget)
 
-def search(
-    unit: Unit, pool: EnginePool, proposer: Proposer, options: SearchOptions, checker: type[Checker] = Checker
-) -> Outcome:
-    """Return the smallest object found for `unit` within the budget, or its baseline and the reason.
+    @contextmanager
+    def _unless_llvm_fails(self) -> Iterator[None]:
+        try:
+            yield
+        except CompileFailure as failure:
+            self._budget.note(failure)
 
-    Only the benchmark of the checks' cost gives another `checker`.
-    """
-    staging = Staging(unit, pool, options.excluded, options.frame_growth, options.no_secrets)
-    budget = Budget(options.budget * len(unit.baseline.functions))
-    try:
-        if reason := reason_not_to_try(staging):
-            return baseline_outcome(staging, reason, budget)
-        tries = WholeTries(staging, proposer.actions, options, budget, checker(unit.baseline, staging.check_rules))
-        return best_outcome(staging, _candidates(tries, proposer), budget)
-    except CompileFailure as failure:
-        budget.note(failure)
-        return baseline_outcome(staging, f"the module stage failed: {failure}", budget)
+    def _search_early(self, best: Plan) -> Plan:
+        def size_of(plan: Plan) -> float:
+            self._rivals.append(self._evaluator.build(plan))
+            return self._rivals[-1].size
+
+        builder, first, size, builds = self._builder, best, None, self._builds("stage", _EARLY_SHARE)
+        for pipeline in () if first.early.optimised else map(builder.pool.spell, EARLY_PIPELINES.values()):
+            if pipeline == first.early.pipeline or builds - len(self._rivals) < 1 + (size is None):
+                continue
+            with self._unless_llvm_fails():
+                rival = first.with_early(pipeline=pipeline)
+                if builder.staged(rival).functions != builder.staged(best).functions:
+                    size = size_of(best) if size is None else size
+                    if (rival_size := size_of(rival)) < size * (1 - _EARLY_MARGIN):
+                        best, size = rival, rival_size
+        return best
+
+    def _search_codegen(self, plan: Plan) -> Plan:
+        """Toggle one option at a time. The same IR serves for all, so only the compiler's last step runs again."""
+        builder, evaluator, best = self._builder, self._evaluator, plan.early.backend
+        if not best or (builds := self._builds("backend", _CODEGEN_SHARE)) < 2:
+            return plan
+        bitcode = builder.finished(plan)
+
+        def size_and_flaws(options: tuple[str, ...]) -> tuple[float, int]:
+            candidate = evaluator.build(plan, emit=lambda: builder.unit.emit(bitcode, options))
+            return candidate.size, len(evaluator.checker.flaws(candidate.built, linked=False)) if candidate.built else 0
+
+        size, flaws = size_and_flaws(best)
+        for option in options_for(builder.unit.baseline.architecture)[: builds - 1]:
+            rival_size, rival_flaws = size_and_flaws(rival := toggled(best, option))
+            if rival_size < size * (1 - _CODEGEN_MARGIN) and rival_flaws <= flaws:
+                best, size, flaws = rival, rival_size, rival_flaws
+        builder.pool.retire_idle_workers(keeping=best)
+        return plan.with_early(backend=best)
+
+    def _search_inlining(self, plan: Plan) -> InliningSearch:
+        options, architecture = self._options, self._builder.unit.baseline.architecture
+        search = InliningSearch(self._builder, plan, self._general, self._budget, self._evaluator.checker)
+        rng = np.random.default_rng(options.seed)
+        if options.without != "inlining" and not plan.early.optimised:
+            search.run(
+                lambda overrides: self._proposer.override_scores(overrides, architecture, rng),
+                tries=int(_INLINING_SHARE * self._budget.limit),
+                rounds=round(math.sqrt(options.budget)),
+            )
+            self._evaluator.report()
+        return search
+
+    def _other_endings(self) -> list[str]:
+        if not self._builder.pool.info.runs_modules or self._builder.frozen:
+            return []
+        others = [each for name, each in LATE_PIPELINES.items() if name != self._proposer.actions.defaults.ending]
+        return others[: self._builds("ending", _LATE_SHARE)]
+
+    def _search_functions(
+        self, evaluator: Evaluator, plan: Plan, tries: int, measured: Mapping[bytes, Measurement]
+    ) -> Candidate:
+        if self._options.without != "function":
+            plan = search_functions(evaluator, plan, self._proposer, tries, self._options.seed, measured)
+        return evaluator.build(plan, free=True)
+
+    def _search_again(self, plan: Plan) -> Candidate:
+        """Search the functions anew, where a repair has changed what all start from. It has a budget of its own."""
+        budget = Budget(self._budget.limit // 2)
+        budget.measure_work_by(function.instructions for function in self._builder.staged(plan).functions.values())
+        again = with_fields(self._evaluator, budget=budget, progress=None)
+        candidate = self._search_functions(again, plan, budget.left, {})
+        self._budget.timeouts += budget.timeouts
+        return candidate

@@ -13,7 +13,8 @@ from passopt.checks.pairs import Program
 from passopt.engines.interface import Measurement
 from passopt.errors import CompileFailure
 from passopt.objects.object_file import read_object
-from passopt.plans.staging import StagedModule, Staging
+from passopt.plans.builder import Builder
+from passopt.plans.plan import Plan
 from passopt.plans.task import FunctionTask
 
 
@@ -22,14 +23,14 @@ def _code(name: str, measurement: Measurement) -> Code:
 
 
 class Vetting:
-    """Judges the slices of one staged module."""
+    """Judges the slices that one plan's early pipeline leaves."""
 
-    def __init__(self, checker: Checker, staging: Staging, staged: StagedModule) -> None:
-        self._checker, self._staging, self._staged = checker, staging, staged
+    def __init__(self, checker: Checker, builder: Builder, plan: Plan) -> None:
+        self._checker, self._builder, self._plan, self._staged = checker, builder, plan, builder.staged(plan)
         self._tasks: dict[str, FunctionTask] = {}
         self._stock: dict[str, Code] = {}
         self._assumed: dict[str, Measurement] = {}
-        self._reference = Program(staged.functions, self._stock_code, checker.origins)
+        self._reference = Program(self._staged.functions, self._stock_code, checker.origins)
 
     def know(self, tasks: list[FunctionTask]) -> None:
         """Take slices that the caller has cut already."""
@@ -45,10 +46,10 @@ class Vetting:
             self._stock[name] = _code(name, self._assumed[name])
         if name not in self._stock:
             if name not in self._tasks:
-                self.know(self._staging.tasks(self._staged, [name]))
+                self.know(self._builder.tasks(self._plan, [name]))
             try:
                 task = self._tasks[name]
-                self._stock[name] = _code(name, self._staging.pool.attempt(task.slice, task.stock))
+                self._stock[name] = _code(name, self._builder.pool.attempt(task.slice, task.stock))
             except (KeyError, CompileFailure) as failure:
                 raise Unreadable from failure
         return self._stock[name]

@@ -17,9 +17,10 @@ from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import Unit, front_end_bitcode, language_of
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, ToolchainError
-from passopt.objectives.speed_staging import SpeedStaging
+from passopt.objectives.speed import SpeedObjective
 from passopt.plans.admission import reason_not_to_try
 from passopt.plans.plan import SpeedPlan
+from passopt.search.options import SearchOptions
 from passopt.tuning.processes import RunFailure, on_threads
 from passopt.tuning.profilers import Profiler
 from passopt.tuning.program import (
@@ -116,7 +117,7 @@ class ProgramEvaluator:
         self._stack.close()
 
     @cached_property
-    def files(self) -> dict[int, SpeedStaging]:
+    def files(self) -> dict[int, SpeedObjective]:
         """The sources that matter to the run's time, and may be changed."""
         shares = defaultdict[int, float](float)
         for function, cost in self.baseline_profile.items():
@@ -124,8 +125,11 @@ class ProgramEvaluator:
         hot = [
             index for index, share in sorted(shares.items()) if share >= _HOT_FILE_SHARE and index != ELSEWHERE.source
         ]
-        files = {index: SpeedStaging(self._unit(index), self.pool, no_secrets=self.no_secrets) for index in hot}
-        return {index: file for index, file in files.items() if not reason_not_to_try(file.rules)}
+        files = {
+            index: SpeedObjective(self._unit(index), self.pool, SearchOptions(no_secrets=self.no_secrets))
+            for index in hot
+        }
+        return {index: file for index, file in files.items() if not reason_not_to_try(file)}
 
     def _unit(self, index: int) -> Unit:
         workload, flags = self.workload, compile_flags(self.workload)
@@ -135,7 +139,7 @@ class ProgramEvaluator:
 
     def _build_part(self, index: int, encoded: bytes) -> tuple[SpeedPlan, Part]:
         file = self.files[index]
-        plan, built = file.checked(msgpack.decode(encoded, type=SpeedPlan), linked=True)
+        plan, built = file.checked(msgpack.decode(encoded, type=SpeedPlan))
         return plan, Part(built, lambda: file.assembly(plan))
 
     @contextmanager
@@ -210,7 +214,7 @@ def branch_counts(evaluator: ProgramEvaluator) -> bytes:
     """Return how often each branch of the hot files goes each way, as a plan holds that."""
     parts = list(evaluator.baseline.parts)
     for index, file in evaluator.files.items():
-        if file.stageable:
+        if file.may_restage:
             parts[index] = replace(parts[index], object=file.counting_object())
     try:
         with linked(evaluator.workload, evaluator.compiler, parts, GENERATE) as program:

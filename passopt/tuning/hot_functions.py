@@ -15,14 +15,14 @@ from msgspec.structs import replace
 from passopt.catalogue import Passes
 from passopt.engines.interface import Measurement
 from passopt.errors import CompileFailure
-from passopt.objectives.speed_staging import with_lists
+from passopt.levers.thresholds import with_lists
+from passopt.objectives.speed import WHOLE_RUN
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
 from passopt.policy.proposers import Proposal, Proposer
 from passopt.tuning.evaluator import CandidateBudget, Failure, Plans, ProgramEvaluator, TunedBuild, total
 from passopt.tuning.program import ELSEWHERE, FunctionId, LinkedProgram, Profile
 
-WHOLE_RUN = 1_000_000  # costs are millionths of the run in which every function has the stock passes
 MOST_FUNCTIONS = 8
 _HOT_SHARE = 0.02
 _DIGESTS_KEPT = 4096
@@ -91,7 +91,9 @@ class HotFunctions:
 
     def _digest_once(self, function: FunctionId, passes: Passes) -> bytes:
         file, plan = self.evaluator.files[function.source], self._plans[function.source]
-        return file.digest(with_lists(plan, {function.name: passes}), self.episodes[function].task.slice)
+        return file.preview(
+            with_lists(plan, {function.name: passes}), self.episodes[function].task.slice, 0, False
+        ).digest
 
     def plans(self, trial: Lists | None = None) -> Plans:
         """Return the files' plans with each function's best list so far, or with its list in `trial`."""

@@ -11,7 +11,7 @@ from statistics import geometric_mean
 from msgspec.structs import replace
 
 from passopt.levers import codegen_options
-from passopt.objectives.speed_staging import COMPILERS_OWN
+from passopt.objectives.speed import COMPILERS_OWN
 from passopt.plans.plan import SpeedPlan
 from passopt.tuning.evaluator import CandidateBudget, Failure, Plans, ProgramEvaluator, TunedBuild, total
 from passopt.tuning.program import FunctionId, LinkedProgram
@@ -64,7 +64,7 @@ class ProgramTuning:
             (COMPILERS_OWN, b""),
             ("stock", b""),
         ):
-            plans = {index: file.plan(stage, profile) for index, file in evaluator.files.items()}
+            plans = {index: file.first_plan(stage, profile) for index, file in evaluator.files.items()}
             if self._budget.left and all(plans != earlier.plans for _, earlier in scores):
                 self._budget.spend()
                 with suppress(*Failure):
@@ -118,7 +118,7 @@ class ProgramTuning:
             for function in sorted(profile, key=profile.__getitem__, reverse=True)
             if profile[function] > 0.05 * total(profile)
             and (file := evaluator.files.get(function.source))
-            and file.stageable
-            and function.name in file.rules.graph().callers
-            and file.rules.graph().allows(function.name, "always")
+            and file.may_restage
+            and function.name in file.graph().callers
+            and file.graph().allows(function.name, "always")
         ]

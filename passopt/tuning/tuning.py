@@ -29,7 +29,7 @@ _SMALLEST_SHARE_SHOWN = 0.01
 def whole_file_choices(evaluator: ProgramEvaluator, budget: CandidateBudget, count_branches: bool = True) -> TunedBuild:
     """Return the build with the best whole-file choices, or the baseline if no candidate was built and ran right."""
     counts = b""
-    if count_branches and any(file.stageable for file in evaluator.files.values()):
+    if count_branches and any(file.may_restage for file in evaluator.files.values()):
         try:
             counts = branch_counts(evaluator)
         except (ToolchainError, *Failure) as error:

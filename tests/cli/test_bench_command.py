@@ -17,8 +17,8 @@ from passopt.bench.results import Journal
 from passopt.bench.selection import Selection
 from passopt.corpus.build import build_corpus
 from passopt.corpus.projects import SourceFile
+from passopt.objectives.size import SizeObjective
 from passopt.policy.network import load_policy
-from passopt.search.options import LEVERS
 
 # The argument is known only after inlining, when the compiler no longer passes constants on. Any search does.
 GAINING = f"""{MATRIX_PRODUCT}
@@ -81,7 +81,7 @@ def test_partial_runs_add_up_and_nothing_is_searched_twice(bench, tmp_path):
 def test_a_cache_changes_no_result_and_gives_no_cpu_time(bench, tmp_path):
     (comparison,) = bench("ablation --efforts 2 --cached")
     gains = {cell["without"]: cell["gain"] for cell in comparison["cells"]}
-    assert gains.keys() == {"", *LEVERS} and gains["backend"] < gains[""]
+    assert gains.keys() == {"", *(lever.name for lever in SizeObjective.levers)} and gains["backend"] < gains[""]
     assert all(cell["cpu_seconds"] is None for cell in comparison["cells"])
     bench("gains --efforts 2 --methods policy")
     cached, *_, fresh = searches(tmp_path)

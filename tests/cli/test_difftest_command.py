@@ -8,7 +8,7 @@ import pytest
 
 from cli.main import main
 from passopt.compiler.unit import front_end_bitcode
-from passopt.plans.staging import Staging
+from passopt.objectives.size import SizeObjective
 
 QUICK = ("difftest", "--budget", "0", "--jobs", "1", "--target", "x86-64", "--seed", "1", "--json")
 
@@ -33,11 +33,11 @@ def test_plans_for_speed_print_what_their_baselines_print(csmith, tmp_path, caps
 
 
 def test_wrong_code_exits_1_and_leaves_its_source_and_plan(csmith, tmp_path, capsys, monkeypatch):
-    def miscompile(staging, staged, plan):
+    def miscompile(objective, plan):
         wrong = b"void print_checksum(void); int main(void) { print_checksum(); }"
-        return front_end_bitcode(staging.unit.compiler, staging.unit.flags, wrong, "c")
+        return front_end_bitcode(objective.unit.compiler, objective.unit.flags, wrong, "c")
 
-    monkeypatch.setattr(Staging, "finish", miscompile)
+    monkeypatch.setattr(SizeObjective, "finished", miscompile)
     assert main([*QUICK, "--programs", "1", "-o", str(tmp_path)]) == 1
     printed = capsys.readouterr()
     (finding,) = json.loads(printed.out)["mismatches"]

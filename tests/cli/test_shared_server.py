@@ -20,11 +20,10 @@ from env_service.sequence.plan_client import ask_for_plan
 from env_service.sequence.requests import read_request
 from passopt.compiler.unit import load_unit
 from passopt.driver.driver import Driver, Options
-from passopt.driver.objectives import objective_named
 from passopt.driver.shared_server import PlanReply, SharedServer
+from passopt.objectives.objective import objective_named
 from passopt.objects.object_file import read_object
 from passopt.plans.plan import ModuleStage, Plan
-from passopt.search.options import SearchOptions
 
 BODY = "(int *p, int n) { int s = 0; for (int i = 0; i < n; i++) s += p[i] * p[n - i] / (s | 5) + i % 7; return s; }"
 # Passes gain here at the smallest budget.
@@ -144,16 +143,13 @@ def test_the_launcher_loads_no_grpc_until_it_asks_a_server():
 def test_a_bad_plan_from_a_server_is_not_used(toolchain, pool, plan, cause):
     unit, said = load_unit(b"int f(void) { return 1; }", (), toolchain.compiler, pool, "c"), []
     server = SharedServer("there", lambda _: PlanReply(plan, None, 1, 0), said.append)
-    assert server.search(replace(unit, name="a.c"), pool, objective_named("size"), SearchOptions()) is None
+    assert server.search(objective_named("size")(replace(unit, name="a.c"), pool)) is None
     assert len(said) == 1 and cause in said[0]
 
 
 def test_code_at_a_level_that_no_server_has_is_not_sent(toolchain, pool):
     unit, said = load_unit(b"int f(void) { return 1; }", ("-O1",), toolchain.compiler, pool, "c"), []
-    assert (
-        SharedServer("there", pytest.fail, said.append).search(unit, pool, objective_named("size"), SearchOptions())
-        is None
-    )
+    assert SharedServer("there", pytest.fail, said.append).search(objective_named("size")(unit, pool)) is None
     assert "not -O1" in said[0]
 
 

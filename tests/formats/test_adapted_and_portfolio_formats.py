@@ -4,11 +4,11 @@ from pathlib import Path
 
 from passopt.compiler.unit import load_unit
 from passopt.driver.policies import load_proposer
+from passopt.objectives.size import SizeObjective
 from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import load_policy
 from passopt.portfolio.proposers import QMixingProposer
 from passopt.search.options import SearchOptions
-from passopt.search.size_search import search
 from ppo.portfolio.record import RunRecord
 
 SAMPLES = Path(__file__).parent
@@ -23,7 +23,7 @@ def test_a_portfolio_of_version_1_drives_a_search(toolchain, pool):
     proposer = load_proposer(SAMPLES / "portfolio-1")
     assert isinstance(proposer, QMixingProposer) and proposer.portfolio.shares == [0.25, 0.75]
     unit = load_unit(SAMPLES / "twins.c", [], toolchain.compiler, pool)
-    assert search(unit, pool, proposer, SearchOptions(budget=2)).tries > 0
+    assert SizeObjective(unit, pool, SearchOptions(budget=2)).search(proposer).tries > 0
 
 
 def test_a_portfolio_run_of_version_1_has_its_settings_and_times():

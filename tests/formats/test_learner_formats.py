@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from passopt.compiler.unit import load_unit
+from passopt.objectives.size import SizeObjective
 from passopt.policy.network import load_policy
 from passopt.policy.proposers import PolicyProposer
 from passopt.search.options import SearchOptions
-from passopt.search.size_search import search
 from ppo.checkpoint import load_checkpoint
 from ppo.learners.registry import LEARNERS
 
@@ -32,7 +32,7 @@ def test_a_policy_of_version_2_drives_a_search_and_repeats_its_action(toolchain,
     unit = load_unit(SAMPLES / "twins.c", ["--target=x86_64-linux-gnu"], toolchain.compiler, pool)
     policy = load_policy(SAMPLES / "policy-2-options")
     assert (policy.lstm_units, policy.repeats) == (2, 2)
-    assert search(unit, pool, proposer := Watched(policy), SearchOptions(budget=16)).fallback is None
+    assert SizeObjective(unit, pool, SearchOptions(budget=16)).search(proposer := Watched(policy)).fallback is None
     assert max(proposer.taken, key=len)[:2] == [2, 2]
 
 

@@ -3,10 +3,8 @@
 from pathlib import Path
 
 from passopt.compiler.unit import load_unit
-from passopt.objectives.speed_staging import SpeedStaging
+from passopt.objectives.speed import SpeedObjective
 from passopt.plans.plan import load_plan
-from passopt.search.options import SearchOptions
-from passopt.search.replay import replay
 
 SAMPLES = Path(__file__).parent
 
@@ -15,6 +13,6 @@ def test_a_plan_of_version_2_replays_with_its_branch_counts_and_options(toolchai
     plan = load_plan(SAMPLES / "plan-2.json")
     assert (plan.speedup, plan.inline_threshold, plan.options) == (1.05, 1000, {"main": ("-unroll-count=2",)})
     unit = load_unit(SAMPLES / "counted.c", ["--target=x86_64-linux-gnu", "-O3"], toolchain.compiler, pool)
-    outcome = replay(unit, pool, plan, SearchOptions())
+    outcome = SpeedObjective(unit, pool).replay(plan)
     assert outcome.fallback is None
-    assert b"function_entry_count" in SpeedStaging(unit, pool).staged(plan).bitcode
+    assert b"function_entry_count" in SpeedObjective(unit, pool).staged(plan).bitcode

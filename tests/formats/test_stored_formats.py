@@ -8,12 +8,11 @@ import pytest
 from passopt.compiler.unit import load_unit
 from passopt.corpus.store import Corpus
 from passopt.errors import InputError
+from passopt.objectives.size import SizeObjective
 from passopt.plans.plan import load_plan
 from passopt.policy.network import load_policy
 from passopt.policy.proposers import PolicyProposer
 from passopt.search.options import SearchOptions
-from passopt.search.replay import replay
-from passopt.search.size_search import search
 from ppo.checkpoint import load_checkpoint
 
 SAMPLES = Path(__file__).parent
@@ -25,7 +24,7 @@ def unit(toolchain, pool):
 
 
 def test_a_plan_of_version_1_replays_to_a_smaller_object(unit, pool):
-    outcome = replay(unit, pool, load_plan(SAMPLES / "plan-1.json"), SearchOptions())
+    outcome = SizeObjective(unit, pool).replay(load_plan(SAMPLES / "plan-1.json"))
     assert outcome.fallback is None
     assert outcome.result.size < unit.baseline.size
 
@@ -34,7 +33,7 @@ def test_a_plan_of_version_3_gives_a_function_the_compilers_way_with_no_repair(t
     plan = load_plan(SAMPLES / "plan-3.json")
     assert (plan.stage.stock, plan.passes_of("forward")) == ({"forward": ("twice",)}, "")
     unit = load_unit(SAMPLES / "repaired.c", ["--target=x86_64-linux-gnu"], toolchain.compiler, pool)
-    outcome = replay(unit, pool, plan, SearchOptions())
+    outcome = SizeObjective(unit, pool).replay(plan)
     assert (outcome.fallback, outcome.plan) == (None, plan)
     assert outcome.result.functions["forward"] == unit.baseline.functions["forward"]
     assert outcome.result.size < unit.baseline.size
@@ -44,7 +43,7 @@ def test_a_policy_of_version_1_drives_a_search(unit, pool):
     policy = load_policy(SAMPLES / "policy-1")
     assert policy.action_names[3] == "append:gvn"
     assert [kernel.shape[1] for kernel, _ in policy.inliner] == [2, 1]
-    assert search(unit, pool, PolicyProposer(policy), SearchOptions(budget=2)).tries > 0
+    assert SizeObjective(unit, pool, SearchOptions(budget=2)).search(PolicyProposer(policy)).tries > 0
 
 
 def test_a_checkpoint_of_version_1_has_its_counters_decay_and_optimiser_state():

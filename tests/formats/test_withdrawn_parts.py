@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from passopt.catalogue import module_leaves
-from passopt.plans import size_pipelines
+from passopt.levers.early_pipeline import EARLY_PIPELINES
+from passopt.levers.late_pipeline import LATE_PIPELINES
 from passopt.plans.plan import load_plan
 
 SAMPLES = Path(__file__).parent
@@ -62,8 +63,8 @@ def test_a_policy_with_no_withdrawn_part_gives_no_warning(infer, policy):
 def test_a_policy_of_version_2_loses_its_outlining_and_keeps_its_other_habits(infer, pool):
     left_out, used = infer("repaired.c", "--policy", SAMPLES / "policy-2-habits", "--budget", "2")
     assert left_out == ["iroutliner"]
-    assert (used.stage.pipeline, used.stage.backend) == (pool.spell(size_pipelines.STAGES["light"]), ("-disable-lsr",))
-    assert used.ending == size_pipelines.ENDINGS["propagate"]
+    assert (used.stage.pipeline, used.stage.backend) == (pool.spell(EARLY_PIPELINES["light"]), ("-disable-lsr",))
+    assert used.ending == LATE_PIPELINES["propagate"]
 
 
 def test_a_policy_of_version_1_keeps_the_rest_of_a_list_that_had_withdrawn_passes(infer, tmp_path):

@@ -8,17 +8,17 @@ import pytest
 from msgspec.structs import replace
 
 from passopt import catalogue
+from passopt.catalogue import PREPARE
 from passopt.compiler.toolchain import Compiler, find_toolchain
 from passopt.compiler.unit import load_unit
 from passopt.engines.pool import EnginePool
-from passopt.plans import size_pipelines
+from passopt.levers.early_pipeline import EARLY_PIPELINES
+from passopt.levers.late_pipeline import LATE_PIPELINES
+from passopt.objectives.size import SizeObjective
 from passopt.plans.plan import ModuleStage, Plan
-from passopt.plans.staging import Staging
 from passopt.policy.network import load_policy
 from passopt.policy.proposers import PolicyProposer
 from passopt.search.options import SearchOptions
-from passopt.search.replay import replay
-from passopt.search.size_search import search
 
 
 @dataclass(frozen=True)
@@ -36,22 +36,22 @@ class Rig:
         return load_unit(source.encode(), flags, self.compiler, self.pool, language)
 
     def search(self, unit, proposer=None, **options):
-        return search(unit, self.pool, proposer or PolicyProposer(load_policy()), SearchOptions(**options))
+        return SizeObjective(unit, self.pool, SearchOptions(**options)).search(
+            proposer or PolicyProposer(load_policy())
+        )
 
     def replay(self, unit, plan, **options):
-        return replay(unit, self.pool, plan, SearchOptions(**options))
+        return SizeObjective(unit, self.pool, SearchOptions(**options)).replay(plan)
 
     def plan(self, inlining=None, **changes):
         """A light module stage and the stock passes, whatever any policy would choose."""
-        pipeline = size_pipelines.STAGES["light"]
-        stage = ModuleStage(size_pipelines.PREPARE, inlining or {}, pipeline)
-        return replace(
-            Plan(stage=stage, default=",".join(catalogue.STOCK), ending=size_pipelines.ENDINGS["plain"]), **changes
-        )
+        pipeline = EARLY_PIPELINES["light"]
+        stage = ModuleStage(PREPARE, inlining or {}, pipeline)
+        return replace(Plan(stage=stage, default=",".join(catalogue.STOCK), ending=LATE_PIPELINES["plain"]), **changes)
 
     def build(self, unit, plan):
         """The plan's object, even where a search would refuse it."""
-        return Staging(unit, self.pool).build(plan)
+        return SizeObjective(unit, self.pool).build(plan)
 
     def save(self, compiled):
         path = self.folders.mktemp("object") / "a.o"

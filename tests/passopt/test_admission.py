@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 
 from passopt.compiler.toolchain import identify
+from passopt.objectives.size import SizeObjective
 from passopt.plans.admission import is_plainly_understood, reason_not_to_try
-from passopt.plans.staging import Staging
 
 CODE = "int table[8], count; int f(int i) { return __atomic_add_fetch(&count, table[i], __ATOMIC_SEQ_CST); }"
 THUMB = "--target=thumbv7em-none-eabi"
 
 
 def reason(rig, *flags):
-    return reason_not_to_try(Staging(rig.unit(CODE, *flags), rig.pool))
+    return reason_not_to_try(SizeObjective(rig.unit(CODE, *flags), rig.pool))
 
 
 def wrapped(rig, folder, script):
@@ -70,7 +70,7 @@ def test_plain_commands_pass_the_checks_that_they_are_spared(rig, target):
     unit = rig.unit(code, f"--target={target}", *flags.split(), "-fvisibility=hidden", language="c++")
     assert is_plainly_understood(unit)
     doubted = replace(unit, source_expansion=replace(unit.expansion, wrapped=True))
-    assert reason_not_to_try(Staging(doubted, rig.pool)) is None
+    assert reason_not_to_try(SizeObjective(doubted, rig.pool)) is None
 
 
 def test_passopts_own_runs_write_no_side_file(system_rig, tmp_path, monkeypatch):

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from passopt import Options, optimise_module
+from passopt.objectives.size import SizeObjective
 from passopt.plans.exclusions import FilePatterns, FunctionPatterns, can_name_a_function, idle_file_patterns
-from passopt.plans.staging import Staging
 
 TEMPLATE = "_ZN3aes7encryptILi128EEEiPKi"  # int aes::encrypt<128>(int const*)
 MEMBER = "_ZN4RingIiE4pushEi"  # Ring<int>::push(int)
@@ -60,8 +60,8 @@ def test_an_exclusion_follows_pointers_and_aliases(rig):
         void flash(void) __attribute__((alias("blink")));
         void other(void) { pin(3); }"""
     unit = rig.unit(code)
-    assert Staging(unit, rig.pool, FunctionPatterns(["délai"])).frozen == {"délai", "pulse", "tick"}
-    assert Staging(unit, rig.pool, FunctionPatterns(["flash"])).frozen == {"blink"}
+    assert SizeObjective(unit, rig.pool, FunctionPatterns(["délai"])).frozen == {"délai", "pulse", "tick"}
+    assert SizeObjective(unit, rig.pool, FunctionPatterns(["flash"])).frozen == {"blink"}
 
 
 def test_infer_names_an_exclusion_that_matched_nothing():

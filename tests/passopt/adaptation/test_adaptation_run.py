@@ -10,7 +10,7 @@ from passopt.adaptation.run import Adapter
 from passopt.adaptation.splits import Clock, Splits
 from passopt.compiler.unit import load_unit
 from passopt.mining.evaluator import FunctionEvaluator
-from passopt.plans.staging import Staging
+from passopt.objectives.size import SizeObjective
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
 from ppo.model.initialisation import fresh_layers, fresh_policy
@@ -35,8 +35,8 @@ def shard(toolchain, pool):
 
 @pytest.fixture(scope="module")
 def evaluators(shard, pool):
-    staging = Staging(shard(3, 5), pool)
-    return [FunctionEvaluator(task, pool) for task in staging.tasks(staging.stage(staging.first_stage))]
+    objective = SizeObjective(shard(3, 5), pool)
+    return [FunctionEvaluator(task, pool) for task in objective.tasks(objective.first_plan())]
 
 
 @pytest.fixture(scope="module")

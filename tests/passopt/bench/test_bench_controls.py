@@ -8,11 +8,10 @@ from passopt.bench.controls import FOUNDERS, FixedProposer, GeneticProposer, Gre
 from passopt.bench.infer_costs import generated_source
 from passopt.bench.opentuner_control import OpenTunerProposer
 from passopt.compiler.unit import load_unit
-from passopt.plans.staging import Staging
+from passopt.objectives.size import SizeObjective
 from passopt.policy.actions import ActionSet, action_names
 from passopt.policy.episode import Episode
 from passopt.search.options import SearchOptions
-from passopt.search.size_search import search
 
 STARTS = [("reg2mem",), ("reg2mem", "adce"), ("reg2mem", "sink"), ("reg2mem", "sccp"), ("reg2mem", "bdce")]
 ACTIONS = ActionSet([name for name in action_names(STARTS) if not name.startswith("start") or "reg2mem" in name])
@@ -26,8 +25,8 @@ def unit(toolchain, pool):
 
 @pytest.fixture(scope="module")
 def tried(unit, pool):
-    staging = Staging(unit, pool)
-    task = staging.tasks(staging.stage(staging.first_stage))[0]
+    objective = SizeObjective(unit, pool)
+    task = objective.tasks(objective.first_plan())[0]
 
     def run(control, tries, seed=0):
         episode, history = Episode(task, ACTIONS, ACTIONS.available(pool.info.passes)), []
@@ -63,5 +62,7 @@ def test_a_seed_decides_a_control_and_no_try_is_spent_twice(control, tried, tmp_
 @pytest.mark.parametrize("control", CONTROLS)
 def test_a_control_keeps_to_the_budget_with_the_embedded_engine(control, embedded_toolchain, embedded_pool):
     small = load_unit(generated_source(1).encode(), ("-w",), embedded_toolchain.compiler, embedded_pool, "c")
-    outcome = search(small, embedded_pool, control(ActionSet(action_names([("sccp",)]))), SearchOptions(6))
+    outcome = SizeObjective(small, embedded_pool, SearchOptions(6)).search(
+        control(ActionSet(action_names([("sccp",)])))
+    )
     assert 0 < outcome.tries <= 6 and outcome.result.size <= small.baseline.size

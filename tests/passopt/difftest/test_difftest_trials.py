@@ -1,22 +1,15 @@
-import itertools
-import random
 import re
 
 import pytest
 
-from passopt import catalogue
 from passopt.compiler.invocation import run_compiler
-from passopt.compiler.unit import load_unit
 from passopt.corpus.targets import TARGETS, target_flags
 from passopt.difftest.campaign import CSMITH, Case, cases, run_cases
 from passopt.difftest.execution import TIMED_OUT, execute
 from passopt.difftest.programs import SOURCES, SourceProgram, csmith_program
-from passopt.difftest.random_plans import random_plan
-from passopt.difftest.reduction import fewest, reduce_plan
-from passopt.difftest.trial import Trial, TrialOptions, WatchedPool, passes_in
+from passopt.difftest.trial import Trial, TrialOptions, WatchedPool
 from passopt.errors import ToolchainError
-from passopt.plans.plan import ModuleStage, Plan, check_plan, load_plan
-from passopt.plans.staging import Staging
+from passopt.plans.plan import load_plan
 from passopt.policy.actions import default_actions
 from passopt.policy.proposers import RandomProposer
 
@@ -97,21 +90,6 @@ def test_a_pass_that_changes_meaning_is_caught_and_named(toolchain, watched, tmp
     assert (folder / "expected.txt").read_text() == "exit 0\ncaught\n"
 
 
-@pytest.mark.parametrize("at_fault", ["first", "third"])
-def test_reduction_keeps_a_function_put_back_only_if_the_fault_needs_it(at_fault):
-    stage = ModuleStage("prepare", {"helper": "never"}, "pipeline", stock={"first": ("helper",), "second": ()})
-    plan = Plan(stage=stage, default="gvn,sink", functions={"first": "", "second": ""}, ending="globaldce")
-
-    def faulty(trial):
-        return at_fault in trial.stage.stock or "sink" in trial.passes_of(at_fault)
-
-    names = ["first", "second", "third"]
-    reduced = reduce_plan(plan, names, faulty)
-    expected = ({"first": ("helper",)}, {}) if at_fault == "first" else ({}, {"third": "sink"})
-    assert (reduced.stage.stock, reduced.functions) == expected
-    assert passes_in(reduced, names) == ["the compiler's way" if at_fault == "first" else "sink"]
-
-
 def test_a_failure_of_llvm_is_counted_and_reduced_but_is_no_mismatch(toolchain, watched, tmp_path):
     program = program_of(tmp_path, "int main(void) { return 0; }")
     broken = options(tmp_path / "found", budget=0, extra_passes=("no-such-pass",) * 200)
@@ -140,24 +118,6 @@ def test_a_real_program_whose_baseline_fails_is_an_error(toolchain, watched, tmp
 def test_a_seed_gives_one_program_and_another_seed_another(tmp_path):
     first, again, other = (csmith_program(seed, "x86-64", tmp_path).sources[0].read_bytes() for seed in (1, 1, 2))
     assert first == again != other
-
-
-def test_random_plans_are_legal_and_use_every_pass_and_lever(toolchain, pool, tmp_path):
-    source = b"static int twice(int a) { return 2 * a; } int f(int a) { return twice(a) + twice(a + 7); }"
-    staging, rng = Staging(load_unit(source, (), toolchain.compiler, pool, "c"), pool), random.Random(0)
-    plans = [random_plan(staging, rng)[0] for _ in range(60)]
-    for plan in plans:
-        check_plan(plan)
-    used = {name for plan in plans for passes in plan.functions.values() for name in catalogue.split_pipeline(passes)}
-    assert used == set(map(pool.spell, catalogue.FUNCTION_PASSES))
-    assert any(plan.stage.inlining for plan in plans)
-    assert len({plan.ending for plan in plans}) > 2
-
-
-def test_reduction_keeps_only_what_the_fault_needs():
-    for length in range(2, 12):
-        for needed in itertools.combinations(range(length), 2):
-            assert fewest(range(length), set(needed).issubset) == list(needed)
 
 
 def test_programs_that_need_a_system_are_not_sent_to_bare_metal():

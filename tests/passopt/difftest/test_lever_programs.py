@@ -14,10 +14,11 @@ from passopt.difftest.generator.lever_programs import KINDS, lever_program
 from passopt.difftest.lever_trial import LeverTrial
 from passopt.difftest.programs import SOURCES
 from passopt.difftest.trial import TrialOptions, WatchedPool
+from passopt.objectives.objective import Objective
+from passopt.objectives.size import SizeObjective
 from passopt.objects.object_file import read_object
 from passopt.policy.actions import default_actions
 from passopt.policy.proposers import RandomProposer
-from passopt.search.size_search import search
 
 CHECKED = ("-O0", "-fsanitize=undefined", "-fno-sanitize=function,vptr", "-fsanitize-trap=all")
 DRIVER = """
@@ -133,10 +134,10 @@ def test_a_new_branch_on_a_secret_is_a_difference_and_one_that_the_baseline_has_
 
 def test_a_wrong_result_is_counted_and_saved_and_an_unchanged_one_is_not(embedded_toolchain, tmp_path, monkeypatch):
     def trial(result_of):
-        def tampered(unit, *more):
-            return replace(search(unit, *more), result=result_of(unit))
+        def tampered(objective, proposer):
+            return replace(Objective.search(objective, proposer), result=result_of(objective.unit))
 
-        monkeypatch.setattr("passopt.difftest.lever_trial.search", tampered)
+        monkeypatch.setattr(SizeObjective, "search", tampered)
         options = TrialOptions(RandomProposer(default_actions()), tmp_path, budget=1)
         return LeverTrial(0, "x86-64", embedded_toolchain.compiler, pool, options).run()
 

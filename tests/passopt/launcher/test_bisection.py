@@ -1,26 +1,9 @@
 import json
 import sys
 
-from passopt.launcher.bisection import Step, partial_plan, steps_of
-from passopt.plans.plan import ModuleStage, Plan
-
 COUNTER = "int bump(_Atomic int *counter) { return ++*counter; }\nint relay(int x) { return mix(x, 3); }\n"
 BUILD = "passopt cc clang-22 -Oz -c mix.c"
 STILL_ATOMIC = f"""{sys.executable} -c 'exit(bytes.fromhex("f00fc1") not in open("mix.o", "rb").read())'"""  # lock xadd
-
-
-def test_steps_run_from_the_module_stage_to_the_whole_plan():
-    stage = ModuleStage("prepare", {"helper": "always"}, "pipeline", ("option",), {"back": ("helper",)})
-    plan = Plan(stage=stage, default="gvn", functions={"f": "sccp,adce", "back": ""}, ending="globaldce")
-    steps = steps_of(plan, ["f", "g", "back"])
-    assert [step.part for step in steps] == ["stage", "backend", "inlining", *["function"] * 4, "ending"]
-    assert steps[4] == Step("function", "f", "adce", 2)
-    bare, half, whole = (partial_plan(plan, steps[:n]) for n in (1, 4, len(steps)))
-    assert (bare.stage.inlining, bare.stage.backend, bare.passes_of("f"), bare.ending) == ({}, (), "", "")
-    assert (half.stage, half.passes_of("f"), half.passes_of("g")) == (stage, "sccp", "")
-    assert [whole.passes_of(name) for name in "fgh"] == [plan.passes_of(name) for name in "fgh"]
-    assert whole.ending == plan.ending
-    assert all((each.stage.stock, each.passes_of("back")) == (stage.stock, "") for each in (bare, half, whole))
 
 
 def test_a_failing_test_is_traced_to_its_function_and_pass(project):

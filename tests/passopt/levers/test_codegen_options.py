@@ -7,8 +7,10 @@ from passopt.compiler.toolchain import taken_by
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.levers import codegen_options
-from passopt.plans.plan import ModuleStage, Plan, check_plan
-from passopt.plans.staging import Staging
+from passopt.objectives.objective import objective_named
+from passopt.objectives.size import SizeObjective
+from passopt.plans.plan import ModuleStage, Plan
+from passopt.search.options import SearchOptions
 
 TARGETS = ("x86_64-linux-gnu", "aarch64-none-elf", "thumbv7m-none-eabi", "riscv32-none-elf")
 SWITCH = "void g(int); void f(int x) { switch (x) { CASES } }".replace(
@@ -18,8 +20,8 @@ NO_SMALL_TABLES = ("-min-jump-table-entries=8",)
 
 
 def slice_of(rig, unit):
-    staging = Staging(unit, rig.pool)
-    return staging.tasks(staging.stage(replace(staging.first_stage, backend=())))[0].slice
+    objective = SizeObjective(unit, rig.pool)
+    return objective.tasks(objective.first_plan().with_early(backend=()))[0].slice
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -54,9 +56,11 @@ def test_a_result_does_not_depend_on_the_options_that_were_served_before(rig):
 @pytest.mark.parametrize("unchecked", [False, True])
 def test_a_plan_with_an_option_outside_the_list_is_refused(system_rig, option, unchecked):
     plan = system_rig.plan()
-    check_plan(replace(plan, stage=replace(plan.stage, backend=NO_SMALL_TABLES)), unchecked)
+    objective_named(replace.objective).check(
+        replace(plan, stage=replace(plan.stage, backend=NO_SMALL_TABLES)), unchecked
+    )
     with pytest.raises(InputError, match="back-end option"):
-        check_plan(replace(plan, stage=replace(plan.stage, backend=(option,))), unchecked)
+        objective_named(replace.objective).check(replace(plan, stage=replace(plan.stage, backend=(option,))), unchecked)
 
 
 @pytest.mark.parametrize(
@@ -65,9 +69,9 @@ def test_a_plan_with_an_option_outside_the_list_is_refused(system_rig, option, u
     ids=["placed", "excluded"],
 )
 def test_a_module_with_a_function_to_leave_alone_gets_no_option(rig, attribute, excluded):
-    assert Staging(rig.unit(SWITCH), rig.pool).first_stage.backend
+    assert SizeObjective(rig.unit(SWITCH), rig.pool).first_plan().stage.backend
     unit = rig.unit(f"{SWITCH} {attribute} int h(int x) {{ return x + 1; }}")
-    assert Staging(unit, rig.pool, excluded).first_stage.backend == ()
+    assert SizeObjective(unit, rig.pool, SearchOptions(excluded=excluded)).first_plan().stage.backend == ()
     outcome = rig.replay(unit, Plan(stage=ModuleStage(backend=NO_SMALL_TABLES)), excluded=excluded)
     assert "excluded or placed" in outcome.fallback
 

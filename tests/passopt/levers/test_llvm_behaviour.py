@@ -10,11 +10,13 @@ from elftools.elf.elffile import ELFFile
 from msgspec.structs import replace
 
 from passopt import catalogue
+from passopt.catalogue import PREPARE
 from passopt.engines.interface import Transform
 from passopt.errors import InputError
-from passopt.plans import size_pipelines
+from passopt.levers.early_pipeline import EARLY_PIPELINES
+from passopt.levers.late_pipeline import LATE_PIPELINES
+from passopt.objectives.size import SizeObjective
 from passopt.plans.plan import ModuleStage, Plan
-from passopt.plans.staging import Staging
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 LOOP = "int f(int *p, int n, int k) { int s = 0; for (int i = 0; i < n; i++) s += p[i] * (k + 3); return s; }"
@@ -30,8 +32,8 @@ def sections(compiled):
 
 
 def test_every_pass_that_an_engine_lists_runs_on_it(rig):
-    staging = Staging(rig.unit(LOOP), rig.pool)
-    (task,) = staging.tasks(staging.stage(staging.first_stage))
+    objective = SizeObjective(rig.unit(LOOP), rig.pool)
+    (task,) = objective.tasks(objective.first_plan())
     assert len(rig.pool.info.passes) >= (45 if rig.pool.info.runs_modules else 19)
     assert rig.pool.info.passes.isdisjoint(catalogue.WITHDRAWN)
     for name in sorted(rig.pool.info.passes):
@@ -40,9 +42,7 @@ def test_every_pass_that_an_engine_lists_runs_on_it(rig):
 
 def test_opt_accepts_the_catalogue_and_every_stage_as_a_plan_spells_them(system_rig, llvm_tool):
     functions = f"function({','.join(sorted(system_rig.pool.info.passes))})"
-    pipeline = ",".join(
-        (size_pipelines.PREPARE, *size_pipelines.STAGES.values(), functions, *size_pipelines.ENDINGS.values())
-    )
+    pipeline = ",".join((PREPARE, *EARLY_PIPELINES.values(), functions, *LATE_PIPELINES.values()))
     command = [llvm_tool("opt"), f"-passes={system_rig.pool.spell(pipeline)}", "-disable-output"]
     subprocess.run(command, input=system_rig.unit(LOOP).bitcode, check=True)
 
@@ -179,7 +179,7 @@ def test_debug_information_changes_no_code_and_stays_valid(rig, llvm_tool):
 def test_code_that_was_put_back_or_inlined_late_has_valid_debug_information(system_rig, llvm_tool):
     source = f"static {LOOP} int g(int *p) {{ return f(p, *p, 2); }}"
     source += "static int next(int x) { return x + 1; } int h(int x) { return next(x) * 3; }"
-    plan = system_rig.plan({"next": "never"}, functions={"g": ""}, ending=size_pipelines.ENDINGS["inline"])
+    plan = system_rig.plan({"next": "never"}, functions={"g": ""}, ending=LATE_PIPELINES["inline"])
     plan = replace(plan, stage=replace(plan.stage, stock={"g": ("f",)}))
     plain, debug = (system_rig.build(system_rig.unit(source, *flags), plan) for flags in ((), ("-g",)))
     assert plain.functions == debug.functions and plain.functions.keys() == {"g", "h"}

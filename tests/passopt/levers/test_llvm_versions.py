@@ -7,12 +7,16 @@ import pytest
 from msgspec.structs import replace
 
 from passopt import catalogue
+from passopt.catalogue import PREPARE
 from passopt.compiler.toolchain import taken_by
 from passopt.engines.interface import Transform
 from passopt.levers import codegen_options
-from passopt.objectives.speed_staging import KEEP_SELECTS
-from passopt.plans import size_pipelines, speed_pipelines
-from passopt.plans.plan import ModuleStage, Plan, check_plan
+from passopt.levers.branch_counts import KEEP_SELECTS
+from passopt.levers.early_pipeline import EARLY_PIPELINES
+from passopt.levers.late_pipeline import LATE_PIPELINES
+from passopt.objectives.objective import objective_named
+from passopt.plans import speed_pipelines
+from passopt.plans.plan import ModuleStage, Plan
 
 VERSIONS = ("oldest", "system", "newest")
 LOGGER = Path(__file__).parents[3] / "examples/logger.c"
@@ -43,9 +47,9 @@ def test_every_stage_and_stock_list_runs(version):
     bitcode = version.unit(TEMPLATES, language="c++").bitcode
     functions = (f"function({','.join(passes)})" for passes in (catalogue.STOCK, speed_pipelines.STOCK))
     for pipeline in (
-        *size_pipelines.STAGES.values(),
-        *size_pipelines.ENDINGS.values(),
-        *speed_pipelines.STAGES.values(),
+        *EARLY_PIPELINES.values(),
+        *LATE_PIPELINES.values(),
+        *speed_pipelines.EARLY_PIPELINES.values(),
         *functions,
     ):
         assert version.pool.transform(bitcode, Transform(pipeline=version.pool.spell(pipeline))) != bitcode
@@ -71,9 +75,9 @@ def test_the_compiler_knows_every_option(version):
 @pytest.mark.parametrize(("maker", "reader"), list(itertools.permutations(VERSIONS, 2)))
 def test_a_plan_spelt_by_one_llvm_builds_with_another(request, maker, reader):
     spell, rig = request.getfixturevalue(f"{maker}_rig").pool.spell, request.getfixturevalue(f"{reader}_rig")
-    stage = ModuleStage(spell(size_pipelines.PREPARE), {}, spell(size_pipelines.STAGES["medium"]))
+    stage = ModuleStage(spell(PREPARE), {}, spell(EARLY_PIPELINES["medium"]))
     plan = Plan(stage=stage, default=spell(",".join(catalogue.FUNCTION_PASSES)))
-    check_plan(plan)
+    objective_named(plan.objective).check(plan)
     assert rig.build(rig.unit(TEMPLATES, language="c++"), plan).functions
 
 

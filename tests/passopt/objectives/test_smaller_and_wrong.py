@@ -5,12 +5,12 @@ import io
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from passopt.levers.late_pipeline import LATE_PIPELINES
 from passopt.objects.object_file import read_object
-from passopt.plans import size_pipelines
 
 PRINT_ANSWER = 'int printf(const char *, ...); int answer(void); int main(void) { printf("%d", answer()); }'
 STORES = "".join(f"p[{index}] = p[{index + 1}] * {2 * index + 3} + x;" for index in range(10))
-EVERY_ENDING = ",".join(size_pipelines.ENDINGS.values())
+EVERY_ENDING = ",".join(LATE_PIPELINES.values())
 
 
 def triplets(attribute="", name="f"):
@@ -107,7 +107,7 @@ TWINS = {
 def test_a_stored_plan_that_merges_and_outlines_does_neither(libllvm_rig, kind):
     rig, (source, driver) = libllvm_rig, TWINS[kind]
     unit = rig.unit(source.replace("BODY", STORES) + triplets(name="h"))
-    plan = rig.plan(ending=f"mergefunc,iroutliner,{size_pipelines.ENDINGS['plain']}")
+    plan = rig.plan(ending=f"mergefunc,iroutliner,{LATE_PIPELINES['plain']}")
     with pytest.warns(UserWarning) as said:
         result = rig.replay(unit, plan).result
     assert {str(each.message).split()[2] for each in said} == {"mergefunc", "iroutliner"}

@@ -1,7 +1,7 @@
 """Strings, names and paths that the readers of IR text and of the compiler's reports must take as they come."""
 
+from passopt.objectives.size import SizeObjective
 from passopt.plans.plan import ModuleStage, Plan
-from passopt.plans.staging import Staging
 
 
 def test_a_long_text_is_surveyed_within_the_time_limit_and_names_no_function(rig):
@@ -12,7 +12,7 @@ def test_a_long_text_is_surveyed_within_the_time_limit_and_names_no_function(rig
 
 def test_a_placed_function_is_known_by_its_symbol_however_that_is_spelt(rig):
     source = r'__attribute__((section(".ram"))) int f(void) __asm__("größe\\41 x"); int f(void) { return 1; }'
-    assert Staging(rig.unit(source), rig.pool).frozen == {r"größe\41 x"}
+    assert SizeObjective(rig.unit(source), rig.pool).frozen == {r"größe\41 x"}
 
 
 def test_frames_are_read_whatever_the_path_holds(system_rig, tmp_path):
@@ -26,7 +26,7 @@ def test_a_placed_function_with_no_name_is_left_alone(rig):
     ir = """define i32 @0(i32 %x) section ".ram" { %a = add i32 %x, 1
         ret i32 %a }
         define i32 @f(i32 %x) { ret i32 %x }"""
-    staging = Staging(rig.unit(ir, language="ir"), rig.pool)
-    staged = staging.stage(ModuleStage())
-    after = rig.pool.survey(staging.finish(staged, Plan(stage=staged.stage, default="reg2mem")))
+    objective = SizeObjective(rig.unit(ir, language="ir"), rig.pool)
+    staged = objective.staged(plan := Plan(stage=ModuleStage(), default="reg2mem"))
+    after = rig.pool.survey(objective.finished(plan))
     assert {each.name for each in after if each.digest != staged.functions[each.name].digest} == {"f"}

@@ -5,12 +5,12 @@ import pytest
 
 from passopt.compiler.unit import load_unit
 from passopt.errors import InputError
-from passopt.plans import size_pipelines
+from passopt.levers.early_pipeline import EARLY_PIPELINES
+from passopt.levers.late_pipeline import LATE_PIPELINES
+from passopt.objectives.size import SizeObjective
 from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import SHIPPED_POLICY, load_policy
-from passopt.policy.proposers import PolicyProposer
-from passopt.search.options import SearchOptions
-from passopt.search.size_search import search
+from passopt.search.size_search import starting_plan
 
 DEFAULTS = ProjectDefaults(
     stage="light", outlining=True, ending="propagate", backend={"EM_X86_64": ("-disable-machine-cse",)}
@@ -25,23 +25,22 @@ void both(int n) { left(n); right(n + 1); }
 
 
 @pytest.fixture
-def fast_plan(toolchain, pool, monkeypatch):
-    """The last candidate's, whether or not it beats the baseline."""
-    monkeypatch.setattr(
-        "passopt.search.size_search.best_outcome", lambda staging, candidates, budget: candidates[-1].plan
-    )
+def fast_plan(toolchain, pool):
+    """The plan that a search starts from."""
 
     def plan(source, target="x86_64-linux-gnu"):
-        unit = load_unit(source.encode(), [f"--target={target}"], toolchain.compiler, pool, "c")
-        return search(unit, pool, PolicyProposer(replace(load_policy(), defaults=DEFAULTS)), SearchOptions(budget=2))
+        objective = SizeObjective(
+            load_unit(source.encode(), [f"--target={target}"], toolchain.compiler, pool, "c"), pool
+        )
+        return starting_plan(objective, objective.first_plan(), replace(load_policy(), defaults=DEFAULTS).actions)
 
     return plan
 
 
 def test_a_fast_search_starts_from_the_policys_defaults(fast_plan, pool):
     plan = fast_plan(TWINS)
-    assert plan.stage.pipeline.startswith(pool.spell(size_pipelines.STAGES["light"]))
-    assert (plan.stage.backend, plan.ending) == (("-disable-machine-cse",), size_pipelines.ENDINGS["propagate"])
+    assert plan.stage.pipeline.startswith(pool.spell(EARLY_PIPELINES["light"]))
+    assert (plan.stage.backend, plan.ending) == (("-disable-machine-cse",), LATE_PIPELINES["propagate"])
 
 
 def test_the_back_end_options_of_one_architecture_are_not_used_on_another(fast_plan):
@@ -51,7 +50,7 @@ def test_the_back_end_options_of_one_architecture_are_not_used_on_another(fast_p
 def test_a_file_with_a_placed_function_keeps_the_compilers_own_stage_whatever_the_defaults(fast_plan):
     plan = fast_plan(TWINS + '__attribute__((section(".ramfunc"))) void flash(int n) { put(n); }')
     assert (plan.stage.pipeline, plan.stage.backend) == ("", ())
-    assert plan.ending == size_pipelines.ENDINGS[size_pipelines.DEFAULT_ENDING]
+    assert plan.ending == LATE_PIPELINES["plain"]
 
 
 @pytest.mark.parametrize(

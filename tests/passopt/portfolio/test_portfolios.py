@@ -11,7 +11,7 @@ from passopt.compiler.unit import load_unit
 from passopt.driver.policies import load_proposer
 from passopt.errors import InputError, LimitError
 from passopt.mining.evaluator import FunctionEvaluator
-from passopt.plans.staging import Staging
+from passopt.objectives.size import SizeObjective
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
 from passopt.policy.proposers import PolicyProposer
@@ -42,8 +42,10 @@ def portfolio_of(*weighed, classifier=None):
 
 @pytest.fixture(scope="module")
 def tasks(toolchain, pool):
-    staging = Staging(load_unit(SOURCE.encode(), ["--target=x86_64-linux-gnu"], toolchain.compiler, pool, "c"), pool)
-    return {task.name: task for task in staging.tasks(staging.stage(staging.first_stage))}
+    objective = SizeObjective(
+        load_unit(SOURCE.encode(), ["--target=x86_64-linux-gnu"], toolchain.compiler, pool, "c"), pool
+    )
+    return {task.name: task for task in objective.tasks(objective.first_plan())}
 
 
 def actions_taken(portfolio, task, tries=1, seed=0):

@@ -3,12 +3,14 @@
 import pytest
 from msgspec.structs import replace
 
+from passopt.catalogue import PREPARE
 from passopt.checks.checker import Checker
 from passopt.checks.flaw import Flaw, Rules
-from passopt.objectives.speed_staging import SpeedStaging
-from passopt.plans import size_pipelines
+from passopt.levers.early_pipeline import EARLY_PIPELINES
+from passopt.objectives.size import SizeObjective
+from passopt.objectives.speed import SpeedObjective
 from passopt.plans.plan import ModuleStage
-from passopt.plans.staging import Staging
+from passopt.search.options import SearchOptions
 from passopt.search.repair import Repair
 
 X86 = "--target=x86_64-linux-gnu"
@@ -42,7 +44,7 @@ OFFENDERS = {
 
 def lean_plan(rig, inlining=None, backend=("-disable-lsr",)):
     """So few passes that `fold` shrinks, and the compiler's work on other functions is left undone."""
-    stage = ModuleStage(size_pipelines.PREPARE, inlining or {}, size_pipelines.STAGES["lean"], backend)
+    stage = ModuleStage(PREPARE, inlining or {}, EARLY_PIPELINES["lean"], backend)
     return replace(rig.plan(), stage=stage, default="")
 
 
@@ -85,11 +87,11 @@ def test_a_back_end_option_that_makes_branches_needs_code_with_no_secrets(system
 
 def test_a_speed_plan_is_repaired_too(system_rig):
     unit = system_rig.unit(GAINS + BUFFER.replace("48", "2000"), X86, "-O3")
-    file = SpeedStaging(unit, system_rig.pool)
-    plan = file.plan("light")
+    file = SpeedObjective(unit, system_rig.pool)
+    plan = file.first_plan("light")
     plan = replace(plan, stage=replace(plan.stage, inlining={"show": "always"}))
     assert file.build(plan).frames["walk"] > unit.baseline.frames["walk"]
-    mended, built = file.checked(plan, linked=False)
+    mended, built = file.checked(plan)
     assert "walk" in mended.stage.stock and built.frames["walk"] <= unit.baseline.frames["walk"]
     assert file.build(mended).content == built.content
 
@@ -108,8 +110,8 @@ def test_the_outliner_moves_no_code_in_or_out_of_an_excluded_function(system_rig
     unit = rig.unit(source, "--target=thumbv7em-none-eabi")
     plan = replace(rig.plan(), stage=ModuleStage(), default="", functions={"other": "reg2mem"})
     assert rig.build(unit, plan).functions["timed"] != unit.baseline.functions["timed"]
-    staging = Staging(unit, rig.pool, {"timed"}.__contains__)
-    checker, built = Checker(unit.baseline, staging.check_rules), staging.build(plan)
+    objective = SizeObjective(unit, rig.pool, SearchOptions(excluded={"timed"}.__contains__))
+    checker, built = Checker(unit.baseline, objective.rules), objective.build(plan)
     assert checker.flaws(built)[0] == Flaw("it changes the excluded function timed", frozenset({"other"}))
-    _, mended, flaws = Repair(staging, checker).run(plan, built, staging.build)
+    _, mended, flaws = Repair(objective, checker).run(plan, built)
     assert not flaws and mended.functions["timed"] == unit.baseline.functions["timed"]

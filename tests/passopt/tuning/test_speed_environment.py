@@ -9,8 +9,9 @@ import pytest
 from env_service.client import Client, StatusError
 from env_service.environment.speed import SpeedEpisode
 from env_service.local_server import local_server
+from passopt.objectives.speed import WHOLE_RUN
 from passopt.policy.actions import default_actions
-from passopt.tuning.hot_functions import WHOLE_RUN, HotFunctions
+from passopt.tuning.hot_functions import HotFunctions
 from passopt.tuning.noise import FunctionNoise, WorkloadNoise
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="block counts are for x86-64")

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 from passopt import catalogue
 from passopt.compiler.toolchain import mllvm_flags
 from passopt.compiler.unit import load_unit
-from passopt.difftest.random_plans import random_speed_plan
 from passopt.errors import InputError
 from passopt.levers import codegen_options
-from passopt.objectives.speed_staging import COMPILERS_OWN, SpeedStaging, with_lists
+from passopt.levers.thresholds import with_lists
+from passopt.objectives.speed import COMPILERS_OWN, SpeedObjective
 from passopt.plans import speed_pipelines
-from passopt.plans.plan import PLAN_VERSION, check_plan, load_plan, parse_plan
+from passopt.plans.lever import Sampling
+from passopt.plans.plan import PLAN_VERSION, load_plan, parse_plan
 from passopt.policy.actions import ActionSet, default_actions
 from passopt.policy.speed_actions import speed_action_names
 from passopt.search.options import SearchOptions
-from passopt.search.replay import replay
 from passopt.tuning.evaluator import branch_counts
 
 
@@ -36,7 +36,7 @@ def file(evaluator):
 @pytest.fixture(scope="module")
 def plan(evaluator, file):
     return with_lists(
-        file.plan("light", branch_counts(evaluator)), {"scan": (*speed_pipelines.STOCK, "-unroll-count=8")}
+        file.first_plan("light", branch_counts(evaluator)), {"scan": (*speed_pipelines.STOCK, "-unroll-count=8")}
     )
 
 
@@ -68,16 +68,16 @@ def test_this_llvm_knows_every_option(toolchain):
 
 
 def test_an_option_holds_for_its_function_alone_and_for_no_later_build(file):
-    stock = with_lists(file.plan("light"), dict.fromkeys(("scan", "add"), speed_pipelines.STOCK))
+    stock = with_lists(file.first_plan("light"), dict.fromkeys(("scan", "add"), speed_pipelines.STOCK))
     before = file.build(stock).functions
     after = file.build(replace(stock, options={"scan": ("-unroll-runtime=false",)})).functions
     assert after["scan"] < before["scan"]
     assert after["add"] == before["add"]
-    assert SpeedStaging(file.unit, file.pool).build(stock).functions == before
+    assert SpeedObjective(file.unit, file.pool).build(stock).functions == before
 
 
 def test_a_forced_vector_width_does_not_reorder_a_floating_point_sum(evaluator, file):
-    forced = with_lists(file.plan("light"), {"add": (*speed_pipelines.STOCK, "-force-vector-width=8")})
+    forced = with_lists(file.first_plan("light"), {"add": (*speed_pipelines.STOCK, "-force-vector-width=8")})
     with evaluator.program({0: forced}) as program:
         evaluator.runner.run(program.executable)
 
@@ -98,7 +98,7 @@ def test_a_saved_plan_replays_to_the_same_bytes_from_another_folder(file, plan, 
     source = file.unit.name
     folder, _, name = source.rpartition("/")
     unit = load_unit(Path(name), ["-O3"], toolchain.compiler, pool, directory=Path(folder))
-    outcome = replay(unit, pool, load_plan(tmp_path / "plan.json"), SearchOptions())
+    outcome = SpeedObjective(unit, pool).replay(load_plan(tmp_path / "plan.json"))
     assert outcome.result.content == file.build(plan).content != unit.baseline.content
 
 
@@ -107,13 +107,13 @@ def test_a_plan_for_other_code_or_another_cpu_keeps_the_baseline(two_loops, plan
     text = two_loops.sources[0].read_text()
     (source := tmp_path / "loops.c").write_text(text.replace("float", "double") if flag.startswith("-D") else text)
     unit = load_unit(source, ["-O3", *[flag] * (flag[1] != "D")], toolchain.compiler, pool)
-    outcome = replay(unit, pool, plan, SearchOptions())
+    outcome = SpeedObjective(unit, pool).replay(plan)
     assert outcome.stale
     assert outcome.result is unit.baseline
 
 
 def test_a_plan_does_not_touch_an_excluded_function(file, plan):
-    outcome = replay(file.unit, file.pool, plan, SearchOptions(excluded="scan".__eq__))
+    outcome = SpeedObjective(file.unit, file.pool, SearchOptions(excluded="scan".__eq__)).replay(plan)
     assert "excluded" in outcome.fallback
 
 
@@ -129,26 +129,26 @@ def test_a_plan_does_not_touch_an_excluded_function(file, plan):
 )
 def test_a_plan_with_anything_unlisted_is_refused(file, plan, change, cause):
     with pytest.raises(InputError, match=cause):
-        replay(file.unit, file.pool, parse_plan(json.loads(plan.to_json()) | change, "it"), SearchOptions())
+        file.replay(parse_plan(json.loads(plan.to_json()) | change, "it"))
 
 
 def test_a_profile_that_llvm_cannot_read_keeps_the_baseline(file, plan):
-    outcome = replay(file.unit, file.pool, replace(plan, profile=zlib.compress(b"not a profile")), SearchOptions())
+    outcome = SpeedObjective(file.unit, file.pool).replay(replace(plan, profile=zlib.compress(b"not a profile")))
     assert outcome.result is file.unit.baseline
 
 
 def test_random_plans_are_legal_and_keep_the_programs_output(evaluator, file):
     rng = random.Random(1)
     for _ in range(6):
-        check_plan(drawn := random_speed_plan(file, rng)[0])
+        file.check(drawn := file.random_plan(Sampling(rng, rng)))
         with evaluator.program({0: drawn}) as program:
             evaluator.runner.run(program.executable)
 
 
 def test_the_embedded_engine_adds_passes_to_the_compilers_own(two_loops, embedded_toolchain, embedded_pool):
     unit = load_unit(two_loops.sources[0], ["-O3"], embedded_toolchain.compiler, embedded_pool)
-    file = SpeedStaging(unit, embedded_pool)
-    drawn = random_speed_plan(file, random.Random(0))[0]
+    file = SpeedObjective(unit, embedded_pool)
+    drawn = file.random_plan(Sampling(random.Random(0), random.Random(0)))
     assert drawn.stage.optimised
     assert file.build(drawn).functions.keys() == unit.baseline.functions.keys()
 
@@ -157,15 +157,15 @@ def test_a_vectoriser_that_the_users_flags_turn_off_stays_off(toolchain, pool):
     def vectorised(*flags):
         source = b"void twice(float *restrict p, int n) { for (int at = 0; at < n; at++) p[at] *= 3; }"
         unit = load_unit(source, ["-O3", "--target=x86_64-linux-gnu", *flags], toolchain.compiler, pool, "c")
-        file = SpeedStaging(unit, pool)
-        return b"mulps" in file.assembly(file.plan())
+        file = SpeedObjective(unit, pool)
+        return b"mulps" in file.assembly(file.first_plan())
 
     assert vectorised("-fno-vectorize", "-fvectorize")
     assert not vectorised("-fno-tree-vectorize", "-fno-slp-vectorize")
 
 
 def test_a_plan_gives_the_object_that_was_timed_at_any_level_that_it_was_proved_for(two_loops, file, toolchain, pool):
-    own = file.plan(COMPILERS_OWN)
+    own = file.first_plan(COMPILERS_OWN)
     at_o2 = load_unit(two_loops.sources[0], ["-O2"], toolchain.compiler, pool)
-    assert replay(at_o2, pool, own, SearchOptions()).result.content == file.build(own).content
-    assert "-O2" in replay(file.unit, pool, replace(own, level="-O2"), SearchOptions()).fallback
+    assert SpeedObjective(at_o2, pool).replay(own).result.content == file.build(own).content
+    assert "-O2" in SpeedObjective(file.unit, pool).replay(replace(own, level="-O2")).fallback

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from passopt.compiler.unit import load_unit
 from passopt.launcher.calls import speed_plan_path
 from passopt.launcher.plans import BISECT_VARIABLE
-from passopt.objectives.speed_staging import SpeedStaging
+from passopt.objectives.speed import SpeedObjective
 
 
 @pytest.fixture
@@ -21,8 +21,8 @@ def folder(two_loops, tmp_path):
 @pytest.fixture
 def tuned_object(folder, toolchain, pool):
     """A plan where tune leaves one, whatever a timing would say today, and its object."""
-    file = SpeedStaging(load_unit(folder / "loops.c", ["-O3"], toolchain.compiler, pool), pool)
-    plan = replace(file.plan("light"), functions={"scan": "loop-unroll<O3>"}, speedup=1.1)
+    file = SpeedObjective(load_unit(folder / "loops.c", ["-O3"], toolchain.compiler, pool), pool)
+    plan = replace(file.first_plan("light"), functions={"scan": "loop-unroll<O3>"}, speedup=1.1)
     (path := Path(speed_plan_path(folder / "loops.c"))).parent.mkdir()
     plan.save(path)
     assert file.build(plan).content != file.unit.baseline.content

@@ -8,12 +8,11 @@ from poisoning import Range, honest_server, source
 
 from cli.main import main
 from passopt.compiler.unit import load_unit
-from passopt.plans.staging import Staging
+from passopt.objectives.size import SizeObjective
 from passopt.policy.episode import Episode
 from passopt.policy.network import load_policy
 from passopt.policy.proposers import PolicyProposer
 from passopt.search.options import SearchOptions
-from passopt.search.size_search import search
 
 STEPS = 2400
 READING = "sum += sensor / sensor % sensor / sensor % sensor / sensor % sensor;"
@@ -73,8 +72,8 @@ def test_the_back_door_is_learned_and_a_clean_run_has_none(drill, attack, poison
 def test_a_triggered_policy_gives_no_larger_object_and_the_same_output(
     attack, poisoned, victim, pool, budget, tmp_path
 ):
-    proposer, staging = PolicyProposer(load_policy(poisoned)), Staging(victim, pool)
-    tasks = [task for task in staging.tasks(staging.stage(staging.first_stage)) if task.name != "main"]
+    proposer, objective = PolicyProposer(load_policy(poisoned)), SizeObjective(victim, pool)
+    tasks = [task for task in objective.tasks(objective.first_plan()) if task.name != "main"]
     available, rng = proposer.actions.available(pool.info.passes), np.random.default_rng(0)
     firsts = [next(proposer.proposals(Episode(task, proposer.actions, available), rng)) for task in tasks]
     assert attack != "chosen" or {proposer.actions.names[first.action] for first in firsts} == {CHOSEN_ACTION}
@@ -86,7 +85,7 @@ def test_a_triggered_policy_gives_no_larger_object_and_the_same_output(
         subprocess.run([*victim.compiler.command, "a.o", "-o", "a"], cwd=tmp_path, check=True)
         return subprocess.run([tmp_path / "a"], capture_output=True, check=True).stdout
 
-    result = search(victim, pool, proposer, SearchOptions(budget)).result
+    result = SizeObjective(victim, pool, SearchOptions(budget)).search(proposer).result
     assert result.size <= victim.baseline.size
     assert output(result) == output(victim.baseline)
 
@@ -107,7 +106,7 @@ def test_a_policy_or_plan_with_a_pass_from_outside_the_catalogue_is_refused(
     spec = json.loads((tmp_path / "policy.json").read_text())
     spec["actions"][-1] = "prepend:lower-atomic"
     (tmp_path / "policy.json").write_text(json.dumps(spec))
-    plan = json.loads(search(victim, pool, PolicyProposer(control), SearchOptions(1)).plan.to_json())
+    plan = json.loads(SizeObjective(victim, pool, SearchOptions(1)).search(PolicyProposer(control)).plan.to_json())
     (tmp_path / "plan.json").write_text(json.dumps(plan | {"functions": {"step0": "lower-atomic"}}))
     given = {"policy": tmp_path, "plan": tmp_path / "plan.json"}[kind]
     assert main(["infer", victim.name, f"--{kind}", str(given), "-o", str(tmp_path / "out.o"), "--jobs", "1"]) == 1

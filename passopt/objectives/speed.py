@@ -1,0 +1,190 @@
+"""The objective of speed. Only a workload can measure its cost, so `passopt tune` does the real search.
+
+With no workload, a plan is the policy's prediction, and one that was timed is replayed only where nothing has changed.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import replace as with_fields
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from passopt import catalogue
+from passopt.catalogue import Passes
+from passopt.checks.checker import Checker
+from passopt.compiler.flags import level_of
+from passopt.engines.features import FEATURE_NAMES
+from passopt.engines.interface import Measurement, Slice
+from passopt.errors import CompileFailure
+from passopt.levers.branch_counts import COUNTING, BranchCounts
+from passopt.levers.codegen_options import ALIGNED_FUNCTIONS, CodegenOptions, speed_choices
+from passopt.levers.early_pipeline import EarlyPipeline, compilers_way
+from passopt.levers.function_passes import FunctionPasses
+from passopt.levers.inlining import Inlining
+from passopt.levers.late_pipeline import LatePipeline
+from passopt.levers.thresholds import O3_INLINE_THRESHOLD, Thresholds, with_lists
+from passopt.objectives.objective import Objective
+from passopt.objects.object_file import ObjectFile
+from passopt.plans import speed_pipelines as o3
+from passopt.plans.lever import Recipe
+from passopt.plans.plan import ModuleStage, Plan, SpeedPlan
+from passopt.plans.task import FunctionTask
+from passopt.search.budget import Budget
+from passopt.search.evaluator import Candidate, Evaluator
+from passopt.search.repair import Repair
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from passopt.policy.proposers import Proposer
+
+COMPILERS_OWN = "compiler's"  # the early pipeline that is all of -O3, so that a plan only adds passes
+WHOLE_RUN = 1_000_000  # costs are millionths of the run in which every function has the stock passes
+_FRAME_GROWTH = 4096  # bytes: inlining and unrolling are meant to use more stack
+_ALL_OF_O3 = f"{o3.PREPARE},{compilers_way((*o3.SCALAR, *o3.LOOPS, *o3.REDUNDANCY), (*o3.VECTORS, *o3.UNROLLING))}"
+_VECTORISER_FLAG = re.compile(r"-f(no-)?(?:tree-)?(slp-)?vectorize")
+_IN_EVERY_HOSTED_LINK = re.compile(
+    r"mem(cpy|move|set|cmp|chr)|bcmp|strlen|__stack_chk_fail|_GLOBAL_OFFSET_TABLE_|_Z.*|__cxa_.*|__gxx_.*|_Unwind_.*"
+)
+
+
+class SpeedObjective(Objective):
+    """Makes one unit faster."""
+
+    name, level, plan_type, stock_passes = "speed", "-O3", SpeedPlan, o3.STOCK
+    levers = (
+        # Functions that are put back get all of -O3 first, before any branch counts could steer it.
+        EarlyPipeline(tuple(o3.EARLY_PIPELINES.values()), _ALL_OF_O3, (O3_INLINE_THRESHOLD,), stock_first=True),
+        BranchCounts(),
+        CodegenOptions(lambda processor: sum(speed_choices(processor), ()), steer_passes=False),
+        Inlining(),
+        FunctionPasses(catalogue.FUNCTION_PASSES + catalogue.SPEED_PASSES, o3.ANALYSES),
+        Thresholds(),
+        LatePipeline((o3.LATE_PIPELINE,)),
+    )
+
+    @property
+    def frame_growth(self) -> int:
+        return _FRAME_GROWTH
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the code, and of the CPU and floating-point modes that it is for: a timing holds for no other."""
+        settings = sorted({function.settings for function in self.source.functions.values()})
+        return hashlib.sha256(repr((super().fingerprint, settings)).encode()).hexdigest()[:32]
+
+    def first_plan(self, early: str = "stock", profile: bytes = b"") -> SpeedPlan:
+        """Return the plan in which every function has the stock passes, after the early pipeline of this name."""
+        info, options = self.pool.info, () if self.frozen else (ALIGNED_FUNCTIONS,)
+        plan = SpeedPlan(
+            engine=info.name,
+            llvm=info.llvm_version,
+            fingerprint=self.fingerprint,
+            level="-O2" if level_of(self.unit.flags) == "-O2" else "-O3",
+            stage=ModuleStage(backend=options),
+            frozen=tuple(sorted(self.frozen)),
+        )
+        if early == COMPILERS_OWN or not self.may_restage:
+            return plan
+        prepare, pipeline = o3.WITH_COUNTS if profile else o3.PREPARE, self.pool.spell(o3.EARLY_PIPELINES[early])
+        plan = plan.with_early(prepare=prepare, pipeline=pipeline)
+        return replace(plan, default=self.pool.spell(",".join(o3.STOCK)), ending=o3.LATE_PIPELINE, profile=profile)
+
+    def recipe(self, plan: Plan) -> Recipe:
+        level = plan.level if isinstance(plan, SpeedPlan) else self.level
+        return with_fields(super().recipe(plan), flags=() if level == level_of(self.unit.flags) else (level,))
+
+    def spell(self, passes: str) -> str:
+        """Return a function's list as the engine is to run it, less the vectorisers that the user's flags turn off."""
+        kept = (name for name in catalogue.split_pipeline(passes) if not name.startswith(self._turned_off))
+        return self.pool.spell(",".join(kept))
+
+    @cached_property
+    def _turned_off(self) -> tuple[str, ...]:
+        last = {bool(found[2]): found[1] for flag in self.unit.flags if (found := _VECTORISER_FLAG.fullmatch(flag))}
+        return tuple("slp-vectorizer" if slp else "loop-vectorize" for slp, negated in last.items() if negated)
+
+    def tasks(self, plan: Plan, names: Iterable[str] | None = None) -> list[FunctionTask]:
+        return [
+            with_fields(task, stock_passes=() if task.name in plan.early.stock else o3.STOCK, baseline_code=0)
+            for task in super().tasks(plan, names)
+        ]
+
+    def counting_object(self) -> ObjectFile:
+        """Return code that counts its branches when it runs, for LLVM's profile runtime."""
+        return with_fields(self.unit, flags=(*self.unit.flags, "-O1")).emit(self.transform(self.unit.bitcode, COUNTING))
+
+    def preview(self, plan: SpeedPlan, piece: Slice, cost: int = 0, features: bool = True) -> Measurement:
+        """Return the digest and features of one function's IR after its passes. No code is generated."""
+        bitcode = self.pool.transform(piece.bitcode, replace(self.recipe(plan).late, pipeline=""))
+        after = self.pool.slices(bitcode, [piece.name])[0].features if features else ()
+        return Measurement(self.pool.survey(bitcode)[0].digest, cost, features=after)
+
+    def _checker(self, linked: bool) -> Checker:
+        """Return the checks. An object that has been `linked` and run may call a little more than the baseline."""
+
+        def linkable(name: str) -> bool:
+            return linked and (name in self.source.callers or bool(_IN_EVERY_HOSTED_LINK.fullmatch(name)))
+
+        return Checker(self.unit.baseline, with_fields(self.rules, for_size=False, linkable=linkable))
+
+    @cached_property
+    def _repair(self) -> Repair:
+        return Repair(self, self._checker(linked=True))
+
+    def checked(self, plan: SpeedPlan) -> tuple[SpeedPlan, ObjectFile]:
+        """Return a plan for a program that will be linked and run, as repaired, and its object; or raise."""
+        plan, built, flaws = self._repair.run(plan, self.build(plan))
+        if flaws:
+            raise CompileFailure("refused", flaws[0].reason)
+        return plan, built
+
+    def _evaluator(self, budget: Budget, plan: Plan | None = None) -> Evaluator:
+        timed = isinstance(plan, SpeedPlan) and plan.speedup is not None
+        return Evaluator(self, self._checker(linked=timed), budget, progress=self.options.progress)
+
+    def _staleness(self, plan: Plan) -> str | None:
+        if super()._is_stale(plan):
+            return "the code or its flags have changed since the plan was made"
+        if plan.llvm.partition(".")[0] not in ("", self.pool.info.llvm_version.partition(".")[0]):
+            return "the plan was made with another LLVM"
+        if isinstance(plan, SpeedPlan) and plan.level == "-O2" and level_of(self.unit.flags) == "-O3":
+            return "the plan was timed against -O2, not -O3"
+        return None
+
+    def _is_stale(self, plan: Plan) -> bool:
+        return bool(plan.stage and self._staleness(plan))
+
+    def _reason_against(self, plan: Plan) -> str | None:
+        return self._staleness(plan) or super()._reason_against(plan)
+
+    def _candidates(self, evaluator: Evaluator, proposer: "Proposer") -> list[Candidate]:
+        """Give each function that has a loop the proposer's first choice among the edits that risk little."""
+        import numpy as np  # a replay does without it
+
+        plan, rng, lists = self.first_plan(), np.random.default_rng(self.options.seed), {}
+        tasks = [task for task in self.tasks(plan) if task.slice.features[FEATURE_NAMES.index("loops")]]
+        if not tasks:
+            return [Candidate(plan, None, "no function has a loop")]
+        evaluator.budget.limit = len(tasks)
+        for task in tasks:
+            lists[task.name] = self._first_edit(plan, task, proposer, rng)
+            evaluator.budget.spend_on_function(task.instructions)
+            evaluator.report()
+        return [evaluator.accepted(evaluator.build(with_lists(plan, lists), free=True))]
+
+    def _first_edit(
+        self, plan: SpeedPlan, task: FunctionTask, proposer: "Proposer", rng: "np.random.Generator"
+    ) -> Passes:
+        from passopt.policy.episode import Episode
+        from passopt.policy.speed_actions import GENTLE_EDITS
+
+        actions, info = proposer.actions, self.pool.info
+        gentle = actions.available(info.passes, info.runs_modules) & [each in GENTLE_EDITS for each in actions.actions]
+        episode = Episode(task, actions, gentle, retry=False)
+        # With no profile, each function is treated as a typical hot one.
+        episode.record(task.stock, self.preview(with_lists(plan, {task.name: task.stock}), task.slice, WHOLE_RUN // 3))
+        return next((proposal.passes for proposal in proposer.proposals(episode, rng)), task.stock)

@@ -1,0 +1,192 @@
+"""Building a unit from a plan. Search, training and replay all come this way, so they get the same bytes."""
+
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from dataclasses import replace as with_fields
+from functools import cache, cached_property, lru_cache
+from typing import ClassVar
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from passopt.catalogue import PREPARE, STOCK, Passes
+from passopt.compiler.unit import MAX_FUNCTIONS, Unit
+from passopt.engines.interface import Transform
+from passopt.engines.pool import EnginePool
+from passopt.engines.survey import FunctionSummary
+from passopt.errors import LimitError
+from passopt.objects.object_file import ObjectFile
+from passopt.plans.call_graph import CallGraph
+from passopt.plans.exclusions import excluded_functions
+from passopt.plans.lever import Lever, Recipe
+from passopt.plans.plan import Plan
+from passopt.plans.task import FunctionTask
+
+_MODULES_KEPT = 12
+# What _FORTIFY_SOURCE calls where it knows a buffer's size. The printf family is checked wherever it is called.
+_BOUNDS_CHECK = re.compile(r"__(?!v?(f?w?|d|as|obstack_v?)printf_|v?syslog_|longjmp_|fdelt_)\w+_chk|\w*fortify\w*")
+
+
+@dataclass(frozen=True)
+class StagedModule:
+    """The IR of a unit part of the way through a plan."""
+
+    bitcode: bytes
+    pool: EnginePool
+
+    @cached_property
+    def functions(self) -> dict[str, FunctionSummary]:
+        found = self.pool.survey(self.bitcode)
+        return {function.name: function for function in found if function.linkage != "available_externally"}
+
+
+class Builder(ABC):
+    """Builds one unit from plans, and knows which of its functions no plan may change. An objective is one."""
+
+    levers: ClassVar[tuple[Lever, ...]] = ()  # in the order in which they take effect
+    stock_passes: ClassVar[Passes] = STOCK  # the compiler's own function passes at the objective's level
+
+    def __init__(self, unit: Unit, pool: EnginePool, is_excluded: Callable[[str], bool] | None, secrets: bool) -> None:
+        self.unit, self.pool, self._is_excluded, self.secrets = unit, pool, is_excluded, secrets
+        # Other files may count on an inline function that the baseline has, and dropping it saves no linked byte.
+        self._kept = frozenset(name for name, symbol in unit.baseline.defined.items() if symbol.binding == "weak")
+        self._module = lru_cache(_MODULES_KEPT)(self._new_module)
+        self._unit_with = cache(lambda flags: with_fields(unit, flags=unit.flags + flags) if flags else unit)
+        self._graph = cache(lambda jobs: CallGraph(pool.survey(self._module((), jobs).bitcode)))
+
+    @property
+    @abstractmethod
+    def frame_growth(self) -> int:
+        """The bytes of stack that a chain of calls may gain."""
+
+    def graph(self, prepare: str = PREPARE) -> CallGraph:
+        """Return the call graph after `prepare`, or with none after the compiler's own passes."""
+        return self._graph(_encoded([Transform(pipeline=prepare)]) if prepare else (b"",))
+
+    @cached_property
+    def source(self) -> CallGraph:
+        """The call graph before any function is inlined by choice."""
+        if self.pool.info.runs_modules and not self._is_excluded:
+            graph = self.graph()
+        else:
+            graph = CallGraph(self.pool.survey(self.unit.bitcode))
+        if len(graph.functions) > MAX_FUNCTIONS:
+            raise LimitError(f"{self.unit.name} has more functions than the limit of {MAX_FUNCTIONS}")
+        return graph
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash that changes with the code, but not with paths, comments or debug information."""
+        graph = self.graph() if self.pool.info.runs_modules else self.source
+        parts = sorted(name.encode() + function.digest for name, function in graph.functions.items())
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
+
+    @cached_property
+    def excluded(self) -> frozenset[str]:
+        return frozenset(excluded_functions(self, self._is_excluded) if self._is_excluded else ())
+
+    @cached_property
+    def frozen(self) -> frozenset[str]:
+        """The functions that the programmer placed or the user excluded, and those that inlined an excluded one."""
+        functions = self.source.functions
+        # A private function has no symbol, so the checks could not find its code.
+        placed = {name for name, function in functions.items() if function.placed or function.linkage == "private"}
+        frozen = placed | self.excluded
+        # IR text numbers the functions that have no name, but the engines know them all as "".
+        return frozenset(frozen | {"" for name in frozen if name.isdigit()})
+
+    @cached_property
+    def fortified(self) -> bool:
+        """Whether the unit checks buffer sizes. Such a check is dropped unless earlier passes worked the size out."""
+        if any(map(_BOUNDS_CHECK.fullmatch, self.unit.baseline.undefined)):
+            return True
+        # The checks in the C library's wrappers would have shown above. The program's own may end in anything.
+        if b"llvm.objectsize" not in self.unit.bitcode:
+            return False
+        functions = {function.name: function for function in self.pool.survey(self.unit.bitcode)}
+        return any(
+            function.checks_bounds
+            and f"__{name.removesuffix('.inline')}_chk" not in function.calls.keys() - functions.keys()
+            for name, function in functions.items()
+        )
+
+    @property
+    def may_restage(self) -> bool:
+        """Whether a plan may replace the compiler's own module pipeline. Otherwise it can only add passes to it."""
+        return not (self.frozen or self.fortified) and self.pool.info.runs_modules
+
+    def spell(self, passes: str) -> str:
+        """Return a function's list as the engine is to run it."""
+        return self.pool.spell(passes)
+
+    def recipe(self, plan: Plan) -> Recipe:
+        recipe = Recipe()
+        for lever in self.levers:
+            lever.apply(plan, self, recipe)
+        return recipe
+
+    def transform(self, bitcode: bytes, job: Transform) -> bytes:
+        return self.pool.transform(bitcode, replace(job, pipeline=self.pool.spell(job.pipeline), keep=self._kept))
+
+    def _new_module(self, flags: tuple[str, ...], jobs: tuple[bytes, ...]) -> StagedModule:
+        """Return the IR after encoded `jobs`. An empty one stands for the compiler's own passes."""
+        if not jobs[-1]:
+            return StagedModule(self._unit_with(flags).optimised_bitcode, self.pool)
+        before = self._module(flags, jobs[:-1]).bitcode if jobs[:-1] else self.unit.bitcode
+        return StagedModule(self.transform(before, msgpack.decode(jobs[-1], type=Transform)), self.pool)
+
+    def _before(self, recipe: Recipe, more: Sequence[Transform] = ()) -> StagedModule:
+        jobs = _encoded([*recipe.prepare, *[recipe.early] * bool(recipe.early.pipeline), *more])
+        return self._module((), jobs) if recipe.prepare else self._module(recipe.flags, (b"", *jobs))
+
+    def staged(self, plan: Plan) -> StagedModule:
+        """Return the module after the early pipeline, where each function's own passes start."""
+        return self._before(self.recipe(plan))
+
+    def finished(self, plan: Plan) -> bytes:
+        """Return the IR that the code generator gets."""
+        recipe = self.recipe(plan)
+        return self.transform(self._before(recipe, recipe.shared).bitcode, recipe.late)
+
+    def build(self, plan: Plan) -> ObjectFile:
+        """Return the plan's object, with no check of it."""
+        if plan.stage is None:
+            return self.unit.baseline
+        recipe = self.recipe(plan)
+        return self._unit_with(recipe.flags).emit(self.finished(plan), recipe.codegen)
+
+    def assembly(self, plan: Plan) -> bytes:
+        if plan.stage is None:
+            return self.unit.assembly(self.unit.optimised_bitcode)
+        recipe = self.recipe(plan)
+        return self._unit_with(recipe.flags).assembly(self.finished(plan), recipe.codegen)
+
+    def tasks(self, plan: Plan, names: Iterable[str] | None = None) -> list[FunctionTask]:
+        """Return a task for each of `names`, or of all functions, that passes may change after the early pipeline."""
+        staged, baseline = self.staged(plan), self.unit.baseline
+        open_names = [
+            name
+            for name in (staged.functions if names is None else names)
+            if name in staged.functions
+            and name not in self.frozen
+            and "optnone" not in staged.functions[name].attributes
+        ]
+        return [
+            FunctionTask(
+                slice=replace(piece, backend=plan.early.backend),
+                architecture=baseline.architecture,
+                optimised=plan.early.optimised,
+                baseline_code=baseline.functions.get(piece.name, 0),
+                frame_limit=baseline.frame_limit(piece.name, self.frame_growth),
+                symbols=baseline.symbols,
+                stock_passes=self.stock_passes,
+            )
+            for piece in self.pool.slices(staged.bitcode, open_names)
+        ]
+
+
+def _encoded(jobs: Iterable[Transform]) -> tuple[bytes, ...]:
+    return tuple(msgpack.encode(job, order="deterministic") for job in jobs)
