@@ -1,26 +1,26 @@
-"""Damaged plans, policies, configs, IR and requests: each must get a clear error or a right result."""
+"""The drill that feeds passopt damaged inputs, and the Hypothesis strategies that damage them."""
 
 import contextlib
+import copy
 import json
 import shutil
 import subprocess
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
 
-from cli.drills.damage import damaged_bytes, damaged_json, damaged_text
-from cli.drills.findings import Finding, none_of
-from cli.drills.harness import PATIENCE_SECONDS, Rig
-from cli.drills.samples import PROGRAM, PROGRAM_OUTPUT, corpus_of, small_functions
-from env_service.client import Client, Connection, StatusError
+from cli.drills.harness import PATIENCE_SECONDS, Figure, Harness, none_of
+from cli.drills.samples import PROGRAM, PROGRAM_OUTPUT, small_functions
+from env_service.client import Connection, StatusError
 from env_service.replies import OptimiseResult
-from env_service.v1 import environment_pb2, sequence_pb2
-from passopt.compiler.toolchain import find_toolchain
+from env_service.v1.environment_pb2 import ForkRequest, ResetRequest, StepRequest
+from env_service.v1.sequence_pb2 import CompileOptions, OptimiseRequest
+from passopt import catalogue
 from passopt.driver.settings import FILE_NAME, load_settings
 from passopt.errors import PassoptError
 from passopt.objects.object_file import read_object
@@ -31,22 +31,85 @@ _CLEAR_STATUSES = ("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED", "NOT_FOUND", "FAILE
 _LAUNCHER_CONFIG = """version = 1\neffort = "fast"\nbudget = 3\npolicy = "a"\nserver = "b:1"\njobs = 2
 [cache]\nfolder = "c"\nmegabytes = 9\n[plans]\nmode = "record"\n[exclude]\nfiles = ["*.c"]\nfunctions = ["f*"]"""
 _TRAINING_CONFIG = 'algorithm = "dqn"\nsteps = 100\ngamma = 0.9\nbatch_size = 8\nclip = 1e-1\npipelines = ["gvn"]'
+_PASSES = st.sampled_from([*catalogue.FUNCTION_PASSES, *sorted(catalogue.MODULE_PASSES), "internalize", "(", ""])
+_ODD_NUMBERS = (0, -1, 2, 2**64, 1e308, 1e-300, float("nan"))
+_ODD: list[object] = [None, True, *_ODD_NUMBERS, "always", "never", "speed", "\0", "\ud800", [], {}]
+_VALUES = st.one_of(st.lists(_PASSES, max_size=5).map(",".join), st.sampled_from(_ODD), st.text(max_size=8))
+_WORDS = [
+    "",
+    "-1",
+    "1" * 5000,
+    "1e999",
+    "nan",
+    "[",
+    "[[a]]",
+    "{}",
+    '"',
+    '"\\u0000"',
+    '"~nobody/a"',
+    "\r",
+    "\ufeff",
+    "é",
+]
 
 Case = tuple[st.SearchStrategy[Any], Callable[[Any], object]]  # damaged inputs, and what is done with each
 
 
+@st.composite
+def damaged_json(draw: st.DrawFn, document: Any) -> str:
+    """Return a document with one value, at any depth, replaced, removed or added to."""
+    parent = document = copy.deepcopy(document)
+    while True:
+        key = draw(st.sampled_from(list(parent) if isinstance(parent, dict) else range(len(parent))))
+        if not (isinstance(parent[key], dict | list) and parent[key] and draw(st.integers(0, 3))):
+            break
+        parent = parent[key]
+    way = draw(st.sampled_from(["replace", "extend", "remove"]))
+    if way == "remove":
+        del parent[key]
+    elif way == "extend" and isinstance(parent[key], str):
+        parent[key] += f",{draw(_PASSES)}"
+    else:
+        parent[key] = draw(_VALUES)
+    return json.dumps(document)
+
+
+@st.composite
+def damaged_text(draw: st.DrawFn, text: str) -> bytes:
+    """Return a text with one word or line replaced by another of its own, or one word by an odd one."""
+    lines = [line.split(" ") for line in text.split("\n") if line]
+    at = draw(st.integers(0, len(lines) - 1))
+    other = draw(st.sampled_from(lines))
+    if draw(st.integers(0, 3)):
+        word = draw(st.sampled_from(other) | st.sampled_from(_WORDS))
+        lines[at][-1 - draw(st.integers(0, len(lines[at]) - 1))] = word
+    else:
+        lines[at] = other
+    return "\n".join(map(" ".join, lines)).encode()
+
+
+@st.composite
+def damaged_bytes(draw: st.DrawFn, content: bytes) -> bytes:
+    """Return content with a byte changed, bytes put in, or the rest cut off. Damage is likeliest near the ends."""
+    at = draw(st.integers(-100, 100) | st.integers(0, len(content))) % len(content)
+    changed = bytes([content[at] ^ draw(st.integers(1, 255))]) + content[at + 1 :]
+    return content[:at] + draw(st.sampled_from([changed, changed, b"", draw(st.binary(max_size=6)) + content[at:]]))
+
+
 class _Cases:
-    def __init__(self, rig: Rig) -> None:
-        self._rig, self._compiler = rig, find_toolchain().compiler.command
-        self._policy = shutil.copytree(shipped_policy(), rig.folder / "policy")
+    """Each public method returns the Case for one kind of input."""
+
+    def __init__(self, harness: Harness) -> None:
+        self._harness = harness
+        self._policy = shutil.copytree(shipped_policy(), harness.folder / "policy")
         limits = ("--limit=budget=16", "--limit=idle_seconds=600", "--limit=episodes=100000")
-        self.server = rig.serve(f"--corpus={corpus_of(rig)}", f"--policy={self._policy}", "--jobs=1", *limits)
-        self.client, self._output_of = Client(self.server.address), cache(self._run)
+        self.server = harness.serve(harness.corpus_flag, f"--policy={self._policy}", "--jobs=1", *limits)
+        self.client, self._output_of = self.server.client, cache(self._run)
 
     def _run(self, object_code: bytes) -> bytes:
-        (self._rig.folder / "program.o").write_bytes(object_code)
-        subprocess.run([*self._compiler, "program.o", "-o", "program"], cwd=self._rig.folder, check=True)
-        return subprocess.run([self._rig.folder / "program"], capture_output=True, timeout=PATIENCE_SECONDS).stdout
+        (self._harness.folder / "program.o").write_bytes(object_code)
+        self._harness.compile("program.o", "-o", "program")
+        return subprocess.run([self._harness.folder / "program"], capture_output=True, timeout=PATIENCE_SECONDS).stdout
 
     def _optimise(self, code: bytes, language: str = "ir", plan: str | None = None) -> OptimiseResult:
         result = self.client.optimise(
@@ -61,10 +124,6 @@ class _Cases:
         if self._output_of(result.object) != PROGRAM_OUTPUT:
             raise AssertionError("the program prints something else")
         return result
-
-    def _ir(self, form: str) -> bytes:
-        command = [*self._compiler, "-Oz", form, "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-xc", "-", "-o-"]
-        return subprocess.run(command, input=small_functions(2).encode(), capture_output=True, check=True).stdout
 
     def plans(self) -> Case:
         found = self._program()
@@ -91,7 +150,7 @@ class _Cases:
 
     def configs(self) -> Case:
         def use(damage: tuple[bool, bytes]) -> object:
-            (folder := self._rig.folder / "project").mkdir(exist_ok=True)
+            (folder := self._harness.folder / "project").mkdir(exist_ok=True)
             (folder / FILE_NAME).write_bytes(damage[1])
             with contextlib.chdir(folder):
                 return load_settings("a.c") if damage[0] else new_config(read_settings(folder / FILE_NAME))
@@ -101,38 +160,32 @@ class _Cases:
         return st.one_of(ways), use
 
     def ir(self) -> Case:
-        return damaged_text(self._ir("-S").decode()) | damaged_bytes(self._ir("-c")), self._optimise
-
-    @cached_property
-    def _connection(self) -> Connection:
-        return Connection(self.server.address)
+        text, bitcode = (self._harness.ir_of(small_functions(2), form) for form in ("-S", "-c"))
+        return damaged_text(text.decode()) | damaged_bytes(bitcode), self._optimise
 
     def requests(self) -> Case:
+        connection = Connection(self.client.address)
+
         def send(damage: tuple[str, bytes]) -> None:
-            with self._connection.calling():
-                self._connection.channel.unary_unary(f"/passopt.v1.{damage[0]}")(damage[1], timeout=PATIENCE_SECONDS)
+            with connection.calling():
+                connection.channel.unary_unary(f"/passopt.v1.{damage[0]}")(damage[1], timeout=PATIENCE_SECONDS)
 
         episode = self.client.reset(0, length=10_000, include_task=True)
-        options = sequence_pb2.CompileOptions(
-            target="aarch64-none-elf", cpu="generic", standard="c11", level=sequence_pb2.LEVEL_OS
-        )
-        search = {"text": "int f(int a) { return a; }", "language": "LANGUAGE_C", "budget": 1, "frame_growth": 1}
+        options = CompileOptions(target="aarch64-none-elf", cpu="generic", standard="c11", level="LEVEL_OS")
+        search = OptimiseRequest(text="int f(int a) { return a; }", language="LANGUAGE_C", budget=1, options=options)
+        search.MergeFrom(OptimiseRequest(frame_growth=1, excluded_functions=["g"]))
         good = [
-            (
-                "Environment/Reset",
-                environment_pb2.ResetRequest(split=environment_pb2.SPLIT_TRAINING, seed=1, length=2, keep_best=True),
-            ),
-            ("Environment/Reset", environment_pb2.ResetRequest(task=episode.task, include_task=True)),
-            ("Environment/Step", environment_pb2.StepRequest(episode_id=episode.episode_id, action=3)),
-            ("Environment/Fork", environment_pb2.ForkRequest(episode_id=episode.episode_id)),
-            ("Sequence/Optimise", sequence_pb2.OptimiseRequest(options=options, excluded_functions=["g"], **search)),  # type: ignore[arg-type]
+            ("Environment/Reset", ResetRequest(split="SPLIT_TRAINING", seed=1, length=2, keep_best=True)),
+            ("Environment/Reset", ResetRequest(task=episode.task, include_task=True)),
+            ("Environment/Step", StepRequest(episode_id=episode.episode_id, action=3)),
+            ("Environment/Fork", ForkRequest(episode_id=episode.episode_id)),
+            ("Sequence/Optimise", search),
         ]
-        return st.one_of(
-            [st.tuples(st.just(name), damaged_bytes(each.SerializeToString())) for name, each in good]
-        ), send
+        ways = [st.tuples(st.just(name), damaged_bytes(request.SerializeToString())) for name, request in good]
+        return st.one_of(ways), send
 
 
-def _try(name: str, case: Case, examples: int, seed: int) -> list[Finding]:
+def _try(name: str, case: Case, examples: int, seed: int) -> list[Figure]:
     counts, problems = Counter[str](), []
 
     @hypothesis.seed(seed)
@@ -154,18 +207,18 @@ def _try(name: str, case: Case, examples: int, seed: int) -> list[Finding]:
 
     attempt()
     return [
-        Finding(f"{name}: right results, and clear errors", f"{counts['results']} and {counts['errors']}"),
+        Figure(f"{name}: right results, and clear errors", f"{counts['results']} and {counts['errors']}"),
         none_of(f"{name}: anything else", problems),
     ]
 
 
-def run(rig: Rig) -> list[Finding]:
-    cases, findings = _Cases(rig), []
-    hypothesis.configuration.set_hypothesis_home_dir(rig.folder / "hypothesis")
+def mutations(harness: Harness) -> list[Figure]:
+    """Damage plans, policies, configs, IR and requests. Each must get a clear error or a right result."""
+    cases, figures = _Cases(harness), []
+    hypothesis.configuration.set_hypothesis_home_dir(harness.folder / "hypothesis")
     sizes = {"plans": (200, 5), "policies": (100, 3), "configs": (3000, 150), "ir": (400, 15), "requests": (1000, 40)}
-    with cases.client:
-        for name, examples in sizes.items():
-            findings += _try(name, getattr(cases, name)(), rig.size(*examples), rig.seed)
-        cases.client.describe()
-    faults = [line for line in cases.server.said.splitlines() if "Traceback" in line]
-    return [*findings, none_of("tracebacks in the log of the server, which still answers", faults)]
+    for name, examples in sizes.items():
+        figures += _try(name, getattr(cases, name)(), harness.size(*examples), harness.seed)
+    cases.client.describe()
+    faults = [line for line in cases.server.log.splitlines() if "Traceback" in line]
+    return [*figures, none_of("tracebacks in the log of the server, which still answers", faults)]

@@ -1,14 +1,4 @@
-"""The code that drills compile, and the episodes that they play."""
-
-import random
-from collections.abc import Iterator
-from pathlib import Path
-
-import numpy as np
-
-from cli.drills.harness import Rig
-from env_service.client import Client
-from env_service.replies import StepResult
+"""The code that drills compile."""
 
 _SHAPES = (
     "int f{0}(int *p, int n) {{ int s = {0}; while (n--) s += *p++; return s; }}",
@@ -45,18 +35,3 @@ SLOW_SOURCE = "".join(f"constexpr int f{n}{_LONG_SUM} static_assert(!f{n}());\n"
 
 def small_functions(count: int) -> str:
     return "".join(_SHAPES[number % len(_SHAPES)].format(number + 3) + "\n" for number in range(count))
-
-
-def corpus_of(rig: Rig) -> Path:
-    """The user's, or small functions, on which a drill spends its time outside LLVM."""
-    return rig.corpus or rig.write("small.c", small_functions(rig.size(100, 12)))
-
-
-def random_steps(client: Client, rng: random.Random, steps: int, length: int) -> Iterator[StepResult]:
-    """One episode of legal actions. It stays open if `steps` is less than `length`."""
-    episode = client.reset(rng.getrandbits(63), length=length)
-    mask = episode.functions[0].mask
-    for _ in range(steps):
-        result = client.step(episode.episode_id, int(rng.choice(np.flatnonzero(mask)[1:].tolist() or [1])))
-        mask = result.functions[0].mask
-        yield result

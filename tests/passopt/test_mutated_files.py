@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from cli.drills.damage import damaged_json
+from cli.drills.mutations import damaged_json
 from cli.drills.samples import PROGRAM, PROGRAM_OUTPUT
 from passopt.errors import InputError
 from passopt.plans.plan import load_plan
