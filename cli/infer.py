@@ -15,7 +15,7 @@ from cli.output import paint, print_json, print_table, printable, progress_bar
 from passopt.compiler.command import arguments_in, last_of
 from passopt.compiler.toolchain import ENGINES
 from passopt.driver.driver import Driver, Options
-from passopt.driver.project import ProjectLayout, optimise_project, project_jobs
+from passopt.driver.project import optimise_project, project_jobs
 from passopt.driver.result import FileResult, ProjectResult, Result
 from passopt.driver.settings import users_cache
 from passopt.driver.shared_server import SharedServer
@@ -88,15 +88,15 @@ def run(arguments: Namespace) -> int:
     if arguments.ray is not None and not is_project:
         arguments.usage_error("--ray is for a compile_commands.json")
     address = os.environ.get("PASSOPT_SERVER", "").strip() if arguments.server is None else arguments.server
-    cache = users_cache(str(arguments.input))
-    server = SharedServer(address, ask_server, warnings.warn) if address else None
-    if arguments.ray is not None:
-        from passopt.cluster.ray_driver import ray_driver
+    cache, run_input = users_cache(str(arguments.input)), _run_project if is_project else _run_file
+    if arguments.ray is None:
+        with Driver(options, cache, SharedServer(address, ask_server, warnings.warn) if address else None) as driver:
+            run_input(arguments, driver)
+    else:
+        from passopt.cluster.ray_driver import ray_driver  # the core loads no extras
 
-    with (
-        Driver(options, cache, server) if arguments.ray is None else ray_driver(options, cache, arguments.ray) as driver
-    ):
-        (_run_project if is_project else _run_file)(arguments, driver)
+        with ray_driver(options, cache, arguments.ray) as driver:
+            _run_project(arguments, driver)
     return 0
 
 
@@ -123,9 +123,8 @@ def _run_file(arguments: Namespace, driver: Driver) -> None:
             bar.total = allowed
             bar.update(spent - bar.n)
 
-        result = driver.optimise_source(
-            source, _naming_the_output(arguments.flags, output), plan=plan, progress=advance
-        )
+        flags = _naming_the_output(arguments.flags, output)
+        result = driver.optimise_source(source, flags, plan=plan, progress=advance)
     contents = {arguments.plan_out: result.plan.encode()} if arguments.plan_out else {}
     if arguments.report:
         whole = ProjectResult((FileResult(str(source), str(output), result),), result.seconds)
@@ -147,9 +146,7 @@ def _run_file(arguments: Namespace, driver: Driver) -> None:
 def _run_project(arguments: Namespace, driver: Driver) -> None:
     started = time.monotonic()
     folder = None if arguments.in_place else arguments.output or Path("passopt-out")
-    jobs, unread = project_jobs(
-        arguments.input, arguments.flags, ProjectLayout(folder, arguments.plan, arguments.plan_out)
-    )
+    jobs, unread = project_jobs(arguments.input, arguments.flags, folder, arguments.plan, arguments.plan_out)
     if arguments.report:
         used = [path for job in jobs for path in (job.command.source, job.command.output, job.output) if path]
         check_destinations([arguments.report], [arguments.input, *used], folders_to_come=True)
@@ -163,12 +160,11 @@ def _run_project(arguments: Namespace, driver: Driver) -> None:
         write_together({arguments.report: _page(arguments.input, project)})
     if arguments.json:
         print_json(project.to_dict())
-        return
-    if any(result.objective == "speed" for _, result in project.done):
+    elif any(result.objective == "speed" for _, result in project.done):
         _print_for_speed(folder or "in place", [result for _, result in project.done])
-        return
-    _print_files(project)
-    _print_total(folder or "in place", project)
+    else:
+        _print_files(project)
+        _print_total(folder or "in place", project)
 
 
 def _print_for_speed(output: object, results: list[Result]) -> None:

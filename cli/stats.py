@@ -6,8 +6,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from passopt.errors import PassoptError
 from passopt.launcher import counts
+from passopt.storage import attempting
 
 _ROWS = "calls smaller baseline_bytes bytes_saved gain cache_hits plans_replayed plans_stale plans_missing".split()
 
@@ -60,11 +60,9 @@ def _text(summary: dict[str, Any]) -> str:
 
 
 def run(arguments: Namespace) -> int:
-    try:
+    with attempting(f"use {counts.log_path()}"):
         if arguments.zero:
             counts.zero()
         summary = summarise(counts.read_totals())
-    except OSError as error:
-        raise PassoptError(f"cannot use {counts.log_path()}: {error.strerror}") from error
     print(json.dumps(summary, indent=1) if arguments.json else _text(summary))
     return 0

@@ -1,6 +1,6 @@
 """A server's replies, as the Python client gives them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from env_service.v1.environment_pb2 import Task
 
 @dataclass(frozen=True)
 class Description:
+    """The engine, compiler, objective, actions and features that a server has."""
+
     version: str
     engine: str
     llvm_version: str
@@ -24,6 +26,8 @@ class Description:
 
 @dataclass(frozen=True, eq=False)
 class FunctionState:
+    """One function of an episode, after a reset or a step."""
+
     name: str
     observation: NDArray[np.float32]  # read-only, like the mask
     mask: NDArray[np.bool_]
@@ -43,6 +47,8 @@ class FunctionState:
 
 @dataclass(frozen=True)
 class ResetResult:
+    """A new episode and its first state."""
+
     episode_id: str
     program: str
     target: str
@@ -52,6 +58,8 @@ class ResetResult:
 
 @dataclass(frozen=True)
 class StepResult:
+    """The state after one action, and whether the episode is over."""
+
     functions: tuple[FunctionState, ...]
     terminated: bool
     truncated: bool
@@ -59,12 +67,14 @@ class StepResult:
 
     @property
     def failure(self) -> str | None:
-        """That of the first function whose compile failed."""
+        """The failure of the first function whose compile failed, or None."""
         return next((function.failure for function in self.functions if function.failure), None)
 
 
 @dataclass(frozen=True)
 class FunctionSequence:
+    """The passes that one function was given, and its size before and after."""
+
     name: str
     baseline_bytes: int
     bytes: int
@@ -73,6 +83,8 @@ class FunctionSequence:
 
 @dataclass(frozen=True)
 class OptimiseResult:
+    """The plan that a server found or replayed, and its figures."""
+
     object: bytes  # empty unless it was asked for
     baseline_bytes: int
     bytes: int
@@ -90,6 +102,8 @@ class OptimiseResult:
 
 @dataclass(frozen=True)
 class Progress:
+    """How far the server has come with a search."""
+
     phase: str  # waiting, compiling or searching
     tries: int
     allowed_tries: int
@@ -101,21 +115,11 @@ def progress_of(message: sequence_pb2.Progress) -> Progress:
 
 
 def result_of(reply: sequence_pb2.OptimiseResponse) -> OptimiseResult:
-    return OptimiseResult(
-        object=reply.object,
-        baseline_bytes=reply.baseline_bytes,
-        bytes=reply.bytes,
-        functions=tuple(FunctionSequence(f.name, f.baseline_bytes, f.bytes, f.passes) for f in reply.functions),
-        plan=reply.plan,
-        fallback=reply.fallback or None,
-        tries=reply.tries,
-        timeouts=reply.timeouts,
-        engine=reply.engine,
-        llvm_version=reply.llvm_version,
-        objective="speed" if reply.objective == sequence_pb2.OBJECTIVE_SPEED else "size",
-        predicted=reply.predicted,
-        policy=reply.policy,
-    )
+    given = {each.name: getattr(reply, each.name) for each in fields(OptimiseResult)}
+    given["functions"] = tuple(FunctionSequence(f.name, f.baseline_bytes, f.bytes, f.passes) for f in reply.functions)
+    given["fallback"] = reply.fallback or None
+    given["objective"] = "speed" if reply.objective == sequence_pb2.OBJECTIVE_SPEED else "size"
+    return OptimiseResult(**given)
 
 
 def states_of(functions: Any) -> tuple[FunctionState, ...]:

@@ -12,7 +12,7 @@ from msgspec import msgpack
 
 from passopt.cache_place import home_folder, make_cache_folder
 from passopt.errors import PassoptError, warn
-from passopt.storage import write_atomically
+from passopt.storage import attempting, write_atomically
 
 DEFAULT_MAX_BYTES = 2 << 30
 _KEEP_SHARE = 0.8  # of the bound, after an eviction
@@ -75,10 +75,8 @@ class Cache:
     def __init__(self, path: Path, max_bytes: int = DEFAULT_MAX_BYTES) -> None:
         self._folder, self._max_blocks = path, _blocks(max_bytes)
         self._ledger = path / "blocks"  # it has a byte for each block in use, so that appending needs no lock
-        try:
+        with attempting(f"use the cache {path}"):
             path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise PassoptError(f"cannot use the cache {path}: {error.strerror}") from error
 
     def _path(self, key: bytes) -> Path:
         return self._folder / f"{key[:1].hex()}/{key.hex()}"

@@ -70,7 +70,7 @@ def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path], folders_
 
     taken = {os.path.realpath(path): "an input" for path in inputs}
     for path in outputs:
-        try:
+        with attempting(f"write {path}"):
             if path.is_char_device() or path.is_fifo():
                 continue
             if path.is_dir():
@@ -79,8 +79,6 @@ def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path], folders_
                 raise PassoptError(f"will not write {path}: it is also {role}")
             folder = next(filter(Path.exists, path.absolute().parents)) if folders_to_come else path.parent
             tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise PassoptError(f"cannot write {path}: {error.strerror}") from error
         taken[os.path.realpath(path)] = "another output"
 
 
@@ -106,14 +104,12 @@ def remove_partial_files(folder: Path) -> None:
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
-    try:
+    with attempting(f"read {path}", InputError):
         if path.stat().st_size > limit:
             raise LimitError(f"{path} is larger than the limit of {limit >> 20} MiB")
         if path.is_char_device():
             raise InputError(f"cannot read {path}: it is a device, not a file")
         return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
 def parse_json(text: str | bytes, name: str) -> Any:

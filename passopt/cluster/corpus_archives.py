@@ -15,8 +15,7 @@ from passopt.compiler.toolchain import Toolchain
 from passopt.corpus.sources import open_corpora
 from passopt.corpus.store import MANIFEST_FILE, Corpus
 from passopt.engines.pool import EnginePool
-from passopt.errors import PassoptError
-from passopt.storage import read_bytes
+from passopt.storage import attempting, read_bytes
 
 
 @dataclass(frozen=True)
@@ -45,13 +44,11 @@ def pack_corpora(paths: Sequence[Path], target: str | None, toolchain: Toolchain
 def unpacked(digest: str, fetch: Callable[[], bytes]) -> Path:
     """Return the corpus's folder in this machine's cache. Its archive is fetched only if it is not there yet."""
     folder = cache_folder() / "corpora" / digest
-    try:
+    with attempting(f"write {folder.parent}"):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not folder.is_dir():
                 with zipfile.ZipFile(io.BytesIO(fetch())) as archive:
                     archive.extractall(folder.with_suffix(".partial"))
                 folder.with_suffix(".partial").rename(folder)
-    except OSError as error:
-        raise PassoptError(f"cannot write {folder.parent}: {error.strerror}") from error
     return folder

@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from msgspec import msgpack
+from msgspec import json, msgpack
 
 from passopt.cache import Cache, cache_key, code_identity
 from passopt.compiler.command import arguments_in, last_of, with_response_files
@@ -26,7 +26,7 @@ from passopt.driver.policies import load_proposer, policy_files
 from passopt.driver.result import Result
 from passopt.driver.shared_server import SharedServer, symbols_of
 from passopt.engines.pool import EnginePool, available_cores
-from passopt.errors import CompileFailure, InputError
+from passopt.errors import CompileFailure, InputError, PassoptError
 from passopt.objectives.objective import OBJECTIVES, objective_named
 from passopt.objects.object_file import DEFAULT_FRAME_GROWTH, read_object
 from passopt.plans.exclusions import FunctionPatterns
@@ -34,7 +34,7 @@ from passopt.plans.plan import Plan, parse_plan
 from passopt.search.budget import EFFORTS, MAX_BUDGET
 from passopt.search.options import SearchOptions
 from passopt.search.outcome import Outcome
-from passopt.storage import parse_json, stamp
+from passopt.storage import stamp
 
 if TYPE_CHECKING:
     from passopt.policy.proposers import Proposer
@@ -91,7 +91,7 @@ class Request:
 class Driver:
     """Owns the engine pools, the proposer, the shared server and the cache. It is safe to call from many threads.
 
-    Without `cache` it stores nothing. `proposer` takes the place of the policy that `options` names.
+    Without `cache` it stores nothing. With `proposer` in place of the options' policy, it stores only tries.
     """
 
     def __init__(
@@ -138,6 +138,8 @@ class Driver:
         folder, objective = self.options.policy, self.options.objective
         if self._given_proposer:
             return self._given_proposer
+        with suppress(InputError, OSError):  # read first, so a policy that is being replaced cannot get old results
+            self._policy_key  # noqa: B018
         if folder == "random":
             from passopt.policy.actions import default_actions
             from passopt.policy.proposers import RandomProposer
@@ -178,8 +180,8 @@ class Driver:
         started, objective = time.monotonic(), self.options.objective
         if not plan:
             self.proposer  # noqa: B018 (a bad policy is noticed before anything is compiled)
-        elif objective == Options.objective and plan.objective in OBJECTIVES:
-            objective = plan.objective  # since the user has asked for no other
+        elif objective == Options.objective and plan.objective in OBJECTIVES and plan.version > 1:
+            objective = plan.objective  # the user has asked for no other, and version 1 had only the default
         toolchain = toolchain or self.toolchain(plan)
         pool = self.pool(toolchain.library)
         flags = flags if level_of(flags) else (*flags, objective_named(objective).level)
@@ -212,22 +214,24 @@ class Driver:
         return outcome, not (outcome.timeouts or pool.disturbed or pool.closed)
 
     def _recall_or_search(self, unit: Unit, pool: EnginePool, request: Request) -> Outcome:
-        key = b""
-        with suppress(CompileFailure, OSError, UnicodeError):  # a unit that has no key is searched all the same
-            key = self._key(unit, pool, request) if self._cache else b""
-        if self._cache and key and (stored := self._cache.get(key)):
+        cache, key = None if self._given_proposer else self._cache, b""
+        with suppress(PassoptError, OSError, UnicodeError):  # a unit that has no key is searched all the same
+            key = self._key(unit, pool, request) if cache else b""
+        if not (cache and key):
+            return self.search(unit, pool, request)[0]
+        if stored := cache.get(key):
             content, frames, plan, fallback, tries = msgpack.decode(stored)
-            plan = parse_plan(parse_json(plan, "the cached plan"), "the cached plan")
+            plan = parse_plan(json.decode(plan), "the cached plan")
             return Outcome(unit.baseline, read_object(content, frames), plan, pool.info.name, fallback, tries)
         outcome, repeatable = self.search(unit, pool, request)
-        if self._cache and key and repeatable:
+        if repeatable:
             built, plan = outcome.result, outcome.plan.to_json()
-            self._cache.put(key, msgpack.encode((built.content, built.frames, plan, outcome.fallback, outcome.tries)))
+            cache.put(key, msgpack.encode((built.content, built.frames, plan, outcome.fallback, outcome.tries)))
         return outcome
 
     @cached_property
     def _policy_key(self) -> bytes:
-        """It is read once, like the proposer, so a policy that changes during a run cannot name the old one's work."""
+        """The digest of the policy's files. They are read once, as the proposer is."""
         folder = self.options.policy
         return cache_key(policy_files(Path(folder)) if folder and folder != "random" else folder)
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from passopt.errors import InputError, PassoptError
+from passopt.errors import InputError
+from passopt.storage import attempting, read_bytes
 
 if TYPE_CHECKING:
     from passopt.policy.proposers import PolicyProposer
@@ -13,17 +14,15 @@ PORTFOLIO_FILE = "portfolio.json"
 
 
 def is_portfolio(folder: Path) -> bool:
-    try:
+    with attempting(f"read {folder}"):
         return (folder / PORTFOLIO_FILE).is_file()
-    except OSError as error:
-        raise PassoptError(f"cannot read {folder}: {error.strerror}") from error
 
 
 def policy_files(folder: Path) -> list[bytes]:
     """Return the content of every file from which the policy in `folder` might be loaded."""
     folders = (folder, folder / "best", folder / "policy", *sorted(folder.glob("members/*")))
     files = [file for each in folders if each.is_dir() for file in sorted(each.iterdir())]
-    return [file.read_bytes() for file in files if file.suffix in (".json", ".npz")]
+    return [read_bytes(file) for file in files if file.suffix in (".json", ".npz") and file.is_file()]
 
 
 def load_proposer(

@@ -22,15 +22,6 @@ from passopt.supervision import POLL_SECONDS
 
 
 @dataclass(frozen=True)
-class ProjectLayout:
-    """The folders for a project's objects and plans."""
-
-    objects: Path | None  # None: in place of the build's own
-    plans_in: Path | None = None
-    plans_out: Path | None = None
-
-
-@dataclass(frozen=True)
 class ProjectJob:
     """One entry of the project, and where its object and plan go."""
 
@@ -66,11 +57,11 @@ def _distinct(paths: Sequence[Path]) -> list[Path]:
 
 
 def project_jobs(
-    database: Path, more_flags: Sequence[str], layout: ProjectLayout
+    database: Path, more_flags: Sequence[str], objects: Path | None, plans_in: Path | None, plans_out: Path | None
 ) -> tuple[list[ProjectJob], list[FileResult]]:
     """Return what to compile and where it goes, and the entries that cannot be read.
 
-    Objects keep their places relative to each other.
+    Objects keep their places relative to each other in the folder `objects`. Without it they replace the build's own.
     """
     commands, bad = read_database(database)
     if not commands:
@@ -84,13 +75,13 @@ def project_jobs(
             name=str(source) if uses[source] == 1 else f"{source} ({place})",
             command=command,
             more_flags=tuple(more_flags),
-            output=layout.objects / place if layout.objects else built,
-            plan_in=layout.plans_in / f"{place}.plan.json" if layout.plans_in else None,
-            plan_out=layout.plans_out / f"{place}.plan.json" if layout.plans_out else None,
+            output=objects / place if objects else built,
+            plan_in=plans_in / f"{place}.plan.json" if plans_in else None,
+            plan_out=plans_out / f"{place}.plan.json" if plans_out else None,
         )
         for command, source, built, place in zip(commands, sources, own, places, strict=True)
     ]
-    _check_outputs(jobs, database, own if layout.objects else ())
+    _check_outputs(jobs, database, own if objects else ())
     return jobs, [FileResult(name, error=reason) for name, reason in bad.items()]
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from passopt.compiler.flags import level_of
 from passopt.driver.settings import Settings, load_settings
 from passopt.launcher.calls import Call, Declined
 from passopt.launcher.counts import count
@@ -109,6 +110,8 @@ def _compile_source(call: Call, settings: Settings) -> None:
     """Write the call's object. Raises CompilerFailed, or Declined before the compiler has done anything."""
     if settings.source_excluded:
         raise Declined("the file is excluded")
+    if call.for_speed and not call.tuned:  # another source of the same command has one
+        raise Declined(f"{level_of(call.flags)} has no speed plan")
     config, order = settings.config, order_for(call, settings)
     inputs, key, found = None, b"", None
     with suppress(Exception):  # a short cut that fails is not taken

@@ -91,7 +91,7 @@ def order_for(call: Call, settings: Settings) -> Order:
         (trial / f"{_bisect_name(call)}.seen").touch()
         plan = trial / f"{_bisect_name(call)}.json"
         return Order(plan, forced=True) if plan.exists() else Order(refusal="bisect")
-    if call.for_speed and call.source:
+    if call.tuned:
         return Order(Path(speed_plan_path(call.source)))
     if settings.config.plans.mode != "replay":
         return Order()
@@ -124,7 +124,7 @@ def conclude(call: Call, settings: Settings, result: CallResult, cached: bool) -
             suspect = Suspect(os.path.abspath(name), result.plan, result.functions)
             write_atomically(Path(shared, f"{_bisect_name(call)}.json"), json.encode(suspect))
         return
-    missing, tuned = result.fallback == _NO_PLAN, bool(call.for_speed and call.source)
+    missing, tuned = result.fallback == _NO_PLAN, bool(call.tuned)
     if mode == "record" and result.plan and not tuned:
         _record(call, settings, result)
     if tuned and result.stale:

@@ -62,7 +62,12 @@ def open_driver(call: Call, settings: Settings) -> Iterator[tuple[Driver, Compil
         objective="speed" if call.tuned else "size",
     )
     server = SharedServer(config.server, settings.ask_server, warn) if config.server and settings.ask_server else None
-    library = toolchain_for(compiler, library=config.libllvm or None).library
+    try:
+        library = toolchain_for(compiler, library=config.libllvm or None).library
+    except ToolchainError as error:
+        if call.tuned:  # the user has timed this plan, and expects its speed
+            warn(f"{call.source} is left as it is: {error}")
+        raise
     with (
         tempfile.TemporaryDirectory(prefix="passopt-") as scratch,
         Driver(options, config.cache.open(), server) as driver,

@@ -35,6 +35,13 @@ def test_source_gets_a_smaller_object_than_the_compilers_own(result, toolchain):
     assert result.fallback is None and 0 < result.tries <= 6 * 5
 
 
+def test_the_server_stores_nothing_of_a_clients_code(limited_client, tmp_path, monkeypatch):
+    monkeypatch.setenv("PASSOPT_CACHE_DIR", str(tmp_path / "cache"))
+    with limited_client() as client:
+        assert client.optimise(TWINS, "c", budget=1).tries
+    assert not list(tmp_path.glob("cache/**/*"))
+
+
 def test_opt_accepts_each_functions_passes(result, toolchain):
     opt = Path(shutil.which(toolchain.compiler.command[0])).resolve().with_name("opt")
     if not opt.exists():

@@ -137,7 +137,7 @@ def test_a_project_of_which_nothing_can_be_done_exits_1_and_writes_nothing(proje
     err = capsys.readouterr().err
     assert err.count("\n") == 1
     assert cause in err
-    assert {path.name for path in Path().iterdir()} == {"my café", "compile_commands.json"}
+    assert {path.name for path in Path().iterdir()} == {"my café", "compile_commands.json", "passopt.toml"}
 
 
 @pytest.mark.parametrize(("text", "cause"), [("[]", "lists no files"), ("{}", "not a compilation database")])

@@ -78,6 +78,14 @@ def test_cc_replays_a_plan_from_any_folder(run_passopt, folder, clang, tuned_obj
     assert (build / "loops.d").read_text().startswith("loops.o:")
 
 
+def test_cc_leaves_an_untuned_source_of_the_same_call_alone(run_passopt, folder, clang, tuned_object):
+    shutil.copy(folder / "loops.c", folder / "other.c")
+    subprocess.run([clang, "-O3", "-c", "other.c", "-o", "plain.o"], cwd=folder, check=True)
+    assert run_passopt("cc", clang, "-O3", "-c", "other.c", "loops.c", cwd=folder).stderr == ""
+    assert (folder / "other.o").read_bytes() == (folder / "plain.o").read_bytes()
+    assert (folder / "loops.o").read_bytes() == tuned_object
+
+
 def test_cc_caches_a_speed_plans_object_until_the_plan_changes(run_passopt, folder, clang, tuned_object):
     def build():
         cache = {"PASSOPT_CACHE_DIR": str(folder / "cache")}
