@@ -8,8 +8,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cli.main import configure_grpc
 from cli.output import print_json, print_table, printable
-from cli.serve import configure_libraries
 from passopt.errors import PassoptError, ToolchainError
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def run(arguments: Namespace) -> int:
         arguments.usage_error(f"--seed must be from 0 to {2**32 - 1}")
     if not all(map(importlib.util.find_spec, ("hypothesis", "psutil"))):
         raise ToolchainError("passopt drill needs more packages: pip install hypothesis psutil")
-    configure_libraries()
+    configure_grpc()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the scratch folder is removed
     results = {}
     for name in DRILLS if "all" in arguments.names else dict.fromkeys(arguments.names):

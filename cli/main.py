@@ -32,10 +32,15 @@ _TAKE_COMPILER_FLAGS = ("infer", "tune", "adapt", "corpus")
 _LONGEST_ERROR = 2000
 
 
-def ask_server(request: "PlanRequest") -> "PlanReply":
-    """Ask a shared server for a plan, for `infer` or `cc`. gRPC is loaded only now."""
+def configure_grpc() -> None:
+    """Set the variables that gRPC reads when it is first imported."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would log what we report in one line
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # every child runs another program at once
+
+
+def ask_server(request: "PlanRequest") -> "PlanReply":
+    """Ask a shared server for a plan, for `infer` or `cc`. gRPC is loaded only now."""
+    configure_grpc()
     from env_service.sequence.plan_client import ask_for_plan
 
     return ask_for_plan(request)

@@ -6,11 +6,11 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cli.main import configure_grpc
 from passopt.compiler.toolchain import ENGINES, Compiler, find_toolchain
 from passopt.errors import CompileFailure, InputError, PassoptError
 
@@ -49,13 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--child", action="store_true", help=argparse.SUPPRESS)
 
 
-def configure_libraries() -> None:
-    """Set the variables that gRPC and NumPy read when they are first imported."""
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would log what we report in one line
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # every child runs another program at once
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the cores are for LLVM
-
-
 def _exit_with_parent(socket: Path) -> None:
     os.read(0, 1)  # returns when the parent's end closes, however the parent ended
     with suppress(OSError):
@@ -89,41 +82,42 @@ def _episode_source(
 
         return SpeedSource(actions, arguments.workloads, arguments.profiler, arguments.noise, compiler, pool)
     from env_service.environment.size import SizeSource
+    from env_service.server.confinement import ClientCodeLoader
     from passopt.corpus.sources import built_in_corpus, open_corpora
 
     if arguments.workloads or arguments.profiler or arguments.noise:
         raise InputError("--workloads, --profiler and --noise need --objective speed")
     actions = actions.with_pipelines(arguments.pipeline) if arguments.pipeline else actions
     _warn_of_bad_pipelines(arguments.pipeline, pool)
+    loader = ClientCodeLoader(compiler, pool, limits)
     if arguments.corpus:
         corpora = open_corpora(arguments.corpus, compiler, pool, arguments.target)
-        return nullcontext(SizeSource(actions, lambda: corpora, compiler, pool, limits))
+        return nullcontext(SizeSource(actions, lambda: corpora, loader))
     build = built_in_corpus(compiler, pool, arguments.target)
-    return nullcontext(SizeSource(actions, lambda: [build()], compiler, pool, limits))
+    return nullcontext(SizeSource(actions, lambda: [build()], loader))
 
 
-def _wait_for_sigterm(ready: Callable[[], None]) -> None:
+def _announce_and_wait(lines: list[str]) -> None:
+    """Print `lines` once SIGTERM can be handled, and return when it comes."""
     # Any thread may be the one that gets a signal; a pipe wakes this one whichever it is.
     woken, wake = os.pipe2(os.O_CLOEXEC)
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
     signal.signal(signal.SIGTERM, lambda *_: None)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # people send it for a new policy, which needs no signal
-    ready()
+    print(*lines, sep="\n", flush=True)
     os.read(woken, 1)
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    from env_service.addresses import TcpAddress, parse_address
-    from env_service.credentials import read_token, server_credentials
     from env_service.environment.service import EnvironmentService
     from env_service.limits import ServerLimits
     from env_service.local_server import READY
     from env_service.sequence.live_policy import LivePolicy
     from env_service.sequence.service import SequenceService
     from env_service.server.listener import serving
-    from env_service.server.logs import json_logs
-    from env_service.server.metrics import exporting
+    from env_service.server.monitoring import exporting, json_logs
+    from env_service.transport import TcpAddress, parse_address, read_token, server_credentials
     from passopt.engines.pool import EnginePool, Limits
 
     try:
@@ -150,8 +144,7 @@ def _serve(arguments: argparse.Namespace) -> None:
     ):
         services = EnvironmentService(source, compiler, pool, limits), SequenceService(policy, compiler, pool, limits)
         with serving(address, *services, limits, tls, token) as bound:
-            lines = [f"{READY}{bound}", *([f"metrics on http://{exported}/metrics"] if exported else [])]
-            _wait_for_sigterm(lambda: print(*lines, sep="\n", flush=True))
+            _announce_and_wait([f"{READY}{bound}", *([f"metrics on http://{exported}/metrics"] if exported else [])])
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -161,7 +154,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.usage_error("--tls-cert and --tls-key go together")
     if arguments.jobs is not None and arguments.jobs < 1:
         arguments.usage_error("--jobs must be at least 1")
-    configure_libraries()
+    configure_grpc()
     if arguments.child:
         socket = Path(arguments.listen.removeprefix("unix:"))
         threading.Thread(target=_exit_with_parent, args=(socket,), daemon=True).start()

@@ -8,8 +8,6 @@ from typing import Any, Self
 
 import grpc
 
-from env_service.addresses import parse_address, without_localhost
-from env_service.credentials import client_credentials, client_token
 from env_service.limits import DEFAULT_EPISODE_LENGTH, MESSAGE_OPTIONS
 from env_service.replies import (
     Description,
@@ -23,6 +21,7 @@ from env_service.replies import (
     result_of,
     states_of,
 )
+from env_service.transport import client_credentials, client_token, parse_address, without_localhost
 from env_service.v1 import environment_pb2, sequence_pb2
 from env_service.v1.environment_pb2_grpc import EnvironmentStub
 from env_service.v1.sequence_pb2_grpc import SequenceStub
@@ -81,41 +80,6 @@ def _secure_channel(name: str, options: tuple[tuple[str, int], ...]) -> grpc.Cha
     return grpc.secure_channel(target, client_credentials(), (*options, _NO_PROXY, *certified))
 
 
-class Connection:
-    """A channel to a server, with the metadata that carries the token."""
-
-    def __init__(self, address: str, keepalive: bool = False) -> None:
-        if not address.isprintable():
-            raise InputError(f"{address!r} is not an address")
-        self._address, token, options = address, client_token(), (*_OPTIONS, *(_KEEPALIVE if keepalive else ()))
-        if address.startswith(_TLS):
-            self.channel, private = _secure_channel(address.removeprefix(_TLS), options), True
-        else:
-            target, private = _plain_target(address)
-            self.channel = grpc.insecure_channel(target, (*options, _NO_PROXY))
-        # A token never crosses a network in the clear.
-        self.metadata = (("authorization", f"Bearer {token}"),) if token and private else None
-
-    def _explained(self, status: str, details: str) -> str:
-        if status != "UNAVAILABLE":
-            return f"the server at {self._address}: {details}{_TOKEN_HINT if status == 'UNAUTHENTICATED' else ''}"
-        if self._address.startswith(_TLS) and any(word in details.lower() for word in ("handshake", "verif")):
-            return f"TLS to {self._address} failed: it must serve TLS, under that name, as PASSOPT_TLS_CA certifies"
-        if not self._address.startswith(_TLS) and _HUNG_UP.search(details):
-            return f"no server answers at {self._address} in the clear: if it serves TLS, use {_TLS}HOST:PORT"
-        return f"no server answers at {self._address}"
-
-    @contextmanager
-    def calling(self) -> Iterator[None]:
-        """Turn a failed call in the block into a StatusError that says what to do."""
-        try:
-            yield
-        except grpc.RpcError as error:
-            raise StatusError(self._explained(error.code().name, error.details() or ""), error.code().name) from error
-        except ValueError as error:
-            raise StatusError(f"the connection to {self._address} is closed", "CANCELLED") from error
-
-
 def _message(kind: Any, **fields: object) -> Any:
     try:
         return kind(**fields)
@@ -130,9 +94,17 @@ class Client:
     """
 
     def __init__(self, address: str, *, keepalive: bool = False) -> None:
-        self.address, self._connection = address, Connection(address, keepalive)
-        self._environment = EnvironmentStub(self._connection.channel)
-        self._sequence = SequenceStub(self._connection.channel)
+        if not address.isprintable():
+            raise InputError(f"{address!r} is not an address")
+        self.address, token, options = address, client_token(), (*_OPTIONS, *(_KEEPALIVE if keepalive else ()))
+        if address.startswith(_TLS):
+            self.channel, private = _secure_channel(address.removeprefix(_TLS), options), True
+        else:
+            target, private = _plain_target(address)
+            self.channel = grpc.insecure_channel(target, (*options, _NO_PROXY))
+        # A token never crosses a network in the clear.
+        self.metadata = (("authorization", f"Bearer {token}"),) if token and private else None
+        self._environment, self._sequence = EnvironmentStub(self.channel), SequenceStub(self.channel)
 
     def __enter__(self) -> Self:
         return self
@@ -142,11 +114,30 @@ class Client:
 
     def close(self) -> None:
         """Close the connection. Calls in progress end with the status CANCELLED."""
-        self._connection.channel.close()
+        self.channel.close()
+
+    def _explained(self, status: str, details: str) -> str:
+        if status != "UNAVAILABLE":
+            return f"the server at {self.address}: {details}{_TOKEN_HINT if status == 'UNAUTHENTICATED' else ''}"
+        if self.address.startswith(_TLS) and any(word in details.lower() for word in ("handshake", "verif")):
+            return f"TLS to {self.address} failed: it must serve TLS, under that name, as PASSOPT_TLS_CA certifies"
+        if not self.address.startswith(_TLS) and _HUNG_UP.search(details):
+            return f"no server answers at {self.address} in the clear: if it serves TLS, use {_TLS}HOST:PORT"
+        return f"no server answers at {self.address}"
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Turn a failed call in the block into a StatusError that says what to do."""
+        try:
+            yield
+        except grpc.RpcError as error:
+            raise StatusError(self._explained(error.code().name, error.details() or ""), error.code().name) from error
+        except ValueError as error:
+            raise StatusError(f"the connection to {self.address} is closed", "CANCELLED") from error
 
     def _call(self, method: Any, request: object, timeout: float | None) -> Any:
-        with self._connection.calling():
-            return method(request, timeout=timeout, metadata=self._connection.metadata)
+        with self.calling():
+            return method(request, timeout=timeout, metadata=self.metadata)
 
     def describe(self, timeout: float = _QUICK_SECONDS) -> Description:
         reply = self._call(self._environment.Describe, environment_pb2.DescribeRequest(), timeout)
@@ -247,7 +238,7 @@ class Client:
         events = self._call(self._sequence.OptimiseStream, request, timeout)
         try:
             while True:
-                with self._connection.calling():
+                with self.calling():
                     event = next(events, None)
                 if event is None:
                     raise StatusError(f"the server at {self.address} sent no result")

@@ -16,7 +16,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from cli.drills.harness import PATIENCE_SECONDS, Figure, Harness, ServeCommand, at_least, at_most, none_of, sampling
 from cli.drills.samples import SLOW_SOURCE, small_functions
-from env_service.client import Client, Connection, StatusError
+from env_service.client import Client, StatusError
 from env_service.limits import MAX_MESSAGE_BYTES, ServerLimits
 from env_service.replies import FunctionState
 from passopt.bench.infer_costs import generated_source
@@ -71,7 +71,7 @@ def _search(client: Client, seed: int) -> None:
 def clients(harness: Harness) -> list[Figure]:
     """Run more and more clients at once, first stepping and then searching, while a probe checks the health."""
     server, figures, errors, unhealthy = harness.serve(harness.corpus_flag), [], [], []
-    health = HealthStub(harness.enter_context(Connection(server.client.address).channel))
+    health = HealthStub(server.client.channel)
 
     def check_health() -> float:
         started = time.monotonic()
@@ -211,7 +211,7 @@ def step_cost(harness: Harness) -> list[Figure]:
     bare = multiprocessing.get_context("spawn").Process(target=_serve_nothing, args=(theirs,), daemon=True)
     bare.start()
     theirs.close()
-    with ours, Connection(f"127.0.0.1:{ours.recv()}").channel as channel:
+    with ours, Client(f"127.0.0.1:{ours.recv()}").channel as channel:
         for _ in range(harness.size(100, 3)):
             _time_steps(server.client, channel.unary_unary("/Bare/Nothing"), harness.random, times)
     bare.join()

@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 
 from cli.drills.harness import PATIENCE_SECONDS, Figure, Harness, none_of
 from cli.drills.samples import PROGRAM, PROGRAM_OUTPUT, small_functions
-from env_service.client import Connection, StatusError
+from env_service.client import StatusError
 from env_service.replies import OptimiseResult
-from env_service.v1.environment_pb2 import ForkRequest, ResetRequest, StepRequest
-from env_service.v1.sequence_pb2 import CompileOptions, OptimiseRequest
+from env_service.v1.environment_pb2 import SPLIT_TRAINING, ForkRequest, ResetRequest, StepRequest
+from env_service.v1.sequence_pb2 import LANGUAGE_C, LEVEL_OS, CompileOptions, OptimiseRequest
 from passopt import catalogue
 from passopt.driver.settings import FILE_NAME, load_settings
 from passopt.errors import PassoptError
@@ -164,18 +164,16 @@ class _Cases:
         return damaged_text(text.decode()) | damaged_bytes(bitcode), self._optimise
 
     def requests(self) -> Case:
-        connection = Connection(self.client.address)
-
         def send(damage: tuple[str, bytes]) -> None:
-            with connection.calling():
-                connection.channel.unary_unary(f"/passopt.v1.{damage[0]}")(damage[1], timeout=PATIENCE_SECONDS)
+            with self.client.calling():
+                self.client.channel.unary_unary(f"/passopt.v1.{damage[0]}")(damage[1], timeout=PATIENCE_SECONDS)
 
         episode = self.client.reset(0, length=10_000, include_task=True)
-        options = CompileOptions(target="aarch64-none-elf", cpu="generic", standard="c11", level="LEVEL_OS")
-        search = OptimiseRequest(text="int f(int a) { return a; }", language="LANGUAGE_C", budget=1, options=options)
-        search.MergeFrom(OptimiseRequest(frame_growth=1, excluded_functions=["g"]))
+        options = CompileOptions(target="aarch64-none-elf", cpu="generic", standard="c11", level=LEVEL_OS)
+        search = OptimiseRequest(language=LANGUAGE_C, budget=1, options=options, excluded_functions=["g"])
+        search.text, search.frame_growth = "int f(int a) { return a; }", 1
         good = [
-            ("Environment/Reset", ResetRequest(split="SPLIT_TRAINING", seed=1, length=2, keep_best=True)),
+            ("Environment/Reset", ResetRequest(split=SPLIT_TRAINING, seed=1, length=2, keep_best=True)),
             ("Environment/Reset", ResetRequest(task=episode.task, include_task=True)),
             ("Environment/Step", StepRequest(episode_id=episode.episode_id, action=3)),
             ("Environment/Fork", ForkRequest(episode_id=episode.episode_id)),

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from env_service.limits import DEFAULT_EPISODE_LENGTH, ServerLimits
 from env_service.server.access import code_kept_private, may_see_code
 from env_service.server.interceptor import UnknownEpisode, while_wanted
-from env_service.server.metrics import OPEN_EPISODES
+from env_service.server.monitoring import OPEN_EPISODES
 from env_service.v1 import environment_pb2 as messages
 from passopt import __version__
 from passopt.compiler.toolchain import Compiler
@@ -27,25 +27,6 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, LimitError
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode, observation_names
-
-_SPLITS = {
-    messages.SPLIT_UNSPECIFIED: "training",
-    messages.SPLIT_TRAINING: "training",
-    messages.SPLIT_DEVELOPMENT: "development",
-    messages.SPLIT_VALIDATION: "validation",
-}
-
-
-@dataclass(frozen=True)
-class ResetSettings:
-    """The fields of a ResetRequest, checked and with their defaults."""
-
-    split: str
-    seed: int
-    length: int
-    keep_best: bool
-    whole_program: bool
-    include_task: bool  # true only if the caller may see the corpus's code
 
 
 class ServedEpisode(Protocol):
@@ -62,15 +43,15 @@ Opened = tuple[ServedEpisode, messages.ResetResponse]  # the service adds the ep
 
 
 class EpisodeSource(Protocol):
-    """Opens the episodes of one objective. Threads share it."""
+    """Opens the episodes of one objective, for any thread. Each request is checked and has its defaults filled in."""
 
     objective: str
     actions: ActionSet
 
-    def sample(self, settings: ResetSettings) -> Opened:
-        """Open the episode that the split and seed choose from the server's own programs."""
+    def sample(self, split: str, request: messages.ResetRequest) -> Opened:
+        """Open the episode that the split and the seed choose from the server's own programs."""
 
-    def from_task(self, task: messages.Task, settings: ResetSettings) -> Opened:
+    def from_task(self, request: messages.ResetRequest) -> Opened:
         """Open an episode on a function that the client sent, or raise InputError."""
 
 
@@ -157,25 +138,21 @@ class EnvironmentService:
         return self._description
 
     def Reset(self, request: messages.ResetRequest, context: grpc.ServicerContext) -> messages.ResetResponse:
-        if request.split not in _SPLITS:
+        if request.split not in messages.Split.values():
             raise InputError(f"{request.split} is not a split")
         if request.length > self._limits.episode_length:
             raise LimitError(f"a length of {request.length} is past the limit of {self._limits.episode_length}")
-        settings = ResetSettings(
-            split=_SPLITS[request.split],
-            seed=request.seed,
-            length=request.length or DEFAULT_EPISODE_LENGTH,
-            keep_best=request.keep_best or not request.HasField("keep_best"),
-            whole_program=request.whole_program,
-            include_task=request.include_task and not request.whole_program and may_see_code(),
-        )
+        split = messages.Split.Name(request.split or messages.SPLIT_TRAINING).removeprefix("SPLIT_").lower()
+        request.length = request.length or DEFAULT_EPISODE_LENGTH
+        request.keep_best = request.keep_best or not request.HasField("keep_best")
+        request.include_task = request.include_task and not request.whole_program and may_see_code()
         self._episodes.check_room()  # before any work is spent on it
         with while_wanted(context, self._limits):
             if request.HasField("task"):
-                episode, response = self._source.from_task(request.task, settings)
+                episode, response = self._source.from_task(request)
             else:
                 with code_kept_private():
-                    episode, response = self._source.sample(settings)
+                    episode, response = self._source.sample(split, request)
         response.episode_id = self._episodes.open(episode)
         return response
 

@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Self
 
-import numpy as np
 from msgspec.structs import replace
+from numpy.random import Generator, default_rng
 
-from env_service.environment.service import Opened, ResetSettings, function_state
-from env_service.limits import ServerLimits
-from env_service.server.confinement import load_client_task
-from env_service.v1.environment_pb2 import FunctionState, ResetResponse, StepResponse, Task
+from env_service.environment.service import Opened, function_state
+from env_service.server.confinement import ClientCodeLoader
+from env_service.v1.environment_pb2 import FunctionState, ResetRequest, ResetResponse, StepResponse, Task
 from passopt.catalogue import Passes
-from passopt.compiler.toolchain import Compiler
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.engines.interface import Measurement, Slice
@@ -102,54 +100,45 @@ class SizeSource:
 
     objective = "size"
 
-    def __init__(
-        self,
-        actions: ActionSet,
-        corpora: Callable[[], Sequence[Corpus]],
-        compiler: Compiler,
-        pool: EnginePool,
-        limits: ServerLimits,
-    ) -> None:
-        self.actions, self._compiler, self._pool, self._limits = actions, compiler, pool, limits
-        self._available = actions.available(pool.info.passes, pool.info.runs_modules)
+    def __init__(self, actions: ActionSet, corpora: Callable[[], Sequence[Corpus]], loader: ClientCodeLoader) -> None:
+        self.actions, self._loader, self._pool = actions, loader, loader.pool
+        self._available = actions.available(self._pool.info.passes, self._pool.info.runs_modules)
         self._corpora, self._samplers, self._lock = cache(corpora), cache(self._new_samplers), threading.Lock()
         self._measure = lru_cache(_BASELINES_IN_MEMORY)(self._measure_once)
 
-    def sample(self, settings: ResetSettings) -> Opened:
+    def sample(self, split: str, request: ResetRequest) -> Opened:
         """Open an episode on the first function, or file, of the seed's sequence whose baseline compiles."""
-        rng = np.random.default_rng(settings.seed)
+        rng = default_rng(request.seed)
         for _ in range(_SAMPLES_BEFORE_GIVING_UP):
             try:
-                entry, tasks = self._sample_tasks(settings, rng)
+                entry, tasks = self._sample_tasks(split, request.whole_program, rng)
             except InputError as error:  # the corpus is the server's input, so the request is not at fault
                 raise PassoptError(str(error)) from error
-            measured = (self._pool.threads.map if settings.whole_program else map)(self._baseline, tasks)
+            measured = (self._pool.threads.map if request.whole_program else map)(self._baseline, tasks)
             if functions := [(task, baseline) for task, baseline in zip(tasks, measured, strict=True) if baseline]:
-                episode, response = self._open(functions, settings)
+                episode, response = self._open(functions, request)
                 response.program, response.target = entry.label, entry.target
                 return episode, response
-        raise PassoptError(f"no function of the corpus's {settings.split} split could be compiled")
+        raise PassoptError(f"no function of the corpus's {split} split could be compiled")
 
-    def from_task(self, task: Task, settings: ResetSettings) -> Opened:
+    def from_task(self, request: ResetRequest) -> Opened:
         try:
-            function = load_client_task(task, self._compiler, self._pool, self._limits)
-            return self._open([(function, self._pool.attempt(function.slice, function.stock))], settings)
+            function = self._loader.task(request.task)
+            return self._open([(function, self._pool.attempt(function.slice, function.stock))], request)
         except CompileFailure as failure:
             raise InputError(f"the task does not compile: {failure}") from failure
 
-    def _open(self, baselines: list[tuple[FunctionTask, Measurement]], settings: ResetSettings) -> Opened:
-        rules = self.actions, self._available, settings.length, settings.keep_best
+    def _open(self, baselines: list[tuple[FunctionTask, Measurement]], request: ResetRequest) -> Opened:
+        rules = self.actions, self._available, request.length, request.keep_best
         functions = [RewardedEpisode(Episode(task, *rules), baseline, self._pool) for task, baseline in baselines]
-        shown = _task_message(baselines[0][0]) if settings.include_task else None
+        shown = _task_message(baselines[0][0]) if request.include_task else None
         return SizeEpisode(functions, self._pool), ResetResponse(functions=[f.state() for f in functions], task=shown)
 
-    def _sample_tasks(
-        self, settings: ResetSettings, rng: np.random.Generator
-    ) -> tuple[CorpusEntry, list[FunctionTask]]:
+    def _sample_tasks(self, split: str, whole: bool, rng: Generator) -> tuple[CorpusEntry, list[FunctionTask]]:
         with self._lock, supervised(None):  # all clients need the corpus, so it is built even if the first one leaves
-            samplers, shares = self._samplers(settings.split)
+            samplers, shares = self._samplers(split)
         sampler = samplers[rng.choice(len(samplers), p=shares) if len(samplers) > 1 else 0]
-        if settings.whole_program:
+        if whole:
             index = sampler.draw_entry(rng)
             return sampler.entries[index], sampler.tasks(index)
         entry, task = sampler.draw(rng)
@@ -158,7 +147,7 @@ class SizeSource:
     def _new_samplers(self, split: str) -> tuple[list[TaskSampler], list[float]]:
         """Return a sampler for each corpus that has the split, and each one's share of the functions."""
         samplers = [
-            TaskSampler(corpus, corpus.entries(split), self._compiler, self._pool)
+            TaskSampler(corpus, corpus.entries(split), self._loader.compiler, self._pool)
             for corpus in self._corpora()
             if any(entry.functions for entry in corpus.entries(split))
         ]

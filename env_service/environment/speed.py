@@ -15,8 +15,8 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from env_service.environment.service import Opened, ResetSettings, function_state
-from env_service.v1.environment_pb2 import FunctionState, ResetResponse, StepResponse, Task
+from env_service.environment.service import Opened, function_state
+from env_service.v1.environment_pb2 import FunctionState, ResetRequest, ResetResponse, StepResponse
 from passopt.compiler.toolchain import Compiler
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, PassoptError, ToolchainError
@@ -126,11 +126,11 @@ class SpeedSource(ExitStack):
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._cores = threading.Semaphore(pool.jobs)  # more runs at once would only disturb each other
 
-    def sample(self, settings: ResetSettings) -> Opened:
+    def sample(self, split: str, request: ResetRequest) -> Opened:
         """Open the seed's workload. Seeds take them in turn: with branch counts, as `tune` mostly has, then without."""
-        if not (names := self._names(settings.split)):
-            raise PassoptError(f"the server has no workload in its {settings.split} split")
-        turn, first = divmod(settings.seed, len(names))
+        if not (names := self._names(split)):
+            raise PassoptError(f"the server has no workload in its {split} split")
+        turn, first = divmod(request.seed, len(names))
         for name in names[first:] + names[:first]:
             # All clients need the workload, so it is built even if the first one leaves.
             with self._cores, self._locks[name], supervised(None):
@@ -142,12 +142,12 @@ class SpeedSource(ExitStack):
                     self._unusable[name] = error
                     warnings.warn(f"the workload {name} is left out: {error}", stacklevel=1)
                     continue
-            episode = SpeedEpisode(hot, noise, settings.length, settings.keep_best, self._cores)
+            episode = SpeedEpisode(hot, noise, request.length, request.keep_best, self._cores)
             target = hot.evaluator.baseline.parts[0].object.architecture
             return episode, ResetResponse(program=name, target=target, functions=episode.states())
-        raise PassoptError(f"no {settings.split} workload can be used: {self._unusable[names[first]]}")
+        raise PassoptError(f"no {split} workload can be used: {self._unusable[names[first]]}")
 
-    def from_task(self, task: Task, settings: ResetSettings) -> Opened:
+    def from_task(self, request: ResetRequest) -> Opened:
         raise InputError("a server for speed runs only the workloads that its operator gave it")
 
     def _names(self, split: str) -> list[str]:

@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from env_service.server.logs import LOG
-from env_service.server.metrics import POLICY_LOADS
+from env_service.server.monitoring import LOG, POLICY_LOADS
 from passopt.driver.policies import is_portfolio, load_proposer
 from passopt.errors import InputError, PassoptError
 from passopt.policy.network import Policy, find_policy, shipped_policy

@@ -13,11 +13,9 @@ import grpc
 from env_service.limits import MAX_MESSAGE_BYTES, ServerLimits
 from env_service.sequence.live_policy import LivePolicy
 from env_service.sequence.requests import OBJECTIVES, SequenceJob, read_request
-from env_service.server import metrics
-from env_service.server.confinement import load_client_unit
+from env_service.server.confinement import ClientCodeLoader
 from env_service.server.interceptor import while_wanted
-from env_service.server.logs import LOG
-from env_service.server.metrics import SEARCHES
+from env_service.server.monitoring import BASELINE_BYTES, LOG, SAVED_BYTES, SEARCHES, TRIES
 from env_service.v1 import sequence_pb2 as messages
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import Unit
@@ -71,9 +69,9 @@ class SequenceService:
     """Searches with `policy` for that policy's objective, and with the shipped one for any other."""
 
     def __init__(self, policy: LivePolicy, compiler: Compiler, pool: EnginePool, limits: ServerLimits) -> None:
-        self._objective, self._compiler, self._pool, self._limits = policy.objective, compiler, pool, limits
+        self._objective, self._pool, self._limits = policy.objective, pool, limits
         self._policy_for = cache(lambda objective: policy if objective == policy.objective else LivePolicy(objective))
-        self._queue = SearchQueue(pool.jobs, limits)
+        self._queue, self._loader = SearchQueue(pool.jobs, limits), ClientCodeLoader(compiler, pool, limits)
 
     def Optimise(self, request: messages.OptimiseRequest, context: grpc.ServicerContext) -> messages.OptimiseResponse:
         return self._answer(request, context, lambda _: None)
@@ -101,9 +99,7 @@ class SequenceService:
         started, job = time.monotonic(), read_request(request, self._objective, self._limits)
         with while_wanted(context, self._limits), self._queue.turn(len(job.code) + len(request.plan)):
             report(messages.Progress(phase=messages.PHASE_COMPILING))
-            unit = load_client_unit(
-                job.code, job.language, job.compile_options, self._compiler, self._pool, self._limits
-            )
+            unit = self._loader.unit(job.code, job.language, job.compile_options)
             if request.include_object and len(unit.baseline.content) > MAX_MESSAGE_BYTES:
                 raise LimitError(f"the object is larger than the limit of {MAX_MESSAGE_BYTES >> 20} MiB for a message")
             outcome, policy = self._search(unit, job, report)
@@ -153,9 +149,9 @@ class SequenceService:
 
 
 def _record(response: messages.OptimiseResponse, job: SequenceJob, peer: str, seconds: float) -> None:
-    metrics.TRIES.inc(response.tries)
+    TRIES.inc(response.tries)
     if job.request.objective == "size":
-        metrics.BASELINE_BYTES.inc(response.baseline_bytes)
-        metrics.SAVED_BYTES.inc(response.baseline_bytes - response.bytes)
+        BASELINE_BYTES.inc(response.baseline_bytes)
+        SAVED_BYTES.inc(response.baseline_bytes - response.bytes)
     facts = {name: getattr(response, name) for name in ("baseline_bytes", "bytes", "tries", "fallback", "policy")}
     LOG.info("search", extra={"peer": peer, "objective": job.request.objective, "seconds": round(seconds, 3), **facts})

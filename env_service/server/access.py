@@ -10,8 +10,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from urllib.parse import unquote
 
-from env_service.addresses import ServerAddress, TcpAddress, UnixSocket
-from env_service.server.logs import LOG
+from env_service.server.monitoring import LOG
+from env_service.transport import ServerAddress, TcpAddress, UnixSocket
 from passopt.errors import PassoptError
 
 _SOCKET_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))

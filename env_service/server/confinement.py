@@ -59,80 +59,75 @@ def check_functions(ir: bytes, limits: ServerLimits) -> None:
         raise LimitError(f"{count} functions are past the limit of {limits.functions}")
 
 
-def _check(
-    compiler: Compiler,
-    flags: Sequence[str],
-    code: Path | bytes,
-    language: str,
-    folder: Path | None,
-    limits: ServerLimits,
-) -> None:
-    """Print the code as IR, with no pass and no assembler, and refuse it for its functions or its assembly."""
-    try:
-        ir, _ = run_compiler(compiler, (*flags, *_AS_TEXT), code, language, folder)
-    except CompileFailure as failure:
-        hint = " (the server reads no files: send what `clang -E` writes)" if "not found" in str(failure) else ""
-        raise InputError(f"{failure}{hint}") from failure
-    check_functions(ir, limits)
-    check_assembly(ir)
+@dataclasses.dataclass(frozen=True)
+class ClientCodeLoader:
+    """The one way by which a client's code reaches the compiler. Nothing is assembled until it has been checked."""
 
+    compiler: Compiler
+    pool: EnginePool
+    limits: ServerLimits
 
-def _load_ir(ir: bytes, options: CompileOptions, compiler: Compiler, pool: EnginePool, limits: ServerLimits) -> Unit:
-    ir = ir if ir.startswith(BITCODE_MAGIC) else ir.removeprefix(b"\xef\xbb\xbf")
-    try:
-        triple = pool.read(ir).triple
-    except CompileFailure as failure:
-        raise InputError(f"the input is not valid IR for LLVM {pool.info.llvm_version}: {failure}") from failure
-    check_target(triple)
-    flags = (*compiler_flags(options, triple or platform.machine()), *_QUIET)
-    if triple and options.target and triple.partition("-")[0] != options.target.partition("-")[0]:
-        raise InputError(f"the IR is for {triple}, not {options.target}: leave the target out")
-    _check(compiler, (*([f"--target={triple}"] if triple else []), *flags), ir, "ir", None, limits)
-    return load_unit(ir, flags, compiler, pool, "ir")
+    def unit(self, code: bytes, language: str, options: CompileOptions) -> Unit:
+        """Return the code with its baseline. `language` is `ir`, `cpp-output` or `c++-cpp-output`."""
+        if language == "ir":
+            return self._load_ir(code, options)
+        return self._load_source(code, language, options)
 
+    def task(self, message: Task) -> FunctionTask:
+        """Return the function that was sent for an episode. Its features come from its IR, not from the sender."""
+        if message.ByteSize() > _LARGEST_TASK:
+            raise LimitError(f"the task is larger than the limit of {_LARGEST_TASK >> 20} MiB")
+        check_options(message.backend)
+        check_target(triple := self.pool.read(message.ir).triple)
+        # It runs on the pool's threads, or every call in progress could run a compiler at once.
+        self.pool.threads.submit(self._check, (f"--target={triple}", *_QUIET), message.ir, "ir").result()
+        if not (slices := self.pool.slices(message.ir, [message.name])):
+            raise InputError(f"the task's IR does not define {message.name[:80]!r}")
+        return FunctionTask(
+            slice=replace(slices[0], bitcode=message.ir, backend=tuple(sorted(set(message.backend)))),
+            architecture=message.architecture,
+            optimised=message.optimised,
+            baseline_code=message.baseline_code,
+            frame_limit=message.frame_limit,
+            symbols=frozenset(message.symbols),
+        )
 
-def _load_source(
-    source: bytes, language: str, options: CompileOptions, compiler: Compiler, pool: EnginePool, limits: ServerLimits
-) -> Unit:
-    """Compile in a file system that holds the input alone, since clang obeys #include even in preprocessed source."""
-    flags = (*compiler_flags(options, platform.machine()), *_QUIET)
-    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-        folder = Path(scratch).resolve()
-        write_atomically(folder / _INPUT, source)
-        only_file = {"type": "file", "name": str(folder / _INPUT), "external-contents": str(folder / _INPUT)}
-        overlay = {"version": 0, "fallthrough": False, "use-external-names": False, "roots": [only_file]}
-        write_json(folder / "overlay.json", overlay)
-        front_end = ("-ivfsoverlay", str(folder / "overlay.json"), "-disable-pragma-debug-crash")
-        confined = (*flags, *(word for option in front_end for word in ("-Xclang", option)))
-        _check(compiler, confined, _INPUT, language, folder, limits)
-        unit = load_unit(_INPUT, confined, compiler, pool, language, folder)
-    return dataclasses.replace(unit, flags=flags, directory=None, source_expansion=None)
+    def _load_ir(self, ir: bytes, options: CompileOptions) -> Unit:
+        ir = ir if ir.startswith(BITCODE_MAGIC) else ir.removeprefix(b"\xef\xbb\xbf")
+        try:
+            triple = self.pool.read(ir).triple
+        except CompileFailure as failure:
+            raise InputError(
+                f"the input is not valid IR for LLVM {self.pool.info.llvm_version}: {failure}"
+            ) from failure
+        check_target(triple)
+        flags = (*compiler_flags(options, triple or platform.machine()), *_QUIET)
+        if triple and options.target and triple.partition("-")[0] != options.target.partition("-")[0]:
+            raise InputError(f"the IR is for {triple}, not {options.target}: leave the target out")
+        self._check((*([f"--target={triple}"] if triple else []), *flags), ir, "ir")
+        return load_unit(ir, flags, self.compiler, self.pool, "ir")
 
+    def _load_source(self, source: bytes, language: str, options: CompileOptions) -> Unit:
+        """Compile in a file system that holds only the input, as clang obeys #include even in preprocessed source."""
+        flags = (*compiler_flags(options, platform.machine()), *_QUIET)
+        with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+            folder = Path(scratch).resolve()
+            write_atomically(folder / _INPUT, source)
+            only_file = {"type": "file", "name": str(folder / _INPUT), "external-contents": str(folder / _INPUT)}
+            overlay = {"version": 0, "fallthrough": False, "use-external-names": False, "roots": [only_file]}
+            write_json(folder / "overlay.json", overlay)
+            front_end = ("-ivfsoverlay", str(folder / "overlay.json"), "-disable-pragma-debug-crash")
+            confined = (*flags, *(word for option in front_end for word in ("-Xclang", option)))
+            self._check(confined, _INPUT, language, folder)
+            unit = load_unit(_INPUT, confined, self.compiler, self.pool, language, folder)
+        return dataclasses.replace(unit, flags=flags, directory=None, source_expansion=None)
 
-def load_client_unit(
-    code: bytes, language: str, options: CompileOptions, compiler: Compiler, pool: EnginePool, limits: ServerLimits
-) -> Unit:
-    """Check a client's code and then compile its baseline. `language` is `ir`, `cpp-output` or `c++-cpp-output`."""
-    if language == "ir":
-        return _load_ir(code, options, compiler, pool, limits)
-    return _load_source(code, language, options, compiler, pool, limits)
-
-
-def load_client_task(message: Task, compiler: Compiler, pool: EnginePool, limits: ServerLimits) -> FunctionTask:
-    """Check the function that a client sent for an episode. Its features come from its IR, not from the sender."""
-    if message.ByteSize() > _LARGEST_TASK:
-        raise LimitError(f"the task is larger than the limit of {_LARGEST_TASK >> 20} MiB")
-    check_options(message.backend)
-    check_target(triple := pool.read(message.ir).triple)
-    # It runs on the pool's threads, or every call in progress could run a compiler at once.
-    pool.threads.submit(_check, compiler, (f"--target={triple}", *_QUIET), message.ir, "ir", None, limits).result()
-    if not (slices := pool.slices(message.ir, [message.name])):
-        raise InputError(f"the task's IR does not define {message.name[:80]!r}")
-    return FunctionTask(
-        slice=replace(slices[0], bitcode=message.ir, backend=tuple(sorted(set(message.backend)))),
-        architecture=message.architecture,
-        optimised=message.optimised,
-        baseline_code=message.baseline_code,
-        frame_limit=message.frame_limit,
-        symbols=frozenset(message.symbols),
-    )
+    def _check(self, flags: Sequence[str], code: Path | bytes, language: str, folder: Path | None = None) -> None:
+        """Print the code as IR, with no pass and no assembler, and refuse it for its functions or its assembly."""
+        try:
+            ir, _ = run_compiler(self.compiler, (*flags, *_AS_TEXT), code, language, folder)
+        except CompileFailure as failure:
+            hint = " (the server reads no files: send what `clang -E` writes)" if "not found" in str(failure) else ""
+            raise InputError(f"{failure}{hint}") from failure
+        check_functions(ir, self.limits)
+        check_assembly(ir)

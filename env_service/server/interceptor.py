@@ -13,11 +13,10 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from env_service.addresses import ServerAddress
 from env_service.limits import ServerLimits
 from env_service.server.access import MAY_SEE_CODE, is_own_user
-from env_service.server.logs import LOG
-from env_service.server.metrics import CALL_SECONDS, CALLS
+from env_service.server.monitoring import CALL_SECONDS, CALLS, LOG
+from env_service.transport import ServerAddress
 from passopt.engines.worker_process import WorkerKilled
 from passopt.errors import CompileFailure, InputError, LimitError, PassoptError
 from passopt.supervision import Cancelled, Supervisor, supervised

@@ -9,10 +9,10 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from env_service.addresses import ServerAddress, TcpAddress, UnixSocket
 from env_service.limits import MESSAGE_OPTIONS, ServerLimits
 from env_service.server.interceptor import Interceptor
-from env_service.server.logs import LOG
+from env_service.server.monitoring import LOG
+from env_service.transport import ServerAddress, TcpAddress, UnixSocket
 from env_service.v1.environment_pb2_grpc import add_EnvironmentServicer_to_server
 from env_service.v1.sequence_pb2_grpc import add_SequenceServicer_to_server
 from passopt.errors import ServerError

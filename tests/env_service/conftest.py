@@ -4,7 +4,6 @@ from contextlib import contextmanager
 
 import pytest
 
-from env_service.addresses import TcpAddress
 from env_service.client import Client, StatusError
 from env_service.environment.service import EnvironmentService
 from env_service.environment.size import SizeSource
@@ -12,7 +11,9 @@ from env_service.limits import ServerLimits
 from env_service.local_server import local_server
 from env_service.sequence.live_policy import LivePolicy
 from env_service.sequence.service import SequenceService
+from env_service.server.confinement import ClientCodeLoader
 from env_service.server.listener import serving
+from env_service.transport import TcpAddress
 from passopt.corpus.sources import open_corpora
 from passopt.policy.actions import default_actions
 
@@ -52,7 +53,9 @@ def limited_client(program, toolchain, pool):
     @contextmanager
     def start(address=None, compiler=toolchain.compiler, **chosen):
         limits, actions = ServerLimits(**chosen), default_actions()
-        source = SizeSource(actions, lambda: open_corpora([program], compiler, pool), compiler, pool, limits)
+        source = SizeSource(
+            actions, lambda: open_corpora([program], compiler, pool), ClientCodeLoader(compiler, pool, limits)
+        )
         environment = EnvironmentService(source, compiler, pool, limits)
         sequence = SequenceService(LivePolicy(), compiler, pool, limits)
         address = address or TcpAddress("127.0.0.1", 0)

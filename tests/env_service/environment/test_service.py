@@ -1,11 +1,15 @@
+import os
 import time
 
 import numpy as np
 import pytest
 
 from env_service.client import Client
+from env_service.environment.service import _OpenEpisodes
 from env_service.environment.size import RewardedEpisode
+from env_service.limits import ServerLimits
 from env_service.local_server import local_server
+from env_service.server.interceptor import UnknownEpisode
 from passopt.catalogue import STOCK
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.sources import open_corpora
@@ -143,3 +147,27 @@ def test_the_embedded_engine_serves_both_services(program, refusal):
         result = client.optimise(program.read_text(), "c", effort="fast")
         assert 0 < result.bytes <= result.baseline_bytes
         assert "reads no files" in refusal("INVALID_ARGUMENT", client.optimise, f'#include "{program}"', "c")
+
+
+def test_a_server_for_size_loads_no_code_for_speed(serve, program, tmp_path):
+    variables = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    with (
+        (tmp_path / "imports").open("w") as log,
+        serve("--corpus", program, stderr=log, env=variables) as (_, address),
+        Client(address) as client,
+    ):
+        client.step(client.reset(0).episode_id, 1)
+    imports = (tmp_path / "imports").read_text()
+    assert "env_service.environment.size" in imports
+    assert "environment.speed" not in imports and "passopt.tuning" not in imports
+
+
+def test_an_episode_in_a_long_step_does_not_expire():
+    episodes = _OpenEpisodes(ServerLimits(idle_seconds=600))
+    busy, idle = episodes.open(object()), episodes.open(object())
+    with episodes.use(busy):
+        for slot in episodes._slots.values():
+            slot.used -= 601
+        assert episodes.count() == 1
+    with episodes.use(busy), pytest.raises(UnknownEpisode), episodes.use(idle):
+        pass

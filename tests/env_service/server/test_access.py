@@ -16,9 +16,8 @@ import trustme
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from env_service.addresses import TcpAddress, UnixSocket
-from env_service.client import Client, Connection, StatusError
-from env_service.credentials import read_token, server_credentials
+from env_service.client import Client, StatusError
+from env_service.transport import TcpAddress, UnixSocket, read_token, server_credentials
 from passopt.errors import InputError, ServerError
 from passopt.objects.object_file import read_object
 
@@ -63,7 +62,7 @@ def test_without_the_token_only_health_answers(guarded, trusting, refusal, token
     with Client(f"tls://{guarded}") as client:
         assert "PASSOPT_TOKEN" in refusal("UNAUTHENTICATED", client.describe)
         refusal("UNAUTHENTICATED", client.optimise, "", progress=print)
-    with Connection(f"tls://{guarded}").channel as channel:
+    with Client(f"tls://{guarded}").channel as channel:
         assert HealthStub(channel).Check(HealthCheckRequest()).status == HealthCheckResponse.SERVING
 
 
@@ -77,7 +76,7 @@ def test_a_server_that_the_authority_did_not_certify_is_not_trusted(guarded, fil
 def test_the_token_never_crosses_a_network_in_the_clear(monkeypatch):
     monkeypatch.setenv("PASSOPT_TOKEN", "secret")
     addresses = ("tls://build.invalid:1", "127.0.0.1:1", "unix:a", "build.invalid:1", "dns:///build.invalid:1")
-    assert [bool(Connection(each).metadata) for each in addresses] == [True] * 3 + [False] * 2  # nothing connects yet
+    assert [bool(Client(each).metadata) for each in addresses] == [True] * 3 + [False] * 2  # nothing connects yet
 
 
 @pytest.mark.parametrize("given", [("--token-file",), ("--tls-cert", "--tls-key")])

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from env_service.addresses import TcpAddress
 from env_service.client import Client
 from env_service.local_server import local_server
+from env_service.transport import TcpAddress
 from passopt.errors import ServerError
 
 ROOT = Path(__file__).parents[3]

@@ -16,12 +16,12 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from cli.drills.samples import PROGRAM, SLOW_SOURCE
-from env_service.client import Client, Connection
+from env_service.client import Client
 from env_service.limits import ServerLimits
 from env_service.local_server import local_server
 from env_service.sequence.live_policy import LivePolicy
 from env_service.server.confinement import check_nesting
-from env_service.server.logs import json_logs
+from env_service.server.monitoring import json_logs
 from passopt.errors import InputError, LimitError
 from passopt.plans.plan import ModuleStage, Plan
 from passopt.policy.network import SPEC_FILE, shipped_policy
@@ -118,13 +118,13 @@ def test_brackets_in_strings_and_comments_are_no_nesting():
 
 
 def test_health_answers_when_no_other_call_is_taken(limited_client, refusal):
-    with limited_client(calls=0) as client, Connection(client.address).channel as channel:
+    with limited_client(calls=0) as client, Client(client.address).channel as channel:
         refusal("RESOURCE_EXHAUSTED", client.describe)
         assert HealthStub(channel).Check(HealthCheckRequest()).status == HealthCheckResponse.SERVING
 
 
 def test_bytes_that_are_no_message_are_an_invalid_argument(address):
-    with Connection(address).channel as channel, pytest.raises(grpc.RpcError) as caught:
+    with Client(address).channel as channel, pytest.raises(grpc.RpcError) as caught:
         channel.unary_unary("/passopt.v1.Environment/Step")(b"\xff")
     assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
 
