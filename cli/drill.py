@@ -2,7 +2,6 @@
 
 import importlib.util
 import pkgutil
-import signal
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -66,7 +65,6 @@ def run(arguments: Namespace) -> int:
     if not all(map(importlib.util.find_spec, ("hypothesis", "psutil"))):
         raise ToolchainError("passopt drill needs more packages: pip install hypothesis psutil")
     configure_grpc()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the scratch folder is removed
     results = {}
     for name in DRILLS if "all" in arguments.names else dict.fromkeys(arguments.names):
         results[name] = _run_drill(name, arguments)

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from passopt.engines.pool import EnginePool
     from passopt.policy.actions import ActionSet
 
-_CHILD_DRAIN_SECONDS = 0.0  # a child stops only when its one client has no more use for it
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -122,8 +120,7 @@ def _serve(arguments: argparse.Namespace) -> None:
 
     try:
         address, metrics = parse_address(arguments.listen), arguments.metrics and TcpAddress.parse(arguments.metrics)
-        limits = ServerLimits(drain_seconds=_CHILD_DRAIN_SECONDS) if arguments.child else ServerLimits()
-        limits = limits.with_settings(arguments.limit)
+        limits = ServerLimits().with_settings(arguments.limit)
     except InputError as error:
         arguments.usage_error(str(error))
     if not (address.is_loopback or (arguments.tls_cert and arguments.token_file) or arguments.insecure):

@@ -59,6 +59,7 @@ def local_server(
     words = [
         *(f"--corpus={path}" for path in corpus),
         *(f"--workloads={path}" for path in workloads),
+        "--limit=drain_seconds=0",  # it is stopped only when its one client has no more use for it
         *(f"--limit={limit}" for limit in limits),
         *(f"--pipeline={pipeline}" for pipeline in pipelines),
         *(f"--{name}={value}" for name, value in single.items() if value is not None),

@@ -113,15 +113,13 @@ def _refusal(name: str, call: Callable[[], object]) -> list[Figure]:
         call()
     except StatusError as error:
         status = error.status
-    except grpc.RpcError as error:
-        status = error.code().name
     seconds = at_most(f"{name}: seconds", time.monotonic() - started, 5, timed=True)
     return [Figure(name, status, "RESOURCE_EXHAUSTED", status == "RESOURCE_EXHAUSTED"), seconds]
 
 
-def _send_oversized_message(address: str) -> None:
+def _send_oversized_message(client: Client) -> None:
     """Send it on a bare channel, since passopt's own client would refuse to."""
-    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+    with client.calling(), grpc.insecure_channel(client.address, [("grpc.enable_http_proxy", 0)]) as channel:
         channel.unary_unary("/passopt.v1.Sequence/Optimise")(bytes(MAX_MESSAGE_BYTES + 1), timeout=PATIENCE_SECONDS)
 
 
@@ -139,7 +137,7 @@ def _full_queue(server: ServeCommand) -> list[Figure]:
 def _refusals(client: Client) -> list[Figure]:
     functions = "".join(f"define void @f{n}() {{ ret void }}\n" for n in range(_LIMITS.functions + 1))
     calls: dict[str, Callable[[], object]] = {
-        "a message too large": lambda: _send_oversized_message(client.address),
+        "a message too large": lambda: _send_oversized_message(client),
         "too many functions": lambda: client.optimise(functions),
         "IR nested a million deep": lambda: client.optimise("@a = external global " + "[1 x " * 10**6),
         "C nested a million deep": lambda: client.optimise("int a = " + "(" * 10**6, "c"),

@@ -81,7 +81,7 @@ def test_a_server_runs_only_the_workloads_that_its_operator_gave_it(client):
 
 def test_a_change_within_the_noise_earns_little(open_evaluator, two_loops):
     evaluator = open_evaluator(two_loops, "blocks")
-    hot = HotFunctions(evaluator, evaluator.keep({0: evaluator.files[0].plan("light")}), ACTIONS)
+    hot = HotFunctions(evaluator, evaluator.keep({0: evaluator.files[0].first_plan("light")}), ACTIONS)
 
     def scan_after_unrolling(sigma):
         noise = WorkloadNoise("loops", "", 10, WHOLE_RUN, 0, (FunctionNoise(0, "scan", 1, sigma),))
