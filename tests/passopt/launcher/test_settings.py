@@ -6,6 +6,7 @@ from passopt.driver.settings import load_settings
 from passopt.errors import InputError
 from passopt.launcher.plans import digest_of
 from passopt.launcher.results import result_key
+from passopt.plans.exclusions import FunctionPatterns
 
 # Passes gain here even after all of the compiler's own.
 PARTITION = """(int *p, int n) {
@@ -83,7 +84,7 @@ def test_the_exclusions_beside_the_source_hold_in_another_build_folder(here, mon
     found = [load_settings(f"../library/{name}") for name in names]
     assert [settings.source_excluded for settings in found] == [True, True, False]
     assert found[2].config.budget == 9
-    excluded = found[2].function_filter()
+    excluded = FunctionPatterns(found[2].config.exclude.functions)
     assert all(map(excluded, ("delay_us", "_ZN3aes7encryptEPh", "_Z4waitIiEvT_", "_ZN12_GLOBAL__N_14waitEv")))
     assert not any(map(excluded, ("_ZN3aes7decryptEPh", "await", "wait_more")))
 
