@@ -21,7 +21,7 @@ from passopt.compiler.unit import Unit, front_end_bitcode, load_unit
 from passopt.corpus.projects import SourceFile
 from passopt.corpus.sources import warn_of_failures
 from passopt.engines.pool import EnginePool
-from passopt.engines.survey import DEFINITION, NAME, survey_module, symbol_name
+from passopt.engines.survey import DEFINITION, NAME, symbol_name
 from passopt.errors import CompileFailure, InputError
 from passopt.objectives.size import SizeObjective
 from passopt.objects.object_file import read_object
@@ -67,15 +67,13 @@ class ProjectFile:
 
     unit: Unit
     text: bytes  # its IR
+    _graph: CallGraph
 
     @classmethod
-    def of(cls, unit: Unit) -> "ProjectFile":
+    def of(cls, unit: Unit, pool: EnginePool) -> "ProjectFile":
         flags = (*unit.quiet_flags, "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
-        return cls(unit, run_compiler(unit.compiler, flags, unit.bitcode, "ir", unit.directory)[0])
-
-    @cached_property
-    def _graph(self) -> CallGraph:
-        return CallGraph(survey_module(self.text))
+        text = run_compiler(unit.compiler, flags, unit.bitcode, "ir", unit.directory)[0]
+        return cls(unit, text, CallGraph(pool.survey(unit.bitcode)))
 
     @cached_property
     def digests(self) -> dict[str, bytes]:
@@ -178,7 +176,7 @@ def project_splits(
                 return None
             if reason := reason_not_to_try(SizeObjective(unit, pool)):
                 raise InputError(reason)
-            file = ProjectFile.of(unit)
+            file = ProjectFile.of(unit, pool)
         except (InputError, CompileFailure) as error:
             failures[source.name] = str(error)
             return None

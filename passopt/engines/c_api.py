@@ -15,52 +15,37 @@ RELOCATION_STATIC, RELOCATION_PIC = 1, 2
 SEVERITY_ERROR = 0
 EXTERNAL, AVAILABLE_EXTERNALLY, LINK_ONCE_ANY, LINK_ONCE_ODR = 0, 1, 2, 3
 WEAK_ANY, WEAK_ODR, APPENDING, INTERNAL, PRIVATE = 5, 6, 7, 8, 9
+INVOKE, CALL, CALL_BRANCH = 5, 45, 67  # opcodes
+INTERRUPT_CONVENTIONS = (69, 83, 84, 85, 101)  # of MSP430, x86, AVR twice and M68k
 
-# Result type, then argument types.
+_REF_TO_REF = """GetDiagInfoDescription GetErrorMessage GetBufferStart WriteBitcodeToMemoryBuffer PrintModuleToString
+    PrintValueToString CloneModule GetModuleContext GetFirstFunction GetNextFunction GetFirstGlobal
+    GetNextGlobal GetFirstGlobalAlias GetNextGlobalAlias GetFirstGlobalIFunc GetNextGlobalIFunc
+    AliasGetAliasee GetGlobalIFuncResolver GetModuleDataLayout GlobalGetValueType GetFirstUse GetNextUse
+    GetUser GetCalledValue GetInstructionParent GetBasicBlockParent GetFirstBasicBlock GetNextBasicBlock
+    GetFirstInstruction GetNextInstruction IsAInlineAsm IsAConstantInt IsAValueAsMetadata"""
+_REF_TO_NOTHING = """ContextDispose DisposeMessage DisposeErrorMessage DisposeMemoryBuffer DisposeModule DeleteGlobal"""
+# Each has the result's type, and then the arguments' types.
 _SIGNATURES = {
+    **dict.fromkeys(_REF_TO_REF.split(), (Ref, Ref)),
+    **dict.fromkeys(_REF_TO_NOTHING.split(), (None, Ref)),
     "GetVersion": (None, POINTER(c_uint), POINTER(c_uint), POINTER(c_uint)),
     "ParseCommandLineOptions": (None, c_int, POINTER(c_char_p), c_char_p),
     "ContextCreate": (Ref,),
-    "ContextDispose": (None, Ref),
     "ContextSetDiagnosticHandler": (None, Ref, DiagnosticHandler, Ref),
     "ContextSetDiscardValueNames": (None, Ref, c_int),
-    "GetDiagInfoDescription": (Ref, Ref),
     "GetDiagInfoSeverity": (c_int, Ref),
-    "DisposeMessage": (None, Ref),
-    "GetErrorMessage": (Ref, Ref),
-    "DisposeErrorMessage": (None, Ref),
     "CreateMemoryBufferWithMemoryRangeCopy": (Ref, c_char_p, c_size_t, c_char_p),
-    "GetBufferStart": (Ref, Ref),
     "GetBufferSize": (c_size_t, Ref),
-    "DisposeMemoryBuffer": (None, Ref),
     "ParseIRInContext": (c_int, Ref, Ref, Out, Out),
     "VerifyModule": (c_int, Ref, c_int, Out),
-    "WriteBitcodeToMemoryBuffer": (Ref, Ref),
-    "PrintModuleToString": (Ref, Ref),
-    "PrintValueToString": (Ref, Ref),
-    "CloneModule": (Ref, Ref),
-    "GetModuleContext": (Ref, Ref),
-    "DisposeModule": (None, Ref),
     "StripModuleDebugInfo": (c_int, Ref),
     "GetTarget": (c_char_p, Ref),
     "GetModuleFlag": (Ref, Ref, c_char_p, c_size_t),
     "SetModuleInlineAsm2": (None, Ref, c_char_p, c_size_t),
     "SetSourceFileName": (None, Ref, c_char_p, c_size_t),
-    "GetFirstFunction": (Ref, Ref),
-    "GetNextFunction": (Ref, Ref),
-    "GetFirstGlobal": (Ref, Ref),
-    "GetNextGlobal": (Ref, Ref),
-    "GetFirstGlobalAlias": (Ref, Ref),
-    "GetNextGlobalAlias": (Ref, Ref),
-    "GetFirstGlobalIFunc": (Ref, Ref),
-    "GetNextGlobalIFunc": (Ref, Ref),
-    "AliasGetAliasee": (Ref, Ref),
-    "GetGlobalIFuncResolver": (Ref, Ref),
-    "GetModuleDataLayout": (Ref, Ref),
-    "GlobalGetValueType": (Ref, Ref),
     "ABISizeOfType": (c_uint64, Ref, Ref),
     "SetValueName2": (None, Ref, c_char_p, c_size_t),
-    "DeleteGlobal": (None, Ref),
     "ReplaceAllUsesWith": (None, Ref, Ref),
     "GetValueName2": (c_char_p, Ref, POINTER(c_size_t)),
     "IsDeclaration": (c_int, Ref),
@@ -82,19 +67,19 @@ _SIGNATURES = {
     "CreatePassBuilderOptions": (Ref,),
     "RunPasses": (Ref, Ref, c_char_p, Ref, Ref),
     "RunPassesOnFunction": (Ref, Ref, c_char_p, Ref, Ref),
-    "CreateBinary": (Ref, Ref, Ref, Out),
-    "DisposeBinary": (None, Ref),
-    "ObjectFileCopySectionIterator": (Ref, Ref),
-    "ObjectFileIsSectionIteratorAtEnd": (c_int, Ref, Ref),
-    "MoveToNextSection": (None, Ref),
-    "DisposeSectionIterator": (None, Ref),
-    "GetSectionName": (c_char_p, Ref),
-    "GetSectionSize": (c_uint64, Ref),
-    "ObjectFileCopySymbolIterator": (Ref, Ref),
-    "ObjectFileIsSymbolIteratorAtEnd": (c_int, Ref, Ref),
-    "MoveToNextSymbol": (None, Ref),
-    "DisposeSymbolIterator": (None, Ref),
-    "GetSymbolName": (c_char_p, Ref),
+    "ModuleCreateWithNameInContext": (Ref, c_char_p, Ref),
+    "AddFunction": (Ref, Ref, c_char_p, Ref),
+    "GetAttributeCountAtIndex": (c_uint, Ref, c_uint),
+    "GetAttributesAtIndex": (None, Ref, c_uint, Out),
+    "GetSection": (c_char_p, Ref),
+    "GetFunctionCallConv": (c_uint, Ref),
+    "GetInstructionOpcode": (c_int, Ref),
+    "GetOperand": (Ref, Ref, c_uint),
+    "GetOperandUse": (Ref, Ref, c_uint),
+    "GetNumOperands": (c_int, Ref),
+    "MetadataAsValue": (Ref, Ref, Ref),
+    "GetMDString": (Ref, Ref, POINTER(c_uint)),
+    "ConstIntGetZExtValue": (c_uint64, Ref),
 }
 _TARGETS = "X86 AArch64 ARM RISCV AVR BPF Hexagon LoongArch M68k Mips MSP430 PowerPC Sparc SystemZ Xtensa".split()
 

@@ -1,7 +1,8 @@
 """The engine on llvmlite, which needs no system compiler. It adds function passes to already optimised IR."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import llvmlite.binding as llvm
@@ -15,14 +16,23 @@ from passopt.engines.interface import (
     EngineInfo,
     LlvmError,
     Measurement,
-    ModuleHeader,
     Slice,
     Transform,
     ir_digest,
-    module_header,
-    slice_sizes,
+    measure_slice,
 )
-from passopt.engines.survey import FunctionSummary, survey_module
+from passopt.engines.survey import (
+    NAME,
+    QUOTED,
+    FunctionFacts,
+    FunctionSummary,
+    ModuleHeader,
+    PrintedFunction,
+    keywords,
+    module_header,
+    survey_module,
+    symbol_name,
+)
 from passopt.engines.text_slices import text_slices, without_debug_info
 
 _ADDERS = {
@@ -46,9 +56,59 @@ _ADDERS = {
     "loop(loop-deletion)": "loop_deletion",
     "loop(loop-reduce)": "loop_strength_reduce",
 }
+# Each skips what is quoted, so that no name or string can pass for syntax. Only a callee has a bracket after its name.
+_CALLEE = re.compile(rb"%s|%s(\(?)" % (QUOTED, NAME))
+_SECTION = re.compile(rb'%s| section "([^"]*)"' % QUOTED)
+
+
+class _EmbeddedModule:
+    """ModuleFacts on llvmlite, of a module that it verifies.
+
+    llvmlite has no call for module flags, sections, calling conventions or a value's uses, so those come from the text.
+    """
+
+    def __init__(self, module: llvm.ModuleRef) -> None:
+        with IN_LLVM:
+            module.verify()
+            self._module, self._text = module, without_debug_info(str(module).encode())
+
+    def triple(self) -> bytes:
+        return str(self._module.triple).encode()
+
+    def text(self) -> bytes:
+        return self._text
+
+    def flag(self, key: bytes) -> int | bytes | None:
+        listed = self._text.partition(b"\n!llvm.module.flags = ")[2].partition(b"\n")[0]
+        nodes = b"|".join(re.findall(rb"!\d+", listed))
+        found = re.search(rb'\n(?:%s) = !\{i32 \d+, !"%s", (?:i\d+ (\d+)|!"([^"]*)")\}' % (nodes, key), self._text)
+        return (int(found[1]) if found[1] else found[2]) if found else None
+
+    def functions(self, printed: Sequence[PrintedFunction]) -> Iterator[FunctionFacts]:
+        naming = b"\n".join(line for line in self._text.split(b"\n") if b"@" in line)
+        taken = {name for name, called in _CALLEE.findall(naming) if not called}
+        definitions = (function for function in self._module.functions if not function.is_declaration)
+        for function, each in zip(definitions, printed, strict=True):
+            yield FunctionFacts(
+                linkage=function.linkage.value,
+                section=b"".join(_SECTION.findall(each.signature)),
+                is_interrupt_handler=any(word.endswith((b"_intrcc", b"_signalcc")) for word in keywords(each.prefix)),
+                attributes=next(function.attributes, b""),  # those of its result and its parameters follow
+                calls=Counter(symbol_name(name) for name, called in _CALLEE.findall(each.body) if called),
+                address_taken=each.spelling in taken,
+                has_assembly=b" asm " in each.body and _has_assembly(function),  # the first spares the walk
+            )
+
+
+def _has_assembly(function: llvm.ValueRef) -> bool:
+    instructions = (each for block in function.blocks for each in block.instructions)
+    calls = (each for each in instructions if each.opcode in ("call", "invoke", "callbr"))
+    return any(operand.value_kind == llvm.ValueKind.inline_asm for each in calls for operand in each.operands)
 
 
 class EmbeddedEngine:
+    """The Engine on llvmlite."""
+
     def __init__(self) -> None:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
@@ -73,11 +133,6 @@ class EmbeddedEngine:
                     yield module
             except RuntimeError as error:
                 raise LlvmError(re.sub(r"^LLVM [\w ]+ error\n(<string>:?)?", "", str(error))) from error
-
-    def _text(self, ir: bytes) -> bytes:
-        with self._parse(ir) as module, IN_LLVM:
-            module.verify()
-            return without_debug_info(str(module).encode())
 
     def _machine(self, module: llvm.ModuleRef, ir: bytes) -> llvm.TargetMachine:
         key = (module.triple, b"PIC Level" in ir)
@@ -105,10 +160,12 @@ class EmbeddedEngine:
         self._machines.clear()  # they have read the old values
 
     def read(self, ir: bytes) -> ModuleHeader:
-        return module_header(self._text(ir))
+        with self._parse(ir) as module:
+            return module_header(_EmbeddedModule(module))
 
     def survey(self, bitcode: bytes) -> list[FunctionSummary]:
-        return survey_module(self._text(bitcode))
+        with self._parse(bitcode) as module:
+            return survey_module(_EmbeddedModule(module))
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
         if transform.pipeline:
@@ -125,7 +182,8 @@ class EmbeddedEngine:
             return bitcode
 
     def slices(self, bitcode: bytes, names: list[str]) -> list[Slice]:
-        found = text_slices(self._text(bitcode), names)
+        with self._parse(bitcode) as parsed:
+            found = text_slices(_EmbeddedModule(parsed).text(), names)
         return [Slice(name, module, extract_features(function)) for name, function, module in found]
 
     def attempt(self, bitcode: bytes, name: str, passes: str, known: list[bytes]) -> Measurement:
@@ -141,6 +199,5 @@ class EmbeddedEngine:
             with IN_LLVM:
                 module.verify()
                 compiled = machine.emit_object(module)
-        with llvm.ObjectFileRef.from_data(compiled) as reader:
-            size, code = slice_sizes((section.name() or b"", section.size()) for section in reader.sections())
+        size, code, _ = measure_slice(compiled)
         return Measurement(digest, size, code, features=extract_features(text), content=compiled)

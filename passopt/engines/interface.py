@@ -1,14 +1,14 @@
 """What an engine does, and the data that goes to and from it."""
 
 import hashlib
-import re
 import time
-from collections.abc import Iterable
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from passopt.engines.survey import FunctionSummary
+from passopt.engines.survey import FunctionSummary, ModuleHeader
+from passopt.errors import InputError
+from passopt.objects.object_file import read_contents
 
 InliningDecision = Literal["always", "never"]
 
@@ -18,6 +18,8 @@ BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 
 
 class EngineInfo(Struct, frozen=True):
+    """Which LLVM an engine holds, and what it can run."""
+
     name: str
     llvm_version: str
     passes: frozenset[str]  # those of the catalogue that it can run
@@ -25,15 +27,8 @@ class EngineInfo(Struct, frozen=True):
     runs_modules: bool  # false: it can only add function passes to the compiler's optimised IR
 
 
-class ModuleHeader(Struct, frozen=True):
-    triple: str
-    abi: str
-    shared_library: bool
-    code_model: str = ""  # as -mcmodel names it, if the module has one
-
-
 class Transform(Struct, frozen=True):
-    """Each function's passes, then a module pipeline."""
+    """A job that runs each function's passes, and then a module pipeline."""
 
     functions: dict[str, str] = {}
     default: str = ""  # for the functions not named
@@ -58,6 +53,8 @@ class Slice(Struct, frozen=True, array_like=True):
 
 
 class Measurement(Struct, frozen=True, array_like=True):
+    """The result of one try: a slice after some passes, compiled."""
+
     digest: bytes  # of the IR that was compiled
     size: int = 0  # code, the tables that it made, and unwind data
     code: int = 0
@@ -69,19 +66,24 @@ class Measurement(Struct, frozen=True, array_like=True):
 
 
 class Engine(Protocol):
+    """One LLVM, inside a worker process. Its methods raise LlvmError where LLVM reports an error."""
+
     def info(self) -> EngineInfo: ...
 
     def configure(self, backend: list[str]) -> None:
         """Set back-end options for the rest of the process's life: target machines keep them."""
 
     def read(self, ir: bytes) -> ModuleHeader:
-        """Parse and verify text or bitcode."""
+        """Parse and verify text or bitcode, and return its settings."""
 
-    def survey(self, bitcode: bytes) -> list[FunctionSummary]: ...
+    def survey(self, bitcode: bytes) -> list[FunctionSummary]:
+        """Return a summary of each function that the module defines."""
 
-    def transform(self, bitcode: bytes, transform: Transform) -> bytes: ...
+    def transform(self, bitcode: bytes, transform: Transform) -> bytes:
+        """Return the module's verified bitcode after `transform`."""
 
-    def slices(self, bitcode: bytes, names: list[str]) -> list[Slice]: ...
+    def slices(self, bitcode: bytes, names: list[str]) -> list[Slice]:
+        """Return a slice for each of `names` that the module defines."""
 
     def attempt(self, bitcode: bytes, name: str, passes: str, known: list[bytes]) -> Measurement:
         """Run `passes` on a slice and compile it. If the result's digest is `known`, return that alone."""
@@ -106,32 +108,20 @@ class Stopwatch:
 
 IN_LLVM = Stopwatch()
 
-_UNLOADED = (b".rel", b".crel", b".symtab", b".strtab", b".note", b".comment", b".llvm", b".group", b".debug")
-_NOT_IN_FILE = (b".bss", b".sbss", b".tbss")
 _UNWIND_HEADER_BYTES = 24  # every slice has its own, but an object needs one
 
 
-def slice_sizes(sections: Iterable[tuple[bytes, int]]) -> tuple[int, int]:
-    """Size and code bytes, from a compiled slice's section names and sizes."""
-    size = code = 0
-    for name, length in sections:
-        if name and not name.startswith(_UNLOADED + _NOT_IN_FILE) and not name.endswith(b".attributes"):
-            size += max(0, length - _UNWIND_HEADER_BYTES) if name == b".eh_frame" else length
-            code += length if name.startswith(b".text") else 0
-    return size, code
+def measure_slice(content: bytes) -> tuple[int, int, set[str]]:
+    """Return a compiled slice's `size` and `code`, as Measurement counts them, and the names of its symbols."""
+    try:
+        contents = read_contents(content)
+    except InputError as error:
+        raise LlvmError(str(error)) from error
+    loaded = [each for each in contents.sections if each.loaded and each.role != "note"]
+    size = sum(max(0, each.size - _UNWIND_HEADER_BYTES * (each.role == "unwind table")) for each in loaded)
+    return size, sum(each.size for each in loaded if each.is_code), {each.name for each in contents.symbols}
 
 
 def ir_digest(function: bytes) -> bytes:
+    """Return the digest by which two tries are known to have given one function's text."""
     return hashlib.blake2b(function, digest_size=8).digest()
-
-
-def module_header(text: bytes) -> ModuleHeader:
-    triple = re.search(rb'^target triple = "([\w.-]+)"', text, re.MULTILINE)
-    abi = re.search(rb'!"target-abi", !"([\w-]+)"', text)
-    model = re.search(rb'!"Code Model", i32 ([0-4])', text)
-    return ModuleHeader(
-        triple=triple[1].decode() if triple else "",
-        abi=abi[1].decode() if abi else "",
-        shared_library=b'!"PIC Level"' in text and b'!"PIE Level"' not in text,
-        code_model=("tiny", "small", "kernel", "medium", "large")[int(model[1])] if model else "",
-    )

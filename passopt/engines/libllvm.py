@@ -19,14 +19,13 @@ from passopt.engines.interface import (
     EngineInfo,
     LlvmError,
     Measurement,
-    ModuleHeader,
     Slice,
     Transform,
     ir_digest,
-    module_header,
+    measure_slice,
 )
 from passopt.engines.llvm_module import Llvm, Module
-from passopt.engines.survey import FunctionSummary, survey_module
+from passopt.engines.survey import FunctionSummary, ModuleHeader, module_header, survey_module
 
 _UNDISCARDABLE = {c_api.LINK_ONCE_ODR: c_api.WEAK_ODR, c_api.LINK_ONCE_ANY: c_api.WEAK_ANY}
 _LOCAL = (c_api.INTERNAL, c_api.PRIVATE)
@@ -45,6 +44,8 @@ define i1 @equal(ptr %a, ptr %b) {{
 
 
 class LibLlvmEngine:
+    """The Engine on a libLLVM, which it calls through the C API."""
+
     def __init__(self, library: str) -> None:
         self._llvm = Llvm(library)
         self._api = self._llvm.api
@@ -83,13 +84,12 @@ class LibLlvmEngine:
     def read(self, ir: bytes) -> ModuleHeader:
         with self._llvm.parse(ir) as module:
             module.verify()
-            self._api.LLVMStripModuleDebugInfo(module.handle)
-            return module_header(module.text())
+            return module_header(module)
 
     def survey(self, bitcode: bytes) -> list[FunctionSummary]:
         with self._llvm.parse(bitcode) as module:
             self._api.LLVMStripModuleDebugInfo(module.handle)
-            return survey_module(module.text())
+            return survey_module(module)
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
         if transform.profile:
@@ -157,7 +157,7 @@ class LibLlvmEngine:
             return list(self._bisect(module, [name for name in names if name in linkages], linkages))
 
     def _loosen(self, module: Module) -> dict[str, int]:
-        """Cut every tie that would keep one function alive for another. Returns the functions' old linkages."""
+        """Cut every tie that would keep one function alive for another, and return the functions' old linkages."""
         api = self._api
         api.LLVMStripModuleDebugInfo(module.handle)
         api.LLVMSetModuleInlineAsm2(module.handle, b"", 0)
@@ -187,7 +187,7 @@ class LibLlvmEngine:
         return linkages
 
     def _bisect(self, module: Module, names: list[str], linkages: dict[str, int]) -> Iterator[Slice]:
-        """Halving copies each function log n times, where a copy of the module for each would take n."""
+        """Yield the slices of `names` by halving the module, which copies each function log n times and not n."""
         api, wanted = self._api, set(names)
         for function in module.definitions():
             if module.name(function) not in wanted:
@@ -219,6 +219,7 @@ class LibLlvmEngine:
             if digest in known:
                 return Measurement(digest)
             module.verify()
-            size, code, frame, symbols, content = module.compile(functions[0])
+            content, frame = module.compile(functions[0])
+        size, code, symbols = measure_slice(content)
         brought_in = sorted(symbol for symbol in symbols - declared if not _NOT_A_LIBRARY_CALL.match(symbol))
         return Measurement(digest, size, code, frame, extract_features(text), tuple(brought_in), content)

@@ -2,16 +2,24 @@
 
 import ctypes
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from ctypes import byref, c_size_t, c_void_p, string_at
+from ctypes import byref, c_size_t, c_uint, c_void_p, string_at
 
 from passopt.engines import c_api
-from passopt.engines.interface import BITCODE_MAGIC, IN_LLVM, LlvmError, slice_sizes
+from passopt.engines.interface import BITCODE_MAGIC, IN_LLVM, LlvmError
+from passopt.engines.survey import CONTEXT_INTRINSIC, FunctionFacts, PrintedFunction, symbol_name
 
 _FRAME_REPORT = re.compile(r"stack frame size \((\d+)\)")
 
 _RESET_OPTIONS = "_ZN4llvm2cl25ResetAllOptionOccurrencesEv"  # the C API cannot take an option back
+
+
+def _chain(member: int | None, following: Callable[[int], int | None]) -> Iterator[int]:
+    while member:
+        yield member
+        member = following(member)
 
 
 class Llvm:
@@ -31,7 +39,7 @@ class Llvm:
         self.diagnostics.append((self.api.LLVMGetDiagInfoSeverity(diagnostic), text.decode(errors="replace")))
 
     def raise_reported_error(self) -> None:
-        """A pass or a back end that reports one goes on, and its caller is told nothing."""
+        """Raise LlvmError if a pass or a back end has reported an error, which LLVM does not tell its caller."""
         for severity, text in self.diagnostics:
             if severity == c_api.SEVERITY_ERROR:
                 raise LlvmError(text)
@@ -58,6 +66,7 @@ class Llvm:
         self.api.LLVMParseCommandLineOptions(len(words), (ctypes.c_char_p * len(words))(*words), b"")
 
     def take(self, message: int | c_void_p) -> bytes:
+        """Return the text of a message that LLVM allocated, and free it."""
         text = string_at(message)
         self.api.LLVMDisposeMessage(message)
         return text
@@ -66,7 +75,7 @@ class Llvm:
         return LlvmError(self.take(message).decode(errors="replace"))
 
     def machine(self, triple: bytes, position_independent: bool) -> int:
-        """The CPU and its features come from each function's attributes."""
+        """Return a target machine, which takes the CPU and its features from each function's attributes."""
         key = (triple, position_independent)
         if key not in self._machines:
             target, message = c_void_p(), c_void_p()
@@ -100,6 +109,8 @@ class Llvm:
 
 
 class Module:
+    """A parsed module, whose values are addresses. It answers the questions of ModuleFacts by the C API."""
+
     def __init__(self, llvm: Llvm, handle: c_void_p) -> None:
         self.llvm, self.handle = llvm, handle
         self.api: ctypes.CDLL = llvm.api
@@ -112,22 +123,15 @@ class Module:
         self.api.LLVMDisposeModule(handle)
 
     def members(self, kind: str) -> list[int]:
-        """Every `Function`, `Global`, `GlobalAlias` or `GlobalIFunc`."""
-        following = getattr(self.api, f"LLVMGetNext{kind}")
-        found, member = [], getattr(self.api, f"LLVMGetFirst{kind}")(self.handle)
-        while member:
-            found.append(member)
-            member = following(member)
-        return found
+        """Return every `Function`, `Global`, `GlobalAlias` or `GlobalIFunc`."""
+        first = getattr(self.api, f"LLVMGetFirst{kind}")(self.handle)
+        return list(_chain(first, getattr(self.api, f"LLVMGetNext{kind}")))
 
     def definitions(self, kind: str = "Function") -> list[int]:
         return [member for member in self.members(kind) if not self.api.LLVMIsDeclaration(member)]
 
     def name(self, value: int) -> str:
         return str((self.api.LLVMGetValueName2(value, byref(c_size_t())) or b"").decode(errors="replace"))
-
-    def has_flag(self, flag: bytes) -> bool:
-        return bool(self.api.LLVMGetModuleFlag(self.handle, flag, len(flag)))
 
     @contextmanager
     def attribute(self, function: int, name: bytes, value: bytes = b"") -> Iterator[None]:
@@ -143,7 +147,7 @@ class Module:
         return bool(self.api.LLVMGetStringAttributeAtIndex(function, c_api.FUNCTION_INDEX, name, len(name)))
 
     def add_attribute(self, function: int, name: bytes, value: bytes = b"") -> bool:
-        """False if it was there already."""
+        """Give `function` an attribute, and return whether it lacked it before."""
         api, present = self.api, self.has_attribute(function, name)
         context = api.LLVMGetModuleContext(self.handle)
         if kind := api.LLVMGetEnumAttributeKindForName(name, len(name)):
@@ -160,7 +164,7 @@ class Module:
             self.api.LLVMRemoveStringAttributeAtIndex(function, c_api.FUNCTION_INDEX, name, len(name))
 
     def _machine(self) -> int:
-        return self.llvm.machine(self.api.LLVMGetTarget(self.handle), self.has_flag(b"PIC Level"))
+        return self.llvm.machine(self.triple(), self.flag(b"PIC Level") is not None)
 
     def run(self, pipeline: str, function: int | None = None) -> None:
         """Run a pipeline on the module, or on one function of it."""
@@ -192,42 +196,96 @@ class Module:
     def bitcode(self) -> bytes:
         with IN_LLVM:
             buffer = self.api.LLVMWriteBitcodeToMemoryBuffer(self.handle)
+        return self._take_buffer(buffer)
+
+    def _take_buffer(self, buffer: int | c_void_p) -> bytes:
         content = string_at(self.api.LLVMGetBufferStart(buffer), self.api.LLVMGetBufferSize(buffer))
         self.api.LLVMDisposeMemoryBuffer(buffer)
         return content
 
-    def compile(self, function: int) -> tuple[int, int, int, set[str], bytes]:
-        """Size, code bytes, the function's stack frame, the symbols of the object, and the object."""
+    def compile(self, function: int) -> tuple[bytes, int]:
+        """Return the module's object, and the bytes of the stack frame of `function`."""
         # The C API has no stack usage report, but this warning gives the number.
         self.add_attribute(function, b"warn-stack-size", b"0")
-        api, buffer, message = self.api, c_void_p(), c_void_p()
+        buffer, message = c_void_p(), c_void_p()
         with IN_LLVM:
-            failed = api.LLVMTargetMachineEmitToMemoryBuffer(
+            failed = self.api.LLVMTargetMachineEmitToMemoryBuffer(
                 self._machine(), self.handle, c_api.OBJECT_FILE, byref(message), byref(buffer)
             )
         if failed:
             raise self.llvm.fail(message)
-        try:
-            self.llvm.raise_reported_error()
-            binary = api.LLVMCreateBinary(buffer, None, byref(message))
-            if not binary:
-                raise self.llvm.fail(message)
-            size, code = slice_sizes(
-                (api.LLVMGetSectionName(at) or b"", api.LLVMGetSectionSize(at)) for at in self._walk(binary, "Section")
-            )
-            symbols = {api.LLVMGetSymbolName(at).decode(errors="replace") for at in self._walk(binary, "Symbol")}
-            api.LLVMDisposeBinary(binary)
-            content = string_at(api.LLVMGetBufferStart(buffer), api.LLVMGetBufferSize(buffer))
-        finally:
-            api.LLVMDisposeMemoryBuffer(buffer)
+        content = self._take_buffer(buffer)
+        self.llvm.raise_reported_error()
         frames = [int(found[1]) for _, text in self.llvm.diagnostics if (found := _FRAME_REPORT.search(text))]
-        return size, code, max(frames, default=0), symbols, content
+        return content, max(frames, default=0)
 
-    def _walk(self, binary: int, kind: str) -> Iterator[int]:
-        at_end = getattr(self.api, f"LLVMObjectFileIs{kind}IteratorAtEnd")
-        advance = getattr(self.api, f"LLVMMoveToNext{kind}")
-        cursor = getattr(self.api, f"LLVMObjectFileCopy{kind}Iterator")(binary)
-        while not at_end(binary, cursor):
-            yield cursor
-            advance(cursor)
-        getattr(self.api, f"LLVMDispose{kind}Iterator")(cursor)
+    def triple(self) -> bytes:
+        return bytes(self.api.LLVMGetTarget(self.handle))
+
+    def flag(self, key: bytes) -> int | bytes | None:
+        api = self.api
+        if not (metadata := api.LLVMGetModuleFlag(self.handle, key, len(key))):
+            return None
+        value = api.LLVMMetadataAsValue(api.LLVMGetModuleContext(self.handle), metadata)
+        if api.LLVMIsAValueAsMetadata(value) and (number := api.LLVMIsAConstantInt(api.LLVMGetOperand(value, 0))):
+            return int(api.LLVMConstIntGetZExtValue(number))
+        start = api.LLVMGetMDString(value, byref(length := c_uint()))
+        return string_at(start, length.value) if start else None
+
+    def functions(self, printed: Sequence[PrintedFunction]) -> Iterator[FunctionFacts]:
+        api, definitions, spelt = self.api, self.definitions(), dict[bytes, bytes]()
+        # A function with no name goes by the number that it is printed with.
+        names = {function: symbol_name(each.spelling) for function, each in zip(definitions, printed, strict=True)}
+        calls, taken = self._uses(names)
+        for function, each in zip(definitions, printed, strict=True):
+            attributes = (c_void_p * api.LLVMGetAttributeCountAtIndex(function, c_api.FUNCTION_INDEX))()
+            api.LLVMGetAttributesAtIndex(function, c_api.FUNCTION_INDEX, attributes)
+            if (key := bytes(attributes)) not in spelt:
+                spelt[key] = self._spelling(function, attributes[:])
+            yield FunctionFacts(
+                linkage=api.LLVMGetLinkage(function),
+                section=api.LLVMGetSection(function) or b"",
+                is_interrupt_handler=api.LLVMGetFunctionCallConv(function) in c_api.INTERRUPT_CONVENTIONS,
+                attributes=spelt[key],
+                calls=calls[function],
+                address_taken=function in taken,
+                has_assembly=b" asm " in each.body and self._has_assembly(function),  # the first spares the walk
+            )
+
+    def _uses(self, names: Mapping[int, str]) -> tuple[dict[int, Counter[str]], set[int]]:
+        """Return each function's direct calls, and the functions that have any other use."""
+        api, calls, taken = self.api, defaultdict[int, Counter[str]](Counter), set()
+        for callee in self.members("Function") + self.members("GlobalAlias") + self.members("GlobalIFunc"):
+            if (name := names.get(callee) or self.name(callee)).startswith("llvm.") and not CONTEXT_INTRINSIC.match(
+                name
+            ):
+                continue
+            for use in _chain(api.LLVMGetFirstUse(callee), api.LLVMGetNextUse):
+                is_call = api.LLVMGetInstructionOpcode(user := api.LLVMGetUser(use)) in (c_api.CALL, c_api.INVOKE)
+                if is_call and use == api.LLVMGetOperandUse(
+                    user, api.LLVMGetNumOperands(user) - 1
+                ):  # the callee is last
+                    calls[api.LLVMGetBasicBlockParent(api.LLVMGetInstructionParent(user))][name] += 1
+                else:
+                    taken.add(callee)
+        return calls, taken
+
+    def _has_assembly(self, function: int) -> bool:
+        api = self.api
+        return any(
+            api.LLVMIsAInlineAsm(api.LLVMGetCalledValue(instruction))
+            for block in _chain(api.LLVMGetFirstBasicBlock(function), api.LLVMGetNextBasicBlock)
+            for instruction in _chain(api.LLVMGetFirstInstruction(block), api.LLVMGetNextInstruction)
+            if api.LLVMGetInstructionOpcode(instruction) in (c_api.CALL, c_api.INVOKE, c_api.CALL_BRANCH)
+        )
+
+    def _spelling(self, function: int, attributes: Sequence[int]) -> bytes:
+        """Return `attributes` as LLVM spells them. The C API can print only a module that holds them."""
+        api = self.api
+        holder = Module(self.llvm, api.LLVMModuleCreateWithNameInContext(b"", api.LLVMGetModuleContext(self.handle)))
+        declaration = api.LLVMAddFunction(holder.handle, b"", api.LLVMGlobalGetValueType(function))
+        for attribute in attributes:
+            api.LLVMAddAttributeAtIndex(declaration, c_api.FUNCTION_INDEX, attribute)
+        text = holder.text()
+        api.LLVMDisposeModule(holder.handle)
+        return text.partition(b"\nattributes #0 = { ")[2].removesuffix(b" }\n")

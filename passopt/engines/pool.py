@@ -13,8 +13,8 @@ from msgspec import msgpack
 
 from passopt.cache import Cache, cache_key, code_identity
 from passopt.catalogue import substituted
-from passopt.engines.interface import EngineInfo, Measurement, ModuleHeader, Slice, Transform
-from passopt.engines.survey import FunctionSummary
+from passopt.engines.interface import EngineInfo, Measurement, Slice, Transform
+from passopt.engines.survey import FunctionSummary, ModuleHeader
 from passopt.engines.worker_process import WorkerKilled, WorkerProcess
 from passopt.errors import CompileFailure, ToolchainError
 from passopt.supervision import RETRIES_AFTER_KILL, SupervisedThreads, check_wanted, failed_runs

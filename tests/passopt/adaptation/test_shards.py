@@ -26,7 +26,7 @@ int guarded(int x) { try { Box box(x); return thrice(x); } catch (int caught) { 
 @pytest.fixture
 def project_file(toolchain, pool):
     def compiled(source, *flags, language="c"):
-        return ProjectFile.of(load_unit(source.encode(), flags, toolchain.compiler, pool, language))
+        return ProjectFile.of(load_unit(source.encode(), flags, toolchain.compiler, pool, language), pool)
 
     return compiled
 
