@@ -93,7 +93,10 @@ def test_only_the_list_of_module_flags_sets_them(rig):
         !1 = !{i32 1, !"SemanticInterposition", i32 1}
         !2 = !{i32 1, !"Code Model", i32 4}
         !3 = !{i32 1, !"target-abi", !"some"}"""
-    for name, linkage, settings in (("llvm.module.flags", "weak", ("some", True, "large")), ("notes", "external", ("", False))):
+    for name, linkage, settings in (
+        ("llvm.module.flags", "weak", ("some", True, "large")),
+        ("notes", "external", ("", False)),
+    ):
         listed = ir.replace("LIST", name)
         assert [each.linkage for each in survey(rig, listed).values()] == [linkage, "external"]
         assert rig.pool.read((TARGET + listed).encode()) == ModuleHeader("x86_64-pc-linux-gnu", *settings)
