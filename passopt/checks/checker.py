@@ -46,7 +46,7 @@ class Checker:
 
     @cached_property
     def recurs(self) -> Callable[[str], bool]:
-        """Whether a call to a function may recur in the baseline."""
+        """A test of whether a call to a function may recur in the baseline."""
         return _recursion(self._code)
 
     def _flaw(self, pair: Pair, recurs: Callable[[str], bool]) -> Flaw | None:
@@ -80,7 +80,7 @@ class Checker:
         return pair, flaw
 
     def flaws(self, built: ObjectFile, linked: bool = True) -> list[Flaw]:
-        """Return every reason why `built` cannot stand in for the baseline. Unless `linked`, its size is none."""
+        """Return every reason why `built` cannot replace the baseline. Its size in a link counts only if `linked`."""
         return list(self._flaws(Code(built), linked))
 
     def _flaws(self, code: Code, linked: bool) -> Iterator[Flaw]:
@@ -102,6 +102,7 @@ class Checker:
 
 
 def _recursion(code: Code) -> Callable[[str], bool]:
+    """Return a test of whether a call to a function may recur in `code`."""
     if any(each.kind == "indirect function" for each in code.contents.symbols):
         return lambda _: True  # a call to one cannot be told from a call to its neighbour
     # The program may put unknown code in the place of these, under any of their names.

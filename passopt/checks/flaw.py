@@ -1,4 +1,4 @@
-"""What a check finds, and what it is told."""
+"""The rules that the checks apply, and the flaws that they find."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class Flaw:
     """One reason why a candidate cannot stand in for the baseline."""
 
     reason: str
-    functions: frozenset[str] = frozenset()  # those to put back to the compiler's way; none if that cannot help
+    functions: frozenset[str] = frozenset()  # those that a repair should leave to the compiler, if that can help
     kind: Literal["stack", "other"] = "other"  # "stack" if a frame grew, which the repair has its own remedy for
 
 
@@ -21,9 +21,9 @@ class Rules:
     """What the user and the objective allow a candidate to differ in."""
 
     frame_growth: int = DEFAULT_FRAME_GROWTH  # bytes, over a whole chain of calls
-    secrets: bool = True  # the code may hold some
-    for_size: bool = True  # otherwise it may grow, and unrolling and inlining may repeat its branches
-    linked_later: bool = True  # into images that nobody will compare with the baseline's
+    secrets: bool = True  # the code may handle secrets
+    for_size: bool = True  # if not, the object may grow, and unrolling and inlining may repeat its branches
+    linked_later: bool = True  # it goes into images that passopt never measures
     same_calls: bool = False  # no code may move from one section to another
     excluded: frozenset[str] = frozenset()  # functions whose timing the user counts on
     linkable: Callable[[str], bool] | None = None  # symbols that it may need, beside the baseline's

@@ -119,6 +119,7 @@ def _by_roots(sizes: Counter[int], keepers: Mapping[int | str, int]) -> Counter[
 
 
 def _after_paying(debts: Mapping[int, int], paid: int, roots: int) -> dict[int, int]:
+    """Return the roots that still owe each amount, once `roots` have each had `paid` bytes taken off."""
     left: dict[int, int] = defaultdict(int)
     for amount, owing in debts.items():
         for rest, those in ((amount, owing & ~roots), (amount - paid, owing & roots)):

@@ -16,7 +16,7 @@ MAX_INLINED_DEPTH = 64
 
 @dataclass(frozen=True)
 class Calls:
-    """Where a function goes next, by callee."""
+    """The calls and tail calls of one function, and the stack that it holds at them, by callee."""
 
     calls: Counter[str]
     jumps: Counter[str]
@@ -54,7 +54,8 @@ class Program:
         self._behaviours: dict[tuple[str, frozenset[str]], Behaviour] = {}
 
     def calls(self, name: str, inlined: frozenset[str] = frozenset(), depth: int = 0) -> Calls:
-        inlined -= {name}  # which ends any recursion
+        """Return the calls of a function with the `inlined` callees in place. Raises Unreadable."""
+        inlined -= {name}  # so recursion ends
         if (name, inlined) in self._calls:
             return self._calls[name, inlined]
         if depth > MAX_INLINED_DEPTH:
@@ -94,6 +95,7 @@ class Program:
         return any(sized_at_run_time(code.function(part), code.instruction_set) for part, code in homes.items())
 
     def behaviour(self, name: str, inlined: frozenset[str]) -> Behaviour:
+        """Return what a function branches on and clears, with the `inlined` callees in place."""
         inlined = self.calls(name, inlined).through
         if (name, inlined) not in self._behaviours:
             self._behaviours[name, inlined] = Dataflow(
@@ -116,12 +118,12 @@ class Pair:
 
     @classmethod
     def of(cls, name: str, candidate: Program, baseline: Program) -> "Pair":
-        """Look into every callee that only one of the two calls. Raises Unreadable."""
+        """Return the pair with each callee inlined that only one of the two calls. Raises Unreadable."""
         return cls(name, candidate, baseline, frozenset())._widened(partly=False)
 
     @property
     def with_partial_inlining(self) -> "Pair":
-        """The same, looking also into callees that one of the two calls more often."""
+        """The pair with those callees inlined too that one of the two calls more often."""
         return self._widened(partly=True)
 
     def _widened(self, partly: bool) -> "Pair":

@@ -16,8 +16,8 @@ class _Byte(NamedTuple):
     """One byte of a field. Two builds may load the same bytes in wider or narrower pieces."""
 
     origin: int
-    offset: int | None  # None may be any
-    own: bool  # or else the memory that the field points to
+    offset: int | None  # None stands for any
+    own: bool  # if not, it stands for the memory that the field points to
 
 
 def _bytes(sources: int, origins: Origins) -> frozenset[_Byte]:
@@ -38,7 +38,7 @@ def _by_source(conditions: Counter[int], kept: int = -1) -> Counter[int]:
 
 
 def _more_on_an_origin(ours: Counter[int], theirs: Counter[int], origins: Origins, repeats: bool) -> bool:
-    """A count for each origin finds one branch traded for another, and the total finds one that was added."""
+    """Return whether `ours` has more branches in all, or more on one origin, which shows one traded for another."""
     more = _by_source(ours, ~origins.of_fields) - (before := _by_source(theirs, ~origins.of_fields))
     if repeats:
         return any(not before[source] for source in more)
@@ -50,7 +50,7 @@ def _more_on_an_origin(ours: Counter[int], theirs: Counter[int], origins: Origin
 
 
 def _more_on_a_field(ours: Counter[int], theirs: Counter[int], origins: Origins, repeats: bool) -> bool:
-    """Fields are counted apart, since a structure may hold a key beside a length."""
+    """Return whether `ours` has more branches on one field: a structure may hold a key beside a length."""
     before: Counter[_Byte] = Counter()
     for sources, count in theirs.items():
         before.update(dict.fromkeys(_bytes(sources, origins), count))
@@ -65,7 +65,7 @@ def _more_on_a_field(ours: Counter[int], theirs: Counter[int], origins: Origins,
 
 
 def _splits_a_condition(ours: Counter[int], theirs: Counter[int], origins: Origins) -> bool:
-    """Whether a branch on several values together has become one on each, as in a comparison that ends early."""
+    """Return whether a branch on several values has become one on each, as in a comparison that ends early."""
     new, gone = (
         [{*_bytes(sources, origins), *bits(sources & ~(origins.of_fields | STACK << 1))} for sources in conditions]
         for conditions in (ours - theirs, theirs - ours)
@@ -74,7 +74,7 @@ def _splits_a_condition(ours: Counter[int], theirs: Counter[int], origins: Origi
 
 
 def _branches_more(candidate: Behaviour, baseline: Behaviour, origins: Origins, repeats: bool) -> bool:
-    """Code for speed `repeats` branches, so there a source may have more of them unless it also lost a select."""
+    """Return whether the candidate branches on more. With `repeats`, a branch may be copied unless a select went."""
     ours, theirs = candidate.branches, baseline.branches
     if ours == theirs:
         return False

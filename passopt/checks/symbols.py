@@ -85,7 +85,7 @@ def _new_relocations(candidate: Code, baseline: Code) -> Iterator[Flaw]:
 
 def _moved(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw]:
     def place(section: str) -> str:
-        """Branch counts group hot and cold functions within .text, which only matters to a script that places them."""
+        """Return the name to compare. For speed it lacks `hot` or `unlikely`, unless a script places functions."""
         return section if rules.for_size or rules.same_calls else _TEMPERATURE.sub(".text.", section).rstrip(".")
 
     by_section = defaultdict(set)
@@ -111,7 +111,7 @@ def _sharing_code(code: Code, name: str) -> frozenset[str]:
 
 
 def _resized(candidate: Code, baseline: Code, excluded: frozenset[str]) -> Iterator[Flaw]:
-    """No pass touches an excluded function, but what the machine outliner takes from it depends on all the others."""
+    """Yield the excluded functions whose size changed. No pass touches them, but the machine outliner may."""
     for name in sorted(excluded & candidate.symbols.keys() & baseline.symbols.keys()):
         if candidate.symbols[name].size != baseline.symbols[name].size:
             blamed = (_sharing_code(candidate, name) | _sharing_code(baseline, name)) - excluded

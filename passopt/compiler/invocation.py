@@ -1,4 +1,4 @@
-"""Running the user's compiler for passopt's own ends, with its output in a scratch folder."""
+"""Running the user's compiler for passopt's own ends, in a scratch folder, and reading its reports."""
 
 import os
 import re
@@ -20,9 +20,25 @@ _COMPILER_SECONDS = 1800
 
 _FRAME = re.compile(r":([^:\n]*)\t(\d+)\t\w+$", re.MULTILINE)  # after the path, which may hold any character
 _OUT_OF_ROOM = re.compile(rb"^LLVM ERROR: out of memory|std::bad_alloc'$|: File too large$", re.MULTILINE)
+_INLINED = re.compile(
+    r"^--- !Passed\n(?:[ \w].*\n)*?  - Callee: +(.*)\n(?:[ \w].*\n)*?  - Caller: +(.*)$", re.MULTILINE
+)
+
+
+def _unquoted(name: str) -> str:
+    if name.startswith("'"):
+        return name[1:-1].replace("''", "'")
+    return re.sub(r'\\(["\\])', r"\1", name[1:-1]) if name.startswith('"') else name
+
+
+def inlinings_in(record: bytes) -> set[tuple[str, str]]:
+    """Return the callee and the caller of each inlining in a YAML remarks file of the `inline` pass."""
+    found = _INLINED.findall(record.decode(errors="replace"))
+    return {(_unquoted(callee), _unquoted(caller)) for callee, caller in found}
 
 
 def read_frames(report: Path) -> dict[str, int]:
+    """Return each function's bytes of stack from the compiler's report, or nothing if it wrote none."""
     text = report.read_bytes().decode(errors="replace") if report.exists() else ""
     return {name: int(size) for name, size in _FRAME.findall(text)}
 
@@ -46,24 +62,14 @@ def _command(compiler: Compiler, flags: Sequence[str], source: Path | bytes, lan
         source.write_bytes(content)
     named = f"./{source}" if str(source).startswith(("-", "@")) else str(source)
     quiet = ("-Qunused-arguments", "-fno-color-diagnostics", "-fno-crash-diagnostics")
-    return [
-        *compiler.command,
-        *flags,
-        *compiler.last_flags,
-        *quiet,
-        "-c",
-        "-x",
-        language,
-        named,
-        "-o",
-        f"{scratch}/out.o",
-    ]
+    job = ("-c", "-x", language, named, "-o", f"{scratch}/out.o")
+    return [*compiler.command, *flags, *compiler.last_flags, *quiet, *job]
 
 
 def run_compiler(
     compiler: Compiler, flags: Sequence[str], source: Path | bytes, language: str, directory: Path | None = None
 ) -> tuple[bytes, dict[str, int]]:
-    """What `compiler -c` writes, and the stack frames in it. Its first error becomes a CompileFailure."""
+    """Return what `compiler -c` writes, and its stack frames. Raises CompileFailure with the first error."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         output, report = Path(scratch, "out.o"), Path(scratch, "out.su")
         if "-emit-llvm" not in flags:  # the report would put source locations into the IR, which slow every pass
@@ -81,7 +87,7 @@ def run_compiler(
 def ask_compiler(
     compiler: Compiler, flags: Sequence[str], source: Path | bytes, language: str, directory: Path | None = None
 ) -> subprocess.CompletedProcess[bytes]:
-    """Run `compiler -c` for what it prints."""
+    """Run `compiler -c` and return what it prints, whether or not it succeeds."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         return run_program(_command(compiler, flags, source, language, scratch), directory)
 

@@ -25,6 +25,8 @@ _SYSTEM_LIBRARY_FOLDERS = (f"/usr/lib/{platform.machine()}-linux-gnu", "/usr/lib
 
 @dataclass(frozen=True)
 class Compiler:
+    """A clang, and how to run it."""
+
     command: tuple[str, ...]  # the program, and any words that always follow it
     version: str
     identity: str  # all that --version prints
@@ -41,6 +43,8 @@ class Compiler:
 
 @dataclass(frozen=True)
 class Toolchain:
+    """A compiler, and the LLVM library of its version that the workers load."""
+
     compiler: Compiler
     library: str  # the path of a libLLVM, or EMBEDDED_LIBRARY
 
@@ -51,7 +55,7 @@ class Toolchain:
 
 @cache
 def identify(*command: str) -> Compiler:
-    """The clang that `command` runs."""
+    """Return the clang that `command` runs. Raises ToolchainError if it runs none."""
     try:
         answer = run_supervised([*command, "--version"], None, _PROBE_SECONDS).stdout.decode(errors="replace")
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -68,7 +72,7 @@ def mllvm_flags(options: Iterable[str]) -> tuple[str, ...]:
 
 @cache
 def taken_by(compiler: Compiler, options: tuple[str, ...]) -> tuple[str, ...]:
-    """Return those of `options` that `compiler` knows. It would stop at any other, where a library ignores it."""
+    """Return those of `options` that `compiler` knows. It would fail on any other, which libLLVM ignores."""
     command = [*compiler.command, *mllvm_flags(options), "-E", "-xc", os.devnull]
     if not options or run_supervised(command, None, _PROBE_SECONDS).returncode == 0:
         return options
@@ -76,6 +80,7 @@ def taken_by(compiler: Compiler, options: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def zig_folder() -> Path:
+    """Return the folder of the ziglang package, which holds the embedded compiler and its headers."""
     spec = importlib.util.find_spec("ziglang")
     if not (spec and spec.origin):
         raise ToolchainError("the embedded compiler is missing: pip install ziglang")
@@ -83,32 +88,27 @@ def zig_folder() -> Path:
 
 
 def embedded_compiler() -> Compiler:
-    """`zig clang` is plain clang. `zig cc` is not: it turns -Oz into -Os, among other things."""
+    """Return `zig clang`, which is plain clang. `zig cc` would turn -Oz into -Os, among other things."""
     zig, machine = zig_folder(), platform.machine()
     plain = identify(str(zig / "zig"), "clang")
     headers = ["-isystem", str(zig / "lib/include")]
-    if not Path("/usr/include/stdio.h").exists():  # no libc6-dev either: the wheel has glibc's headers
+    if not Path("/usr/include/stdio.h").exists():  # the system has no C headers, so take the wheel's
         family = "x86" if machine == "x86_64" else machine
         for folder in (f"{family}-linux-gnu", "generic-glibc", f"{family}-linux-any", "any-linux-any"):
             headers += ["-idirafter", str(zig / "lib/libc/include" / folder)]
         headers.append("-D__GLIBC_MINOR__=31")
-    return Compiler(
-        (*plain.command, f"--target={machine}-linux-gnu"),
-        plain.version,
-        plain.identity,
-        last_flags=tuple(headers),
-    )
+    return Compiler((*plain.command, f"--target={machine}-linux-gnu"), plain.version, plain.identity, tuple(headers))
 
 
 def system_compilers() -> list[Compiler]:
-    """The usable clangs on the PATH: plain `clang` first, then the newest."""
+    """Return the usable clangs on the PATH: plain `clang` first, then the newest."""
     names = ("clang", *(f"clang-{major}" for major in range(_NEWEST_MAJOR_SOUGHT, OLDEST_MAJOR - 1, -1)))
     found = (identify(path) for path in map(shutil.which, names) if path)
     return [compiler for compiler in found if compiler.major >= OLDEST_MAJOR]
 
 
 def find_library(compiler: Compiler) -> str | None:
-    """The compiler's own libLLVM, else any of the same major version."""
+    """Return the path of the compiler's own libLLVM, or else of any of the same major version."""
     if chosen := os.environ.get("PASSOPT_LIBLLVM"):
         return chosen
     installed = re.findall(r"^InstalledDir: (.+)$", compiler.identity, re.MULTILINE)
@@ -120,6 +120,7 @@ def find_library(compiler: Compiler) -> str | None:
 
 
 def toolchain_for(compiler: Compiler, engine: str = "auto", library: str | None = None) -> Toolchain:
+    """Return `compiler` with a library of its version for `engine`. Raises ToolchainError if there is none."""
     major = compiler.major
     if major < OLDEST_MAJOR:
         raise ToolchainError(f"{compiler.name} is version {major}, and passopt needs clang {OLDEST_MAJOR} or newer")
@@ -133,6 +134,7 @@ def toolchain_for(compiler: Compiler, engine: str = "auto", library: str | None 
 
 
 def find_toolchain(cc: str | None = None, engine: str = "auto") -> Toolchain:
+    """Return the toolchain of `cc`, or else of the first clang that has a libLLVM, or else the embedded one."""
     if engine not in ENGINES:
         raise ToolchainError(f"unknown engine {engine!r}: choose from {', '.join(ENGINES)}")
     if cc:

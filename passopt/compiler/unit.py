@@ -11,8 +11,7 @@ from typing import ClassVar
 from passopt.compiler.command import arguments_in, language_for, last_of
 from passopt.compiler.expansion import Expansion
 from passopt.compiler.flags import flag_against_object, level_of, without_side_effects
-from passopt.compiler.invocation import ask_compiler, expand, run_compiler, run_program
-from passopt.compiler.remarks import inlinings_in
+from passopt.compiler.invocation import ask_compiler, expand, inlinings_in, run_compiler, run_program
 from passopt.compiler.toolchain import Compiler, mllvm_flags, taken_by
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
@@ -30,6 +29,8 @@ _SHOW_PIPELINE = ("-mllvm", "-print-pipeline-passes")
 
 @dataclass(frozen=True)
 class Unit:
+    """One compilation to optimise. Its methods run the compiler, and raise CompileFailure if that fails."""
+
     name: str
     compiler: Compiler
     flags: tuple[str, ...]
@@ -82,19 +83,20 @@ class Unit:
 
     @cached_property
     def optimised_bitcode(self) -> bytes:
-        """After the compiler's own pipeline."""
+        """The unit's IR after the compiler's own pipeline."""
         return self._from_ir(self.bitcode, "-emit-llvm")[0]
 
     @cached_property
     def null_object(self) -> ObjectFile:
-        """What the null plan gives: the compiler's own optimised IR, written as every candidate is."""
+        """The object of the null plan: the compiler's own optimised IR, written as every candidate is."""
         return self.emit(self.optimised_bitcode)
 
     def emit(self, bitcode: bytes, backend: Sequence[str] = ()) -> ObjectFile:
-        """The user's compiler writes the object, since LLVM's C API lacks most of its code generation options."""
+        """Return the object that the compiler writes from `bitcode`. LLVM's C API lacks most of its options."""
         return read_object(*self._from_ir(bitcode, *_NO_PASSES, backend=backend))
 
     def assembly(self, bitcode: bytes, backend: Sequence[str] = ()) -> bytes:
+        """Return the assembly of the object that `emit` gives."""
         return self._from_ir(bitcode, *_NO_PASSES, "-S", backend=backend)[0]
 
 
@@ -122,7 +124,7 @@ def language_of(path: Path, flags: Sequence[str] = ()) -> str:
 
 
 def _flags_for_ir(name: str, ir: bytes, flags: Sequence[str], pool: EnginePool) -> tuple[str, ...]:
-    """Clang would compile any IR for its own default target, so the module's settings go ahead of the user's."""
+    """Return `flags` after those for the module's settings, without which clang would use its own default target."""
     try:
         header = pool.read(ir)
     except CompileFailure as failure:

@@ -10,7 +10,7 @@ _OPCODES = (
     "fmul fdiv alloca load store getelementptr trunc zext sext sitofp fptosi ptrtoint icmp fcmp phi select call "
     "extractvalue insertvalue freeze shufflevector"
 ).split()
-# One instruction straight after another: a cheap view of data flow.
+# Pairs of adjacent instructions are a cheap view of data flow.
 _PAIRS = [
     tuple(pair.split())
     for pair in (
@@ -68,7 +68,7 @@ def _repeats(items: Sequence[object]) -> int:
 
 
 def extract_features(function: bytes) -> tuple[int, ...]:
-    """The counts that FEATURE_NAMES names, for one function's text."""
+    """Return the counts that FEATURE_NAMES names, for one function's text."""
     header, _, body = function[function.index(b"define ") :].partition(b"\n")
     body = b"\n" + body
     instructions = _INSTRUCTION.findall(body)

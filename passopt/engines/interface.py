@@ -94,7 +94,7 @@ class LlvmError(Exception):
 
 
 class Stopwatch:
-    """Adds up the CPU time of `with` blocks."""
+    """A total of the CPU time that its `with` blocks have taken."""
 
     def __init__(self) -> None:
         self.seconds = 0.0

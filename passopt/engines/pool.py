@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -28,6 +28,8 @@ _BACKENDS_KEPT = 4  # idle workers for each job, so that a corpus of several tar
 
 @dataclass(frozen=True)
 class Limits:
+    """The CPU time of a job and the memory of a worker, past which the job fails."""
+
     try_seconds: float = 2.0  # of CPU for any job, plus the next for each MB of IR
     seconds_per_megabyte: float = 60.0
     memory_bytes: int = 4 << 30  # of address space for each worker
@@ -38,7 +40,7 @@ def available_cores() -> int:
 
 
 class EnginePool:
-    """The methods of `Engine`, safe to call from many threads. A job that LLVM fails raises CompileFailure.
+    """Offers the methods of `Engine` to many threads at once. A job that LLVM fails raises CompileFailure.
 
     Workers start when they are first needed. `threads` has one thread for each, for callers that want to fill them.
     """
@@ -64,6 +66,7 @@ class EnginePool:
         self.close()
 
     def close(self) -> None:
+        """Stop every worker. Jobs in progress, and later ones, raise CompileFailure."""
         if self._closed:
             return
         self._closed = True
@@ -138,7 +141,7 @@ class EnginePool:
             return self._started[-1]
 
     def retire_idle_workers(self, keeping: tuple[str, ...]) -> None:
-        """Free the memory of those that were set up for other back-end options."""
+        """Stop the idle workers whose back-end options are not `keeping`, which frees their memory."""
         with self._lock:
             for worker in [worker for worker in self._idle if worker.backend not in (None, keeping)]:
                 self._idle.remove(worker)
@@ -186,7 +189,7 @@ class EnginePool:
             raise ToolchainError(f"cannot load {self.library}: {failure}") from failure
 
     def spell(self, pipeline: str) -> str:
-        """A pipeline of catalogue passes, as this LLVM's `opt` accepts it."""
+        """Return a pipeline of catalogue passes as this LLVM's `opt` accepts it."""
         return substituted(pipeline, self.info.substitutes)
 
     def read(self, ir: bytes) -> ModuleHeader:
@@ -204,13 +207,13 @@ class EnginePool:
     def attempt(self, piece: Slice, passes: Sequence[str], known: Sequence[bytes] = ()) -> Measurement:
         """Compile a slice after `passes`. Where the IR comes out as `known`, only its digest may come back."""
         text = self.spell(",".join(passes))
+        run = partial(self._call, Measurement, "attempt", piece.bitcode, piece.name, text, known, backend=piece.backend)
         if self._cache is None:
-            return self._call(Measurement, "attempt", piece.bitcode, piece.name, text, known, backend=piece.backend)
+            return run()
         key = cache_key(self._identity, "attempt", piece.bitcode, piece.backend, text)
         if (stored := self._cache.get(key)) is not None:
             measurement = msgpack.decode(stored, type=Measurement)
             if measurement.features or measurement.digest in known:
                 return measurement
-        measurement = self._call(Measurement, "attempt", piece.bitcode, piece.name, text, known, backend=piece.backend)
-        self._cache.put(key, msgpack.encode(measurement))
+        self._cache.put(key, msgpack.encode(measurement := run()))
         return measurement

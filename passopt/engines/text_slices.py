@@ -20,6 +20,7 @@ _LARGEST_FOLDABLE_CONSTANT = 2048  # characters
 
 
 def without_debug_info(text: bytes) -> bytes:
+    """Return printed IR less its references to debug information."""
     return _DEBUG.sub(b"", text) if b"!llvm.dbg.cu" in text else text
 
 
@@ -28,7 +29,7 @@ def _locality(qualifiers: bytes) -> bytes:
 
 
 def _variable(name: bytes, definition: bytes) -> bytes:
-    """A small constant keeps its value, which passes may fold. All else becomes a declaration."""
+    """Return a global's line in a slice: a declaration, unless it is a small constant, which passes may fold."""
     kind = _VARIABLE.search(definition)
     assert kind, "every global is a variable, an alias or an ifunc"
     qualifiers, rest = definition[: kind.start()] + b" ", definition[kind.end() :]
@@ -41,7 +42,7 @@ def _variable(name: bytes, definition: bytes) -> bytes:
 
 
 def text_slices(text: bytes, names: list[str]) -> Iterator[tuple[str, bytes, bytes]]:
-    """For each of `names`: the name, the function, and a module of it with only the lines that it needs."""
+    """Yield the name and text of each function in `names`, and a module of it with only the lines that it needs."""
     lines = {b"@" + found[1]: found[0] for found in _DECLARATION.finditer(text)}
     for found in _LINE.finditer(text):
         if found[1].startswith(b"@"):

@@ -23,10 +23,12 @@ _REPLY = msgpack.Decoder(tuple[str | None, float, float, int, Raw])
 
 
 class WorkerKilled(CompileFailure):
-    """From outside, by a person or by the kernel. The job may be blameless."""
+    """A person or the kernel killed the worker, so its job may be blameless."""
 
 
 class WorkerProcess:
+    """One running worker, which serves one caller at a time."""
+
     def __init__(self, library: str, memory_bytes: int) -> None:
         ours, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
@@ -51,9 +53,11 @@ class WorkerProcess:
 
     @property
     def bloated(self) -> bool:
+        """Whether its memory has grown so much since its first job that it should be replaced."""
         return self._peak - self._first_peak > _RECYCLE_AFTER_GROWTH
 
     def call(self, method: str, seconds: float, arguments: tuple[object, ...]) -> tuple[str | None, Raw]:
+        """Return LLVM's error, if any, and the encoded result. Raises CompileFailure if the worker dies or hangs."""
         try:
             self._connection.send_bytes(msgpack.encode((method, seconds, arguments)))
             deadline = time.monotonic() + seconds * _WALL_CLOCK_FACTOR + _WALL_CLOCK_SECONDS

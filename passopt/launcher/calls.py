@@ -55,6 +55,7 @@ def _check_compiler(command: list[str]) -> None:
 
 
 def _check_flags(flags: list[str], linking: bool, tuned: bool) -> None:
+    """Raise Declined unless the flags ask for size, or for speed with a plan, and passopt can work under them."""
     level = level_of(flags)
     if level in _SPEED_LEVELS and not tuned:
         raise Declined(f"{level} has no speed plan")

@@ -49,7 +49,7 @@ _NOTHING = re.compile(
 
 
 def _parts(register: str) -> tuple[str, ...]:
-    """Return the 32-bit registers that one overlaps."""
+    """Return the 32-bit registers that a register overlaps."""
     if register[0] in "dq":
         count = 2 if register[0] == "d" else 4
         return tuple(f"s{int(register[1:]) * count + part}" for part in range(count))

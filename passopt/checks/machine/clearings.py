@@ -50,7 +50,7 @@ def _rest(each: Clearing, pointer: Value, width: int) -> Iterator[Clearing]:
 
 
 class Clearings:
-    """Those of one function. `pending` holds the ones that nothing has used since, on the path being followed."""
+    """The clearings of one function. `pending` holds those that nothing has used since, on the path being followed."""
 
     def __init__(self) -> None:
         self.pending: frozenset[Clearing] = frozenset()
@@ -97,5 +97,5 @@ class Clearings:
 
 
 def _within(each: Clearing, block: int) -> bool:
-    """Whether a clearing may lie in the block of memory that a pointer with these sources leads to."""
+    """Return whether a clearing may lie in the block of memory that a pointer with these sources leads to."""
     return (each.sources & block) in (each.sources, block) and not each.sources & STACK

@@ -44,7 +44,7 @@ _NEVER_RETURNS = re.compile(
     r"abort|_?exit|_?longjmp|__assert_(fail|func)|__\w*chk_fail|_Unwind_Resume|__clang_call_terminate"
     r"|__cxa_(throw\w*|rethrow|end_cleanup|bad_\w+)|_Z(St|NSt3__1)\d+(__throw_|terminate|__libcpp_verbose_abort)\w+"
 )
-_ADDRESS = 1  # stands for any. One reads as 0 until it is linked, and must not pass for a clearing value
+_ADDRESS = 1  # stands for any address, which reads as 0 until it is linked and must not pass for a zero
 _TABLE_BRANCH = b"\xdf\xe8"  # the first half of tbb and tbh
 
 
@@ -54,7 +54,7 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """Outlined code stands in the place of its calls. A target is an index into `operations`, or a callee's name."""
+    """One function's operations, with outlined code inlined. A target is an index among them, or a callee's name."""
 
     operations: list[Operation]
 
@@ -64,7 +64,7 @@ class Function:
 
     @cached_property
     def jumps(self) -> Counter[str]:
-        """Its tail calls. With no frame to take down, a jump through a table looks like one."""
+        """The tail calls, by callee. In a function with no frame, a jump through a table counts as one."""
         leaving = (
             each.target for each in self.operations if type(each) is Branch or (type(each) is Jump and not each.cases)
         )
@@ -75,7 +75,7 @@ class Function:
 
     @cached_property
     def targets(self) -> set[int]:
-        """Where its branches and jumps lead, and its start."""
+        """The indices that branches and jumps lead to, and that of the start."""
         found = (each.target for each in self.operations if type(each) is Jump or type(each) is Branch)
         cases = (case for each in self.operations if type(each) is Jump for case in each.cases)
         return {0, *cases, *(target for target in found if isinstance(target, int))}
@@ -88,7 +88,7 @@ class Function:
 
     @property
     def callees(self) -> set[str]:
-        """All that it calls or jumps to."""
+        """The names of all that the function calls or jumps to."""
         return self.calls.keys() | self.jumps.keys()
 
 
@@ -122,7 +122,7 @@ def _with_whole_conditions(operations: list[Operation]) -> list[Operation]:
 
 
 def _disassembler(architecture: str, *modes: str) -> Callable[[bytes, int], Iterable[tuple[int, int, str, str]]]:
-    import capstone  # a replay with a receipt checks nothing, and need not pay for it
+    import capstone  # a replay whose digest matches checks nothing, and need not pay for it
 
     mode = reduce(or_, (getattr(capstone, f"CS_MODE_{each}") for each in modes), 0)
     return capstone.Cs(getattr(capstone, f"CS_ARCH_{architecture}"), mode).disasm_lite  # type: ignore[no-any-return]
@@ -158,6 +158,7 @@ class Code:
         return symbol.value & ~self._thumb_bit
 
     def canonical(self, name: str) -> str:
+        """Return the name by which the compiler knows a function, given any of its aliases."""
         symbol = self.symbols.get(name)
         return self._names[symbol.section, self._start(symbol)] if symbol else name
 
@@ -166,12 +167,13 @@ class Code:
         return sorted(self._names)
 
     def function_at(self, section: int, offset: int) -> str | None:
+        """Return the last function of a section that starts at or before `offset`, if there is one."""
         place = bisect_right(self._starts, (section, offset)) - 1
         return self._names[self._starts[place]] if place >= 0 and self._starts[place][0] == section else None
 
     @cached_property
     def _data_marks(self) -> dict[int, list[tuple[int, bool]]]:
-        """By section, where data begins and ends among the code, as the mapping symbols say."""
+        """The offsets in each section at which data (true) or code (false) begins."""
         marks = defaultdict(list)
         for symbol in self.contents.symbols:
             if symbol.kind in ("data mark", "code mark"):
@@ -179,7 +181,7 @@ class Code:
         return {section: sorted(found) for section, found in marks.items()}
 
     def relocations(self, symbol: Symbol) -> list[Relocation]:
-        """Return those that stand in a function."""
+        """Return the relocations that stand in a function."""
         found, start = self.contents.relocations.get(symbol.section, []), self._start(symbol)
         first, last = (bisect_left(found, at, key=lambda each: each.offset) for at in (start, start + symbol.size))
         return found[first:last]
@@ -192,7 +194,7 @@ class Code:
         return self.contents.data(self.contents.sections[symbol.section])[start : start + symbol.size], found
 
     def _instructions(self, symbol: Symbol) -> Iterator[tuple[int, int, Operations]]:
-        """Yield the address, size and operations of each."""
+        """Yield the address, size and operations of each instruction of a function. Raises Unreadable."""
         machine = THUMB if symbol.value & self._thumb_bit else self.instruction_set
         start, marks = self._start(symbol), self._data_marks.get(symbol.section, [])
         end, base = start + symbol.size, self.contents.sections[symbol.section].offset

@@ -42,6 +42,8 @@ State = dict[str | int, Value]  # by register, or by the offset of four bytes on
 
 @dataclass(frozen=True)
 class Behaviour:
+    """What one function does that could give a secret away, in terms of sources."""
+
     branches: Counter[int]  # conditional branches and jumps through tables, by the sources of their conditions
     selects: Counter[int]  # likewise, conditions that are used with no branch
     result: Value
@@ -324,7 +326,7 @@ class Dataflow:
         return base, offset + value[1] if base else 0, sources
 
     def _look_into(self, inner: Behaviour, index: int, pushed: int) -> Value:
-        """Do what a callee does, and return its result."""
+        """Apply a callee's behaviour as if it were inlined, and return its result."""
         for own, theirs in ((self._branches, inner.branches), (self._selects, inner.selects)):
             own[index] = counts = Counter[int]()
             for sources, count in theirs.items():

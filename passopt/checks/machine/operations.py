@@ -8,6 +8,8 @@ SP, FLAGS, ZERO, SCRATCH = "sp", "flags", "zero", "scratch"  # registers that ev
 
 
 class Constant(NamedTuple):
+    """Sets a register to a number."""
+
     to: str
     value: int
 
@@ -45,12 +47,16 @@ class Compute(NamedTuple):
 
 
 class Memory(NamedTuple):
+    """A memory operand: a base register, plus a constant, plus perhaps another register."""
+
     base: str
     offset: int = 0
     indexed_by: str | None = None
 
 
 class Load(NamedTuple):
+    """Reads `width` bytes into a register."""
+
     to: str
     address: Memory
     width: int
@@ -65,6 +71,8 @@ class Literal(NamedTuple):
 
 
 class Store(NamedTuple):
+    """Writes `width` bytes of a register."""
+
     source: str
     address: Memory
     width: int
@@ -87,26 +95,32 @@ class Predicated(NamedTuple):
 
 
 class Branch(NamedTuple):
+    """Jumps or goes on, depending on the sources."""
+
     sources: tuple[str, ...]
     target: int | str | None  # an address or a symbol. None skips the rest of the instruction
 
 
 class Jump(NamedTuple):
+    """Jumps whatever the flags say."""
+
     target: int | str | None  # None goes where the sources say
     sources: tuple[str, ...] = ()
     cases: tuple[int, ...] = ()  # where it may lead, if its table was read
 
 
 class FunctionCall(NamedTuple):
+    """Calls a function that may return."""
+
     target: int | str | None  # None is a call through a pointer
 
 
 class Return(NamedTuple):
-    pass
+    """Returns to the caller."""
 
 
 class Trap(NamedTuple):
-    pass
+    """Ends the path: nothing runs after it."""
 
 
 Operation = (

@@ -22,6 +22,7 @@ NULL: Value = (CONSTANT, 0, 0)
 
 
 def bits(sources: int) -> Iterator[int]:
+    """Yield each source of a set, lowest first."""
     while sources:
         yield (lowest := sources & -sources)
         sources ^= lowest
@@ -43,6 +44,8 @@ def position_of(source: int) -> int:
 
 
 class Field(NamedTuple):
+    """A part of the memory that an origin points to."""
+
     origin: int
     offset: int | None  # None if it is not known, as in a loop over an array
     width: int
@@ -73,7 +76,7 @@ class Origins:
         return (bit := self._bit("memcmp" if callee == "bcmp" else callee)), 0, bit
 
     def is_own(self, source: int) -> bool:
-        """Whether it stands for a value itself, and not for the memory that the value leads to."""
+        """Return whether `source` stands for a value itself, and not for the memory that the value leads to."""
         return bool(source & self._own)
 
     def behind(self, sources: int) -> int:
