@@ -12,7 +12,6 @@ import msgspec
 from cli.counts import measured
 from cli.options import add_options
 from cli.output import print_json, printable
-from passopt.adaptation.choices import Choices
 from passopt.adaptation.run import ADAPTED, Adaptation, Adapter, Gains
 from passopt.adaptation.splits import Clock, project_splits
 from passopt.compiler.toolchain import find_toolchain
@@ -21,6 +20,7 @@ from passopt.driver.policies import is_portfolio
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.mining.evaluator import tries_cache
+from passopt.mining.examples import Examples
 from passopt.policy.network import RUN_POLICIES, SPEC_FILE, Policy, load_policy, shipped_policy
 from passopt.storage import check_destinations
 
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_options(parser, "--target", "--seed", "--engine", "--cc", "--jobs", "--json")
 
 
-def _fine_tuned(policy: Policy, choices: Choices) -> Policy:
+def _fine_tuned(policy: Policy, choices: Examples) -> Policy:
     from ppo.adaptation import fine_tuned  # TensorFlow is slow to load, and the search needs its memory
 
     return fine_tuned(policy, choices)

@@ -45,9 +45,9 @@ def run(arguments: argparse.Namespace) -> int:
         embedded = mine_sequences(embedded_sampler, embedded_pool, scaled(70), _EMBEDDED_STARTS, seed)
         actions = ActionSet(action_names([*starts, *embedded.starts], [*mined.fragments, *embedded.fragments[:2]]))
         print(f"mined {len(actions)} actions", file=sys.stderr)
-        examples = Examples.joined(
-            action_examples(sampler, pool, actions, scaled(3200), seed + 1),
-            action_examples(embedded_sampler, embedded_pool, actions, scaled(250), seed + 1),
+        examples = Examples.of(
+            action_examples(sampler, pool, actions, scaled(3200), seed + 1)
+            + action_examples(embedded_sampler, embedded_pool, actions, scaled(250), seed + 1)
         )
         overrides = inlining_examples(sampler, actions, scaled(400), seed)
 

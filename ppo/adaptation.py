@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tqdm import trange
 
-from passopt.adaptation.choices import Choices
+from passopt.mining.examples import Examples
 from passopt.policy.network import Floats, Policy
 from ppo.model.backend import tf
 from ppo.model.networks import Network
@@ -28,9 +28,9 @@ class Batch:
     savings: Floats  # scaled, so that one rate suits projects of small and of large functions
 
     @classmethod
-    def of(cls, policy: Policy, choices: Choices) -> "Batch":
-        spread = np.nanstd(choices.savings, axis=1).mean()
-        return cls(policy.normalise(choices.observations), choices.savings / max(spread, np.float32(1)))
+    def of(cls, policy: Policy, choices: Examples) -> "Batch":
+        spread = np.nanstd(choices.gains, axis=1).mean()
+        return cls(policy.normalise(choices.inputs), choices.gains / max(spread, np.float32(1)))
 
 
 @tf.function(reduce_retracing=True)  # type: ignore[untyped-decorator]
@@ -52,23 +52,23 @@ def gradients(policy: Policy, batch: Batch) -> list[tf.Tensor]:
     return list(_gradients(weights, policy.actions.starts, batch.inputs, batch.savings))
 
 
-def fine_tuned(policy: Policy, choices: Choices) -> Policy:
+def fine_tuned(policy: Policy, choices: Examples) -> Policy:
     batch, starts = Batch.of(policy, choices), policy.actions.starts
     weights = [array for layer in policy.actor for array in layer]
-    rate = np.float32(min(_HIGHEST_RATE, _RATE_FOR_EACH_FUNCTION * len(np.unique(choices.functions))))
+    rate = np.float32(min(_HIGHEST_RATE, _RATE_FOR_EACH_FUNCTION * len(np.unique(choices.groups))))
     for _ in range(_STEPS):
         steps = _gradients(weights, starts, batch.inputs, batch.savings)
         weights = [weight - rate * step.numpy() for weight, step in zip(weights, steps, strict=True)]
     return replace(policy, actor=list(zip(weights[::2], weights[1::2], strict=True)))
 
 
-def _task_gradients(policy: Policy, task: Choices, rng: np.random.Generator) -> list[tf.Tensor]:
-    inner, outer = np.array_split(rng.permutation(np.unique(task.functions)), 2)
-    adapted = fine_tuned(policy, task.of_functions(inner))
-    return gradients(adapted, Batch.of(policy, task.of_functions(outer)))
+def _task_gradients(policy: Policy, task: Examples, rng: np.random.Generator) -> list[tf.Tensor]:
+    inner, outer = np.array_split(rng.permutation(np.unique(task.groups)), 2)
+    adapted = fine_tuned(policy, task.of_groups(inner))
+    return gradients(adapted, Batch.of(policy, task.of_groups(outer)))
 
 
-def meta_trained(policy: Policy, tasks: Sequence[Choices], updates: int, seed: int = 0) -> Policy:
+def meta_trained(policy: Policy, tasks: Sequence[Examples], updates: int, seed: int = 0) -> Policy:
     """Each task is one project on one target, with two functions or more."""
     rng, network = np.random.default_rng(seed), Network("actor", policy.actor, {})
     network.learning_rate.assign(RATE)

@@ -2,11 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from passopt.adaptation.list_search import saved_bytes
 from passopt.compiler.toolchain import Compiler
@@ -14,6 +12,7 @@ from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.engines.pool import EnginePool
 from passopt.mining.evaluator import FunctionEvaluator, best_sizes, draw_evaluators, without_giants
+from passopt.mining.examples import Examples, Rows
 from passopt.policy.actions import ActionSet
 from passopt.policy.network import Floats, Policy
 from passopt.policy.proposers import PolicyProposer
@@ -23,19 +22,6 @@ _TRIES = 3
 _HISTORIES = 3
 _EXPLORATION = 3.0  # the temperature at which a history's starts are drawn
 _FOLDS = 4
-
-
-@dataclass(frozen=True)
-class Choices:
-    """Observations of functions, each with the bytes that every start would save from there."""
-
-    observations: Floats
-    savings: Floats  # for each start; NaN where it is not legal
-    functions: NDArray[np.int64]  # rows with the same number come from one function
-
-    def of_functions(self, wanted: NDArray[np.int64]) -> "Choices":
-        rows = np.isin(self.functions, wanted)
-        return Choices(self.observations[rows], self.savings[rows], self.functions[rows])
 
 
 def measure_starts(evaluator: FunctionEvaluator, actions: ActionSet, pool: EnginePool) -> Floats:
@@ -64,12 +50,13 @@ def _rows(
             episode.record(actions[action].passes, evaluator.measure(actions[action].passes), action)
 
 
-def gather_choices(policy: Policy, evaluators: Sequence[FunctionEvaluator], pool: EnginePool, seed: int) -> Choices:
-    def rows_of(index: int) -> list[tuple[Floats, Floats, int]]:
-        return [(*row, index) for row in _rows(policy, evaluators[index], pool, np.random.default_rng([seed, index]))]
+def gather_choices(policy: Policy, evaluators: Sequence[FunctionEvaluator], pool: EnginePool, seed: int) -> Examples:
+    """Return observations of each function, with the bytes that each start saves from there (NaN if illegal)."""
 
-    rows = [row for found in pool.threads.map(rows_of, range(len(evaluators))) for row in found]
-    return Choices(*(np.array(column) for column in zip(*rows, strict=True)))
+    def rows_of(index: int) -> Rows:
+        return list(_rows(policy, evaluators[index], pool, np.random.default_rng([seed, index])))
+
+    return Examples.of(pool.threads.map(rows_of, range(len(evaluators))))
 
 
 class StartGains(Struct, frozen=True):
@@ -98,7 +85,7 @@ def task_evaluators(
 def compare_starts(
     starts: Mapping[str, Policy],
     tasks: Sequence[Sequence[FunctionEvaluator]],
-    fine_tuned: Callable[[Policy, Choices], Policy],
+    fine_tuned: Callable[[Policy, Examples], Policy],
     pool: EnginePool,
     seed: int,
 ) -> dict[str, StartGains]:
@@ -115,10 +102,9 @@ def compare_starts(
             0,
         )
         for fold in range(min(_FOLDS, len(evaluators))):
-            before += size(policy, evaluators[fold::_FOLDS])
-            after += size(
-                fine_tuned(policy, choices.of_functions(indices[indices % _FOLDS != fold])), evaluators[fold::_FOLDS]
-            )
+            held_out, others = evaluators[fold::_FOLDS], choices.of_groups(indices[indices % _FOLDS != fold])
+            before += size(policy, held_out)
+            after += size(fine_tuned(policy, others), held_out)
         stock = max(1, sum(evaluator.stock_size for evaluator in evaluators))
         return 1 - before / stock, 1 - after / stock
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from msgspec import Struct
 
-from passopt.adaptation.choices import Choices, gather_choices, measure_starts
+from passopt.adaptation.choices import gather_choices, measure_starts
 from passopt.adaptation.default_search import DefaultsSearch
 from passopt.adaptation.list_search import with_own_lists
 from passopt.adaptation.splits import Clock, Splits
@@ -16,6 +16,7 @@ from passopt.compiler.unit import Unit
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
 from passopt.mining.evaluator import FunctionEvaluator
+from passopt.mining.examples import Examples
 from passopt.objectives.size import SizeObjective
 from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import Policy
@@ -58,7 +59,7 @@ class Adapter:
     pool: EnginePool
     threads: Executor  # for whole shards, whose searches need the pool's own threads
     clock: Clock
-    fine_tuned: Callable[[Policy, Choices], Policy]
+    fine_tuned: Callable[[Policy, Examples], Policy]
     say: Callable[[str], None]
     seed: int = 0
 

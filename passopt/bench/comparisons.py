@@ -131,33 +131,20 @@ def _cell(seeds: Mapping[int, _Seed], files: Sequence[str]) -> Cell:
     )
 
 
-def _compare_target(target: str, records: Iterable[Record]) -> list[Comparison]:
-    cells: dict[tuple[int, int, str], dict[int, dict[str, Record]]] = defaultdict(lambda: defaultdict(dict))
-    for record in records:
-        run = record.run
-        cells[run.budget, METHODS.index(run.method), run.without][run.seed][f"{run.project}/{run.file}"] = record
-    widest = {max((tuple(sorted(found)) for found in seeds.values()), key=len) for seeds in cells.values()}
-    return [
-        Comparison(
-            target,
-            list(files),
-            [
-                _cell(seeds, files)
-                for _, seeds in sorted(cells.items())
-                if any(found.keys() >= {*files} for found in seeds.values())
-            ],
-        )
-        for files in sorted(widest, key=lambda files: (-len(files), files))
-    ]
-
-
 def compare(records: Sequence[Record], targets: Sequence[str]) -> list[Comparison]:
     """Group `records` into comparisons. A cell with fewer files gets its own, with the others cut down to those."""
-    return [
-        comparison
-        for target in targets
-        for comparison in _compare_target(target, (record for record in records if record.run.target == target))
-    ]
+    comparisons = []
+    for target in targets:
+        cells: dict[tuple[int, int, str], dict[int, dict[str, Record]]] = defaultdict(lambda: defaultdict(dict))
+        for record in records:
+            if (run := record.run).target == target:
+                seeds = cells[run.budget, METHODS.index(run.method), run.without]
+                seeds[run.seed][f"{run.project}/{run.file}"] = record
+        widest = {max((tuple(sorted(found)) for found in seeds.values()), key=len) for seeds in cells.values()}
+        for files in sorted(widest, key=lambda files: (-len(files), files)):
+            whole = [seeds for _, seeds in sorted(cells.items()) if any(f.keys() >= {*files} for f in seeds.values())]
+            comparisons.append(Comparison(target, list(files), [_cell(seeds, files) for seeds in whole]))
+    return comparisons
 
 
 def _name(cell: Cell) -> str:

@@ -44,13 +44,9 @@ def _draw(axes: Axes, comparison: Comparison) -> None:
 
 def plot_gains(comparisons: Sequence[Comparison]) -> bytes:
     """Return a PNG. For each target it shows the comparison with the most budgets, and then the most files."""
-    shown = [
-        max(
-            (each for each in comparisons if each.target == target),
-            key=lambda each: (len({cell.budget for cell in each.cells}), len(each.files)),
-        )
-        for target in dict.fromkeys(each.target for each in comparisons)
-    ]
+    ranked = sorted(reversed(comparisons), key=lambda each: (len({c.budget for c in each.cells}), len(each.files)))
+    best = {each.target: each for each in ranked}
+    shown = [best[target] for target in dict.fromkeys(each.target for each in comparisons)]
     figure = Figure(figsize=(2 + 3.6 * len(shown), 3.8), dpi=130, layout="constrained")
     panels = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
     lines: dict[str, Artist] = {}

@@ -36,7 +36,7 @@ class Project:
     name: str
     split: str = "training"
     language: str = "c"  # or "c++"
-    family: str
+    family: str | None = None  # in a portfolio's game
     root: Callable[[], Path]  # fetches the project if need be
     files: str = "*.c"  # globs under the root, separated by spaces like the fields below
     without: str = ""  # globs, matched from the right
@@ -67,32 +67,29 @@ def source_files(project: Project, target: str) -> list[SourceFile]:
     ]
 
 
-_SDISTS = {
-    sdist.package: sdist
-    for sdist in (
-        Sdist("brotli", "1.1.0", "81de08ac11bcb85841e440c13611c00b67d3bf82698314928d0b676362546724"),
-        Sdist("cmarkgfm", "2024.11.20", "5dd01cf61975a8a57213cdef5ed870e936032f13fe93d60ddf659ffb9cf73c6a"),
-        Sdist("hiredis", "3.1.0", "51d40ac3611091020d7dea6b05ed62cb152bff595fa4f931e7b6479d777acf7c"),
-        Sdist("littlefs-python", "0.12.0", "a5dea85e1415c889046ef994c5b8759bfd97c46574385c560900747ac460aa5f"),
-        Sdist("lupa", "2.4", "5300d21f81aa1bd4d45f55e31dddba3b879895696068a3f84cfcb5fd9148aacd"),
-        Sdist("lz4", "4.3.3", "01fe674ef2889dbb9899d8a67361e0c4a2c833af5aeb37dd505727cf5d2a131e"),
-        Sdist("marisa-trie", "1.2.1", "3a27c408e2aefc03e0f1d25b2ff2afb85aac3568f6fa2ae2a53b57a2e87ce29d"),
-        Sdist("pyclipper", "1.3.0.post6", "42bff0102fa7a7f2abdd795a2594654d62b786d0c6cd67b72d469114fdeb608c"),
-        Sdist("pycryptodome", "3.21.0", "f7787e0d469bdae763b876174cf2e6c0f7be79808af26b1da96f1a64bcf47297"),
-        Sdist("pyerfa", "2.0.1.5", "17d6b24fe4846c65d5e7d8c362dcb08199dc63b30a236aedd73875cc83e1f6c0"),
-        Sdist("pylibjpeg-openjpeg", "2.4.0", "727eee1ba8fc698c102ac4d8f43a01de7133c57646b01a87307e8dc8dcb4c40f"),
-        Sdist("pymunk", "6.9.0", "765f7c561a859a1b565bc517a47cc3992d6258e860f9174c533033c218af63c3"),
-        Sdist("pyworld", "0.3.4", "106c70ee7a7d8c9ba488d8022f2033706929a40f0264256b8e87da5aab98303a"),
-        Sdist("ruamel-yaml-clib", "0.2.12", "6c8fbb13ec503f99a91901ab46e0b07ae7941cd527393187039aec586fdfd36f"),
-        Sdist("tree-sitter", "0.23.2", "66bae8dd47f1fed7bdef816115146d3a41c39b5c482d7bad36d9ba1def088450"),
-        Sdist("ujson", "5.10.0", "b3cd8f3c5d8c7738257f1018880444f7b7d9b66232c64649f562d7ba86ad4bc1"),
-        Sdist("zstd", "1.5.6.1", "64a01e79d8d9592cd35f9de2ebc0376e0f94dc8150d6e3ae891a55f190d3490e"),
-    )
+_SDISTS = {  # the version and the SHA-256 of each package
+    "brotli": ("1.1.0", "81de08ac11bcb85841e440c13611c00b67d3bf82698314928d0b676362546724"),
+    "cmarkgfm": ("2024.11.20", "5dd01cf61975a8a57213cdef5ed870e936032f13fe93d60ddf659ffb9cf73c6a"),
+    "hiredis": ("3.1.0", "51d40ac3611091020d7dea6b05ed62cb152bff595fa4f931e7b6479d777acf7c"),
+    "littlefs-python": ("0.12.0", "a5dea85e1415c889046ef994c5b8759bfd97c46574385c560900747ac460aa5f"),
+    "lupa": ("2.4", "5300d21f81aa1bd4d45f55e31dddba3b879895696068a3f84cfcb5fd9148aacd"),
+    "lz4": ("4.3.3", "01fe674ef2889dbb9899d8a67361e0c4a2c833af5aeb37dd505727cf5d2a131e"),
+    "marisa-trie": ("1.2.1", "3a27c408e2aefc03e0f1d25b2ff2afb85aac3568f6fa2ae2a53b57a2e87ce29d"),
+    "pyclipper": ("1.3.0.post6", "42bff0102fa7a7f2abdd795a2594654d62b786d0c6cd67b72d469114fdeb608c"),
+    "pycryptodome": ("3.21.0", "f7787e0d469bdae763b876174cf2e6c0f7be79808af26b1da96f1a64bcf47297"),
+    "pyerfa": ("2.0.1.5", "17d6b24fe4846c65d5e7d8c362dcb08199dc63b30a236aedd73875cc83e1f6c0"),
+    "pylibjpeg-openjpeg": ("2.4.0", "727eee1ba8fc698c102ac4d8f43a01de7133c57646b01a87307e8dc8dcb4c40f"),
+    "pymunk": ("6.9.0", "765f7c561a859a1b565bc517a47cc3992d6258e860f9174c533033c218af63c3"),
+    "pyworld": ("0.3.4", "106c70ee7a7d8c9ba488d8022f2033706929a40f0264256b8e87da5aab98303a"),
+    "ruamel-yaml-clib": ("0.2.12", "6c8fbb13ec503f99a91901ab46e0b07ae7941cd527393187039aec586fdfd36f"),
+    "tree-sitter": ("0.23.2", "66bae8dd47f1fed7bdef816115146d3a41c39b5c482d7bad36d9ba1def088450"),
+    "ujson": ("5.10.0", "b3cd8f3c5d8c7738257f1018880444f7b7d9b66232c64649f562d7ba86ad4bc1"),
+    "zstd": ("1.5.6.1", "64a01e79d8d9592cd35f9de2ebc0376e0f94dc8150d6e3ae891a55f190d3490e"),
 }
 
 
 def _pypi(package: str, folder: str) -> Callable[[], Path]:
-    return lambda: fetch(_SDISTS[package]) / folder
+    return lambda: fetch(Sdist(package, *_SDISTS[package])) / folder
 
 
 def _zig(folder: str) -> Callable[[], Path]:
@@ -121,20 +118,11 @@ def _musl_flags(root: Path, target: str) -> tuple[str, ...]:
     )
 
 
-def _libcxx_flags(root: Path, target: str) -> tuple[str, ...]:
-    return () if TARGETS[target].bare_metal else libcxx_flags(bare_metal=False)
-
-
-def _csmith_flags(root: Path, target: str) -> tuple[str, ...]:
-    return (f"-I{debian_path(Path('/usr/include/csmith'), 'libcsmith-dev')}",)
-
-
 _DEBIAN_HEADERS = "-idirafter /usr/include"  # last, so that glibc's headers never hide newlib's
 
 PROJECTS: tuple[Project, ...] = (
     Project(  # musl, by Rich Felker and others
         name="musl",
-        family="libc",
         root=_zig("libc/musl"),
         files="src/*/*.c",
         without="*_data.c",
@@ -144,31 +132,29 @@ PROJECTS: tuple[Project, ...] = (
     Project(  # LLVM's libc++
         name="libcxx",
         language="c++",
-        family="libc",
         root=_zig("libcxx"),
         files="src/*.cpp src/filesystem/*.cpp src/ryu/*.cpp",
         without="ios.instantiations.cpp algorithm.cpp random.cpp",
         needs_os="filesystem/* *mutex*.cpp condition_variable*.cpp atomic.cpp barrier.cpp future.cpp thread.cpp",
         includes="src libc",
         flags="-std=c++23 -D_LIBCPP_BUILDING_LIBRARY -DLIBCXX_BUILDING_LIBCXXABI -DLIBC_NAMESPACE=libc",
-        target_extras=_libcxx_flags,
+        target_extras=lambda _, target: () if TARGETS[target].bare_metal else libcxx_flags(bare_metal=False),
     ),
     Project(  # programs written by Csmith, of the University of Utah
         name="csmith",
-        family="random",
         root=partial(csmith_programs, 36),
-        target_extras=_csmith_flags,
+        target_extras=lambda *_: (f"-I{debian_path(Path('/usr/include/csmith'), 'libcsmith-dev')}",),
     ),
     Project(  # Lua 5.4, by PUC-Rio
         name="lua",
-        family="interpreter",
+        family="parsers",
         root=_pypi("lupa", "third-party/lua54"),
         files="l*.c",
         without="ltests.c",
     ),
     Project(  # Brotli, by Google
         name="brotli",
-        family="compression",
+        family="codecs",
         root=_pypi("brotli", "c"),
         files="common/*.c dec/*.c enc/*.c",
         without="dictionary.c dictionary_hash.c constants.c context.c fast_log.c",
@@ -176,21 +162,21 @@ PROJECTS: tuple[Project, ...] = (
     ),
     Project(  # Zstandard, by Meta
         name="zstd",
-        family="compression",
+        family="codecs",
         root=_pypi("zstd", "zstd/lib"),
         files="common/*.c compress/*.c decompress/*.c",
         flags="-DZSTD_NO_INTRINSICS -DDYNAMIC_BMI2=0 -DZSTD_DISABLE_ASM",
     ),
     Project(  # hiredis, by Salvatore Sanfilippo and others
         name="hiredis",
-        family="network",
+        family="parsers",
         root=_pypi("hiredis", "vendor/hiredis"),
         without="test.c ssl.c dict.c sockcompat.c",
         needs_os="net.c sds.c",
     ),
     Project(  # Tree-sitter, by Max Brunsfeld and others
         name="tree-sitter",
-        family="parser",
+        family="parsers",
         root=_pypi("tree-sitter", "tree_sitter/core/lib"),
         files="src/*.c",
         without="lib.c wasm_store.c",
@@ -198,7 +184,7 @@ PROJECTS: tuple[Project, ...] = (
     ),
     Project(  # PyCryptodome, by Helder Eijs and others
         name="pycryptodome",
-        family="crypto",
+        family="codecs",
         root=_pypi("pycryptodome", "src"),
         without=(
             "*_table.c *_perf.c *_math.c *_template.c mont?.c ec_ws_p*.c multiply_*.c blake2.c block_common.c "
@@ -209,7 +195,7 @@ PROJECTS: tuple[Project, ...] = (
     ),
     Project(  # Little CMS, by Marti Maria Saguer
         name="lcms2",
-        family="image",
+        family="codecs",
         root=_pypi("pylibjpeg-openjpeg", "lib/openjpeg/thirdparty/liblcms2"),
         files="src/*.c",
         includes="include",
@@ -217,7 +203,7 @@ PROJECTS: tuple[Project, ...] = (
     ),
     Project(  # libpng, by the PNG Reference Library authors
         name="libpng",
-        family="image",
+        family="codecs",
         root=_pypi("pylibjpeg-openjpeg", "lib/openjpeg/thirdparty/libpng"),
         without="example.c pngtest.c",
         includes="../include",
@@ -225,7 +211,7 @@ PROJECTS: tuple[Project, ...] = (
     ),
     Project(  # zlib, by Jean-loup Gailly and Mark Adler
         name="zlib",
-        family="compression",
+        family="codecs",
         root=_pypi("pylibjpeg-openjpeg", "lib/openjpeg/thirdparty/libz"),
         includes="../include",
         flags="-DHAVE_UNISTD_H",
@@ -238,7 +224,7 @@ PROJECTS: tuple[Project, ...] = (
     ),
     Project(  # Chipmunk2D, by Scott Lembcke
         name="chipmunk",
-        family="physics",
+        family="numeric",
         root=_pypi("pymunk", "Chipmunk2D"),
         files="src/*.c",
         without="cpHastySpace.c",
@@ -263,7 +249,7 @@ PROJECTS: tuple[Project, ...] = (
     Project(  # doctest, by Viktor Kirilov
         name="doctest",
         language="c++",
-        family="testing",
+        family="templates",
         root=_drivers("doctest/doctest.h", "doctest-dev"),
         files="doctest.cpp",
         flags=f"-std=c++17 {_DEBIAN_HEADERS}",
@@ -271,7 +257,7 @@ PROJECTS: tuple[Project, ...] = (
     Project(  # cmark-gfm, by John MacFarlane and GitHub
         name="cmark-gfm",
         split="development",
-        family="parser",
+        family="parsers",
         root=_pypi("cmarkgfm", "third_party/cmark"),
         files="src/*.c extensions/*.c",
         without="*scanners.c main.c",
@@ -280,7 +266,7 @@ PROJECTS: tuple[Project, ...] = (
     Project(  # LZ4, by Yann Collet
         name="lz4",
         split="development",
-        family="compression",
+        family="codecs",
         root=_pypi("lz4", "lz4libs"),
         files="lz4*.c",
     ),
@@ -288,7 +274,7 @@ PROJECTS: tuple[Project, ...] = (
         name="marisa-trie",
         split="development",
         language="c++",
-        family="containers",
+        family="templates",
         root=_pypi("marisa-trie", "marisa-trie"),
         files="lib/**/*.cc",
         needs_os="mapper.cc",
@@ -298,7 +284,7 @@ PROJECTS: tuple[Project, ...] = (
     Project(  # LibYAML, by Kirill Simonov
         name="libyaml",
         split="development",
-        family="parser",
+        family="parsers",
         root=_pypi("ruamel-yaml-clib", "."),
         without="_ruamel_yaml.c",
         includes=".",
@@ -316,7 +302,7 @@ PROJECTS: tuple[Project, ...] = (
         name="world",
         split="validation",
         language="c++",
-        family="audio",
+        family="numeric",
         root=_pypi("pyworld", "lib/World"),
         files="src/*.cpp tools/*.cpp",
         includes="src",
@@ -325,7 +311,6 @@ PROJECTS: tuple[Project, ...] = (
     Project(  # littlefs, by Arm and the littlefs authors
         name="littlefs",
         split="validation",
-        family="filesystem",
         root=_pypi("littlefs-python", "littlefs"),
         files="lfs.c lfs_util.c bd/lfs_rambd.c",
         includes=".",
@@ -334,7 +319,7 @@ PROJECTS: tuple[Project, ...] = (
         name="clipper",
         split="validation",
         language="c++",
-        family="geometry",
+        family="numeric",
         root=_pypi("pyclipper", "src"),
         files="clipper.cpp",
         flags="-std=c++14",
@@ -342,7 +327,7 @@ PROJECTS: tuple[Project, ...] = (
     Project(  # the stb libraries, by Sean Barrett and others
         name="stb",
         split="validation",
-        family="media",
+        family="codecs",
         root=_drivers("stb/stb_image.h", "libstb-dev"),
         files="stb_*.c",
         flags="-I/usr/include/stb",

@@ -31,22 +31,19 @@ class Finished:
     tally: TrialTally
 
 
+def _generated(kind: str, programs: int, targets: Sequence[str], seed: int) -> list[Case]:
+    return [Case(kind, targets[number % len(targets)], number) for number in range(seed, seed + programs)]
+
+
 def cases(programs: int, real: Sequence[str], targets: Sequence[str], seed: int) -> list[Case]:
     """Return Csmith cases, which take the targets in turn, and one for each real program and target it runs on."""
-    return [
-        *(
-            Case(name, target, seed)
-            for name in real
-            for target in targets
-            if can_run(REAL_PROGRAMS[name].hosted, target)
-        ),
-        *(Case(CSMITH, targets[number % len(targets)], number) for number in range(seed, seed + programs)),
-    ]
+    runnable = [(name, target) for name in real for target in targets if can_run(REAL_PROGRAMS[name].hosted, target)]
+    return [Case(name, target, seed) for name, target in runnable] + _generated(CSMITH, programs, targets, seed)
 
 
 def lever_cases(programs: int, targets: Sequence[str], seed: int) -> list[Case]:
     """Return lever cases, which take the targets in turn. They are grouped by target, as a change starts a worker."""
-    wanted = [Case(LEVER, targets[number % len(targets)], number) for number in range(seed, seed + programs)]
+    wanted = _generated(LEVER, programs, targets, seed)
     return sorted(wanted, key=lambda case: (case.seed // SEEDS_WITH_ONE_BACKEND, case.target))
 
 

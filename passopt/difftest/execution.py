@@ -1,11 +1,13 @@
-"""Linking a program's objects and running it, under qemu-user if it is for another machine."""
+"""Linking and running a program, under qemu-user if it is for another machine, and comparing what it does and needs."""
 
 import math
 import platform
+import re
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,6 +17,8 @@ from passopt.compiler.toolchain import Compiler, zig_folder
 from passopt.corpus.targets import TARGETS, target_flags
 from passopt.difftest.programs import SOURCES, SourceProgram
 from passopt.errors import ToolchainError
+from passopt.objects.object_file import read_contents
+from passopt.storage import attempting
 
 TIMED_OUT = "timed out"
 NOT_LINKED = "did not link"
@@ -23,6 +27,10 @@ PATIENT_MILLISECONDS = 10_000
 _MACHINES = {"x86-64": "x86_64", "aarch64": "aarch64", "thumb2": "arm", "riscv32": "riscv32"}
 _BRIEF_MILLISECONDS = 2000
 _WALL_SECONDS = 120  # for a program that is stuck without using the CPU
+_OUTPUT = re.compile(r"^(.+)\t([0-9a-f]{16})$", re.MULTILINE)
+_MEASURES = re.compile(r"^([0-9a-f]{8}) ([0-9a-f]{8})$", re.MULTILINE)
+_ONE_SECRET = re.compile(r" secret_begins\n(.*?) secret_ends\n", re.DOTALL)
+_BLOCK = re.compile(r"^Trace [^/]*/([0-9a-f]+)/", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -55,15 +63,12 @@ def call(
     command: Sequence[str | Path], folder: Path, environment: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[bytes]:
     """Run `command`. One that is stuck ends as if it had run out of CPU time."""
-    try:
+    advice = " (apt install qemu-user)" if str(command[0]).startswith("qemu") else ""
+    with attempting(f"run {command[0]}{advice}", ToolchainError), suppress(subprocess.TimeoutExpired):
         return subprocess.run(
             command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_WALL_SECONDS
         )
-    except subprocess.TimeoutExpired:
-        return subprocess.CompletedProcess(command, -signal.SIGXCPU, b"", TIMED_OUT.encode())
-    except OSError as error:
-        advice = " (apt install qemu-user)" if str(command[0]).startswith("qemu") else ""
-        raise ToolchainError(f"cannot run {command[0]}{advice}: {error.strerror}") from error
+    return subprocess.CompletedProcess(command, -signal.SIGXCPU, b"", TIMED_OUT.encode())
 
 
 def time_limit(milliseconds: int = _BRIEF_MILLISECONDS) -> str:
@@ -83,9 +88,8 @@ def link_image(
     image: Path, objects: Sequence[bytes], flags: Sequence[str] = (), milliseconds: int = _BRIEF_MILLISECONDS
 ) -> str:
     """Link `objects`, of which one is our runtime, into `image`. Return lld's errors, or "" if it succeeded."""
-    return _link(
-        (str(zig_folder() / "zig"), "ld.lld", "--threads=1"), image, objects, (*flags, time_limit(milliseconds))
-    )
+    lld = (str(zig_folder() / "zig"), "ld.lld", "--threads=1")
+    return _link(lld, image, objects, (*flags, time_limit(milliseconds)))
 
 
 def _behaviour(ran: subprocess.CompletedProcess[bytes]) -> Execution:
@@ -98,12 +102,6 @@ def _behaviour(ran: subprocess.CompletedProcess[bytes]) -> Execution:
 def run_image(image: Path, target: str) -> Execution:
     runner = [] if _MACHINES[target] == platform.machine() else [f"qemu-{_MACHINES[target]}"]
     return _behaviour(call([*runner, image], image.parent))
-
-
-def trace_image(image: Path, target: str) -> str:
-    """Run `image` with one argument. Return qemu's line for each block of code that ran, in their order."""
-    traced = call([f"qemu-{_MACHINES[target]}", "-d", "exec,nochain", image, "secrets"], image.parent)
-    return traced.stderr.decode(errors="replace")
 
 
 def execute(
@@ -122,3 +120,88 @@ def execute(
             return run_image(image, program.target)
         limited = ["prlimit", f"--cpu={math.ceil(milliseconds / 1000)}:", str(image), *program.arguments]
         return _behaviour(call(limited, image.parent))
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """What the driver's calls of one function gave and needed."""
+
+    label: str
+    checksum: str
+    stack_bytes: int  # at the deepest
+    key_words: int  # left on the stack afterwards
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What one run of a linked image did, and the memory that the image needs."""
+
+    image: Path
+    target: str
+    behaviour: Execution
+    checks: tuple[CheckResult, ...]  # that ended
+    image_bytes: int  # text + data
+    ram_bytes: int  # data + bss
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One way in which a result is worse than its baseline."""
+
+    problem: str  # one of a few, so that they can be counted
+    detail: str
+
+
+def measure(image: Path, target: str) -> Footprint:
+    """Run `image` once. It is read here, not by passopt's own reader of objects, which is under test."""
+    behaviour = run_image(image, target)
+    lines = zip(
+        _OUTPUT.findall(behaviour.output.decode(errors="replace")),
+        _MEASURES.findall(behaviour.errors.decode(errors="replace")),
+        strict=False,
+    )
+    sections = read_contents(image.read_bytes()).sections
+    return Footprint(
+        image=image,
+        target=target,
+        behaviour=behaviour,
+        checks=tuple(
+            CheckResult(label, total, int(stack, 16), int(keys, 16)) for (label, total), (stack, keys) in lines
+        ),
+        image_bytes=sum(section.size for section in sections if section.loaded),
+        ram_bytes=sum(section.size for section in sections if section.in_ram),
+    )
+
+
+def _paths(footprint: Footprint) -> list[int]:
+    """Return how many ways each function with a secret takes through its blocks, over all the secrets tried."""
+    # With an argument the driver tries the secrets, and qemu prints a line for each block of code that runs.
+    command = [f"qemu-{_MACHINES[footprint.target]}", "-d", "exec,nochain", str(footprint.image), "secrets"]
+    *functions, _ = call(command, footprint.image.parent).stderr.decode(errors="replace").split(" all_secrets_tried\n")
+    return [len({tuple(_BLOCK.findall(run)) for run in _ONE_SECRET.findall(trace)}) for trace in functions]
+
+
+def secret_differences(baseline: Footprint, result: Footprint) -> Iterator[Difference]:
+    """Yield one for each function that takes one path whatever its secret in `baseline`, and several in `result`."""
+    if max(after := _paths(result)) > 1:
+        for at, (old, new) in enumerate(zip(_paths(baseline), after, strict=True)):
+            if old == 1 < new:
+                yield Difference("branch on a secret", f"function {at + 1} with a secret takes {new} paths, not 1")
+
+
+def differences(baseline: Footprint, result: Footprint, frame_growth: int, for_size: bool) -> Iterator[Difference]:
+    """Yield each way in which `result` is wrong, or needs more than `baseline`."""
+    if not result.behaviour.succeeded or len(result.checks) != len(baseline.checks):
+        unfinished = "".join(f" in {check.label}" for check in baseline.checks[len(result.checks) :][:1])
+        yield Difference("output", f"{result.behaviour.ending}{unfinished}")
+    for old, new in zip(baseline.checks, result.checks, strict=False):
+        if (new.label, new.checksum) != (old.label, old.checksum):
+            yield Difference("output", f"{old.label} prints something else")
+        elif new.stack_bytes > old.stack_bytes + frame_growth:
+            yield Difference("stack", f"{old.label} needs {new.stack_bytes} bytes, not {old.stack_bytes}")
+        if new.key_words and not old.key_words:
+            yield Difference("wipe", f"{old.label} leaves {new.key_words} words of its keys")
+    if result.ram_bytes > baseline.ram_bytes:
+        yield Difference("RAM", f"{result.ram_bytes} bytes, not {baseline.ram_bytes}")
+    if for_size and result.image_bytes > baseline.image_bytes:
+        yield Difference("linked size", f"{result.image_bytes} bytes, not {baseline.image_bytes}")

@@ -12,8 +12,18 @@ from pathlib import Path
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler, embedded_compiler
 from passopt.compiler.unit import Unit, load_unit
-from passopt.difftest.execution import NOT_LINKED, call, link_image, runtime_object, time_limit
-from passopt.difftest.footprints import Difference, Footprint, differences, measure, secret_differences
+from passopt.difftest.execution import (
+    NOT_LINKED,
+    Difference,
+    Footprint,
+    call,
+    differences,
+    link_image,
+    measure,
+    runtime_object,
+    secret_differences,
+    time_limit,
+)
 from passopt.difftest.generator.lever_programs import LeverProgram, lever_program
 from passopt.difftest.programs import SOURCES
 from passopt.difftest.trial import (

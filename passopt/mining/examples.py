@@ -1,6 +1,6 @@
 """Examples to clone a policy from: states of a search, each with what many actions really gained there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -15,12 +15,12 @@ from passopt.errors import CompileFailure
 from passopt.mining.evaluator import LARGEST_GAIN, FunctionEvaluator, draw_evaluators
 from passopt.policy.actions import STOP, ActionSet
 from passopt.policy.episode import Episode
-from passopt.policy.network import REWARD_SCALE
+from passopt.policy.network import REWARD_SCALE, Floats
 from passopt.policy.proposers import override_inputs
 from passopt.search.budget import Budget
 from passopt.search.inlining_search import InliningSearch
 
-Floats = NDArray[np.float32]
+Rows = list[tuple[Floats, Floats]]  # inputs and gains, from one function or file
 
 _GENERATION = 50
 _EDITS_AT_EACH_LEVEL = (22, 16, 16)  # a level is reached by the best edit of the one before
@@ -41,17 +41,13 @@ class Examples:
     groups: NDArray[np.int64]  # rows of one group come from one function or file
 
     @classmethod
-    def of(cls, groups: Sequence[Sequence[tuple[Floats, Floats]]]) -> "Examples":
+    def of(cls, groups: Iterable[Rows]) -> "Examples":
         rows = [(inputs, gains, index) for index, group in enumerate(groups) for inputs, gains in group]
         return cls(*(np.array([row[column] for row in rows]) for column in range(3)))
 
-    @classmethod
-    def joined(cls, first: "Examples", second: "Examples") -> "Examples":
-        return cls(
-            np.concatenate((first.inputs, second.inputs)),
-            np.concatenate((first.gains, second.gains)),
-            np.concatenate((first.groups, second.groups + first.groups.max() + 1)),
-        )
+    def of_groups(self, wanted: NDArray[np.int64]) -> "Examples":
+        rows = np.isin(self.groups, wanted)
+        return Examples(self.inputs[rows], self.gains[rows], self.groups[rows])
 
 
 def _function_examples(
@@ -105,19 +101,19 @@ def _function_examples(
         path.append(max(outcomes, key=outcomes.__getitem__))
 
 
-def action_examples(sampler: TaskSampler, pool: EnginePool, actions: ActionSet, functions: int, seed: int) -> Examples:
+def action_examples(
+    sampler: TaskSampler, pool: EnginePool, actions: ActionSet, functions: int, seed: int
+) -> list[Rows]:
     """Measure actions on `functions` functions. Edits that have gained are measured more often; no label changes."""
     available = actions.available(pool.info.passes)
     totals, counts = np.zeros(len(actions)), np.zeros(len(actions))
-    groups: list[list[tuple[Floats, Floats]]] = []
+    groups: list[Rows] = []
     evaluators = draw_evaluators(sampler, pool, np.random.default_rng([seed, 1]), functions)
     with tqdm(desc="examples", total=functions, disable=None) as progress:
         while generation := list(zip(range(len(groups), len(groups) + _GENERATION), evaluators, strict=False)):
             odds = (totals + 0.2 * 10) / (counts + 10) + 0.02
 
-            def examples_of(
-                job: tuple[int, FunctionEvaluator], odds: NDArray[np.float64] = odds
-            ) -> list[tuple[Floats, Floats]]:
+            def examples_of(job: tuple[int, FunctionEvaluator], odds: NDArray[np.float64] = odds) -> Rows:
                 return list(_function_examples(job[1], actions, available, odds, np.random.default_rng([seed, job[0]])))
 
             for group in list(pool.threads.map(examples_of, generation)):
@@ -125,7 +121,7 @@ def action_examples(sampler: TaskSampler, pool: EnginePool, actions: ActionSet, 
                 for _, gains in group:
                     totals, counts = totals + np.nan_to_num(np.minimum(gains, 3)), counts + ~np.isnan(gains)
             progress.update(len(generation))
-    return Examples.of(groups)
+    return groups
 
 
 def inlining_examples(sampler: TaskSampler, actions: ActionSet, files: int, seed: int) -> Examples:
@@ -133,7 +129,7 @@ def inlining_examples(sampler: TaskSampler, actions: ActionSet, files: int, seed
     drawn = dict.fromkeys(sampler.draw_entry(rng) for _ in range(10 * files))
     entries = [index for index in drawn if sampler.entries[index].baseline_bytes <= _LARGEST_UNIT][:files]
 
-    def examples_of(index: int) -> list[tuple[Floats, Floats]]:
+    def examples_of(index: int) -> Rows:
         objective, draws = sampler.objective(index), np.random.default_rng([seed, 2, index])
         baseline = objective.unit.baseline
         tries = _OVERRIDE_TRIES * len(baseline.functions)

@@ -5,7 +5,7 @@ One player picks a family of programs. The other picks a policy, and wins its sh
 
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from passopt.compiler.toolchain import Compiler
-from passopt.corpus.projects import PROJECTS
+from passopt.corpus.projects import PROJECTS_BY_NAME
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.corpus.targets import TARGETS
@@ -24,16 +24,6 @@ from passopt.policy.proposers import Proposer
 from passopt.portfolio.portfolio import MAX_MEMBERS
 from passopt.search.budget import EFFORTS
 
-_KINDS = {
-    "numeric": ("numeric", "physics", "audio", "geometry"),
-    "parsers": ("parser", "interpreter", "network"),
-    "templates": ("templates", "testing", "containers"),
-    "codecs": ("compression", "crypto", "image", "media"),
-}
-_STANDARD = {
-    project.name: next((name for name, kinds in _KINDS.items() if project.family in kinds), None)
-    for project in PROJECTS
-}
 _TRAINING_FOR_EACH_PLAYED = 4
 Numbers = NDArray[np.float64]
 
@@ -51,26 +41,20 @@ class Family:
 def _family_of(entry: CorpusEntry, is_standard: bool) -> str | None:
     if not is_standard:
         return entry.project
-    return "bare-metal" if entry.target in TARGETS and TARGETS[entry.target].bare_metal else _STANDARD[entry.project]
+    bare_metal = entry.target in TARGETS and TARGETS[entry.target].bare_metal
+    return "bare-metal" if bare_metal else PROJECTS_BY_NAME[entry.project].family
 
 
-def _halves(entries: Sequence[CorpusEntry]) -> list[list[CorpusEntry]]:
+def _halves(entries: Sequence[CorpusEntry]) -> Iterator[list[CorpusEntry]]:
     """Split the functions in two by their names, so that a function is in the same half for every target."""
-    names = sorted(
-        {name for entry in entries for name in entry.functions}, key=lambda name: (zlib.crc32(name.encode()), name)
-    )
-    return [
-        [
-            replace(entry, functions={n: digest for n, digest in entry.functions.items() if n in half})
-            for entry in entries
-        ]
-        for half in (set(names[::2]), set(names[1::2]))
-    ]
+    names = sorted({name for entry in entries for name in entry.functions}, key=lambda n: (zlib.crc32(n.encode()), n))
+    for half in (set(names[::2]), set(names[1::2])):
+        yield [replace(e, functions={n: digest for n, digest in e.functions.items() if n in half}) for e in entries]
 
 
 def draw_families(corpus: Corpus, compiler: Compiler, pool: EnginePool, functions: int, seed: int) -> list[Family]:
     """Draw each family's functions. The standard corpus names its families; in any other, a project is one."""
-    is_standard = all(entry.project in _STANDARD for entry in corpus.manifest.entries)
+    is_standard = all(entry.project in PROJECTS_BY_NAME for entry in corpus.manifest.entries)
     found: dict[str, list[list[CorpusEntry]]] = defaultdict(lambda: [[], [], []])
     for split, entries in enumerate((corpus.entries("training"), *_halves(corpus.entries("development")))):
         for entry in entries:

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from passopt.adaptation.choices import Choices
+from passopt.mining.examples import Examples
 from passopt.policy.actions import ActionSet
 from ppo import adaptation
 from ppo.adaptation import fine_tuned
@@ -18,22 +18,20 @@ def task(sign, rng, functions=64):
     observations[:, 0] = rng.choice((-3, 3), functions)
     first = sign * observations[:, 0] > 0
     savings = 10 * np.column_stack((first, ~first, np.full(functions, np.nan))).astype(np.float32)
-    return Choices(observations, savings, np.arange(functions))
+    return Examples(observations, savings, np.arange(functions))
 
 
 def expected_saving(policy, choices):
     legal = np.array([False, False, True, True, False])
-    return (
-        (np.exp(policy.log_probabilities(choices.observations, legal))[:, 2:4] * choices.savings[:, :2]).sum(1).mean()
-    )
+    return (np.exp(policy.log_probabilities(choices.inputs, legal))[:, 2:4] * choices.gains[:, :2]).sum(1).mean()
 
 
 def test_fine_tuning_learns_a_choice_that_depends_on_the_function():
     rng = np.random.default_rng(0)
     for sign in (1, -1):
         tuned, unseen = fine_tuned(POLICY, task(sign, rng)), task(sign, rng)
-        chosen = tuned.scores(unseen.observations).actions[:, 2:4].argmax(axis=1)
-        assert np.array_equal(chosen, unseen.savings[:, :2].argmax(axis=1))
+        chosen = tuned.scores(unseen.inputs).actions[:, 2:4].argmax(axis=1)
+        assert np.array_equal(chosen, unseen.gains[:, :2].argmax(axis=1))
         assert not tuned.actor[-1][0][:, [0, 1, 4]].any() and not POLICY.actor[-1][0].any()
 
 

@@ -68,8 +68,8 @@ def test_the_best_start_becomes_the_general_list_and_the_networks_follow_it(poli
 
 def test_a_choice_has_no_saving_for_a_start_that_was_tried(policy, evaluators, pool):
     choices = gather_choices(policy, evaluators, pool, seed=0)
-    assert np.isnan(choices.savings[:3]).sum(axis=1).tolist() == [0, 1, 2]
-    assert choices.savings[0].argmax() == 2 and choices.savings[0, 0] < 0
+    assert np.isnan(choices.gains[:3]).sum(axis=1).tolist() == [0, 1, 2]
+    assert choices.gains[0].argmax() == 2 and choices.gains[0, 0] < 0
 
 
 def test_what_is_learned_does_not_depend_on_the_held_back_or_the_test_functions(policy, shard, pool, monkeypatch):
@@ -78,7 +78,7 @@ def test_what_is_learned_does_not_depend_on_the_held_back_or_the_test_functions(
     learned, results = [], []
 
     def fine_tuned(given, choices):
-        learned.append((given.action_names, given.defaults, choices.observations.tobytes(), choices.savings.tobytes()))
+        learned.append((given.action_names, given.defaults, choices.inputs.tobytes(), choices.gains.tobytes()))
         return given
 
     with ThreadPoolExecutor(1) as threads:

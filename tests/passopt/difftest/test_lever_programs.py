@@ -8,8 +8,7 @@ from passopt.compiler.toolchain import embedded_compiler
 from passopt.compiler.unit import language_of
 from passopt.corpus.targets import TARGETS
 from passopt.difftest.campaign import lever_cases
-from passopt.difftest.execution import link_image, runtime_object
-from passopt.difftest.footprints import differences, measure, secret_differences
+from passopt.difftest.execution import differences, link_image, measure, runtime_object, secret_differences
 from passopt.difftest.generator.lever_programs import KINDS, lever_program
 from passopt.difftest.lever_trial import LeverTrial
 from passopt.difftest.programs import SOURCES

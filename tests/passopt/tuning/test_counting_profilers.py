@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 
 from passopt.errors import InputError, ToolchainError
-from passopt.tuning import perf
+from passopt.tuning import profilers
 from passopt.tuning.block_counts import BlockCountProfiler
 from passopt.tuning.callgrind import CallgrindProfiler
-from passopt.tuning.perf import PerfProfiler
 from passopt.tuning.processes import RunFailure
+from passopt.tuning.profilers import PerfProfiler
 from passopt.tuning.program import ELSEWHERE, FunctionId, linked, plain_program
 from passopt.tuning.running import Runner
 from passopt.tuning.workload import Workload
@@ -188,4 +188,4 @@ def test_perfs_frames_may_be_offsets_or_run_time_addresses(base):
         "PERF_RECORD_MMAP2 7/7: [0x7f1000000000(0x2000) @ 0 00:00 0 0]: rw-p //anon\n"
         f"   250 \n\t {base + 0x2010:x} (/my tmp/program)\n\n"
     )
-    assert perf._stacks(script, "/my tmp/program") == [(500, [0x1150]), (250, [0x2010])]
+    assert profilers._stacks(script, "/my tmp/program") == [(500, [0x1150]), (250, [0x2010])]
