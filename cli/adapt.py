@@ -52,7 +52,6 @@ def _say(text: str) -> None:
 
 def _policies(arguments: argparse.Namespace) -> tuple[Policy, list[Policy]]:
     """Return the policy to start from, and the policies that the new one must beat."""
-
     output = arguments.output
     if any(map(is_portfolio, filter(None, (output, arguments.policy)))):
         raise InputError("adapt works on one policy, not on a portfolio")
@@ -73,7 +72,6 @@ def _line(label: str, gains: Gains) -> str:
 
 
 def _report(result: Adaptation, arguments: argparse.Namespace) -> None:
-
     if arguments.json:
         figures = vars(result) | {"policy": str(arguments.output), "habits": result.policy.actions.defaults}
         print_json(msgspec.to_builtins(figures))
@@ -86,7 +84,6 @@ def _report(result: Adaptation, arguments: argparse.Namespace) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-
     check_destinations([arguments.output / SPEC_FILE], [], folders_to_come=True)
     start, rivals = _policies(arguments)
     sources = user_sources([arguments.project], arguments.target, arguments.flags)

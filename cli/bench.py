@@ -13,7 +13,7 @@ from cli.options import add_options
 from cli.output import print_json
 from passopt.bench.comparisons import METHODS
 from passopt.bench.results import Report
-from passopt.bench.selection import Selection
+from passopt.bench.searches import Selection
 from passopt.compiler.toolchain import find_toolchain
 from passopt.corpus.projects import SPLITS
 from passopt.corpus.targets import TARGETS

@@ -31,7 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _build(arguments: argparse.Namespace) -> tuple[Corpus, dict[str, str]]:
-
     if built := next(filter(built_folder, arguments.paths), None):
         raise InputError(f"{built} is a built corpus already: --corpus takes several")
     toolchain = find_toolchain(arguments.cc, arguments.engine)
@@ -48,7 +47,6 @@ def _build(arguments: argparse.Namespace) -> tuple[Corpus, dict[str, str]]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-
     if arguments.describe and (arguments.paths or arguments.target):
         arguments.usage_error("--describe takes no PATH and no --target")
     if arguments.flags and not arguments.paths:

@@ -21,6 +21,7 @@ from passopt.difftest.programs import REAL_PROGRAMS
 from passopt.difftest.trial import TrialOptions, TrialTally
 from passopt.engines.pool import available_cores
 from passopt.errors import PassoptError
+from passopt.objectives.objective import OBJECTIVES
 from passopt.policy.network import SPEC_FILE, find_policy, load_policy, shipped_policy
 from passopt.policy.proposers import PolicyProposer
 from passopt.search.budget import EFFORTS, MAX_BUDGET
@@ -43,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--target", nargs="+", choices=TARGETS, default=list(TARGETS), help="the targets, taken in turn")
     add("--budget", type=counted(0, MAX_BUDGET), default=EFFORTS["fast"], metavar="N", help="tries; 0: no search")
     add("--random-builds", type=counted(0, 1000), default=1, metavar="N", help="random builds of each (default 1)")
-    add("--objective", choices=("size", "speed"), default="size", help="whose passes to test (default size)")
+    add("--objective", choices=OBJECTIVES, default="size", help="whose passes to test (default size)")
     add("--policy", type=Path, metavar="DIR", help="the policy to test (default: the shipped one)")
     add("--unchecked-pass", action="append", default=[], metavar="PASS", help="also draw this uncatalogued pass")
     add("-o", "--output", type=Path, default=Path("difftest-results"), metavar="DIR", help="where findings are saved")
@@ -66,17 +67,15 @@ def _describe(tally: TrialTally, engine: str) -> str:
         ("mismatches", len(tally.mismatches)),
         *((f"mismatches of {problem}", count) for problem, count in sorted(tally.problems.items())),
     ]
-    found = [
-        f"{kind}: {finding.problem}; {f'with {passes}; ' if passes else ''}see {finding.folder}"
-        for kind, findings in (("no object", tally.failed_plans), ("MISMATCH", tally.mismatches))
-        for finding in findings
-        for passes in [",".join(finding.passes)]
-    ]
-    return "\n".join([tabulate(rows, tablefmt="plain"), *found])
+    lines = [tabulate(rows, tablefmt="plain")]
+    for kind, findings in (("no object", tally.failed_plans), ("MISMATCH", tally.mismatches)):
+        for finding in findings:
+            passes = f"with {','.join(finding.passes)}; " if finding.passes else ""
+            lines.append(f"{kind}: {finding.problem}; {passes}see {finding.folder}")
+    return "\n".join(lines)
 
 
 def run(arguments: argparse.Namespace) -> int:
-
     real = [] if arguments.real is None else list(dict.fromkeys(arguments.real or REAL_PROGRAMS))
     targets, counts = list(dict.fromkeys(arguments.target)), (arguments.programs, arguments.lever_programs)
     csmith, lever = (100, 100) if counts == (None, None) else (count or 0 for count in counts)
@@ -95,8 +94,8 @@ def run(arguments: argparse.Namespace) -> int:
     tools = (__version__, toolchain.compiler.identity, toolchain.engine, catalogue.FUNCTION_PASSES)
     settings = cache_key(tools, policy, choices).hex()
     journal = Journal(arguments.output / "results.jsonl", Finished)
-    done = {old.case: old.tally for old in (journal.read() if arguments.resume else []) if old.settings == settings}
-    total, interrupted = TrialTally(), False
+    done = {old.case: old.tally for old in journal.read(settings=settings)} if arguments.resume else {}
+    total = TrialTally()
     for case in wanted:
         total.add(done.get(case, TrialTally()))
     left = [case for case in wanted if case not in done]
@@ -109,16 +108,12 @@ def run(arguments: argparse.Namespace) -> int:
                 journal.append(Finished(settings, case, tally))
             for saved in {finding.folder for finding in tally.mismatches}:
                 tqdm.write(f"mismatch: see {saved}", sys.stderr)
-    except KeyboardInterrupt:
-        interrupted = True
     finally:  # whatever stops a long campaign, its tallies are not lost
         if arguments.json:
             print_json({"engine": toolchain.engine, **msgspec.to_builtins(total)})
         else:
             print(_describe(total, toolchain.engine))
         sys.stdout.flush()
-    if interrupted:
-        return 130
     if differing := {finding.folder for finding in total.mismatches}:
         raise PassoptError(f"{len(differing)} builds differ from their baselines: see {arguments.output}")
     if not total.builds:

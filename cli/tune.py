@@ -121,7 +121,6 @@ def _print(tuned: Tuned, level: str, output: Path, plans: list[str]) -> None:
 
 
 def run(arguments: Namespace) -> int:
-
     workload, started = _workload(arguments), time.monotonic()
     level, output = str(level_of(compile_flags(workload))), arguments.output or Path(workload.name)
     named = named_paths((*workload.run, *workload.check, *workload.outputs), workload.folder or Path())

@@ -18,6 +18,7 @@ from passopt.errors import CompileFailure
 from passopt.mining.evaluator import FunctionEvaluator
 from passopt.mining.examples import Examples
 from passopt.objectives.size import SizeObjective
+from passopt.plans.task import FunctionTask
 from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import Policy
 from passopt.policy.proposers import PolicyProposer
@@ -65,10 +66,8 @@ class Adapter:
 
     def _gain(self, policy: Policy, shards: Sequence[Unit]) -> float:
         proposer, options = PolicyProposer(policy), SearchOptions(EFFORTS["fast"], self.seed)
-        sizes = self.threads.map(
-            lambda shard: SizeObjective(shard, self.pool, options).search(proposer).result.size, shards
-        )
-        return 1 - sum(sizes) / max(1, _bytes(shards))
+        outcomes = self.threads.map(lambda shard: SizeObjective(shard, self.pool, options).search(proposer), shards)
+        return 1 - sum(outcome.result.size for outcome in outcomes) / max(1, _bytes(shards))
 
     def _until(self, share: float) -> Callable[[], bool]:
         return lambda: self.clock.share < share
@@ -76,40 +75,32 @@ class Adapter:
     def _evaluators(self, policy: Policy, objectives: Sequence[SizeObjective]) -> list[FunctionEvaluator]:
         """Return as many different functions as there is time to measure every start on."""
 
-        def evaluators_of(objective: SizeObjective) -> list[FunctionEvaluator]:
+        def tasks_of(objective: SizeObjective) -> list[FunctionTask]:
             with suppress(CompileFailure):
-                return [
-                    FunctionEvaluator(task, self.pool)
-                    for task in objective.tasks(starting_plan(objective, objective.first_plan(), policy.actions))
-                ]
+                return objective.tasks(starting_plan(objective, objective.first_plan(), policy.actions))
             return []
 
-        def measured(evaluator: FunctionEvaluator) -> FunctionEvaluator | None:
+        def measured(task: FunctionTask) -> FunctionEvaluator | None:
             if self.clock.share >= _STARTS_UNTIL:
                 return None
-            measure_starts(evaluator, policy.actions, self.pool)
+            measure_starts(evaluator := FunctionEvaluator(task, self.pool), policy.actions, self.pool)
             return evaluator
 
-        found = {
-            evaluator.task.slice.bitcode: evaluator
-            for each in self.threads.map(evaluators_of, objectives)
-            for evaluator in each
-        }
-        evaluators = [evaluator for evaluator in found.values() if evaluator.task.instructions in _INSTRUCTIONS]
-        order = np.random.default_rng(self.seed).permutation(len(evaluators))
-        return list(filter(None, self.threads.map(measured, [evaluators[index] for index in order])))
+        found = {task.slice.bitcode: task for tasks in self.threads.map(tasks_of, objectives) for task in tasks}
+        tasks = [task for task in found.values() if task.instructions in _INSTRUCTIONS]
+        order = np.random.default_rng(self.seed).permutation(len(tasks))
+        return list(filter(None, self.threads.map(measured, [tasks[index] for index in order])))
 
     def _learn(self, policy: Policy, shards: Sequence[Unit], reserve: float) -> dict[str, Policy]:
         """Return the policy after each step of learning, and leave a `reserve` share of the time unused."""
         objectives = [SizeObjective(shard, self.pool) for shard in shards]
         self.say("choosing the module pipelines and the code generator's options")
-        habits = DefaultsSearch(objectives, policy.actions, self.threads, self._until(_DEFAULTS_UNTIL)).run()
-        steps = {"habits": (policy := replace(policy, defaults=None if habits == ProjectDefaults() else habits))}
+        found = DefaultsSearch(objectives, policy.actions, self.threads, self._until(_DEFAULTS_UNTIL)).run()
+        steps = {"habits": (policy := replace(policy, defaults=None if found == ProjectDefaults() else found))}
         if evaluators := self._evaluators(policy, objectives):
             self.say(f"fitting lists of passes to {len(evaluators)} functions")
-            steps["lists"] = with_own_lists(
-                policy, evaluators, self.pool, self._until(_LISTS_UNTIL - reserve), self.seed
-            )
+            has_time = self._until(_LISTS_UNTIL - reserve)
+            steps["lists"] = with_own_lists(policy, evaluators, self.pool, has_time, self.seed)
             self.say("fine-tuning")
             choices = gather_choices(steps["lists"], evaluators, self.pool, self.seed)
             steps["weights"] = self.fine_tuned(steps["lists"], choices)

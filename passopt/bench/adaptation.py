@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from passopt.adaptation.run import Gains
 from passopt.bench.results import Journal, Report, markdown_table
-from passopt.bench.selection import Selection
+from passopt.bench.searches import Selection
 from passopt.bench.subjects import Benchmark
 from passopt.bench.usage import usage_of
 from passopt.corpus.projects import SourceFile

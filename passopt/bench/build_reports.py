@@ -7,7 +7,7 @@ from passopt.bench.build_projects import BUILD_PROJECTS
 from passopt.bench.builds import ProjectBuild, measure_builds
 from passopt.bench.launcher_costs import LauncherCosts
 from passopt.bench.results import Journal, markdown_table
-from passopt.bench.selection import Selection
+from passopt.bench.searches import Selection
 from passopt.errors import InputError
 from passopt.search.budget import EFFORTS
 

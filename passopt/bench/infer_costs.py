@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from passopt.bench.controls import proposer_for
 from passopt.bench.results import Journal, markdown_table
-from passopt.bench.selection import Selection
+from passopt.bench.searches import Selection
 from passopt.bench.usage import cpu_seconds, usage_of
 from passopt.catalogue import Passes
 from passopt.compiler.unit import load_unit

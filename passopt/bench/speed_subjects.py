@@ -39,10 +39,9 @@ from passopt.tuning.evaluator import (
 from passopt.tuning.hot_functions import HotFunctions
 from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
 from passopt.tuning.program import LinkedProgram, linked, plain_program
-from passopt.tuning.program_tuning import speedup_over
 from passopt.tuning.running import Runner
 from passopt.tuning.suite import builtin_names, builtin_workloads
-from passopt.tuning.tuning import confirm_best, finalists, select, whole_file_choices
+from passopt.tuning.tuning import confirm_best, finalists, select, speedup_over, whole_file_choices
 from passopt.tuning.workload import Workload
 
 TUNE, RANDOM, FILES, PGO, NO_COUNTS = "tune", "random", "whole-file choices", "-O3 with PGO", "no branch counts"

@@ -10,8 +10,7 @@ from passopt.bench.comparisons import Record, compare, comparison_tables
 from passopt.bench.infer_costs import InferTimer, InferTiming
 from passopt.bench.launcher_costs import measure_launcher
 from passopt.bench.results import Journal, Report
-from passopt.bench.searches import CHECKS, SearchSetup, complete
-from passopt.bench.selection import Selection
+from passopt.bench.searches import CHECKS, SearchSetup, Selection, complete
 from passopt.corpus.store import Corpus
 from passopt.objectives.size import SizeObjective
 from passopt.search.budget import EFFORTS

@@ -2,20 +2,19 @@
 
 import os
 import random
-import shlex
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler, embedded_compiler
-from passopt.compiler.unit import Unit, load_unit
+from passopt.compiler.unit import Unit
 from passopt.difftest.execution import (
     NOT_LINKED,
     Difference,
-    Footprint,
     call,
     differences,
     link_image,
@@ -27,12 +26,12 @@ from passopt.difftest.execution import (
 from passopt.difftest.generator.lever_programs import LeverProgram, lever_program
 from passopt.difftest.programs import SOURCES
 from passopt.difftest.trial import (
+    BaseTrial,
     TrialFinding,
     TrialOptions,
     TrialTally,
     WatchedPool,
     cause_of,
-    finding_folder,
     passes_in,
 )
 from passopt.errors import CompileFailure, ToolchainError
@@ -41,7 +40,6 @@ from passopt.plans.lever import Sampling
 from passopt.plans.plan import Plan, load_plan
 from passopt.search.options import SearchOptions
 from passopt.search.outcome import Outcome
-from passopt.storage import read_bytes, write_atomically
 
 _LAUNCHER = "import sys; from passopt.launcher.launch import launch; sys.exit(launch(sys.argv[1:]))"
 SEEDS_WITH_ONE_BACKEND = 200  # each set of back-end options needs a worker of its own
@@ -98,20 +96,16 @@ def _levers(change: _Change) -> Iterator[str]:
         yield from ["a function that clang's object lacks"] * bool(after - before)
 
 
-class LeverTrial:
+class LeverTrial(BaseTrial):
     """Draws programs for one seed until passopt changes one, and compares that one with its baseline."""
 
     def __init__(self, seed: int, target: str, compiler: Compiler, pool: WatchedPool, options: TrialOptions) -> None:
-        self._seed, self._target, self._compiler, self._pool, self._options = seed, target, compiler, pool, options
-        self._tally, self._rng = TrialTally(), random.Random(f"plans {seed}")
+        super().__init__(compiler, pool, options)
+        self._seed, self._target, self._rng = seed, target, random.Random(f"plans {seed}")
         self._search_options = SearchOptions(options.budget, seed)
-        self._for_size = options.objective == "size"
-        self._objective = objective_named(options.objective)
-        self._level = self._objective.level
 
     def run(self) -> TrialTally:
-        self._pool.failures = self._tally.failures
-        can_link = self._for_size and self._pool.info.runs_modules and self._options.budget > 0
+        can_link = self._objective.never_larger and self._pool.info.runs_modules and self._options.budget > 0
         lto = can_link and self._seed % LTO_PERIOD == LTO_PERIOD - 1
         for number in range(_PROGRAMS_FOR_A_SEED):
             with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
@@ -122,14 +116,11 @@ class LeverTrial:
             self._tally.skipped["passopt left the program as it was"] += 1
         return self._tally
 
-    def _searched(self, unit: Unit) -> Outcome:
-        return self._objective(unit, self._pool, self._search_options).search(self._options.proposer)
-
     def _replayed(self, unit: Unit) -> Outcome:
         objective, extra = self._objective(unit, self._pool, self._search_options), self._options.extra_passes
         shared = random.Random(f"back end {self._seed // SEEDS_WITH_ONE_BACKEND} {self._target}")
         try:
-            plan = objective.random_plan(Sampling(self._rng, shared, self._for_size, extra))
+            plan = objective.random_plan(Sampling(self._rng, shared, self._objective.never_larger, extra))
         except CompileFailure as failure:
             self._tally.failures[cause_of(failure)] += 1
             plan = objective.plan_type()
@@ -142,16 +133,19 @@ class LeverTrial:
         return [runtime_object(compiler, self._target, "harness.c"), driver]
 
     def _linked(self, program: LeverProgram) -> _Change | None:
-        units = [load_unit(path, (*program.flags, self._level), self._compiler, self._pool) for path in program.sources]
-        ways = [("replayed", self._replayed)] * (not self._options.budget or self._rng.random() > _SEARCH_SHARE)
-        for origin, optimise in ways + [("policy", self._searched)] * bool(self._options.budget):
+        units = self._units(program.sources, program.flags)
+        ways: dict[str, Callable[[Unit], Outcome]] = {}
+        if not self._options.budget or self._rng.random() > _SEARCH_SHARE:
+            ways["replayed"] = self._replayed
+        if self._options.budget:
+            ways["policy"] = partial(self._search, seed=self._seed)
+        for origin, optimise in ways.items():
             outcomes = list(map(optimise, units))
             if all(outcome.result.content == outcome.baseline.content for outcome in outcomes):
                 continue
             natives, baseline, result = self._natives(program), *map(program.driver.with_name, ("baseline", "result"))
-            if errors := link_image(
-                baseline, natives + [each.baseline.content for each in outcomes], program.link_flags
-            ):
+            originals = natives + [each.baseline.content for each in outcomes]
+            if errors := link_image(baseline, originals, program.link_flags):
                 raise ToolchainError(f"the baseline of lever program {self._seed} {NOT_LINKED}: {errors[:400]}")
             errors = link_image(result, natives + [each.result.content for each in outcomes], program.link_flags)
             return _Change(origin, [each.plan for each in outcomes], baseline, None if errors else result, outcomes)
@@ -165,11 +159,6 @@ class LeverTrial:
         baseline, result, plans = link_both_ways(program, natives, self._compiler, options.budget, options.policy)
         return None if baseline.read_bytes() == result.read_bytes() else _Change("LTO", plans, baseline, result)
 
-    def _differences(self, program: LeverProgram, before: Footprint, after: Footprint) -> Iterator[Difference]:
-        yield from differences(before, after, self._search_options.frame_growth, self._for_size)
-        if program.has_secrets and after.behaviour.succeeded:
-            yield from secret_differences(before, after)
-
     def _compare(self, program: LeverProgram, change: _Change) -> None:
         before, tally = measure(change.baseline, self._target), self._tally
         if not (before.behaviour.succeeded and before.checks):
@@ -180,25 +169,17 @@ class LeverTrial:
         tally.levers.update(set(_levers(change)))
         passes = [name for plan in change.plans for name in passes_in(plan)]
         tally.passes.update(passes)
-        found: Iterable[Difference] = [Difference("output", NOT_LINKED)]
-        if change.result:
-            found = self._differences(program, before, measure(change.result, self._target))
-        if first_of_each := {each.problem: each.detail for each in reversed(list(found))}:
-            name = f"lever-{self._seed}"
-            folder = self._save(program, change, f"{name}-{self._target}-{change.origin}")
+        found = [Difference("output", NOT_LINKED)]
+        if after := change.result and measure(change.result, self._target):
+            found = list(differences(before, after, self._search_options.frame_growth, self._objective.never_larger))
+            found += secret_differences(before, after) if program.has_secrets and after.behaviour.succeeded else ()
+        if first_of_each := {each.problem: each.detail for each in reversed(found)}:
+            name, lto = f"lever-{self._seed}", change.origin == "LTO"
+            files = (*program.sources, program.driver, SOURCES / "harness.h", change.baseline, change.result)
+            plans = dict(zip(["link"] if lto else [path.stem for path in program.sources], change.plans, strict=False))
+            flags = (*program.flags, *["-flto"] * lto)
+            folder = self._save(f"{name}-{self._target}-{change.origin}", filter(None, files), flags, plans)
             for problem, detail in first_of_each.items():
                 tally.problems[f"{problem}, in {' + '.join(sorted(set(program.kinds)))}"] += 1
                 finding = TrialFinding(name, self._target, change.origin, f"{problem}: {detail}", [], str(folder))
                 tally.mismatches.append(finding)
-
-    def _save(self, program: LeverProgram, change: _Change, name: str) -> Path:
-        folder = finding_folder(self._options, self._pool, name)
-        for path in (*program.sources, program.driver, SOURCES / "harness.h", change.baseline, change.result):
-            if path:
-                write_atomically(folder / path.name, read_bytes(path))
-        flags = (*program.flags, self._level, *["-flto"] * (change.origin == "LTO"))
-        write_atomically(folder / "flags.txt", f"{shlex.join(flags)}\n".encode())
-        stems = ["link"] if change.origin == "LTO" else [source.stem for source in program.sources]
-        for stem, plan in zip(stems, change.plans, strict=False):
-            plan.save(folder / f"{stem}.plan.json")
-        return folder

@@ -4,14 +4,14 @@ import random
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler
-from passopt.compiler.unit import language_of, load_unit
+from passopt.compiler.unit import Unit, language_of, load_unit
 from passopt.difftest.execution import NOT_LINKED, PATIENT_MILLISECONDS, Execution, execute
 from passopt.difftest.programs import SourceProgram
 from passopt.engines.interface import Measurement, Slice
@@ -23,10 +23,13 @@ from passopt.plans.lever import Sampling
 from passopt.plans.plan import Plan
 from passopt.policy.proposers import Proposer
 from passopt.search.options import SearchOptions
+from passopt.search.outcome import Outcome
 from passopt.search.reduction import fewest
-from passopt.storage import read_bytes, write_atomically
+from passopt.storage import attempting, read_bytes, write_atomically
 
 _HASTY_MILLISECONDS = 60  # a generated program ends at once, or never
+
+_PlannedObject = tuple[Plan, ObjectFile]
 
 
 @dataclass(frozen=True)
@@ -74,18 +77,18 @@ class TrialOptions:
     policy: Path | None = None  # the proposer's, if it is not the shipped one, for links through the launcher
 
 
-@dataclass(frozen=True)
-class _PlannedObject:
-    plan: Plan
-    built: ObjectFile
+def _built(file: Objective, plan: Plan) -> ObjectFile | str:
+    """Return the object that `plan` gives, or the cause of LLVM's failure."""
+    try:
+        return file.build(plan)
+    except CompileFailure as failure:
+        return cause_of(failure)
 
 
 def cause_of(failure: CompileFailure) -> str:
     """Return the failure's message without the names and numbers that would make each one differ."""
-    detail = re.sub(r"(?<!\w)'[^']*'?|[%@][\w.]+|(?<!status -)\b\d[\w.]*", "_", str(failure)).removesuffix(
-        " in pipeline _"
-    )
-    return f"{failure.reason}: {detail[:160]}"
+    detail = re.sub(r"(?<!\w)'[^']*'?|[%@][\w.]+|(?<!status -)\b\d[\w.]*", "_", str(failure))
+    return f"{failure.reason}: {detail.removesuffix(' in pipeline _'):.160}"
 
 
 class WatchedPool(EnginePool):
@@ -114,32 +117,45 @@ def passes_in(plan: Plan, functions: Sequence[str] = ()) -> list[str]:
     return [each.passes for each in decisions if each.part != "stage" and (each.function or each.part != "function")]
 
 
-def finding_folder(options: TrialOptions, pool: WatchedPool, name: str) -> Path:
-    """Make the folder in which a finding is saved."""
-    if pool.closed:  # what failed was killed by an interrupt
-        raise PassoptError("the test was stopped")
-    folder = options.folder / name
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
-    return folder
+class BaseTrial:
+    """What both kinds of trial do: compile a program's files, keep a tally, and save what is found."""
+
+    def __init__(self, compiler: Compiler, pool: WatchedPool, options: TrialOptions) -> None:
+        self._compiler, self._pool, self._options = compiler, pool, options
+        self._objective, self._tally = objective_named(options.objective), TrialTally()
+        pool.failures = self._tally.failures
+
+    def _units(self, sources: Sequence[Path], flags: Sequence[str]) -> list[Unit]:
+        return [load_unit(path, (*flags, self._objective.level), self._compiler, self._pool) for path in sources]
+
+    def _search(self, unit: Unit, seed: int) -> Outcome:
+        options = self._options
+        return self._objective(unit, self._pool, SearchOptions(options.budget, seed)).search(options.proposer)
+
+    def _save(self, name: str, files: Iterable[Path], flags: Sequence[str], plans: Mapping[str, Plan]) -> Path:
+        """Write a finding's files, flags and plans into a folder of this name, and return the folder."""
+        if self._pool.closed:  # what failed was killed by an interrupt
+            raise PassoptError("the test was stopped")
+        with attempting(f"write {self._options.folder / name}"):
+            (folder := self._options.folder / name).mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / "flags.txt", f"{shlex.join((*flags, self._objective.level))}\n".encode())
+        for path in files:
+            write_atomically(folder / path.name, read_bytes(path))
+        for stem, plan in plans.items():
+            plan.save(folder / f"{stem}.plan.json")
+        return folder
 
 
-class Trial:
+class Trial(BaseTrial):
     """Compares one program's builds with its baseline, and reduces the plans of any that differs."""
 
     def __init__(self, program: SourceProgram, compiler: Compiler, pool: WatchedPool, options: TrialOptions) -> None:
-        self._program, self._compiler, self._pool, self._options = program, compiler, pool, options
-        self._tally = TrialTally()
-        self._objective = objective_named(options.objective)
-        self._level = self._objective.level
-        units = [load_unit(path, (*program.flags, self._level), compiler, pool) for path in program.sources]
-        self._files = [self._objective(unit, pool) for unit in units]
+        super().__init__(compiler, pool, options)
+        self._program = program
+        self._files = [self._objective(unit, pool) for unit in self._units(program.sources, program.flags)]
         self._expected = self._execute({}, _HASTY_MILLISECONDS if program.generated else PATIENT_MILLISECONDS)
 
     def run(self, seed: int) -> TrialTally:
-        self._pool.failures = self._tally.failures
         if not self._expected.succeeded:
             if not self._program.generated or self._expected.ending == NOT_LINKED:
                 raise ToolchainError(f"the baseline of {self._program.name} fails: {str(self._expected)[:400]}")
@@ -157,54 +173,44 @@ class Trial:
         return execute(self._program, objects, self._compiler, milliseconds)
 
     def _searched(self, file: Objective, seed: int) -> _PlannedObject | None:
-        found = self._objective(file.unit, self._pool, SearchOptions(self._options.budget, seed)).search(
-            self._options.proposer
-        )
+        found = self._search(file.unit, seed)
         if found.fallback and re.search("did not compile|stage failed", found.fallback):
             self._tally.failures[cause_of(CompileFailure("search", found.fallback))] += 1
-        return None if found.fallback else _PlannedObject(found.plan, found.result)
+        return None if found.fallback else (found.plan, found.result)
 
     def _random(self, index: int, rng: random.Random) -> _PlannedObject | None:
         file = self._files[index]
         plan: Plan | None = None
         try:
             plan = file.random_plan(Sampling(rng, rng, extra_passes=self._options.extra_passes))
-            return _PlannedObject(plan, file.build(plan))
+            return plan, file.build(plan)
         except CompileFailure as failure:
             self._tally.failures[cause := cause_of(failure)] += 1
             if plan and failure.reason != "timeout" and cause not in self._pool.reduced_causes:
                 self._pool.reduced_causes.add(cause)
-                plan = file.reduced(plan, lambda trial: self._cause(file, trial) == cause)
-                self._tally.failed_plans.append(self._save("random", "failure", cause, {index: plan}))
+                plan = file.reduced(plan, lambda trial: _built(file, trial) == cause)
+                self._tally.failed_plans.append(self._finding("random", "failure", cause, {index: plan}))
             return None
-
-    @staticmethod
-    def _cause(file: Objective, plan: Plan) -> str | None:
-        try:
-            file.build(plan)
-        except CompileFailure as failure:
-            return cause_of(failure)
-        return None
 
     def _compare(self, origin: str, number: int, found: Sequence[_PlannedObject | None]) -> None:
         if not (builds := {index: build for index, build in enumerate(found) if build}):
             return
-        objects = {index: build.built for index, build in builds.items()}
+        objects = {index: built for index, (_, built) in builds.items()}
         behaviour = self._execute(objects)
         needs_more = any(built.undefined - self._files[at].unit.baseline.undefined for at, built in objects.items())
         if behaviour.ending == NOT_LINKED and needs_more and origin == "random":
             self._tally.skipped["a random build needs a symbol that the baseline does not"] += 1  # a search refuses it
             return
         self._tally.builds[origin] += 1
-        for build in builds.values():
-            self._tally.passes.update(passes_in(build.plan, list(build.built.functions)))
+        for plan, built in builds.values():
+            self._tally.passes.update(passes_in(plan, list(built.functions)))
         if behaviour == self._expected:
             return
         if self._program.generated and self._unoptimised() != self._expected:
             self._tally.skipped["the baseline differs from -O0"] += 1
             return
         problem = "it prints something else" if behaviour.succeeded else behaviour.ending
-        finding = self._save(origin, f"{origin}{number}", problem, self._reduced(builds, behaviour))
+        finding = self._finding(origin, f"{origin}{number}", problem, self._reduced(builds, behaviour))
         for name, seen in (("expected.txt", self._expected), ("found.txt", behaviour)):
             write_atomically(Path(finding.folder, name), str(seen).encode())
         self._tally.mismatches.append(finding)
@@ -221,28 +227,20 @@ class Trial:
             behaviour = self._execute(objects, limit)
             return behaviour != self._expected and behaviour.ending in (seen.ending, self._expected.ending)
 
-        def faulty_in(index: int) -> Callable[[Plan], bool]:
-            def faulty(plan: Plan) -> bool:
-                with suppress(CompileFailure):
-                    return differs(objects | {index: self._files[index].build(plan)})
-                return False
+        def faulty(index: int, plan: Plan) -> bool:
+            built = _built(self._files[index], plan)
+            return not isinstance(built, str) and differs(objects | {index: built})
 
-            return faulty
-
-        objects = dict(fewest([(index, b.built) for index, b in builds.items()], lambda kept: differs(dict(kept))))
+        objects = dict(fewest([(at, built) for at, (_, built) in builds.items()], lambda kept: differs(dict(kept))))
         plans = {}
         for index in objects:
-            plans[index] = self._files[index].reduced(builds[index].plan, faulty_in(index))
+            plans[index] = self._files[index].reduced(builds[index][0], partial(faulty, index))
             objects[index] = self._files[index].build(plans[index])
         return plans
 
-    def _save(self, origin: str, label: str, problem: str, plans: Mapping[int, Plan]) -> TrialFinding:
-        program = self._program
-        folder = finding_folder(self._options, self._pool, f"{program.name}-{program.target}-{label}")
-        write_atomically(folder / "flags.txt", f"{shlex.join(program.flags)} {self._level}\n".encode())
-        for index, plan in plans.items():
-            source = program.sources[index]
-            write_atomically(folder / source.name, read_bytes(source))
-            plan.save(folder / f"{source.stem}.plan.json")
+    def _finding(self, origin: str, label: str, problem: str, plans: Mapping[int, Plan]) -> TrialFinding:
+        program, sources = self._program, [self._program.sources[index] for index in plans]
+        by_stem = {source.stem: plan for source, plan in zip(sources, plans.values(), strict=True)}
+        folder = self._save(f"{program.name}-{program.target}-{label}", sources, program.flags, by_stem)
         passes = [name for plan in plans.values() for name in passes_in(plan)]
         return TrialFinding(program.name, program.target, origin, problem, passes, str(folder))

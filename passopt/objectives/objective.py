@@ -36,6 +36,7 @@ class Objective(Builder):
 
     name: ClassVar[str]
     level: ClassVar[str]  # of the baseline, unless the user's flags name one
+    never_larger: ClassVar[bool] = False  # than the baseline, also once it is linked
     plan_type: ClassVar[type[Plan]] = Plan
     checker_type: ClassVar[type[Checker]] = Checker  # only the benchmark of the checks' cost has another
 

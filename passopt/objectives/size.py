@@ -23,6 +23,7 @@ class SizeObjective(Objective):
     """Makes one unit smaller."""
 
     name, level = "size", "-Oz"
+    never_larger = True
     levers = (EarlyPipeline(), CodegenOptions(), Inlining(), FunctionPasses(), LatePipeline())
 
     def first_plan(self) -> Plan:

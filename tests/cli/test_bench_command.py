@@ -14,7 +14,7 @@ from passopt.bench.controls import method_identity
 from passopt.bench.infer_costs import generated_source
 from passopt.bench.launcher_costs import FileCosts, LauncherCosts, ThreadLoad
 from passopt.bench.results import Journal
-from passopt.bench.selection import Selection
+from passopt.bench.searches import Selection
 from passopt.corpus.build import build_corpus
 from passopt.corpus.projects import SourceFile
 from passopt.objectives.size import SizeObjective

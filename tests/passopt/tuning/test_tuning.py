@@ -9,8 +9,7 @@ from passopt.policy.proposers import RandomProposer
 from passopt.tuning.evaluator import CandidateBudget, TunedBuild, total
 from passopt.tuning.hot_functions import HotFunctions, charged, tune_functions
 from passopt.tuning.program import ELSEWHERE, FunctionId, plain_program
-from passopt.tuning.program_tuning import speedup_over
-from passopt.tuning.tuning import confirm_best, finalists, whole_file_choices
+from passopt.tuning.tuning import confirm_best, finalists, speedup_over, whole_file_choices
 from passopt.tuning.workload import Workload
 
 SCAN, ADD = FunctionId(0, "scan"), FunctionId(0, "add")
