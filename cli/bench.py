@@ -13,7 +13,6 @@ from cli.options import add_options
 from cli.output import print_json
 from passopt.bench.comparisons import METHODS
 from passopt.bench.results import Report
-from passopt.bench.searches import Selection
 from passopt.compiler.toolchain import find_toolchain
 from passopt.corpus.projects import SPLITS
 from passopt.corpus.targets import TARGETS
@@ -91,7 +90,7 @@ def _report(name: str, benchmark: "Benchmark", speed: "SpeedBenchmark", argument
 
         return intake_report(benchmark)
     if name == "adapt":
-        from passopt.bench.adaptation import adaptation_report
+        from passopt.bench.subjects import adaptation_report
 
         return adaptation_report(benchmark, arguments.minutes)
     report: Report | None = getattr(speed if name in _SPEED_SUBJECTS else benchmark, name.replace("-", "_"))()
@@ -101,6 +100,7 @@ def _report(name: str, benchmark: "Benchmark", speed: "SpeedBenchmark", argument
 def run(arguments: Namespace) -> int:
     if not all(map(importlib.util.find_spec, ("matplotlib", "psutil"))):
         raise ToolchainError("passopt bench needs more packages: pip install matplotlib psutil")
+    from passopt.bench.searches import Selection
     from passopt.bench.speed_subjects import SpeedBenchmark
     from passopt.bench.subjects import Benchmark
 

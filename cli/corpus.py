@@ -8,8 +8,15 @@ import msgspec
 from cli.options import add_options
 from cli.output import print_json
 from passopt.compiler.toolchain import find_toolchain
-from passopt.corpus.build import build_corpus, standard_sources
-from passopt.corpus.sources import build_user_corpus, built_folder, target_name, user_sources, warn_of_failures
+from passopt.corpus.sources import (
+    build_corpus,
+    build_user_corpus,
+    built_folder,
+    standard_sources,
+    target_name,
+    user_sources,
+    warn_of_failures,
+)
 from passopt.corpus.store import Corpus, summarise, summary_table
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError

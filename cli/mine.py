@@ -40,14 +40,14 @@ def run(arguments: argparse.Namespace) -> int:
         sampler, embedded_sampler = (
             TaskSampler(corpus, corpus.entries("training"), toolchain.compiler, each) for each in (pool, embedded_pool)
         )
-        mined = mine_sequences(sampler, pool, scaled(360), _STARTS, seed)
-        starts = polish(mined.starts, sampler, pool, scaled(1100), seed)
-        embedded = mine_sequences(embedded_sampler, embedded_pool, scaled(70), _EMBEDDED_STARTS, seed)
+        mined = mine_sequences(sampler, scaled(360), _STARTS, seed)
+        starts = polish(mined.starts, sampler, scaled(1100), seed)
+        embedded = mine_sequences(embedded_sampler, scaled(70), _EMBEDDED_STARTS, seed)
         actions = ActionSet(action_names([*starts, *embedded.starts], [*mined.fragments, *embedded.fragments[:2]]))
         print(f"mined {len(actions)} actions", file=sys.stderr)
         examples = Examples.of(
-            action_examples(sampler, pool, actions, scaled(3200), seed + 1)
-            + action_examples(embedded_sampler, embedded_pool, actions, scaled(250), seed + 1)
+            action_examples(sampler, actions, scaled(3200), seed + 1)
+            + action_examples(embedded_sampler, actions, scaled(250), seed + 1)
         )
         overrides = inlining_examples(sampler, actions, scaled(400), seed)
 

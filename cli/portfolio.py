@@ -92,7 +92,7 @@ def _train(arguments: argparse.Namespace) -> "PortfolioReport":
             families = draw_families(corpus, toolchain.compiler, pool, config.functions, config.seed)
             with record.phase("best known gains"):
                 game, check = (
-                    Payoffs(probes, PolicyProposer(first), pool, config.tries, config.seed)
+                    Payoffs(probes, PolicyProposer(first), config.tries, config.seed)
                     for probes in ([each.game for each in families], [each.check for each in families])
                 )
 

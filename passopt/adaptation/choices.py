@@ -24,19 +24,14 @@ _EXPLORATION = 3.0  # the temperature at which a history's starts are drawn
 _FOLDS = 4
 
 
-def measure_starts(evaluator: FunctionEvaluator, actions: ActionSet, pool: EnginePool) -> Floats:
+def measure_starts(evaluator: FunctionEvaluator, actions: ActionSet) -> Floats:
     """Return the bytes that each start saves, with NaN for those that the engine cannot run."""
-    available = actions.available(pool.info.passes)
-    return np.array(
-        [saved_bytes(evaluator, actions[i].passes) if available[i] else np.nan for i in actions.starts], np.float32
-    )
+    saved = {start: saved_bytes(evaluator, actions[start].passes) for start in evaluator.starts(actions)}
+    return np.array([saved.get(start, np.nan) for start in actions.starts], np.float32)
 
 
-def _rows(
-    policy: Policy, evaluator: FunctionEvaluator, pool: EnginePool, rng: np.random.Generator
-) -> Iterator[tuple[Floats, Floats]]:
-    actions = policy.actions
-    saved = measure_starts(evaluator, actions, pool)
+def _rows(policy: Policy, evaluator: FunctionEvaluator, rng: np.random.Generator) -> Iterator[tuple[Floats, Floats]]:
+    actions, saved = policy.actions, measure_starts(evaluator, policy.actions)
     for _ in range(_HISTORIES):
         episode = evaluator.episode(actions)
         for _ in range(_TRIES):
@@ -54,7 +49,7 @@ def gather_choices(policy: Policy, evaluators: Sequence[FunctionEvaluator], pool
     """Return observations of each function, with the bytes that each start saves from there (NaN if illegal)."""
 
     def rows_of(index: int) -> Rows:
-        return list(_rows(policy, evaluators[index], pool, np.random.default_rng([seed, index])))
+        return list(_rows(policy, evaluators[index], np.random.default_rng([seed, index])))
 
     return Examples.of(pool.threads.map(rows_of, range(len(evaluators))))
 
@@ -78,7 +73,7 @@ def task_evaluators(
         found = without_giants(every)
         if sum(len(entry.functions) for entry in found) >= functions:
             sampler = TaskSampler(corpus, found, compiler, pool)
-            tasks[key] = list(draw_evaluators(sampler, pool, np.random.default_rng(seed), functions))
+            tasks[key] = list(draw_evaluators(sampler, np.random.default_rng(seed), functions))
     return {key: evaluators for key, evaluators in tasks.items() if len(evaluators) >= 2}
 
 
@@ -92,15 +87,11 @@ def compare_starts(
     """Return each policy's gains. A function is measured with a policy fine-tuned on the other folds of its task."""
 
     def size(policy: Policy, evaluators: Sequence[FunctionEvaluator]) -> int:
-        return sum(best_sizes(PolicyProposer(policy), evaluators, pool, EFFORTS["fast"], seed))
+        return sum(best_sizes(PolicyProposer(policy), evaluators, EFFORTS["fast"], seed))
 
     def gains(policy: Policy, evaluators: Sequence[FunctionEvaluator]) -> tuple[float, float]:
-        choices, indices, before, after = (
-            gather_choices(policy, evaluators, pool, seed),
-            np.arange(len(evaluators)),
-            0,
-            0,
-        )
+        choices, indices = gather_choices(policy, evaluators, pool, seed), np.arange(len(evaluators))
+        before = after = 0
         for fold in range(min(_FOLDS, len(evaluators))):
             held_out, others = evaluators[fold::_FOLDS], choices.of_groups(indices[indices % _FOLDS != fold])
             before += size(policy, held_out)

@@ -75,7 +75,7 @@ class DefaultsSearch:
         self, objectives: Sequence[SizeObjective], actions: ActionSet, threads: Executor, has_time: Callable[[], bool]
     ) -> None:
         self._actions, self._threads, self._has_time = actions, threads, has_time
-        self._habits, self._runs_modules = actions.defaults, objectives[0].pool.info.runs_modules
+        self._defaults, self._runs_modules = actions.defaults, objectives[0].pool.info.runs_modules
         blank = [_Build(objective, b"", (), objective.unit.baseline) for objective in objectives]
         self._best = list(threads.map(lambda build: build.under(actions), blank))
 
@@ -89,15 +89,15 @@ class DefaultsSearch:
             for option in codegen_options.options_for(architecture):
                 if self._has_time() and self._toggle(architecture, option):
                     options = codegen_options.toggled(options, option)
-                    self._habits = replace(self._habits, backend=self._habits.backend | {architecture: options})
-        return self._habits
+                    self._defaults = replace(self._defaults, backend=self._defaults.backend | {architecture: options})
+        return self._defaults
 
     def _try(self, **change: object) -> None:
-        if (habits := replace(self._habits, **change)) != self._habits and self._has_time():
-            actions = ActionSet(self._actions.names, self._actions.unchecked, habits)
+        if (defaults := replace(self._defaults, **change)) != self._defaults and self._has_time():
+            actions = ActionSet(self._actions.names, self._actions.unchecked, defaults)
             rivals = list(self._threads.map(lambda build: build.under(actions), self._best))
             if _cost(rivals) < _cost(self._best) * (1 - _MARGIN):
-                self._habits, self._best = habits, rivals
+                self._defaults, self._best = defaults, rivals
 
     def _toggle(self, architecture: str, option: str) -> bool:
         rivals = list(self._threads.map(lambda build: build.toggled(architecture, option), self._best))

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from passopt import catalogue
 from passopt.catalogue import Passes
-from passopt.engines.pool import EnginePool
-from passopt.mining.evaluator import FunctionEvaluator
+from passopt.mining.evaluator import FunctionEvaluator, score_table
 from passopt.mining.sequences import edited, greedy_cover
 from passopt.policy.actions import MAX_PASSES, Action
 from passopt.policy.network import Layers, Policy
@@ -29,24 +28,21 @@ def saved_bytes(evaluator: FunctionEvaluator, passes: Passes) -> float:
     return max(-_LARGEST_GAIN, min(_LARGEST_GAIN, evaluator.gain(passes))) * min(evaluator.stock_size, _LARGEST_WEIGHT)
 
 
-def _team_savings(
-    evaluators: Sequence[FunctionEvaluator], team: Sequence[Passes], pool: EnginePool
-) -> NDArray[np.float64]:
+def _team_savings(evaluators: Sequence[FunctionEvaluator], team: Sequence[Passes]) -> NDArray[np.float64]:
     """Return each function's saving with the first list alone, plus that with the first two, and so on."""
-    table = list(pool.threads.map(lambda evaluator: [saved_bytes(evaluator, passes) for passes in team], evaluators))
-    return np.asarray(np.maximum.accumulate(table, axis=1).sum(axis=1))
+    return np.asarray(np.maximum.accumulate(score_table(evaluators, team, saved_bytes), axis=1).sum(axis=1))
 
 
 def _polished(
     team: list[Passes],
     starts: Sequence[Passes],
     evaluators: Sequence[FunctionEvaluator],
-    pool: EnginePool,
     has_time: Callable[[], bool],
     rng: np.random.Generator,
 ) -> list[Passes]:
     counts = Counter(name for passes in starts for name in set(passes))
-    usual = [n for n in catalogue.FUNCTION_PASSES if n in pool.info.passes for _ in range(1 + counts[n] // 3)]
+    known = evaluators[0].pool.info.passes
+    usual = [n for n in catalogue.FUNCTION_PASSES if n in known for _ in range(1 + counts[n] // 3)]
     odds = _SLOT_ODDS[: len(team)] / _SLOT_ODDS[: len(team)].sum()
     for _ in range(_EDITS_FOR_EACH_FUNCTION * len(evaluators)):
         if not has_time():
@@ -58,7 +54,7 @@ def _polished(
         rival = [*team[:slot], passes, *team[slot + 1 :]]
         for share, margin in _RACE:
             drawn = [evaluators[index] for index in order[: int(np.ceil(share * len(evaluators)))]]
-            lead = _team_savings(drawn, rival, pool) - _team_savings(drawn, team, pool)
+            lead = _team_savings(drawn, rival) - _team_savings(drawn, team)
             if lead.sum() <= margin * np.linalg.norm(lead):
                 break
         else:
@@ -91,16 +87,13 @@ def _with_first_start(policy: Policy, action: int) -> Policy:
 
 
 def with_own_lists(
-    policy: Policy, evaluators: Sequence[FunctionEvaluator], pool: EnginePool, has_time: Callable[[], bool], seed: int
+    policy: Policy, evaluators: Sequence[FunctionEvaluator], has_time: Callable[[], bool], seed: int
 ) -> Policy:
     """Return `policy` with the starts that best suit these functions edited and favoured, the best one first."""
-    actions = policy.actions
-    usable = actions.starts[actions.available(pool.info.passes)[actions.starts]]
-    starts = [actions[index].passes for index in usable]
-    chosen = greedy_cover(
-        np.array([[saved_bytes(evaluator, passes) for passes in starts] for evaluator in evaluators]), _TEAM_SIZE
-    )
-    team = _polished([starts[at] for at in chosen], starts, evaluators, pool, has_time, np.random.default_rng(seed))
+    usable = np.array(evaluators[0].starts(policy.actions))
+    starts = [policy.actions[index].passes for index in usable]
+    chosen = greedy_cover(score_table(evaluators, starts, saved_bytes), _TEAM_SIZE)
+    team = _polished([starts[at] for at in chosen], starts, evaluators, has_time, np.random.default_rng(seed))
     names = list(policy.action_names)
     for at, passes in zip(chosen, team, strict=True):
         names[usable[at]] = Action("start", passes).name
@@ -108,9 +101,6 @@ def with_own_lists(
     leads = np.zeros_like(bias)
     leads[usable[chosen]] = _SLOT_LEADS[: len(chosen)]
     own = replace(policy, action_names=tuple(names), actor=[*hidden, (kernel, bias + leads)])
-    # Lists for the compiler's optimised IR would make a poor general list for a module stage's.
-    return (
-        own
-        if all(evaluator.task.optimised for evaluator in evaluators)
-        else _with_first_start(own, int(usable[chosen[0]]))
-    )
+    if all(evaluator.task.optimised for evaluator in evaluators):
+        return own  # lists for the compiler's optimised IR would make a poor general list after other pipelines
+    return _with_first_start(own, int(usable[chosen[0]]))

@@ -83,7 +83,7 @@ class Adapter:
         def measured(task: FunctionTask) -> FunctionEvaluator | None:
             if self.clock.share >= _STARTS_UNTIL:
                 return None
-            measure_starts(evaluator := FunctionEvaluator(task, self.pool), policy.actions, self.pool)
+            measure_starts(evaluator := FunctionEvaluator(task, self.pool), policy.actions)
             return evaluator
 
         found = {task.slice.bitcode: task for tasks in self.threads.map(tasks_of, objectives) for task in tasks}
@@ -100,7 +100,7 @@ class Adapter:
         if evaluators := self._evaluators(policy, objectives):
             self.say(f"fitting lists of passes to {len(evaluators)} functions")
             has_time = self._until(_LISTS_UNTIL - reserve)
-            steps["lists"] = with_own_lists(policy, evaluators, self.pool, has_time, self.seed)
+            steps["lists"] = with_own_lists(policy, evaluators, has_time, self.seed)
             self.say("fine-tuning")
             choices = gather_choices(steps["lists"], evaluators, self.pool, self.seed)
             steps["weights"] = self.fine_tuned(steps["lists"], choices)

@@ -1,6 +1,7 @@
 """What `passopt infer` costs beside clang: for one try, for real files, and as a generated file grows."""
 
 import json
+import os
 import random
 import re
 import subprocess
@@ -61,18 +62,16 @@ class InferTimer:
 
     def timing(self, name: str, source: Path, flags: Sequence[str], budget: int) -> InferTiming:
         if (name, budget) not in self.known:
-            with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-                self.known[name, budget] = self._measure(name, source, flags, budget, Path(scratch, "out.o"))
+            self.known[name, budget] = self._measure(name, source, flags, budget)
             self._journal.append(self.known[name, budget])
         return self.known[name, budget]
 
-    def _measure(self, name: str, source: Path, flags: Sequence[str], budget: int, output: Path) -> InferTiming:
+    def _measure(self, name: str, source: Path, flags: Sequence[str], budget: int) -> InferTiming:
         compiler = self._selection.toolchain.compiler
-        clang = usage_of([*compiler.command, *flags, "-Oz", *compiler.last_flags, "-c", source, "-o", output])
+        clang = usage_of([*compiler.command, *flags, "-Oz", *compiler.last_flags, "-c", source, "-o", os.devnull])
         if not budget:
             return InferTiming(self.setting, name, budget, clang.cpu_seconds)
-        infer = ("env", f"PASSOPT_CACHE_DIR={output.parent}", *self._selection.command("infer", self._jobs))  # cold
-        used = usage_of([*infer, source, "-o", output, "--budget", budget, "--", *flags])
+        used = self._selection.run("infer", self._jobs, source, "--budget", budget, "--", *flags)
         result = json.loads(used.output)
         return InferTiming(
             setting=self.setting,
@@ -154,16 +153,14 @@ def measure_try_cost(source: SourceFile, selection: Selection, budget: int, sett
     with EnginePool(toolchain.library, jobs=1) as pool:
         unit = load_unit(source.path, source.flags, toolchain.compiler, pool)
         SizeObjective(unit, pool, SearchOptions(budget)).search(proposer_for("policy", selection.policy))
-        worker_seconds, llvm_seconds = pool.cpu_seconds
+        worker, llvm = pool.cpu_seconds
         objective = SizeObjective(unit, pool)
         tasks = sorted(objective.tasks(objective.first_plan()), key=lambda task: task.instructions)
         count = min(_SAMPLED_SLICES, len(tasks))
         slices = [tasks[(2 * at + 1) * len(tasks) // (2 * count)].slice for at in range(count)]  # of all sizes alike
         seconds, share = _seconds_as_tries(slices, actions.general, pool)
         as_processes = _seconds_as_processes(slices, pool.spell(",".join(actions.general)), Path(*installed[:1]))
-    return TryCost(
-        setting, label_of(source), budget, count, seconds, as_processes, share, llvm_seconds / worker_seconds
-    )
+    return TryCost(setting, label_of(source), budget, count, seconds, as_processes, share, llvm / worker)
 
 
 def time_slow_files(sources: Sequence[SourceFile], budgets: Sequence[int], timer: InferTimer) -> None:

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -21,14 +22,14 @@ from tqdm import tqdm
 from passopt.bench.comparisons import METHODS, SMALLEST_BASELINE, Record, Run
 from passopt.bench.controls import method_identity, proposer_for
 from passopt.bench.results import Journal
-from passopt.bench.usage import cpu_seconds
+from passopt.bench.usage import Usage, cpu_seconds, usage_of
 from passopt.cache import Cache, cache_folder, cache_key
 from passopt.checks.checker import Checker
 from passopt.checks.flaw import Flaw
 from passopt.compiler.toolchain import Toolchain, embedded_compiler
 from passopt.compiler.unit import Unit
-from passopt.corpus.build import build_corpus
 from passopt.corpus.projects import PROJECTS, SourceFile, source_files
+from passopt.corpus.sources import build_corpus
 from passopt.corpus.store import MANIFEST_FILE, Corpus
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, PassoptError
@@ -62,12 +63,14 @@ class Selection:
     def identities(self) -> dict[str, str]:
         return {method: method_identity(method, self.policy) for method in METHODS}
 
-    def command(self, name: str, jobs: int) -> list[object]:
-        """Return the first words of the real `passopt name --json`, with this policy, engine and compiler."""
-        compiler = self.toolchain.compiler
-        words = [sys.executable, "-P", "-m", "passopt", name, "--json", "--jobs", jobs, "--policy", self.policy_folder]
-        cc = [] if compiler == embedded_compiler() else ["--cc", compiler.command[0]]
-        return [*words, "--engine", self.toolchain.engine, *cc]
+    def run(self, name: str, jobs: int, *words: object) -> Usage:
+        """Run the real `passopt name --json` with this policy, engine and compiler, and with an empty cache."""
+        compiler, engine = self.toolchain.compiler, self.toolchain.engine
+        options = ["--json", "--jobs", jobs, "--policy", self.policy_folder, "--engine", engine]
+        options += [] if compiler == embedded_compiler() else ["--cc", compiler.command[0]]
+        with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+            python = ("env", f"PASSOPT_CACHE_DIR={scratch}", sys.executable, "-P")
+            return usage_of([*python, "-m", "passopt", name, "-o", Path(scratch, "output"), *options, *words])
 
     def _has(self, project: str, file: str, target: str) -> bool:
         named = any(fnmatchcase(file, pattern) for pattern in self.files or ("*",))

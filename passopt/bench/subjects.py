@@ -1,22 +1,37 @@
-"""What `passopt bench` can measure. Each subject adds what its journal lacks, and reports all that is there."""
+"""What `passopt bench` measures for size. Each subject adds what its journal lacks, and reports all that is there."""
 
-from collections.abc import Sequence
+import json
+import tempfile
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
+import msgspec
+from msgspec import Struct
+
+from passopt.adaptation.run import Gains
 from passopt.bench import build_reports, infer_costs
 from passopt.bench.comparisons import Record, compare, comparison_tables
 from passopt.bench.infer_costs import InferTimer, InferTiming
 from passopt.bench.launcher_costs import measure_launcher
-from passopt.bench.results import Journal, Report
+from passopt.bench.results import Journal, Report, markdown_table
 from passopt.bench.searches import CHECKS, SearchSetup, Selection, complete
+from passopt.corpus.projects import SourceFile
 from passopt.corpus.store import Corpus
 from passopt.objectives.size import SizeObjective
 from passopt.search.budget import EFFORTS
+from passopt.storage import write_json
 
 _ALL_EFFORTS = tuple(EFFORTS.values())
 _DEFAULT_EFFORT = (EFFORTS["default"],)
+_TEST_SHARE = 0.35
+_PARTS = ("habits", "lists", "weights")
+_ADAPT_LEGEND = (
+    "Gains are at fast effort, by total bytes, on the test functions. The middle columns give the gain after each step "
+    "of learning; the adapted gain is that of the policy which the held-back functions chose. CPU leaves out the test."
+)
 
 
 @dataclass(frozen=True)
@@ -109,3 +124,51 @@ class Benchmark:
                 journal.append(build_reports.LauncherRecord(effort, measure_launcher(effort, jobs=self.jobs)))
         records = journal.read()
         return Report("\n\n".join(map(build_reports.launcher_table, records)), records) if records else None
+
+
+class AdaptRecord(Struct, frozen=True):
+    setting: str  # the engine, the policy and the minutes
+    split: str
+    project: str
+    target: str
+    improved: bool
+    training_functions: int
+    seconds: float
+    held_back: Gains
+    test: Gains
+
+
+def _adapt(sources: Iterable[SourceFile], selection: Selection, minutes: float, jobs: int) -> dict[str, object]:
+    entries = [{"file": str(s.path), "arguments": ["clang", *s.flags, "-c", str(s.path)]} for s in sources]
+    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+        write_json(database := Path(scratch, "compile_commands.json"), [e | {"directory": scratch} for e in entries])
+        used = selection.run("adapt", jobs, database, "--minutes", minutes, "--cpu-time", "--test-share", _TEST_SHARE)
+    return dict(json.loads(used.output))
+
+
+def _adapt_row(record: AdaptRecord) -> list[object]:
+    test = record.test
+    return [
+        *(record.project, record.target, record.training_functions, record.held_back.functions, test.functions),
+        *(f"{record.seconds:.0f}", f"{test.before:.2%}"),
+        *(f"{test.parts[part]:.2%}" if part in test.parts else "-" for part in _PARTS),
+        *(f"{test.after:.2%}", f"{test.after / test.before:.2f}" if test.before else "-"),
+    ]
+
+
+def adaptation_report(benchmark: Benchmark, minutes: float) -> Report | None:
+    """Adapt to each project for `minutes` of CPU time, on the first target, and report the gains."""
+    selection, journal = benchmark.selection, Journal(benchmark.folder / "adapt.jsonl", AdaptRecord)
+    setting = f"{selection.engine} {selection.identities['policy']} {minutes} {' '.join(selection.files)}"
+    done = {(old.project, old.target) for old in journal.read(setting=setting)}
+    sources = selection.sources(selection.targets[:1]) if benchmark.measuring else []
+    for (project, target), files in groupby(sources, lambda source: (source.project, source.target)):
+        if (project, target) not in done:
+            about = {"setting": setting, "split": selection.split, "project": project, "target": target}
+            journal.append(msgspec.convert(_adapt(files, selection, minutes, benchmark.jobs) | about, AdaptRecord))
+    if not (records := journal.read(setting=setting, split=selection.split)):
+        return None
+    before, after = (sum(getattr(each.test, when) for each in records) / len(records) for when in ("before", "after"))
+    headers = ("project", "target", "trained on", "held back", "test", "CPU s", "before", *_PARTS, "adapted", "ratio")
+    means = f"The mean gain goes from {before:.2%} to {after:.2%}."
+    return Report(f"{_ADAPT_LEGEND}\n\n{markdown_table(headers, list(map(_adapt_row, records)))}\n\n{means}", records)

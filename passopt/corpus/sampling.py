@@ -24,7 +24,7 @@ class TaskSampler:
     """Draws functions. It favours large ones, which hold the bytes, and lets no project dominate by its size."""
 
     def __init__(self, corpus: Corpus, entries: Sequence[CorpusEntry], compiler: Compiler, pool: EnginePool) -> None:
-        self._corpus, self._compiler, self._pool = corpus, compiler, pool
+        self._corpus, self._compiler, self.pool = corpus, compiler, pool
         self.entries = [entry for entry in entries if entry.functions]
         if not self.entries:
             raise InputError(f"{corpus.folder} has no function of the split and target asked for")
@@ -37,7 +37,7 @@ class TaskSampler:
         self.tasks = lru_cache(_ENTRIES_IN_MEMORY)(self._tasks)
 
     def objective(self, index: int) -> SizeObjective:
-        return SizeObjective(self._corpus.unit(self.entries[index], self._compiler), self._pool)
+        return SizeObjective(self._corpus.unit(self.entries[index], self._compiler), self.pool)
 
     def _tasks(self, index: int) -> list[FunctionTask]:
         """Return the tasks of one entry's functions that are not duplicates, or none if LLVM fails on it."""

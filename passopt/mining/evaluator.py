@@ -1,10 +1,11 @@
 """Measuring lists of passes, and whole episodes, on single functions away from their files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from passopt.cache import Cache, cache_folder
 from passopt.catalogue import Passes
@@ -22,19 +23,21 @@ LARGEST_GAIN = 0.15  # of one function; a freak must not decide what is learned
 _LARGEST_FUNCTION = 600  # instructions: for the same time, many functions teach more than a few large ones
 _LARGEST_FILE = 60_000  # bytes
 
+Score = Callable[["FunctionEvaluator", Passes], float]
+
 
 class FunctionEvaluator:
     """Measures lists of passes on one function. It remembers their figures, but not their objects."""
 
     def __init__(self, task: FunctionTask, pool: EnginePool) -> None:
-        self.task, self._pool = task, pool
+        self.task, self.pool = task, pool
         self._by_passes: dict[Passes, Measurement | None] = {}
         self._by_digest: dict[bytes, Measurement] = {}
 
     def measure(self, passes: Passes) -> Measurement | None:
         if passes not in self._by_passes:
             try:
-                found = self._pool.attempt(self.task.slice, passes, list(self._by_digest))
+                found = self.pool.attempt(self.task.slice, passes, list(self._by_digest))
                 self._by_passes[passes] = self._by_digest.setdefault(found.digest, replace(found, content=b""))
             except CompileFailure:
                 self._by_passes[passes] = None
@@ -46,9 +49,13 @@ class FunctionEvaluator:
         stock = self.measure(self.task.stock)
         return stock.size if stock else 0
 
+    def starts(self, actions: ActionSet) -> list[int]:
+        """Return the starts among `actions` that the engine can run."""
+        return list(actions.starts[actions.available(self.pool.info.passes)[actions.starts]].tolist())
+
     def episode(self, actions: ActionSet, history: Sequence[int] = ()) -> Episode:
         """Return a new episode of this function, in which the actions of `history` have been tried."""
-        episode = Episode(self.task, actions, actions.available(self._pool.info.passes))
+        episode = Episode(self.task, actions, actions.available(self.pool.info.passes))
         if self.task.optimised:
             episode.record((), self.measure(()))
         for action in history:
@@ -63,9 +70,7 @@ class FunctionEvaluator:
         return 1 - measured.size / stock
 
 
-def draw_evaluators(
-    sampler: TaskSampler, pool: EnginePool, rng: np.random.Generator, count: int
-) -> Iterator[FunctionEvaluator]:
+def draw_evaluators(sampler: TaskSampler, rng: np.random.Generator, count: int) -> Iterator[FunctionEvaluator]:
     """Yield evaluators of up to `count` different functions."""
     seen: set[bytes] = set()
     for _ in range(20 * count):
@@ -74,7 +79,14 @@ def draw_evaluators(
         _, task = sampler.draw(rng)
         if task.instructions <= _LARGEST_FUNCTION and task.slice.bitcode not in seen:
             seen.add(task.slice.bitcode)
-            yield FunctionEvaluator(task, pool)
+            yield FunctionEvaluator(task, sampler.pool)
+
+
+def score_table(
+    evaluators: Sequence[FunctionEvaluator], lists: Sequence[Passes], score: Score = FunctionEvaluator.gain
+) -> NDArray[np.float64]:
+    """Return the `score` of each list, in a row for each function."""
+    return np.array(list(evaluators[0].pool.threads.map(lambda each: [score(each, one) for one in lists], evaluators)))
 
 
 def without_giants(entries: Sequence[CorpusEntry]) -> Sequence[CorpusEntry]:
@@ -87,9 +99,7 @@ def tries_cache() -> Cache:
     return Cache(cache_folder() / "tries")
 
 
-def best_sizes(
-    proposer: Proposer, evaluators: Sequence[FunctionEvaluator], pool: EnginePool, tries: int, seed: int
-) -> list[int]:
+def best_sizes(proposer: Proposer, evaluators: Sequence[FunctionEvaluator], tries: int, seed: int) -> list[int]:
     """Return each function's smallest size, over the stock passes and this many of the proposer's tries."""
 
     def best_size(index: int) -> int:
@@ -99,4 +109,4 @@ def best_sizes(
             episode.record(proposal.passes, evaluator.measure(proposal.passes), proposal.action)
         return min(evaluator.stock_size, episode.current.size) if episode.current else evaluator.stock_size
 
-    return list(pool.threads.map(best_size, range(len(evaluators))))
+    return list(evaluators[0].pool.threads.map(best_size, range(len(evaluators))))

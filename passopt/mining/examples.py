@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from passopt.corpus.sampling import TaskSampler
-from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure
 from passopt.mining.evaluator import LARGEST_GAIN, FunctionEvaluator, draw_evaluators
 from passopt.policy.actions import STOP, ActionSet
@@ -51,18 +50,12 @@ class Examples:
 
 
 def _function_examples(
-    evaluator: FunctionEvaluator,
-    actions: ActionSet,
-    available: NDArray[np.bool_],
-    odds: NDArray[np.float64],
-    rng: np.random.Generator,
+    evaluator: FunctionEvaluator, actions: ActionSet, odds: NDArray[np.float64], rng: np.random.Generator
 ) -> Iterator[tuple[Floats, Floats]]:
-    starts = [int(index) for index in actions.starts if available[index]]
+    starts, replayed = evaluator.starts(actions), partial(evaluator.episode, actions)
     gain = {index: evaluator.gain(actions[index].passes) for index in starts}
     if max(gain.values()) == -1:
         return
-
-    replayed = partial(evaluator.episode, actions)
 
     def example(episode: Episode, edits: Sequence[int] = ()) -> tuple[Floats, Floats]:
         here = evaluator.gain(episode.passes) if episode.current else 0.0
@@ -73,7 +66,7 @@ def _function_examples(
         return episode.observation(), gains
 
     def some(choices: Sequence[int], most: int) -> list[int]:
-        """A search favours the first starts, so histories do too."""
+        """Draw up to `most` of `choices`. A search favours the first starts, so this does too."""
         keys = rng.random(len(choices)) * (np.arange(len(choices)) + 2)
         return [choices[at] for at in np.argsort(keys)[: rng.integers(most + 1)]]
 
@@ -101,22 +94,19 @@ def _function_examples(
         path.append(max(outcomes, key=outcomes.__getitem__))
 
 
-def action_examples(
-    sampler: TaskSampler, pool: EnginePool, actions: ActionSet, functions: int, seed: int
-) -> list[Rows]:
+def action_examples(sampler: TaskSampler, actions: ActionSet, functions: int, seed: int) -> list[Rows]:
     """Measure actions on `functions` functions. Edits that have gained are measured more often; no label changes."""
-    available = actions.available(pool.info.passes)
     totals, counts = np.zeros(len(actions)), np.zeros(len(actions))
     groups: list[Rows] = []
-    evaluators = draw_evaluators(sampler, pool, np.random.default_rng([seed, 1]), functions)
+    evaluators = draw_evaluators(sampler, np.random.default_rng([seed, 1]), functions)
     with tqdm(desc="examples", total=functions, disable=None) as progress:
         while generation := list(zip(range(len(groups), len(groups) + _GENERATION), evaluators, strict=False)):
             odds = (totals + 0.2 * 10) / (counts + 10) + 0.02
 
             def examples_of(job: tuple[int, FunctionEvaluator], odds: NDArray[np.float64] = odds) -> Rows:
-                return list(_function_examples(job[1], actions, available, odds, np.random.default_rng([seed, job[0]])))
+                return list(_function_examples(job[1], actions, odds, np.random.default_rng([seed, job[0]])))
 
-            for group in list(pool.threads.map(examples_of, generation)):
+            for group in list(sampler.pool.threads.map(examples_of, generation)):
                 groups.append(group)
                 for _, gains in group:
                     totals, counts = totals + np.nan_to_num(np.minimum(gains, 3)), counts + ~np.isnan(gains)

@@ -13,7 +13,7 @@ from passopt import catalogue
 from passopt.catalogue import Passes
 from passopt.corpus.sampling import TaskSampler
 from passopt.engines.pool import EnginePool
-from passopt.mining.evaluator import LARGEST_GAIN, FunctionEvaluator, draw_evaluators
+from passopt.mining.evaluator import LARGEST_GAIN, FunctionEvaluator, draw_evaluators, score_table
 
 _GENERATION = 12  # functions searched side by side, from the same parents
 _PARENTS = 10
@@ -73,9 +73,8 @@ def _evolve(evaluators: Sequence[FunctionEvaluator], pool: EnginePool, seed: int
         return best, parents, added
 
     for first in tqdm(range(0, len(evaluators), _GENERATION), "evolving", disable=None):
-        for best, parents, added in list(
-            pool.threads.map(climb, range(first, min(len(evaluators), first + _GENERATION)))
-        ):
+        generation = range(len(evaluators))[first : first + _GENERATION]
+        for best, parents, added in list(pool.threads.map(climb, generation)):
             middle = float(np.median(list(parents.values())))
             for at, gain in parents.items():
                 lead[at] += float(np.clip(gain - middle, -0.03, 0.03))
@@ -98,22 +97,17 @@ def greedy_cover(gains: NDArray[np.float64], count: int) -> list[int]:
     return chosen
 
 
-def _gains(evaluators: Sequence[FunctionEvaluator], lists: Sequence[Passes], pool: EnginePool) -> NDArray[np.float64]:
-    rows = pool.threads.map(lambda evaluator: [evaluator.gain(passes) for passes in lists], evaluators)
-    return np.array(list(tqdm(rows, "comparing", len(evaluators), disable=None))).clip(-LARGEST_GAIN, LARGEST_GAIN)
-
-
-def mine_sequences(sampler: TaskSampler, pool: EnginePool, functions: int, starts: int, seed: int = 0) -> Mined:
+def mine_sequences(sampler: TaskSampler, functions: int, starts: int, seed: int = 0) -> Mined:
     """Evolve lists on `functions` functions, and choose among them on as many others, by successive halving."""
-    evaluators = list(draw_evaluators(sampler, pool, np.random.default_rng(seed), 2 * functions))
-    judges = evaluators[len(evaluators) // 2 :]
-    winners = _evolve(evaluators[: max(1, len(evaluators) // 2)], pool, seed)
+    evaluators = list(draw_evaluators(sampler, np.random.default_rng(seed), 2 * functions))
+    others = evaluators[len(evaluators) // 2 :]
+    winners = _evolve(evaluators[: max(1, len(evaluators) // 2)], sampler.pool, seed)
     stock_pairs = set(pairwise(catalogue.STOCK))
     pairs = Counter(
         pair for passes in winners for pair in dict.fromkeys(pairwise(passes[-4:])) if pair not in stock_pairs
     )
-    for share, kept in ((0.12, 3 * starts), (0.4, 3 * starts // 2), (1.0, starts)):
-        gains = _gains(judges[: max(1, int(share * len(judges)))], winners, pool)
+    for share, kept in tqdm(((0.12, 3 * starts), (0.4, 3 * starts // 2), (1.0, starts)), "comparing", disable=None):
+        gains = score_table(others[: max(1, int(share * len(others)))], winners).clip(-LARGEST_GAIN, LARGEST_GAIN)
         winners = [winners[index] for index in greedy_cover(gains, kept)]
     return Mined(winners, [pair for pair, _ in pairs.most_common(_FRAGMENTS)])
 
@@ -129,19 +123,15 @@ def edited(passes: Passes, usual: Sequence[str], rng: np.random.Generator) -> Pa
     return passes[:at] + new + passes[at:]
 
 
-def _team_gains(
-    evaluators: Sequence[FunctionEvaluator], team: Sequence[Passes], pool: EnginePool
-) -> NDArray[np.float64]:
-    gains = np.clip(
-        list(pool.threads.map(lambda evaluator: [evaluator.gain(passes) for passes in team], evaluators)), -_CLIP, _CLIP
-    )
+def _team_gains(evaluators: Sequence[FunctionEvaluator], team: Sequence[Passes]) -> NDArray[np.float64]:
+    gains = score_table(evaluators, team).clip(-_CLIP, _CLIP)
     return np.asarray(sum(gains[:, :size].max(axis=1) for size in _TEAM_SIZES))
 
 
-def polish(starts: Sequence[Passes], sampler: TaskSampler, pool: EnginePool, edits: int, seed: int = 0) -> list[Passes]:
+def polish(starts: Sequence[Passes], sampler: TaskSampler, edits: int, seed: int = 0) -> list[Passes]:
     """Return edited copies of the leading `starts`, then the originals. An edit must win on fresh functions."""
     rng = np.random.default_rng([seed, 3])
-    evaluators = list(draw_evaluators(sampler, pool, rng, min(_FUNCTIONS, 4 * edits)))
+    evaluators = list(draw_evaluators(sampler, rng, min(_FUNCTIONS, 4 * edits)))
     team = list(starts[: len(_SLOT_ODDS)])
     odds = _SLOT_ODDS[: len(team)] / _SLOT_ODDS[: len(team)].sum()
     counts = Counter(name for passes in starts for name in set(passes))
@@ -152,7 +142,7 @@ def polish(starts: Sequence[Passes], sampler: TaskSampler, pool: EnginePool, edi
         shorter = len(rival[slot]) < len(team[slot])  # and so quicker, which is worth a tie
         for count, margin in _RACE:
             drawn = [evaluators[index] for index in order[:count]]
-            lead = _team_gains(drawn, rival, pool) - _team_gains(drawn, team, pool)
+            lead = _team_gains(drawn, rival) - _team_gains(drawn, team)
             if lead.mean() < 0 or (not shorter and lead.mean() <= margin * lead.std() / np.sqrt(len(lead))):
                 break
         else:

@@ -19,7 +19,7 @@ from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.corpus.targets import TARGETS
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, LimitError
-from passopt.mining.evaluator import FunctionEvaluator, best_sizes, draw_evaluators, without_giants
+from passopt.mining.evaluator import FunctionEvaluator, best_sizes, draw_evaluators, score_table, without_giants
 from passopt.policy.proposers import Proposer
 from passopt.portfolio.portfolio import MAX_MEMBERS
 from passopt.search.budget import EFFORTS
@@ -66,7 +66,7 @@ def draw_families(corpus: Corpus, compiler: Compiler, pool: EnginePool, function
 
     def drawn(entries: Sequence[CorpusEntry], count: int) -> list[FunctionEvaluator]:
         sampler = TaskSampler(corpus, without_giants(entries), compiler, pool)
-        return list(draw_evaluators(sampler, pool, np.random.default_rng(seed), count))
+        return list(draw_evaluators(sampler, np.random.default_rng(seed), count))
 
     counts = (_TRAINING_FOR_EACH_PLAYED * functions, functions, functions)
     families = [Family(name, *map(drawn, found[name], counts)) for name in whole]
@@ -84,30 +84,18 @@ class Payoffs:
     """
 
     def __init__(
-        self,
-        families: Sequence[Sequence[FunctionEvaluator]],
-        reference: Proposer,
-        pool: EnginePool,
-        tries: int,
-        seed: int,
+        self, families: Sequence[Sequence[FunctionEvaluator]], reference: Proposer, tries: int, seed: int
     ) -> None:
-        self._families, self._pool, self._tries, self._seed = families, pool, tries, seed
-        actions = reference.actions
-        usable = actions.starts[actions.available(pool.info.passes)[actions.starts]]
-
-        def saved_by_a_start(evaluator: FunctionEvaluator) -> int:
-            return round(evaluator.stock_size * max(evaluator.gain(actions[index].passes) for index in usable))
-
-        self._best_savings = [
-            np.maximum(
-                list(pool.threads.map(saved_by_a_start, evaluators)),
-                self._savings(reference, evaluators, max(tries, EFFORTS["default"])),
-            ).sum()
-            for evaluators in families
-        ]
+        self._families, self._tries, self._seed = families, tries, seed
+        self._best_savings = []
+        for evaluators in families:
+            starts = [reference.actions[index].passes for index in evaluators[0].starts(reference.actions)]
+            by_a_start = score_table(evaluators, starts).max(axis=1) * [each.stock_size for each in evaluators]
+            searched = self._savings(reference, evaluators, max(tries, EFFORTS["default"]))
+            self._best_savings.append(np.maximum(by_a_start.round(), searched).sum())
 
     def _savings(self, proposer: Proposer, evaluators: Sequence[FunctionEvaluator], tries: int) -> Numbers:
-        sizes = best_sizes(proposer, evaluators, self._pool, tries, self._seed)
+        sizes = best_sizes(proposer, evaluators, tries, self._seed)
         return np.asarray(np.subtract([evaluator.stock_size for evaluator in evaluators], sizes), float)
 
     def in_family(self, proposer: Proposer, family: int) -> float:

@@ -86,7 +86,7 @@ class ProgramEvaluator:
     def __init__(
         self, workload: Workload, compiler: Compiler, pool: EnginePool, profiler: Profiler, no_secrets: bool = False
     ) -> None:
-        self.no_secrets = no_secrets
+        self.options = SearchOptions(no_secrets=no_secrets)
         self.workload, self.compiler, self.pool, self.profiler = workload, compiler, pool, profiler
         self.failures: Counter[str] = Counter()
         self._failed: dict[Path, RunFailure] = {}
@@ -95,21 +95,18 @@ class ProgramEvaluator:
         self._part = lru_cache(maxsize=4 * len(workload.sources))(self._build_part)
 
     def __enter__(self) -> Self:
-        check_workload(self.workload)
+        workload, compiler, profiler = self.workload, self.compiler, self.profiler
+        check_workload(workload)
         with ExitStack() as stack:
             try:
-                parts = list(
-                    self.pool.threads.map(partial(plain_part, self.workload, self.compiler), self.workload.sources)
-                )
-                self.baseline = stack.enter_context(linked(self.workload, self.compiler, parts))
-                self.runner = Runner(self.workload, self.baseline.executable, self.profiler.short)
-                self.baseline_profile = self.profiler.profile(self.baseline, self.runner)
+                parts = list(self.pool.threads.map(partial(plain_part, workload, compiler), workload.sources))
+                self.baseline = stack.enter_context(linked(workload, compiler, parts))
+                self.runner = Runner(workload, self.baseline.executable, profiler.short)
+                self.baseline_profile = profiler.profile(self.baseline, self.runner)
             except CompileFailure as failure:
                 raise InputError(str(failure)) from failure
             except RunFailure as failure:
-                raise InputError(
-                    f"{self.workload.name} fails under the {self.profiler.name} profiler: {failure}"
-                ) from failure
+                raise InputError(f"{workload.name} fails under the {profiler.name} profiler: {failure}") from failure
             self._stack = stack.pop_all()
         return self
 
@@ -122,13 +119,9 @@ class ProgramEvaluator:
         shares = defaultdict[int, float](float)
         for function, cost in self.baseline_profile.items():
             shares[function.source] += cost / total(self.baseline_profile)
-        hot = [
-            index for index, share in sorted(shares.items()) if share >= _HOT_FILE_SHARE and index != ELSEWHERE.source
-        ]
-        files = {
-            index: SpeedObjective(self._unit(index), self.pool, SearchOptions(no_secrets=self.no_secrets))
-            for index in hot
-        }
+        shares.pop(ELSEWHERE.source, None)
+        hot = [index for index in sorted(shares) if shares[index] >= _HOT_FILE_SHARE]
+        files = {index: SpeedObjective(self._unit(index), self.pool, self.options) for index in hot}
         return {index: file for index, file in files.items() if not reason_not_to_try(file)}
 
     def _unit(self, index: int) -> Unit:
@@ -189,20 +182,16 @@ class ProgramEvaluator:
         return not self.baseline.waits and self.runner.isolated
 
 
-def _profdata(compiler: Compiler) -> str:
-    asked = subprocess.run([*compiler.command, "-print-prog-name=llvm-profdata"], capture_output=True, text=True)
-    return asked.stdout.strip() or "llvm-profdata"
-
-
 def counted_run(program: LinkedProgram, runner: Runner) -> bytes:
     """Return the indexed profile of one run. Functions that never ran are left out, so none is taken for cold."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         with plainly_named(Path(scratch, "%m.raw")) as pattern:
             runner.run(program.executable, environment={"LLVM_PROFILE_FILE": str(pattern)}, slowdown=_COUNTING_SLOWDOWN)
-        merged, raw = Path(scratch, "merged"), map(str, Path(scratch).glob("*.raw"))
+        merged, raw = Path(scratch, "merged"), Path(scratch).glob("*.raw")
+        asked = subprocess.run([*program.compiler.command, "-print-prog-name=llvm-profdata"], capture_output=True)
+        tool = asked.stdout.strip() or b"llvm-profdata"
         try:
-            command = [_profdata(program.compiler), "merge", "--sparse", "-o", str(merged), *raw]
-            subprocess.run(command, capture_output=True, check=True)
+            subprocess.run([tool, "merge", "--sparse", "-o", merged, *raw], capture_output=True, check=True)
         except FileNotFoundError as error:
             raise ToolchainError(f"llvm-profdata is missing: install llvm-{program.compiler.major}") from error
         except subprocess.CalledProcessError as error:

@@ -10,7 +10,7 @@ from concurrent.futures import Executor
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, TypeVar
 from weakref import WeakSet
 
 from passopt.errors import PassoptError, ToolchainError
@@ -38,13 +38,6 @@ class RunFailure(PassoptError):
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
-
-
-class Caps(NamedTuple):
-    """The deadline and the memory of one run."""
-
-    seconds: float
-    memory_bytes: int  # of address space
 
 
 def on_threads(job: Callable[[Item], Value], items: Sequence[Item], pinned: bool = False) -> list[Value]:
@@ -90,7 +83,8 @@ def execute(
     folder: Path,
     source: Path,
     sink: Path,
-    caps: Caps,
+    memory_bytes: int,
+    deadline: float,
     environment: Mapping[str, str] | None = None,
     turns: Executor | None = None,
     starter: Executor | None = None,
@@ -100,8 +94,8 @@ def execute(
     Commands that share `turns`, an executor of one thread, run one at a time, for some milliseconds each.
     With `starter`, its thread starts the command.
     """
-    limited = ProcessLimits(caps.memory_bytes, MAX_OUTPUT_BYTES).command(command)
-    turn, variables = _TURN_SECONDS if turns else caps.seconds, {**os.environ, **(environment or {})}
+    limited = ProcessLimits(memory_bytes, MAX_OUTPUT_BYTES).command(command)
+    turn, variables = _TURN_SECONDS if turns else deadline, {**os.environ, **(environment or {})}
     with source.open("rb") as stdin, sink.open("wb") as stdout, TemporaryFile() as stderr, ExitStack() as stack:
 
         def spawn() -> TiedProcess:
@@ -118,10 +112,10 @@ def execute(
             process, seconds = turns.submit(start).result() if turns else start()
         except FileNotFoundError as error:
             raise ToolchainError("running a workload needs prlimit: install util-linux") from error
-        while turns and process.poll() is None and seconds < caps.seconds:
+        while turns and process.poll() is None and seconds < deadline:
             seconds += turns.submit(_for_a_while, process, turn).result()
         if (status := process.poll()) is None:
-            raise RunFailure("timeout", f"the run went past its deadline of {caps.seconds:.3g} s")
+            raise RunFailure("timeout", f"the run went past its deadline of {deadline:.3g} s")
         if status:
             raise _crash(status, stderr)
         return seconds

@@ -10,11 +10,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from passopt.errors import InputError
 from passopt.storage import attempting
 from passopt.tuning.file_watch import watching
-from passopt.tuning.processes import Caps, RunFailure, execute
+from passopt.tuning.processes import RunFailure, execute
 from passopt.tuning.scratch import Copy, Scratch, Stamp, is_file, named_paths, plainly_named, stamp
 from passopt.tuning.workload import EXECUTABLE, Command, Workload
 
@@ -101,15 +102,15 @@ class Runner:
     def __init__(self, workload: Workload, baseline: Path, short: bool = False) -> None:
         self._workload, self._folder = workload, (workload.folder or Path()).resolve()
         self._command = (short and workload.short_run) or workload.run
-        self._caps = Caps(workload.seconds, workload.memory_bytes)
         self._declared = [self._name(Path(os.path.realpath(self._folder / name))) for name in workload.outputs]
         named = named_paths((*workload.outputs, *self._command), self._folder)
         self._scratch = Scratch(workload.folder and self._folder, named)
         self._outside = OutsideFiles(self._scratch.top, named)
+        self.baseline_seconds = 0.0  # until it is known
         try:
             self._expected = self._first_run(baseline)
             with tempfile.TemporaryDirectory(prefix="passopt-") as elsewhere:  # as each candidate will be
-                self.baseline_seconds = self._run(Path(shutil.copy(baseline, elsewhere)), workload.seconds)
+                self.baseline_seconds = self.run(Path(shutil.copy(baseline, elsewhere)))
         except RunFailure as failure:
             varies = failure.reason == "wrong output" and not workload.check
             advice = ", even between runs of the baseline: leave out times and the program's path, or give a check"
@@ -134,14 +135,22 @@ class Runner:
     ) -> float:
         """Return a run's seconds, or raise RunFailure. `wrapper` goes first, and `slowdown` stretches the deadline."""
         deadline = slowdown * _DEADLINE_FACTOR * self.baseline_seconds + _DEADLINE_SLACK
-        return self._run(executable, deadline, wrapper, environment, turns)
+        deadline = deadline if self.baseline_seconds else self._workload.seconds
+        with self._scratch.copy() as copy, self._outside.lent(), plainly_named(executable) as program:
+            command = (*wrapper, *self._words(self._command, program))
+            seconds = self._execute(command, copy, deadline, environment=environment, turns=turns)
+            outputs = self._digests(copy)
+            self._check(program, copy)
+        for name in sorted(outputs.keys() | self._expected.keys()):
+            if outputs.get(name) != self._expected.get(name):
+                raise RunFailure("wrong output", f"{name} differs")
+        return seconds
 
     def _first_run(self, baseline: Path) -> dict[str, bytes]:
         """Return the outputs of a run that is watched for what it changes."""
         with self._scratch.copy() as copy, plainly_named(baseline) as program:
             with self._watched() as starter:
-                command = self._words(self._command, program)
-                execute(command, copy.work, Path(os.devnull), copy.top / _PRINTED, self._caps, starter=starter)
+                self._execute(self._words(self._command, program), copy, self._workload.seconds, starter=starter)
             self._outside.settle(self._workload.name)
             outputs = self._digests(copy)
             with self._watched() as starter:
@@ -152,24 +161,10 @@ class Runner:
     def _watched(self) -> AbstractContextManager[Executor | None]:
         return watching(self._outside.notice) if self._workload.folder else nullcontext()  # passopt's own have none
 
-    def _run(
-        self,
-        executable: Path,
-        deadline: float,
-        wrapper: Sequence[str] = (),
-        environment: Mapping[str, str] | None = None,
-        turns: Executor | None = None,
-    ) -> float:
-        with self._scratch.copy() as copy, self._outside.lent(), plainly_named(executable) as program:
-            command = (*wrapper, *self._words(self._command, program))
-            caps = self._caps._replace(seconds=deadline)
-            seconds = execute(command, copy.work, Path(os.devnull), copy.top / _PRINTED, caps, environment, turns)
-            outputs = self._digests(copy)
-            self._check(program, copy)
-        for name in sorted(outputs.keys() | self._expected.keys()):
-            if outputs.get(name) != self._expected.get(name):
-                raise RunFailure("wrong output", f"{name} differs")
-        return seconds
+    def _execute(self, command: Command, copy: Copy, deadline: float, is_check: bool = False, **how: Any) -> float:
+        """Run `command` in `copy`. What the workload prints is kept, and the check reads that."""
+        source, sink = (copy.top / _PRINTED, Path(os.devnull)) if is_check else (Path(os.devnull), copy.top / _PRINTED)
+        return execute(command, copy.work, source, sink, self._workload.memory_bytes, deadline, **how)
 
     def _digests(self, copy: Copy) -> dict[str, bytes]:
         """Return the digest of each output that is compared, by its name."""
@@ -182,7 +177,7 @@ class Runner:
     def _check(self, program: Path, copy: Copy, starter: Executor | None = None) -> None:
         if check := self._words(self._workload.check, program):
             try:
-                execute(check, copy.work, copy.top / _PRINTED, Path(os.devnull), self._caps, starter=starter)
+                self._execute(check, copy, self._workload.seconds, is_check=True, starter=starter)
             except RunFailure as failure:
                 raise RunFailure("wrong output", f"the check failed: {failure}") from failure
 
@@ -191,6 +186,4 @@ class Runner:
 
     def _words(self, command: Command, executable: Path) -> Command:
         anchored = (f"{self._folder}/{word}" if word.startswith("../") else word for word in command)
-        return tuple(
-            word.replace(f"./{EXECUTABLE}", EXECUTABLE).replace(EXECUTABLE, str(executable)) for word in anchored
-        )
+        return tuple(w.replace(f"./{EXECUTABLE}", EXECUTABLE).replace(EXECUTABLE, str(executable)) for w in anchored)

@@ -107,7 +107,7 @@ class ProgramTuning:
     def _changes(self) -> Iterator[Change]:
         """Yield the changes to try. The likeliest gains come first, for the sake of a small budget."""
         architecture = self._evaluator.baseline.parts[0].object.architecture
-        choices = codegen_options.speed_choices(architecture, not self._evaluator.no_secrets)
+        choices = codegen_options.speed_choices(architecture, not self._evaluator.options.no_secrets)
         yield partial(_with_threshold, _INLINE_THRESHOLDS[0])
         yield from (partial(_toggled, rivals[0], rivals) for rivals in choices[:4])
         yield from (partial(_with_threshold, threshold) for threshold in _INLINE_THRESHOLDS[1:])

@@ -15,8 +15,8 @@ from passopt.bench.infer_costs import generated_source
 from passopt.bench.launcher_costs import FileCosts, LauncherCosts, ThreadLoad
 from passopt.bench.results import Journal
 from passopt.bench.searches import Selection
-from passopt.corpus.build import build_corpus
 from passopt.corpus.projects import SourceFile
+from passopt.corpus.sources import build_corpus
 from passopt.objectives.size import SizeObjective
 from passopt.policy.network import load_policy
 

@@ -51,7 +51,7 @@ def policy():
 
 
 def test_the_best_start_becomes_the_general_list_and_the_networks_follow_it(policy, evaluators, pool):
-    own = with_own_lists(policy, evaluators, pool, has_time=lambda: False, seed=0)
+    own = with_own_lists(policy, evaluators, has_time=lambda: False, seed=0)
     assert own.actions.general == ACTIONS[3].passes
 
     def opinion(each):

@@ -65,9 +65,7 @@ def test_the_nash_mixture_is_the_one_worked_out_on_paper_and_leaves_out_a_domina
 
 def test_a_payoff_is_the_share_of_the_best_known_gain(tasks, pool):
     good, bad = PolicyProposer(preferring(0, 0, 9)), PolicyProposer(preferring(9, 0, 0))
-    payoffs = Payoffs(
-        [[FunctionEvaluator(tasks[name], pool)] for name in ("hoisted", "reals")], bad, pool, tries=1, seed=0
-    )
+    payoffs = Payoffs([[FunctionEvaluator(tasks[name], pool)] for name in ("hoisted", "reals")], bad, tries=1, seed=0)
     assert (payoffs.row(good), payoffs.row(bad)) == ([1, 1], [0, 1])
     assert payoffs.against(bad, [0.25, 0.75]) == 0.75
 

@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from cli.main import main
-from passopt.corpus.build import build_corpus
 from passopt.corpus.projects import SourceFile
+from passopt.corpus.sources import build_corpus
 from ppo.bench import learners
 
 
