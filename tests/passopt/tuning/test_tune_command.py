@@ -10,6 +10,23 @@ from passopt.compiler.unit import load_unit
 from passopt.launcher.calls import speed_plan_path
 from passopt.launcher.plans import BISECT_VARIABLE
 from passopt.objectives.speed import SpeedObjective
+from passopt.tuning.profilers import COUNTED_PROFILER
+
+# `step` is too large for -O3 to inline. Once it is inlined its hash is dead, and that is nine tenths of the work.
+UNUSED_HASH = f"""
+#include <stdio.h>
+#include <stdlib.h>
+void step(unsigned x, unsigned *sum, unsigned *hash) {{
+    *sum = *sum * 3 + x;
+    {"x = (x ^ x >> 7) * 0x9E3779B1u;" * 45}
+    *hash = x;
+}}
+int main(int count, char **words) {{
+    unsigned sum = 0, unused;
+    for (unsigned at = 0, turns = atoi(words[1]); at < turns; at++) step(at * at, &sum, &unused), sum ^= sum >> 9;
+    printf("%u\\n", sum);
+}}
+"""
 
 
 @pytest.fixture
@@ -34,18 +51,28 @@ def clang(toolchain):
     return toolchain.compiler.command[0]
 
 
-def test_tune_writes_a_right_program_and_claims_only_what_its_interval_proves(run_passopt, folder, clang, output_of):
-    done = run_passopt("tune", "loops.c", "--run", "./{exe} 3000000", "--budget", 6, "-o", "fast", "--json", cwd=folder)
+def test_tune_finds_a_large_gain_and_writes_a_right_program_that_cc_replays(run_passopt, tmp_path, clang, output_of):
+    (tmp_path / "hash.c").write_text(UNUSED_HASH)
+    words = ("--budget", 6, "--profiler", COUNTED_PROFILER, "--no-branch-counts", "-o", "fast", "--json")
+    done = run_passopt("tune", "hash.c", "--run", "./{exe} 1000000", *words, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
-    subprocess.run([clang, "-O3", "loops.c", "-o", "plain"], cwd=folder, check=True)
-    assert output_of(folder / "fast", "12345") == output_of(folder / "plain", "12345")
+    assert result["fallback"] is None and len(result["plans"]) == 1 and result["candidates"] <= 6
+    assert [function["name"] for function in result["functions"]] == ["main"]  # the counted profile has lost `step`
+    assert 1 < result["interval"][0] <= result["speedup"] <= result["interval"][1]
+    subprocess.run([clang, "-O3", "hash.c", "-o", "plain"], cwd=tmp_path, check=True)
+    assert output_of(tmp_path / "fast", "12345") == output_of(tmp_path / "plain", "12345")
+    assert run_passopt("cc", clang, "-O3", "hash.c", "-lm", "-o", "replayed", cwd=tmp_path).returncode == 0
+    assert (tmp_path / "replayed").read_bytes() == (tmp_path / "fast").read_bytes()
+
+
+def test_tune_claims_only_what_its_interval_confirms(run_passopt, folder):
+    done = run_passopt("tune", "loops.c", "--run", "./{exe} 1000000", "--budget", 1, "--json", cwd=folder)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
     low, high = result["interval"]
-    assert low <= result["speedup"] <= high
+    assert result["best_candidate"] and low <= result["speedup"] <= high
     assert (low > 1) == (result["fallback"] is None) == bool(result["plans"]) == (result["speedup"] != 1)
-    assert result["candidates"] <= 6
-    assert run_passopt("cc", clang, "-O3", "loops.c", "-lm", "-o", "replayed", cwd=folder).returncode == 0
-    assert (folder / "replayed").read_bytes() == (folder / "fast").read_bytes()
 
 
 @pytest.mark.parametrize(
