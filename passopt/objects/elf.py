@@ -36,7 +36,7 @@ _BINDINGS: dict[int, Binding] = {0: "local", 1: "global", 2: "weak"}
 _VISIBILITIES = ("default", "internal", "hidden", "protected")
 
 
-class _Header(NamedTuple):
+class _SectionHeader(NamedTuple):
     name: int
     kind: int
     flags: int
@@ -61,7 +61,7 @@ def _processor(number: int) -> str:
 
 
 class Elf(Contents):
-    """Every try's object is read, so tables are unpacked in bulk: pyelftools takes about as long as the compile."""
+    """Every try's object is read, so tables are unpacked in bulk: pyelftools takes ten times as long."""
 
     MAGIC = b"\x7fELF"
 
@@ -72,9 +72,11 @@ class Elf(Contents):
             file_header = self._layout("16xHH20xQI8xHH", "16xHH12xII8xHH")
             kind, machine, start, flags, count, names = file_header.unpack_from(content)
             layout = self._layout("IIQQQQIIQ8x", "9I4x")
-            first = _Header(*layout.unpack_from(content, start))  # it has the numbers that 16 bits cannot hold
+            first = _SectionHeader(*layout.unpack_from(content, start))  # it has the numbers that 16 bits cannot hold
             count, names = count or first.size, first.link if names == _SHN_XINDEX else names
-            self._headers = [_Header(*layout.unpack_from(content, start + layout.size * n)) for n in range(count)]
+            self._headers = [
+                _SectionHeader(*layout.unpack_from(content, start + layout.size * n)) for n in range(count)
+            ]
             self.processor, self.is_linked = _processor(machine), kind in (_ET_EXEC, _ET_DYN)
             table = self._bytes(self._headers[names])
             self.sections = [self._section(_string(table, each.name), each) for each in self._headers]
@@ -90,10 +92,10 @@ class Elf(Contents):
     def _layout(self, wide: str, narrow: str) -> struct.Struct:
         return struct.Struct(("<" if self.little_endian else ">") + (wide if self.word == 8 else narrow))
 
-    def _bytes(self, header: _Header) -> bytes:
+    def _bytes(self, header: _SectionHeader) -> bytes:
         return self.content[header.offset : header.offset + header.size]
 
-    def _section(self, name: str, header: _Header) -> Section:
+    def _section(self, name: str, header: _SectionHeader) -> Section:
         kind, flags = header.kind, header.flags
         role: SectionRole = "unwind table" if name == ".eh_frame" else "note" if kind == _SHT_NOTE else ""
         return Section(
