@@ -20,21 +20,6 @@ _COMPILER_SECONDS = 1800
 
 _FRAME = re.compile(r":([^:\n]*)\t(\d+)\t\w+$", re.MULTILINE)  # after the path, which may hold any character
 _OUT_OF_ROOM = re.compile(rb"^LLVM ERROR: out of memory|std::bad_alloc'$|: File too large$", re.MULTILINE)
-_INLINED = re.compile(
-    r"^--- !Passed\n(?:[ \w].*\n)*?  - Callee: +(.*)\n(?:[ \w].*\n)*?  - Caller: +(.*)$", re.MULTILINE
-)
-
-
-def _unquoted(name: str) -> str:
-    if name.startswith("'"):
-        return name[1:-1].replace("''", "'")
-    return re.sub(r'\\(["\\])', r"\1", name[1:-1]) if name.startswith('"') else name
-
-
-def inlinings_in(record: bytes) -> set[tuple[str, str]]:
-    """Return the callee and the caller of each inlining in a YAML remarks file of the `inline` pass."""
-    found = _INLINED.findall(record.decode(errors="replace"))
-    return {(_unquoted(callee), _unquoted(caller)) for callee, caller in found}
 
 
 def read_frames(report: Path) -> dict[str, int]:

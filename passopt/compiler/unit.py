@@ -11,7 +11,8 @@ from typing import ClassVar
 from passopt.compiler.command import arguments_in, language_for, last_of
 from passopt.compiler.expansion import Expansion
 from passopt.compiler.flags import flag_against_object, level_of, without_side_effects
-from passopt.compiler.invocation import ask_compiler, expand, inlinings_in, run_compiler, run_program
+from passopt.compiler.invocation import ask_compiler, expand, run_compiler, run_program
+from passopt.compiler.remarks import inlinings_in
 from passopt.compiler.toolchain import Compiler, mllvm_flags, taken_by
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from passopt.compiler.invocation import inlinings_in
+from passopt.compiler.remarks import inlinings_in
 from passopt.compiler.toolchain import mllvm_flags
 from passopt.compiler.unit import Unit
 from passopt.driver.settings import Exclusions, Settings, load_settings
