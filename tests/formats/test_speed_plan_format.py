@@ -1,5 +1,6 @@
 """Never change the sample: a plan that `tune` left must still count as made for its source."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from passopt.compiler.unit import load_unit
@@ -15,4 +16,9 @@ def test_a_plan_of_version_2_replays_with_its_branch_counts_and_options(toolchai
     unit = load_unit(SAMPLES / "counted.c", ["--target=x86_64-linux-gnu", "-O3"], toolchain.compiler, pool)
     outcome = SpeedObjective(unit, pool).replay(plan)
     assert outcome.fallback is None
+
+    # The counts must reach the machine code, and not only the IR.
+    stage = replace(plan.stage, prepare=plan.stage.prepare.replace(",pgo-instr-use,pgo-icall-prom", ""))
+    uncounted = SpeedObjective(unit, pool).replay(replace(plan, stage=stage, profile=b""))
+    assert uncounted.fallback is None and uncounted.result.content != outcome.result.content
     assert b"function_entry_count" in SpeedObjective(unit, pool).staged(plan).bitcode
