@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from cli.counts import counted
+from cli.output import print_json, print_table, printable
 from passopt.compiler.toolchain import ENGINES, find_toolchain
 from passopt.errors import InputError
 
@@ -29,7 +30,6 @@ def run(arguments: argparse.Namespace) -> int:
     import msgspec
     from tqdm import tqdm
 
-    from cli.output import print_json, print_table, printable
     from passopt.adaptation.choices import compare_starts, gather_choices, task_evaluators
     from passopt.corpus.store import Corpus
     from passopt.engines.pool import EnginePool
@@ -52,10 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise InputError(f"no project of {corpus.folder} has {arguments.functions} training functions for a target")
         tasks = [gather_choices(policy, probes, pool, seed) for probes in tqdm(training, "tasks", disable=None)]
 
-        from ppo.adaptation import (
-            fine_tuned,  # TensorFlow is slow to load
-            meta_trained,
-        )
+        from ppo.adaptation import fine_tuned, meta_trained  # TensorFlow is slow to load
 
         starts = {"fine-tuning": policy, "maml": meta_trained(policy, tasks, arguments.updates, seed)}
         starts["maml"].save(arguments.output)

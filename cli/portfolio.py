@@ -3,6 +3,7 @@
 import argparse
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import mean
 from typing import TYPE_CHECKING, get_args
@@ -10,14 +11,14 @@ from typing import TYPE_CHECKING, get_args
 import msgspec
 
 from cli.counts import counted, measured
+from cli.output import print_json, print_table, printable
 from passopt.compiler.toolchain import ENGINES, find_toolchain
 from passopt.errors import InputError
-from ppo.portfolio.record import GameConfig, RunRecord
+from ppo.portfolio.record import MIXED_FOLDER, GameConfig, RunRecord
 
 if TYPE_CHECKING:
     from ppo.portfolio.double_oracle import PortfolioReport
 
-_MIXED_FOLDER = "q-mixing"
 _SETTINGS = msgspec.structs.fields(GameConfig)
 
 
@@ -37,13 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         number = (counted if kind is int else measured)(about.ge, about.le)
         text = f"{about.description} (default: {setting.default})"
         add(f"--{setting.name.replace('_', '-')}", type=number, metavar="N", help=text)
-    add(
-        "--mix",
-        type=family_share,
-        nargs="+",
-        metavar="FAMILY=N",
-        help=f"only weigh DIR/{_MIXED_FOLDER}'s families anew",
-    )
+    add("--mix", type=family_share, nargs="+", metavar="FAMILY=N", help=f"only weigh DIR/{MIXED_FOLDER} anew")
     add("--engine", choices=ENGINES, default="auto")
     add("--cc", metavar="PATH", help="the clang to use, and so the LLVM")
     add("--jobs", type=counted(1, 1024), metavar="N", help="compile workers (default: one for each core)")
@@ -51,10 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _mix(arguments: argparse.Namespace) -> None:
-    from cli.output import print_json, print_table
     from passopt.portfolio.portfolio import PortfolioMember, load_portfolio
 
-    mixed, shares = load_portfolio(folder := arguments.output / _MIXED_FOLDER), dict(arguments.mix)
+    mixed, shares = load_portfolio(folder := arguments.output / MIXED_FOLDER), dict(arguments.mix)
     names = [member.name for member in mixed.members]
     if unknown := shares.keys() - names:
         raise InputError(f"{min(unknown)!r:.80} is not a family: choose from {', '.join(names)}")
@@ -68,6 +62,7 @@ def _mix(arguments: argparse.Namespace) -> None:
 
 
 def _train(arguments: argparse.Namespace) -> "PortfolioReport":
+    from env_service.environment.mixture_client import MixtureClient
     from passopt.cache import cache_key
     from passopt.corpus.store import Corpus
     from passopt.engines.pool import EnginePool
@@ -96,23 +91,16 @@ def _train(arguments: argparse.Namespace) -> "PortfolioReport":
                     for probes in ([each.game for each in families], [each.check for each in families])
                 )
 
-            from env_service.environment.mixture_client import MixtureClient
-            from ppo.portfolio.double_oracle import (
-                Oracle,  # TensorFlow is slow to load: bad input has been refused
-                train_portfolio,
-            )
+            # TensorFlow is slow to load, and bad input has been refused by now.
+            from ppo.portfolio.double_oracle import Oracle, train_portfolio
 
-            oracle = Oracle(
-                lambda mixture: MixtureClient(families, mixture, first.actions, pool), game, config, pool.jobs
-            )
-            report = train_portfolio(first, families, oracle, check, record, folder, folder / _MIXED_FOLDER)
+            client_for = partial(MixtureClient, families, actions=first.actions, pool=pool)
+            report = train_portfolio(first, families, Oracle(client_for, game, record, pool.jobs), check, record)
         write_json(folder / "report.json", msgspec.to_builtins(report))
         return report
 
 
 def _print(report: "PortfolioReport", folder: Path) -> None:
-    from cli.output import print_table, printable
-
     def table(title: str, headers: list[str], rows: dict[str, list[float]]) -> None:
         print(title)
         cells = [(name, *(f"{number:.1%}" for number in row)) for name, row in rows.items()]
@@ -130,13 +118,11 @@ def _print(report: "PortfolioReport", folder: Path) -> None:
     table("Payoffs on other development functions, which decided nothing", [*families, "worst", "mean"], checked)
     print(f"the classifier tells the family of {report.classifier_accuracy:.0%} of them")
     print("seconds:", ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in report.seconds.items()))
-    print(f"--policy takes the portfolio in {printable(folder)}, or Q-mixing in {printable(folder / _MIXED_FOLDER)}")
+    print(f"--policy takes the portfolio in {printable(folder)}, or Q-mixing in {printable(folder / MIXED_FOLDER)}")
 
 
 def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the cores are for LLVM
-    from cli.output import print_json
-
     if bool(arguments.corpus) == bool(arguments.mix):
         arguments.usage_error("give a CORPUS to train on, or --mix")
     if arguments.mix:

@@ -6,8 +6,10 @@ import os
 import signal
 import warnings
 from functools import partial
+from math import inf
 from pathlib import Path
 
+from cli.counts import measured
 from cli.output import print_json, printable
 from passopt.errors import InputError
 from ppo.config import ALGORITHMS, SETTINGS, Setting, read_settings
@@ -41,8 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--noise", type=Path, metavar="FILE", help="for speed: a noise table")
     add("--target", metavar="TRIPLE", help="the machine to compile the corpus for")
     add("--env", action="append", default=[], metavar="HOST:PORT", help="a running server (default: start one)")
-    add("--check-share", type=float, metavar="X", help="of --env episodes to compile again here (default: 0.05)")
-    add("--server-wait", type=float, default=300, metavar="SECONDS", help="when no server is left (default: 300)")
+    add(
+        "--check-share",
+        type=measured(0, 1),
+        metavar="X",
+        help="of --env episodes to compile again here (default: 0.05)",
+    )
+    add("--server-wait", type=measured(0, inf), default=300, metavar="SECONDS", help="if all are lost (default: 300)")
     add("--ray", metavar="ADDRESS|local", help="run the servers and rollouts on a Ray cluster; local starts one here")
     add("--algorithm", type=str.lower, metavar="NAME", help=f"the learner: {', '.join(ALGORITHMS)} (default: ppo)")
     add(
@@ -68,10 +75,6 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"there is no learner {arguments.algorithm!r}: choose from {', '.join(ALGORITHMS)}")
     if arguments.ray is not None and arguments.env:
         arguments.usage_error("--ray starts its own servers: leave out --env")
-    if not 0 <= (arguments.check_share or 0) <= 1:
-        arguments.usage_error("--check-share must be from 0 to 1")
-    if not arguments.server_wait >= 0:
-        arguments.usage_error("--server-wait must be 0 or more")
     if arguments.check_share and not arguments.env:
         arguments.usage_error("--check-share is for servers named by --env: no others are checked")
     sources = {name: value for name in _SOURCES if (value := getattr(arguments, name))}

@@ -1,1 +1,1 @@
-"""Learning."""
+"""Training policies: the only package that uses TensorFlow."""

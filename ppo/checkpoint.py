@@ -3,16 +3,17 @@
 import io
 import math
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 from filelock import FileLock, Timeout
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from passopt.errors import InputError, PassoptError
 from passopt.policy.defaults import ProjectDefaults
@@ -20,13 +21,18 @@ from passopt.policy.episode import observation_names
 from passopt.policy.network import NETWORKS, RUN_POLICIES, SPEC_FILE, Floats, Layers, Policy, load_policy
 from passopt.storage import parse_versioned, read_bytes, remove_partial_files, write_atomically
 from ppo.config import Config
-from ppo.model.samples import annealed
+from ppo.rollout.actor import Rollout
 
-CHECKPOINT_VERSION = 2  # adds speed, other learners, options and habits; a run with none is written as version 1
+CHECKPOINT_VERSION = 2  # adds speed, other learners, options and defaults; a run with none is written as version 1
 _BEST, _LATEST = RUN_POLICIES
+_CHECKPOINT = "checkpoint.npz"
+_AVERAGED_EPISODES = 200
+_LEAST_RATIO = 1e-6  # a function can shrink to nothing
 
 
 class RunProgress(Struct, frozen=True):
+    """A run's counters, and the sums from which its overall gain follows."""
+
     steps: int = 0
     updates: int = 0
     episodes: int = 0
@@ -37,21 +43,41 @@ class RunProgress(Struct, frozen=True):
     failures: dict[str, int] = {}  # dropped episodes, or for speed failed steps, by reason
     log_ratios: float = 0.0  # of cost to baseline cost, summed over all episodes
 
+    def with_rollout(self, rollout: Rollout) -> Self:
+        """Return the counters with the steps, episodes and failures of `rollout` added."""
+        progress = self
+        for outcome in rollout.outcomes:
+            weight = 1 / min(progress.episodes + 1, _AVERAGED_EPISODES)
+            progress = structs.replace(
+                progress,
+                episodes=progress.episodes + 1,
+                average_reward=progress.average_reward + weight * (outcome.gain - progress.average_reward),
+                baseline_bytes=progress.baseline_bytes + outcome.baseline_cost,
+                saved_bytes=progress.saved_bytes + round(outcome.gain * outcome.baseline_cost),
+                log_ratios=progress.log_ratios + math.log(max(_LEAST_RATIO, 1 - outcome.gain)),
+            )
+        failures = dict(Counter(rollout.failures) + Counter(self.failures))
+        return structs.replace(progress, steps=self.steps + rollout.steps, failures=failures)
+
+    def with_update(self, config: Config) -> Self:
+        factor = 1 if (self.updates + 1) % config.decay_period else config.decay_factor
+        return structs.replace(self, updates=self.updates + 1, decay=self.decay * factor)
+
     def overall_gain(self, objective: str) -> float:
-        """Of all episodes so far: by total bytes, or for speed by geometric mean."""
+        """Return the gain of all episodes so far: by total bytes, or for speed by geometric mean."""
         if objective == "speed":
             return 1 - math.exp(self.log_ratios / max(1, self.episodes))
         return self.saved_bytes / max(1, self.baseline_bytes)
 
 
 class Origin(Struct, frozen=True):
-    """The policy that a run went on from."""
+    """The policy that a run started from."""
 
     name: str
     training: dict[str, Any]
 
 
-class _Header(Struct, frozen=True, kw_only=True):
+class _CheckpointHeader(Struct, frozen=True, kw_only=True):
     version: int
     objective: str = "size"
     config: Config
@@ -64,27 +90,36 @@ class _Header(Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All that is needed to resume a run."""
+
     config: Config
     policy: Policy
     origin: Origin | None
     progress: RunProgress
-    learner: Mapping[str, Floats]  # the updater's own arrays, such as its optimisers' moments
+    learner: Mapping[str, Floats]  # the learner's own arrays, such as its optimisers' moments
 
     @property
     def decay(self) -> float:
-        """What multiplies both learning rates in the next update."""
-        is_linear = self.config.algorithm == "a2c"
-        return annealed(self.progress.steps, self.config.steps) if is_linear else self.progress.decay
+        """The factor on both learning rates in the next update."""
+        if self.config.algorithm == "a2c":
+            return max(0.0, 1 - self.progress.steps / self.config.steps)
+        return self.progress.decay
 
     @property
     def learning_rate(self) -> float:
-        """The actor's, for the next update."""
+        """The actor's learning rate in the next update."""
         return self.config.actor_learning_rate * self.decay
+
+    def exported(self) -> Policy:
+        """Return the policy, with a note of how it was made."""
+        counts = {name: getattr(self.progress, name) for name in ("steps", "updates", "episodes")}
+        details = msgspec.to_builtins({"config": self.config, "origin": self.origin})
+        return replace(self.policy, training={"method": self.config.algorithm} | counts | details)
 
     def save(self, path: Path) -> None:
         policy = self.policy
         is_plain = policy.objective == "size" and self.config.algorithm == "ppo" and not self.config.options
-        header = _Header(
+        header = _CheckpointHeader(
             habits=policy.defaults,
             version=1 if is_plain and not policy.defaults else CHECKPOINT_VERSION,
             objective=policy.objective,
@@ -111,17 +146,17 @@ def layer_arrays(network: str, layers: Layers) -> dict[str, Floats]:
 
 
 def stored_layers(arrays: Mapping[str, Floats], network: str) -> Layers:
-    """Empty if `arrays` have none of this network."""
+    """Return the layers that `layer_arrays` stored under this name, or none."""
     depth = sum(name.startswith(f"{network}/") for name in arrays) // 2
     return [(arrays[f"{network}/{index}/kernel"], arrays[f"{network}/{index}/bias"]) for index in range(depth)]
 
 
 def load_checkpoint(path: Path, unchecked: bool = False) -> Checkpoint:
-    """`unchecked` lets in passes from outside the catalogue."""
+    """Read a checkpoint of any version so far. `unchecked` lets in passes from outside the catalogue."""
     try:
         with np.load(io.BytesIO(read_bytes(path)), allow_pickle=False) as archive:
             document = msgspec.json.decode(archive["header"].tobytes())
-            header = parse_versioned(document, _Header, "checkpoint", CHECKPOINT_VERSION, str(path))
+            header = parse_versioned(document, _CheckpointHeader, "checkpoint", CHECKPOINT_VERSION, str(path))
             arrays = dict(archive)
         networks: dict[str, Any] = {network: stored_layers(arrays, network) for network in NETWORKS}
         mean, deviation = arrays["mean"], arrays["deviation"]
@@ -147,42 +182,32 @@ def load_checkpoint(path: Path, unchecked: bool = False) -> Checkpoint:
     return Checkpoint(header.config, policy, header.origin, header.progress, learner)
 
 
-def exported(checkpoint: Checkpoint) -> Policy:
-    """The checkpoint's policy, with a note of how it was made."""
-    progress = checkpoint.progress
-    counts = {"steps": progress.steps, "updates": progress.updates, "episodes": progress.episodes}
-    details = msgspec.to_builtins({"config": checkpoint.config, "origin": checkpoint.origin})
-    return replace(checkpoint.policy, training={"method": checkpoint.config.algorithm} | counts | details)
-
-
 @dataclass(frozen=True)
 class Logdir:
+    """A run's folder: its checkpoint, its latest and best policies, and its TensorBoard events."""
+
     path: Path
     unchecked: bool = False  # lets in passes from outside the catalogue
 
     @property
-    def _checkpoint(self) -> Path:
-        return self.path / "checkpoint.npz"
-
-    @property
     def has_checkpoint(self) -> bool:
-        return self._checkpoint.exists()
+        return (self.path / _CHECKPOINT).exists()
 
     def checkpoint(self) -> Checkpoint | None:
-        return load_checkpoint(self._checkpoint, self.unchecked) if self.has_checkpoint else None
+        return load_checkpoint(self.path / _CHECKPOINT, self.unchecked) if self.has_checkpoint else None
 
     def save(self, checkpoint: Checkpoint) -> None:
-        checkpoint.save(self._checkpoint)
-        exported(checkpoint).save(self.path / _LATEST)
+        checkpoint.save(self.path / _CHECKPOINT)
+        checkpoint.exported().save(self.path / _LATEST)
 
     def save_whole(self, checkpoint: Checkpoint, best: Policy | None) -> None:
         """Make the folder hold this state and this best policy, or none. The checkpoint is written last."""
-        exported(checkpoint).save(self.path / _LATEST)
+        checkpoint.exported().save(self.path / _LATEST)
         if best:
             self.save_best(best)
         else:
             shutil.rmtree(self.path / _BEST, ignore_errors=True)
-        checkpoint.save(self._checkpoint)
+        checkpoint.save(self.path / _CHECKPOINT)
 
     def best(self) -> Policy | None:
         folder = self.path / _BEST
@@ -193,11 +218,11 @@ class Logdir:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """For one trainer. If it made the folder and then wrote nothing, the folder goes again."""
+        """Hold the folder for one trainer. If this made the folder and nothing was written there, remove it again."""
         lock = FileLock(self.path / "train.lock", blocking=False)
         try:
             is_new = not self.path.exists()
-            self._refuse_a_strangers_policy()
+            self._refuse_foreign_policy()
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout as error:
@@ -215,7 +240,7 @@ class Logdir:
                     self.path.rmdir()
             lock.release()
 
-    def _refuse_a_strangers_policy(self) -> None:
+    def _refuse_foreign_policy(self) -> None:
         names = ("",) if self.has_checkpoint else ("", *RUN_POLICIES)
         if any((self.path / name / SPEC_FILE).exists() for name in names):
             raise InputError(

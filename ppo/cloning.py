@@ -12,9 +12,9 @@ import numpy as np
 from passopt.mining.examples import Examples
 from passopt.policy.actions import ActionSet
 from passopt.policy.network import Floats, Layers, Policy, forward
-from ppo.model.backend import tf
+from ppo.model.backend import tf, traced
 from ppo.model.initialisation import DEVIATION_FLOOR, fresh_layers, fresh_policy, normalised_for
-from ppo.model.networks import Network
+from ppo.model.networks import Network, dense
 
 Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -22,6 +22,7 @@ _HIDDEN = (256, 128)
 _SHARPNESS = 3.0  # so that sampling from the logits mostly takes one of the best few actions
 _BATCH = 128
 _EPOCHS = 60
+_FIRST_RATE = 1e-3
 _PATIENCE = 6
 _INPUT_DROPOUT = 0.2
 _WEIGHT_DECAY = 1e-4
@@ -36,7 +37,7 @@ def _poisson(log_means: tf.Tensor, gains: tf.Tensor) -> tf.Tensor:
 
 
 def _relative_error(values: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-    """Tries are shared by the ratio of values, so the small ones must be right too."""
+    """Weigh errors by the size of the target: tries are shared by the ratio of values, so small ones matter too."""
     return tf.reduce_mean(tf.square(values - targets) / (targets + 0.1))
 
 
@@ -44,31 +45,33 @@ def _fit(examples: Examples, hidden: tuple[int, ...], bias: Floats, loss: Loss, 
     rng = np.random.default_rng(seed)
     inputs, gains = examples.inputs, examples.gains
     *layers, (kernel, _) = fresh_layers((inputs.shape[1], *hidden, gains.shape[1]), rng)
-    network = Network("clone", [*layers, (kernel, bias.astype(np.float32))], {})
+    network: Network[Layers] = Network(
+        "clone", [*layers, (kernel, bias.astype(np.float32))], {}, _FIRST_RATE, gradient_limit=10.0
+    )
     checked = examples.groups % _CHECK_EVERY == 1
 
-    @tf.function(reduce_retracing=True)  # type: ignore[untyped-decorator]
-    def step(batch: tf.Tensor, targets: tf.Tensor) -> None:
+    @traced
+    def step(batch: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            error = loss(network(batch), targets)
-        network.apply_gradients(tape.gradient(error, network.weights), 10.0)
-        for weight in network.weights[::2]:
-            weight.assign(weight * (1 - _WEIGHT_DECAY))
+            error = loss(dense(network.weights, batch), targets)
+        network.apply_gradients(tape.gradient(error, network.weights))
+        for variable in tf.nest.flatten(network.weights)[::2]:
+            variable.assign(variable * (1 - _WEIGHT_DECAY))
+        return error
 
-    best, best_error, waited, rate = network.layers(), np.inf, 0, 1e-3
+    best, best_error, waited = network.layers(), np.inf, 0
     for _ in range(_EPOCHS):
-        network.learning_rate.assign(rate)
         rows = rng.permutation(np.flatnonzero(~checked))
         for batch in np.array_split(rows, len(rows) // _BATCH + 1):
             kept = (rng.random((len(batch), inputs.shape[1]), np.float32) >= dropout) / np.float32(1 - dropout)
             step(inputs[batch] * kept, gains[batch])
-        error = float(loss(network(inputs[checked]), gains[checked]))
+        error = float(loss(dense(network.weights, inputs[checked]), gains[checked]))
         if error < best_error:
             best, best_error, waited = network.layers(), error, 0
         elif (waited := waited + 1) == _PATIENCE:
             break
         else:
-            rate *= 0.7
+            network.optimiser.learning_rate = 0.7 * network.optimiser.learning_rate.value
     return best
 
 
@@ -77,7 +80,7 @@ def _log_means(gains: Floats) -> Floats:
 
 
 def _clone_inliner(overrides: Examples, seed: int) -> Layers:
-    """Its first layer takes in the normalisation."""
+    """Fit the ranker of inlining overrides, with the normalisation of its inputs folded into its first layer."""
     mean, deviation = (
         overrides.inputs.mean(axis=0),
         np.maximum(overrides.inputs.std(axis=0), np.float32(DEVIATION_FLOOR)),
@@ -88,6 +91,7 @@ def _clone_inliner(overrides: Examples, seed: int) -> Layers:
 
 
 def clone_policy(actions: ActionSet, examples: Examples, overrides: Examples, seed: int = 0) -> Policy:
+    """Fit a new policy to the measured `examples` of actions, and to the `flips` (inlining overrides) if any."""
     policy = normalised_for(fresh_policy(actions, _HIDDEN, seed), examples.inputs)
     seen = replace(examples, inputs=policy.normalise(examples.inputs))
     *hidden, (kernel, bias) = actor = _fit(seen, _HIDDEN, _log_means(seen.gains), _poisson, _INPUT_DROPOUT, seed)

@@ -30,6 +30,8 @@ def _about(description: str, **limits: Any) -> Meta:
 
 
 class Config(Struct, frozen=True, kw_only=True):
+    """A run's hyperparameters."""
+
     algorithm: Annotated[str, _about("the learner", pattern=rf"^({'|'.join(ALGORITHMS)})\Z")] = "ppo"
     steps: Annotated[int, _about("environment steps in all, resumed ones included", ge=1, le=10**12)] = 24_000
     workers: Annotated[int, _about("rollout threads; 0 is two for each core", ge=0, le=512)] = 0
@@ -78,12 +80,12 @@ class Config(Struct, frozen=True, kw_only=True):
 
     @property
     def options(self) -> list[str]:
-        """Those of OPTIONS that are on."""
+        """The names of those OPTIONS that are on."""
         return [name for name in OPTIONS if getattr(self, name) != getattr(Config(), name)]
 
 
 def _batches(steps: int, **others: Any) -> dict[str, Any]:
-    """Smaller batches, with decays and checkpoints as many steps apart as PPO's."""
+    """Return defaults for smaller batches, with decays and checkpoints as many steps apart as PPO's."""
     period = Config().decay_period * Config().batch_size // steps
     return {"batch_size": steps, "decay_period": period, "checkpoint_period": period, **others}
 
@@ -107,6 +109,8 @@ _OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Setting:
+    """One field of `Config`, with its limits."""
+
     name: str
     kind: Any
     limits: Meta
@@ -133,7 +137,7 @@ class Setting:
         return f"{'a whole number' if self.kind is int else 'a number'} {low} {high}"
 
     def check(self, value: object) -> Any:
-        """`value` as this setting's type. Raises ValueError with what it should have been."""
+        """Return `value` as this setting's type, or raise ValueError with what it should have been."""
         try:
             folded = value.lower() if isinstance(value, str) else value
             return msgspec.convert(folded, Annotated[self.kind, self.limits], strict=False)
@@ -145,7 +149,7 @@ SETTINGS = {field.name: Setting(field.name, *get_args(field.type)) for field in 
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """The checked settings of a TOML file. A key may be spelt as its flag is."""
+    """Return the checked settings of a TOML file. A key may be spelt as its flag is."""
     read_bytes(path, MAX_CONFIG_BYTES)
     settings: dict[str, Any] = {}
     for key, value in read_toml(path).items():
@@ -163,18 +167,14 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
-    return msgspec.structs.replace(config, **settings)
-
-
 def new_config(settings: Mapping[str, Any], objective: str = "size", from_a_policy: bool = False) -> Config:
-    """`settings` over the defaults for their learner."""
+    """Return the defaults for this learner, objective and start, with `settings` in their place where given."""
     cases = (f"for {settings.get('algorithm')}", f"for {objective}", "from a policy" if from_a_policy else "")
     defaults = {name: value for case in cases for name, value in _OTHER_DEFAULTS.get(case, {}).items()}
-    return with_settings(Config(), {**defaults, **settings})
+    return Config(**{**defaults, **settings})
 
 
 def settings_table() -> str:
-    """The table in docs/training.md."""
+    """Return the table of settings that docs/training.md shows."""
     rows = (f"| `{s.name}` | {s.default} | {s.limits.description} | {s.range} |" for s in SETTINGS.values())
     return "\n".join(("| setting | default | meaning | allowed |", "|---|---|---|---|", *rows))

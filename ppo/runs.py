@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from passopt.errors import InputError
 from passopt.policy.actions import ActionSet, default_actions
 from passopt.policy.network import Policy, find_policy, load_policy, shipped_policy
 from ppo.checkpoint import Checkpoint, Logdir, Origin, RunProgress
-from ppo.config import Q_LEARNERS, Config, new_config, with_settings
+from ppo.config import Q_LEARNERS, Config, new_config
 from ppo.console import say
 from ppo.evaluation import Evaluation
 from ppo.model.initialisation import fresh_policy, grown, with_options
@@ -22,7 +24,7 @@ _LAYERS = ("first_layer", "second_layer")
 _FIXED = (*_LAYERS, "pipelines", "algorithm", "lstm_units", "repeats")
 
 
-def check_objective(policy: Policy, objective: str | None, holder: str) -> None:
+def _check_objective(policy: Policy, objective: str | None, holder: str) -> None:
     if objective not in (None, policy.objective):
         raise InputError(f"{holder} is for {policy.objective}, not {objective}: give --objective {policy.objective}")
 
@@ -34,11 +36,11 @@ def _checked(config: Config) -> Config:
 
 
 def resumed_run(checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Checkpoint:
-    """A run keeps its settings, but for those given again."""
+    """Return `checkpoint` with the `settings` that were given again. It keeps its others."""
     for name in _FIXED:
         if settings.get(name, stored := getattr(checkpoint.config, name)) != stored:
             raise InputError(f"this run has {name} = {stored}, which cannot change: train in another folder")
-    return replace(checkpoint, config=_checked(with_settings(checkpoint.config, settings)))
+    return replace(checkpoint, config=_checked(structs.replace(checkpoint.config, **settings)))
 
 
 def _with_pipelines(actions: ActionSet, config: Config, unchecked: bool) -> ActionSet:
@@ -48,7 +50,7 @@ def _with_pipelines(actions: ActionSet, config: Config, unchecked: bool) -> Acti
 
 
 def _shape_of(policy: Policy) -> dict[str, int]:
-    """The settings that a policy fixes. An LSTM or a repetition head can be added to one that has none."""
+    """Return the settings that a policy fixes. An LSTM or a repetition head can be added to one that has none."""
     shape = dict(zip(_LAYERS, [*(len(bias) for _, bias in policy.actor[:-1]), 0], strict=False))
     shape |= {"lstm_units": policy.lstm_units} if policy.lstm else {}
     return shape | ({"repeats": policy.repeats} if policy.repeater else {})
@@ -60,11 +62,14 @@ def _first_checkpoint(config: Config, policy: Policy, origin: Origin | None) -> 
 
 
 def new_run(init: str | None, settings: Mapping[str, Any], servers: Servers, unchecked: bool) -> Checkpoint:
-    """A new run. `init` is a policy's folder, `shipped` or `none`; without it, users' own code starts from shipped."""
+    """Return a new run's first checkpoint.
+
+    `init` is a policy's folder, `shipped` or `none`. Without it, a run on the user's own code starts from `shipped`.
+    """
     objective, name = servers.objective, init or (SHIPPED if servers.corpus or servers.workloads else FRESH)
     if name != FRESH:
         policy = load_policy(shipped_policy(objective) if name == SHIPPED else Path(name), unchecked)
-        check_objective(policy, objective, f"the policy {name}")
+        _check_objective(policy, objective, f"the policy {name}")
         shape = _shape_of(policy)
         if all(settings.get(key, size) == size for key, size in shape.items()):
             config = new_config({**shape, **settings}, objective, from_a_policy=True)
@@ -82,6 +87,8 @@ def new_run(init: str | None, settings: Mapping[str, Any], servers: Servers, unc
 
 @dataclass(frozen=True)
 class RunReport:
+    """What `passopt train` prints. The fields are the keys of its JSON."""
+
     steps: int
     updates: int
     episodes: int
@@ -131,7 +138,7 @@ def train(
     with logdir.locked():
         stored = logdir.checkpoint()
         if stored:
-            check_objective(stored.policy, objective, f"the run in {logdir.path}")
+            _check_objective(stored.policy, objective, f"the run in {logdir.path}")
         _check_sources(servers, stored.policy.objective if stored else servers.objective)
         state = resumed_run(stored, settings) if stored else new_run(init, settings, servers, logdir.unchecked)
         config, steps = state.config, state.progress.steps
@@ -152,10 +159,10 @@ def train(
             while True:
                 try:
                     with suppress(RollbackNeeded):
-                        trainer = Trainer(state, logdir, evaluation, rollback.guard)
+                        trainer = Trainer(state, logdir, evaluation.gain, rollback.guard)
                         trainer.run(pool, workers)
                         report = _report(logdir, trainer.state, config, evaluation, trainer.best_gain)
-                finally:  # also when the liar was the last server, or the user has stopped the run
+                finally:  # also when the dropped server was the last one, or the user has stopped the run
                     earlier = rollback.go_back()
                 if not earlier:
                     return report
@@ -166,9 +173,9 @@ def train(
 def evaluate(logdir: Logdir, servers: Servers, settings: Mapping[str, Any], objective: str | None = None) -> RunReport:
     """Measure the policy that `infer --policy` would take from `logdir`. Nothing is written there."""
     policy, state = load_policy(logdir.path, logdir.unchecked), logdir.checkpoint()
-    check_objective(policy, objective, f"the policy in {logdir.path}")
+    _check_objective(policy, objective, f"the policy in {logdir.path}")
     _check_sources(servers, policy.objective)
-    config = with_settings(state.config if state else new_config({}, policy.objective), settings)
+    config = structs.replace(state.config if state else new_config({}, policy.objective), **settings)
     with servers.connected(policy, config.workers) as pool:
         evaluation = Evaluation(pool, config, config.workers or pool.width, policy.objective)
         return _report(logdir, state, config, evaluation, evaluation.gain(policy))

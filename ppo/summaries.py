@@ -29,7 +29,7 @@ def _forget_after(path: Path, step: int) -> None:
 
 
 class Summaries:
-    """Goes on from `step`. What a killed run wrote past its last checkpoint is cut off, so no curve doubles back."""
+    """Writes a run's curves from `step` on. What a killed run wrote past that is cut off, so no curve doubles back."""
 
     def __init__(self, folder: Path, step: int) -> None:
         folder = folder.resolve()  # TensorFlow would take some names for URLs
@@ -38,20 +38,18 @@ class Summaries:
         self._folder = folder
         with self._writing():
             self._file = tf.io.TFRecordWriter(str(folder / _PATTERN.format(time.time_ns())))
-        self._write(Event(file_version="brain.Event:2"))
+        self._append(Event(file_version="brain.Event:2"))
 
-    def scalars(self, step: int, scalars: Mapping[str, float]) -> None:
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-        self._write(Event(step=step, summary=Summary(value=values)))
-
-    def histogram(self, step: int, tag: str, indices: NDArray[np.int32]) -> None:
-        """With one bucket for each whole number."""
-        counts, value = np.bincount(indices), Summary.Value(tag=tag)
-        value.histo.min, value.histo.max, value.histo.num = -0.5, len(counts) - 0.5, len(indices)
-        value.histo.sum, value.histo.sum_squares = float(indices.sum()), float(np.square(indices, dtype=float).sum())
-        value.histo.bucket_limit.extend(np.arange(len(counts)) + 0.5)
-        value.histo.bucket.extend(counts.tolist())
-        self._write(Event(step=step, summary=Summary(value=[value])))
+    def write(self, step: int, scalars: Mapping[str, float], actions: NDArray[np.int32] | None = None) -> None:
+        """Add a point to each curve of `scalars`, and a histogram of `actions` with a bucket for each action."""
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()])
+        if actions is not None:
+            counts, histogram = np.bincount(actions), summary.value.add(tag="actions").histo
+            histogram.min, histogram.max, histogram.num = -0.5, len(counts) - 0.5, len(actions)
+            histogram.sum, histogram.sum_squares = float(actions.sum()), float(np.square(actions, dtype=float).sum())
+            histogram.bucket_limit.extend(np.arange(len(counts)) + 0.5)
+            histogram.bucket.extend(counts.tolist())
+        self._append(Event(step=step, summary=summary))
 
     def close(self) -> None:
         with suppress(tf.errors.OpError):  # each event was flushed, so the error has been raised already
@@ -64,7 +62,7 @@ class Summaries:
         except tf.errors.OpError as error:
             raise PassoptError(f"cannot write the curves in {self._folder}: {error.message}") from error
 
-    def _write(self, event: Event) -> None:
+    def _append(self, event: Event) -> None:
         event.wall_time = time.time()
         with self._writing():
             self._file.write(event.SerializeToString())

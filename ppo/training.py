@@ -1,59 +1,31 @@
 """The training loop of every learner: drain the queue, update, publish, log, checkpoint."""
 
-import math
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
-from msgspec import structs
 from tqdm import tqdm
 
 from passopt.errors import PassoptError
 from passopt.policy.network import Policy
-from ppo.checkpoint import Checkpoint, Logdir, RunProgress, exported
-from ppo.config import Config
+from ppo.checkpoint import Checkpoint, Logdir, RunProgress
 from ppo.console import GOOD, NEWS, TROUBLE, say
-from ppo.evaluation import Evaluation, speedup_of
+from ppo.evaluation import speedup_of
 from ppo.learner import Learner
 from ppo.learners.registry import LEARNERS
 from ppo.model.backend import tf
 from ppo.model.initialisation import normalised_for
-from ppo.rollout.actor import Actor
-from ppo.rollout.runner import Rollout
+from ppo.rollout.actor import Actor, Rollout
 from ppo.rollout.workers import RolloutWorkers
 from ppo.servers.pool import ServerPool
 from ppo.servers.rollback import RollbackNeeded
 from ppo.summaries import Summaries
 
-_AVERAGED_EPISODES = 200
 _FAILURES_IN_A_ROW = 200
-_LEAST_RATIO = 1e-6  # a function can shrink to nothing
 # Fresh weights take their normalisation from the first batch, so that one is larger.
 _NORMALISATION_SHARE, _MOST_NORMALISATION_STEPS = 0.04, 4096
-
-
-def counted(progress: RunProgress, rollout: Rollout) -> RunProgress:
-    for outcome in rollout.outcomes:
-        weight = 1 / min(progress.episodes + 1, _AVERAGED_EPISODES)
-        progress = structs.replace(
-            progress,
-            episodes=progress.episodes + 1,
-            average_reward=progress.average_reward + weight * (outcome.gain - progress.average_reward),
-            baseline_bytes=progress.baseline_bytes + outcome.baseline_cost,
-            saved_bytes=progress.saved_bytes + outcome.gain * outcome.baseline_cost,
-            log_ratios=progress.log_ratios + math.log(max(_LEAST_RATIO, 1 - outcome.gain)),
-        )
-    failures = dict(Counter(rollout.failures) + Counter(progress.failures))
-    return structs.replace(progress, steps=progress.steps + rollout.steps, failures=failures)
-
-
-def after_update(progress: RunProgress, config: Config) -> RunProgress:
-    updates = progress.updates + 1
-    factor = 1 if updates % config.decay_period else config.decay_factor
-    return structs.replace(progress, updates=updates, decay=progress.decay * factor)
 
 
 def _dropped(progress: RunProgress) -> str:
@@ -61,30 +33,31 @@ def _dropped(progress: RunProgress) -> str:
 
 
 class Trainer:
-    """`state` is replaced whole after each update, so whatever ends the run, there is a sound one to save.
+    """Trains a run to its last step, and keeps the policy that `evaluate` gives the highest gain as the best.
 
-    `guard` is shown the state and the best policy before episodes change either, and may raise RollbackNeeded.
+    `state` is replaced whole after each update, so whatever ends the run, there is a sound one to save. `guard` is
+    shown the state and the best policy before episodes change either, and may raise RollbackNeeded.
     """
 
     def __init__(
         self,
         state: Checkpoint,
         logdir: Logdir,
-        evaluation: Evaluation,
+        evaluate: Callable[[Policy], float],
         guard: Callable[[Checkpoint, Policy | None], None] = lambda state, best: None,
     ) -> None:
-        self.state, self._logdir, self._evaluation, self._guard = state, logdir, evaluation, guard
-        self._updater = self._updater_of(state.policy)
+        self.state, self._logdir, self._evaluate, self._guard = state, logdir, evaluate, guard
+        self._learner = self._learner_of(state.policy)
         # Measured again on each start: the corpus may be another than last time.
         self._best: Policy | None = logdir.best() or (state.policy if state.origin else None)
-        self.best_gain = evaluation.gain(self._best) if self._best else -1.0
+        self.best_gain = evaluate(self._best) if self._best else -1.0
 
     def run(self, pool: ServerPool, workers: int) -> None:
         config, first = self.state.config, self.state.progress.steps
         if gpus := tf.config.list_logical_devices("GPU"):
-            say(f"the updater runs on {gpus[0].name}")
-        actor = self._updater.actor(first, workers)
-        if self._is_fresh:  # there is no normalisation yet, so workers can compute nothing for the updater
+            say(f"the learner runs on {gpus[0].name}")
+        actor = self._learner.actor(first, workers)
+        if self._is_fresh:  # there is no normalisation yet, so workers can compute nothing for the learner
             actor = Actor(actor.policy, config, actor.environments, actor.synchronous)
         with (
             closing(Summaries(self._logdir.path, first)) as summaries,
@@ -96,7 +69,7 @@ class Trainer:
                     self._learn(rollouts, workers, summaries, bar)
                     progress = self.state.progress
                     if progress.steps >= config.steps or progress.updates % config.checkpoint_period == 0:
-                        summaries.scalars(progress.steps, self._gains("development", self._checkpoint()))
+                        summaries.write(progress.steps, self._gains("development", self._checkpoint()))
                 if first >= config.steps:
                     self._checkpoint()
             except BaseException as error:
@@ -109,7 +82,7 @@ class Trainer:
     def _is_fresh(self) -> bool:
         return not (self.state.progress.updates or self.state.origin)
 
-    def _updater_of(self, policy: Policy) -> Learner:
+    def _learner_of(self, policy: Policy) -> Learner:
         return LEARNERS[self.state.config.algorithm](policy, self.state.config, self.state.learner)
 
     def _gather(self, rollouts: RolloutWorkers, size: int, bar: "tqdm[None]") -> tuple[list[Rollout], RunProgress]:
@@ -118,7 +91,7 @@ class Trainer:
             if rollouts.actor.synchronous:
                 rollouts.allow(progress.steps + size)
             rollout = rollouts.take()
-            progress = counted(progress, rollout)
+            progress = progress.with_rollout(rollout)
             bar.update(rollout.steps)
             failures += len(rollout.failures)
             if rollout.trajectories:
@@ -138,10 +111,10 @@ class Trainer:
             return
         if self._is_fresh:
             seen = np.concatenate([episode.observations for episode in batch])
-            self._updater = self._updater_of(normalised_for(state.policy, seen))
-        update = self._updater.update(batch, progress.updates, state.decay)
-        rollouts.actor, progress = self._updater.actor(progress.steps, workers), after_update(progress, config)
-        self.state = replace(state, policy=update.policy, progress=progress, learner=self._updater.state())
+            self._learner = self._learner_of(normalised_for(state.policy, seen))
+        update = self._learner.update(batch, progress.updates, state.decay)
+        rollouts.actor, progress = self._learner.actor(progress.steps, workers), progress.with_update(config)
+        self.state = replace(state, policy=update.policy, progress=progress, learner=self._learner.state())
 
         gains = [outcome.gain for rollout in taken for outcome in rollout.outcomes]
         scalars = {
@@ -151,8 +124,8 @@ class Trainer:
             **self._gains("overall", progress.overall_gain(state.policy.objective)),
             **{f"failures/{reason}": count for reason, count in progress.failures.items()},
         }
-        summaries.scalars(progress.steps, {**scalars, **update.scalars, **rollouts.actor.scalars})
-        summaries.histogram(progress.steps, "actions", np.concatenate([episode.actions for episode in batch]))
+        actions = np.concatenate([episode.actions for episode in batch])
+        summaries.write(progress.steps, {**scalars, **update.scalars, **rollouts.actor.scalars}, actions)
         bar.set_postfix_str(f"update {progress.updates}, reward {progress.average_reward:.2%}", refresh=False)
 
     def _gains(self, name: str, gain: float) -> dict[str, float]:
@@ -165,13 +138,13 @@ class Trainer:
             self._logdir.save_best(self._best)
 
     def _checkpoint(self) -> float:
-        """Save, and keep the policy as the best if it is. Returns its gain."""
+        """Save the run, keep its policy as the best if it is, and return its gain."""
         self._save()
-        gain, progress = self._evaluation.gain(self.state.policy), self.state.progress
+        gain, progress = self._evaluate(self.state.policy), self.state.progress
         self._guard(self.state, self._best)
         is_best = gain > self.best_gain
         if is_best:
-            self._best, self.best_gain = exported(self.state), gain
+            self._best, self.best_gain = self.state.exported(), gain
             self._logdir.save_best(self._best)
         say(
             f"checkpoint at update {progress.updates}, step {progress.steps}: "

@@ -3,14 +3,14 @@
 import importlib.util
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import cast
+from typing import Any
 
-import numpy as np
 import psutil
 from msgspec import Struct, structs
 
@@ -21,9 +21,9 @@ from passopt.policy.network import Policy
 from ppo.checkpoint import Checkpoint, Logdir, Origin, RunProgress
 from ppo.config import Config, new_config
 from ppo.evaluation import Evaluation
-from ppo.rollout.actor import Actor
-from ppo.rollout.runner import Rollout
-from ppo.servers.pool import JOBS_FOR_A_CORE, Result, ServerPool
+from ppo.rollout.actor import Actor, Rollout
+from ppo.rollout.workers import play
+from ppo.servers.pool import JOBS_FOR_A_CORE, ServerPool
 from ppo.servers.sources import Servers
 
 EPISODES, STEPS = 48, 3072
@@ -34,6 +34,8 @@ _STANDSTILL = {"actor_learning_rate": 1e-12, "critic_learning_rate": 1e-12, "che
 
 
 class Intake(Struct, frozen=True):
+    """One measurement, as the journal stores it."""
+
     policy: str
     through_ray: bool
     algorithm: str
@@ -43,27 +45,19 @@ class Intake(Struct, frozen=True):
     compile_rate: float  # steps for each CPU second of all other processes
 
 
-def _played(client: Client, actor: Actor, seed: int) -> Rollout:
-    return actor.play(client, actor.span, np.random.default_rng(seed))
-
-
 def _recalled(client: Client, recorded: Sequence[Rollout], number: int, *_: object) -> Rollout:
     return recorded[number % len(recorded)]
 
 
-@dataclass(frozen=True)
-class _Replay:
-    """A member whose jobs go to the real pool with their weights, and come back with a recorded episode."""
+class _RecordedPool(ServerPool):
+    """Sends each job's arguments through `pool`, as training would, and gets a recorded episode back."""
 
-    pool: ServerPool
-    recorded: Sequence[Rollout]
-    numbers: Iterator[int] = field(default_factory=count)
-    width: int = JOBS_FOR_A_CORE
-    trouble: None = None
-    dropped: bool = False
+    def __init__(self, pool: ServerPool, recorded: Sequence[Rollout]) -> None:
+        super().__init__()
+        self._recall, self._numbers = partial(pool.deliver, _recalled, recorded), count()
 
-    def run(self, job: Callable[..., Result], arguments: Sequence[object]) -> Result:
-        return cast(Result, self.pool.run(_recalled, self.recorded, next(self.numbers), *arguments))
+    def deliver(self, job: object, *arguments: Any, prefer: int | None = None) -> Any:
+        return self._recall(next(self._numbers), *arguments)
 
 
 def _descendants_seconds() -> float:
@@ -75,11 +69,14 @@ def _descendants_seconds() -> float:
 
 
 def _record(pool: ServerPool, policy: Policy) -> tuple[list[Rollout], float]:
-    """The second round is timed. A long run has read most files before, and a faster core asks more of the learner."""
+    """Return full episodes, and the steps that compiling gives for each CPU second.
+
+    Only the second round is timed, since a long run has read most files before.
+    """
     actor = Actor(policy, Config())
     for _ in range(2):
         before = _descendants_seconds()
-        rollouts = [pool.run(_played, actor, seed) for seed in range(EPISODES)]
+        rollouts = [pool.run(play, actor, actor.span, seed) for seed in range(EPISODES)]
     rate = sum(rollout.steps for rollout in rollouts) / (_descendants_seconds() - before)
     return [rollout for rollout in rollouts if rollout.steps == actor.span and rollout.trajectories], rate
 
@@ -90,11 +87,11 @@ def _learner_rate(pool: ServerPool, replay: ServerPool, policy: Policy, config: 
     warm_up = structs.replace(config, steps=2 * config.batch_size, evaluation_functions=1)
     with tempfile.TemporaryDirectory(prefix="passopt-") as folder:
         state = Checkpoint(warm_up, policy, Origin("measured", {}), RunProgress(), {})
-        trainer = Trainer(state, Logdir(Path(folder)), Evaluation(pool, warm_up, 1))
-        trainer.run(replay, replay.width)
+        trainer = Trainer(state, Logdir(Path(folder)), Evaluation(pool, warm_up, 1).gain)
+        trainer.run(replay, JOBS_FOR_A_CORE)
         trainer.state = replace(trainer.state, config=structs.replace(warm_up, steps=warm_up.steps + STEPS))
         before = time.process_time()
-        trainer.run(replay, replay.width)
+        trainer.run(replay, JOBS_FOR_A_CORE)
         return STEPS / (time.process_time() - before)
 
 
@@ -104,14 +101,13 @@ def _measure(benchmark: Benchmark, identity: str) -> Iterator[Intake]:
     with Servers(corpus=corpus, ray="local" if through_ray else None).connected(policy, JOBS_FOR_A_CORE) as pool:
         recorded, compile_rate = _record(pool, policy)
         for algorithm, batch, minibatch in SETTINGS:
-            config = new_config(
-                {"algorithm": algorithm, "batch_size": batch, "minibatch_size": minibatch} | _STANDSTILL
-            )
-            rate = _learner_rate(pool, ServerPool([_Replay(pool, recorded)]), policy, config)
+            settings = {"algorithm": algorithm, "batch_size": batch, "minibatch_size": minibatch} | _STANDSTILL
+            rate = _learner_rate(pool, _RecordedPool(pool, recorded), policy, new_config(settings))
             yield Intake(identity, through_ray, algorithm, batch, minibatch, rate, compile_rate)
 
 
 def intake_report(benchmark: Benchmark) -> Report | None:
+    """Measure what the journal lacks, and report it."""
     journal, identity = Journal(benchmark.folder / "intake.jsonl", Intake), benchmark.selection.identities["policy"]
     if benchmark.measuring and not any(old.policy == identity for old in journal.read()):
         for intake in list(_measure(benchmark, identity)):

@@ -28,7 +28,6 @@ from ppo.config import VARIANTS, Config
 from ppo.console import say
 from ppo.evaluation import Evaluation
 from ppo.runs import FRESH, new_run
-from ppo.servers.pool import ServerPool
 from ppo.servers.sources import Servers
 
 FUNCTION_BYTES = range(48, 401)
@@ -41,17 +40,15 @@ _CURVE_PARTS = 8
 
 
 def small_corpus(sources: Sequence[Corpus], target: str, compiler: Compiler, folder: Path) -> Corpus:
-    """Written to `folder`. Of each project it takes the small files that have the most functions."""
+    """Write a corpus on which many runs are affordable: the small functions of small files that have many."""
     try:
         (folder / "blobs").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
     entries = list[CorpusEntry]()
     for split, most in _FILES_OF_A_PROJECT.items():
-        found, files = (
-            [(corpus, entry) for corpus in sources for entry in corpus.entries(split, target)],
-            Counter[str](),
-        )
+        found = [(corpus, entry) for corpus in sources for entry in corpus.entries(split, target)]
+        files = Counter[str]()
         for corpus, entry in sorted(found, key=lambda pair: -len(pair[1].functions)):
             if entry.baseline_bytes > _MOST_FILE_BYTES or files[entry.project] == most:
                 continue
@@ -70,7 +67,7 @@ def small_corpus(sources: Sequence[Corpus], target: str, compiler: Compiler, fol
 
 
 class Conditions(Struct, frozen=True):
-    """Only runs under equal conditions are compared."""
+    """What two runs must have in common to be compared."""
 
     engine: str
     target: str
@@ -114,7 +111,7 @@ def learner_table(runs: Sequence[LearnerRun]) -> str:
 
 
 def plot_learners(runs: Sequence[LearnerRun]) -> bytes:
-    """A PNG: the training curves, and beside them each seed's gain."""
+    """Draw the training curves, and beside them each seed's gain, as a PNG."""
     figure, groups = Figure(figsize=(10, 3.9), dpi=120, layout="constrained"), _by_name(runs)
     curves, gains = figure.subplots(1, 2)
     for row, own in enumerate(groups.values()):
@@ -159,21 +156,12 @@ def _curve(folder: Path, steps: int) -> tuple[float, ...]:
     return tuple((np.diff(np.interp(edges, ends, totals)) / np.diff(edges)).tolist())
 
 
-def _trained(
-    logdir: Logdir, settings: dict[str, object], servers: Servers, pool: ServerPool, judge: Evaluation
-) -> float:
-    from ppo.training import Trainer  # a report alone needs no TensorFlow
-
-    with logdir.locked():
-        trainer = Trainer(logdir.checkpoint() or new_run(FRESH, settings, servers, False), logdir, judge)
-        trainer.run(pool, _WORKERS)
-    return trainer.best_gain
-
-
 def _measure(
     wanted: Sequence[tuple[str, int]], conditions: Conditions, benchmark: Benchmark, corpus: Corpus, cc: str | None
 ) -> Iterator[LearnerRun]:
-    """All runs share one server, which so prepares each file once."""
+    """Yield a run for each name and seed. All share one server, which so prepares each file once."""
+    from ppo.training import Trainer  # a report alone needs no TensorFlow
+
     selection = benchmark.selection
     policy, engine = selection.policy, selection.toolchain.engine
     with (
@@ -183,21 +171,24 @@ def _measure(
         for name, seed in wanted:
             config, started = Config(seed=seed, evaluation_functions=_DRAWS), time.process_time()
             say(f"learners: {name}, seed {seed}")
-            judge, curve = Evaluation(pool, config, _WORKERS), tuple[float, ...]()
+            evaluation, curve = Evaluation(pool, config, _WORKERS), tuple[float, ...]()
             if name in (RANDOM, SHIPPED):
-                gain = judge.gain(policy if name == SHIPPED else None)
+                gain = evaluation.gain(policy if name == SHIPPED else None)
             else:
                 folder = corpus.folder.with_name(f"{name}-{seed}-{_digest(conditions)}")
                 # No checkpoint before the last: picking the best of several would flatter the noisier learners.
                 equal = {"steps": conditions.steps, "seed": seed, "workers": _WORKERS, "checkpoint_period": 10**9}
-                gain = _trained(Logdir(folder), VARIANTS[name] | equal, servers, pool, judge)
-                curve = _curve(folder, conditions.steps)
+                with (logdir := Logdir(folder)).locked():
+                    state = logdir.checkpoint() or new_run(FRESH, VARIANTS[name] | equal, servers, False)
+                    trainer = Trainer(state, logdir, evaluation.gain)
+                    trainer.run(pool, _WORKERS)
+                gain, curve = trainer.best_gain, _curve(folder, conditions.steps)
             seconds = time.process_time() - started
-            yield LearnerRun(conditions, name, seed, gain, judge.functions, config.episode_length, curve, seconds)
+            yield LearnerRun(conditions, name, seed, gain, evaluation.functions, config.episode_length, curve, seconds)
 
 
 def compare_learners(benchmark: Benchmark, names: Sequence[str], steps: int, cc: str | None) -> Report | None:
-    """Adds the runs that the journal lacks, and reports all that are comparable with them."""
+    """Add the runs that the journal lacks, and report all that are comparable with them."""
     selection, journal = benchmark.selection, Journal(benchmark.folder / "learners.jsonl", LearnerRun)
     conditions = Conditions(selection.engine, selection.targets[0], "", steps, selection.identities["policy"])
     if benchmark.measuring:

@@ -1,1 +1,1 @@
-"""The learners beside PPO, a file each."""
+"""The learning algorithms, and the curiosity bonus."""

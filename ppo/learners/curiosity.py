@@ -7,11 +7,11 @@ import numpy as np
 from passopt.policy.network import Floats, Layers, Policy, forward
 from ppo.checkpoint import layer_arrays, stored_layers
 from ppo.config import Config
-from ppo.learners.novelty import Novelty, squared_distances
 from ppo.model.backend import tf, traced
 from ppo.model.initialisation import fresh_layers
-from ppo.model.networks import Network
-from ppo.rollout.runner import Trajectory
+from ppo.model.networks import Network, dense
+from ppo.rollout.actor import Trajectory
+from ppo.rollout.novelty import Novelty, squared_distances
 
 _HIDDEN, _EMBEDDING = 64, 16
 _LEARNING_RATE = 1e-3
@@ -20,25 +20,24 @@ _SMALLEST = 1e-6
 
 
 class Curiosity:
-    """`novelty` is what workers need. It is None until the first update has measured what is usual."""
+    """Trains the networks of the curiosity bonus. Workers need `novelty`, which is None until the first update."""
 
     def __init__(self, policy: Policy, config: Config, state: Mapping[str, Floats]) -> None:
-        self._policy, self._config, rng = policy, config, np.random.default_rng((config.seed, 1))
+        self._policy, rng = policy, np.random.default_rng((config.seed, 1))
 
         def random() -> Layers:
             return fresh_layers((len(policy.features), _HIDDEN, _EMBEDDING, 1), rng)[:-1]
 
-        def network(name: str, fresh: Layers) -> Network:
-            made = Network(name, stored_layers(state, name) or fresh, state)
-            made.learning_rate.assign(_LEARNING_RATE)
-            return made
+        def network(name: str, fresh: Layers) -> Network[Layers]:
+            return Network(name, stored_layers(state, name) or fresh, state, _LEARNING_RATE, config.gradient_limit)
 
         self._target = stored_layers(state, "random_target") or random()
         self._embedding, self._predictor = network("embedding", random()), network("predictor", random())
-        self._inverse_model = network("guesser", fresh_layers((2 * _EMBEDDING, _HIDDEN, len(policy.action_names)), rng))
+        inverse_layers = fresh_layers((2 * _EMBEDDING, _HIDDEN, len(policy.action_names)), rng)
+        self._inverse_model = network("guesser", inverse_layers)  # its name in checkpoints
         self._networks = (self._embedding, self._inverse_model, self._predictor)
         self._usual = state.get("curiosity_statistics")
-        self._step = traced(self._improve)
+        self._step = traced(self._gradient_step)
 
     @property
     def novelty(self) -> Novelty | None:
@@ -64,20 +63,20 @@ class Curiosity:
         now = np.maximum(np.array((distances.mean(), errors.mean(), errors.std()), np.float32), _SMALLEST)
         self._usual = now if self._usual is None else self._usual + _NEWEST_SHARE * (now - self._usual)
         bonus = np.mean([np.mean(episode.bonuses) for episode in batch])
-        return {tag: float(value) for tag, value in report.items()} | {"curiosity/bonus": float(bonus)}
+        return {**report, "curiosity/bonus": float(bonus)}
 
     def _novelty(self, usual: Floats) -> Novelty:
         return Novelty(self._embedding.layers(), self._target, self._predictor.layers(), *usual.tolist())
 
-    def _improve(
+    def _gradient_step(
         self, before: tf.Tensor, after: tf.Tensor, actions: tf.Tensor, targets: tf.Tensor
     ) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
-            guesses = self._inverse_model(tf.concat((self._embedding(before), self._embedding(after)), axis=1))
-            guessing = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(actions, guesses))
-            distilling = tf.reduce_mean(tf.square(self._predictor(after) - targets))
-            loss = guessing + distilling
-        gradients = tape.gradient(loss, [network.weights for network in self._networks])
+            both = tf.concat([dense(self._embedding.weights, states) for states in (before, after)], axis=1)
+            logits = dense(self._inverse_model.weights, both)
+            inverse = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(actions, logits))
+            distilling = tf.reduce_mean(tf.square(dense(self._predictor.weights, after) - targets))
+        gradients = tape.gradient((inverse, distilling), [network.weights for network in self._networks])
         for network, own in zip(self._networks, gradients, strict=True):
-            network.apply_gradients(own, self._config.gradient_limit)
-        return {"loss/inverse_dynamics": guessing, "loss/distillation": distilling}
+            network.apply_gradients(own)
+        return {"loss/inverse_dynamics": inverse, "loss/distillation": distilling}

@@ -21,9 +21,9 @@ from ppo.learners.q_values import (
 )
 from ppo.model import losses
 from ppo.model.backend import tf, traced
+from ppo.model.networks import dense
 from ppo.model.samples import rows
-from ppo.rollout.actor import Actor
-from ppo.rollout.runner import Trajectory
+from ppo.rollout.actor import Actor, Trajectory
 
 _LEAST_PRIORITY = 0.01  # percent: a step that was foreseen exactly may still be drawn
 
@@ -34,12 +34,12 @@ def replay_probabilities(priorities: Floats, exponent: float) -> NDArray[np.floa
 
 
 def importance_weights(probabilities: NDArray[np.float64], exponent: float) -> Floats:
-    """They undo the bias of drawing by priority. The largest is 1, so no step is made longer."""
+    """Return weights that undo the bias of drawing by priority. The largest is 1, so no step is made longer."""
     return np.asarray((probabilities.min() / probabilities) ** exponent, np.float32)
 
 
 class Replay:
-    """The newest `capacity` transitions."""
+    """A prioritised replay buffer (Schaul and others, 2016) that holds the newest `capacity` transitions."""
 
     def __init__(self, capacity: int, priority_exponent: float, importance_exponent: float) -> None:
         self._priority_exponent, self._importance_exponent = priority_exponent, importance_exponent
@@ -49,7 +49,7 @@ class Replay:
         return min(self._added, len(self._priorities))
 
     def add(self, steps: Transitions, priorities: Floats | None = None) -> None:
-        """Without `priorities` they get the highest, so that each is soon drawn."""
+        """Store `steps`. Without `priorities` they get the highest so far, so that each is soon drawn."""
         capacity = len(self._priorities)
         if not self._added:
             self._steps = Transitions._make(np.zeros((capacity, *each.shape[1:]), each.dtype) for each in steps)
@@ -63,7 +63,7 @@ class Replay:
         self._added += len(places)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[NDArray[np.intp], Transitions, Floats]:
-        """Their places, the transitions, and their importance weights."""
+        """Draw `count` transitions by priority, and return their places, the transitions and their weights."""
         probabilities = replay_probabilities(self._priorities[: len(self)], self._priority_exponent)
         places = rng.choice(len(self), count, p=probabilities)
         return places, rows(self._steps, places), importance_weights(probabilities[places], self._importance_exponent)
@@ -73,7 +73,7 @@ class Replay:
 
 
 def scheduled_epsilon(steps: int, config: Config) -> float:
-    """A straight line over the run's first `exploration_share`, and level from there."""
+    """Return ε after `steps`: it falls in a straight line over the run's first `exploration_share`, and then stays."""
     ends = (config.first_epsilon, config.last_epsilon)
     return float(np.interp(steps, (0, config.exploration_share * config.steps), ends))
 
@@ -84,10 +84,10 @@ def _scaled(policy: Policy, factor: float) -> Policy:
 
 
 class DqnLearner(Learner):
-    """The replay is no part of `state()`: a resumed run fills it again."""
+    """Learns Q-values from a replay buffer. The buffer is no part of `state()`: a resumed run fills it again."""
 
     def __init__(self, policy: Policy, config: Config, state: Mapping[str, Floats]) -> None:
-        super().__init__(_scaled(policy, 1 / LOGITS_PER_PERCENT), config, state)  # the networks speak in percent
+        super().__init__(_scaled(policy, 1 / LOGITS_PER_PERCENT), config, state)  # the networks' values are in percent
         self._policy = policy
         self._target = replace(
             policy,
@@ -95,7 +95,7 @@ class DqnLearner(Learner):
             critic=stored_layers(state, "target_critic") or policy.critic,
         )
         self._replay = Replay(config.replay_size, config.priority_exponent, config.importance_exponent)
-        self._step = traced(self._improve)
+        self._step = traced(self._gradient_step)
 
     def state(self) -> dict[str, Floats]:
         target = layer_arrays("target_actor", self._target.actor) | layer_arrays("target_critic", self._target.critic)
@@ -120,30 +120,29 @@ class DqnLearner(Learner):
             targets = targets_of(steps, self._exported(), self._target)
             steps = steps._replace(observations=self._policy.normalise(steps.observations))
             errors, report = self._step(steps, targets, weights, number >= config.critic_warmup)
-            reports.append({tag: float(value) for tag, value in report.items()})
-            if not math.isfinite(reports[-1]["loss/q"]):
+            reports.append(report)
+            if not math.isfinite(report["loss/q"]):
                 break
-            self._replay.reprioritise(places, errors.numpy())
+            self._replay.reprioritise(places, errors)
         return averaged(reports) | {"q/replay_size": len(self._replay)}
 
-    def _improve(
+    def _gradient_step(
         self, steps: Transitions, targets: tf.Tensor, weights: tf.Tensor, with_actor: bool
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         with tf.GradientTape() as tape:
-            values, advantages = self._critic(steps.observations)[:, 0], self._actor(steps.observations)
+            values = dense(self._critic.weights, steps.observations)[:, 0]
+            advantages = dense(self._actor.weights.actor, steps.observations)
             expected = losses.duelling_values(values, advantages, steps.masks, steps.actions)
             loss = losses.huber_loss(expected - targets, weights)
         of_actor, of_critic = tape.gradient(loss, (self._actor.weights, self._critic.weights))
-        report = self._critic.apply_gradients(of_critic, self._config.gradient_limit)
-        if with_actor:
-            report |= self._actor.apply_gradients(of_actor, self._config.gradient_limit)
+        report = self._apply_gradients(of_actor, of_critic, with_actor)
         return expected - targets, report | {"loss/q": loss, "q/mean": tf.reduce_mean(expected)}
 
 
-def epsilon_ladder(boldest: float, tamest: float, actors: int) -> tuple[float, ...]:
-    """A geometric series. The paper's runs from 0.4 to 0.4 ** 8, which explores too little for so many actions."""
+def epsilon_ladder(highest: float, lowest: float, actors: int) -> tuple[float, ...]:
+    """Return a geometric series of ε. The paper's, from 0.4 to 0.4 ** 8, explores too little for so many actions."""
     rungs = np.linspace(0, 1, actors) if actors > 1 else np.array([0.5])
-    return tuple((boldest ** (1 - rungs) * tamest**rungs).tolist())
+    return tuple((highest ** (1 - rungs) * lowest**rungs).tolist())
 
 
 class ApexLearner(DqnLearner):

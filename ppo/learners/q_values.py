@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from passopt.policy.network import Floats, Policy
 from ppo.config import Config
 from ppo.model.samples import n_step_sums, rewards_of
-from ppo.rollout.actor import Actor
-from ppo.rollout.runner import Trajectory
+from ppo.rollout.actor import Actor, Trajectory, any_legal
 
 # The search adds noise to logits, which must not drown a tenth of a percent. A power of two scales without rounding.
 LOGITS_PER_PERCENT = 8.0
 
 
 class Transitions(NamedTuple):
+    """The columns that a Q-learner replays, with a row for each step."""
+
     observations: Floats  # not normalised
     masks: NDArray[np.bool_]
     actions: NDArray[np.int32]
@@ -31,7 +32,7 @@ class Transitions(NamedTuple):
 
 
 def q_values(policy: Policy, observations: Floats, masks: NDArray[np.bool_]) -> Floats:
-    """Each action's discounted gain to come, in percent; minus infinity where it is masked."""
+    """Return each action's discounted gain to come, in percent, or minus infinity where it is masked."""
     logits = np.where(masks, policy.scores(observations).actions, np.float32(-np.inf))
     shortfalls = (logits - logits.max(axis=-1, keepdims=True)) / LOGITS_PER_PERCENT
     return np.asarray(policy.value(observations)[..., None] + shortfalls)
@@ -71,14 +72,14 @@ class GreedyActor(Actor):
         return {"q/epsilon": float(np.mean(self.epsilons))}
 
     def pick(self, log_probabilities: Floats, rng: np.random.Generator, worker: int) -> int:
-        explores = rng.random() < self.epsilons[worker % len(self.epsilons)]
-        among = np.isfinite(log_probabilities) if explores else log_probabilities == log_probabilities.max()
-        return int(rng.choice(np.flatnonzero(among)))
+        if rng.random() < self.epsilons[worker % len(self.epsilons)]:
+            return any_legal(log_probabilities, rng)
+        return int(rng.choice(np.flatnonzero(log_probabilities == log_probabilities.max())))
 
 
 @dataclass(frozen=True)
 class PrioritisingActor(GreedyActor):
-    """Also says how much each step surprised it, so that new steps do not all enter the replay at the top."""
+    """Also computes each step's error as its priority, so that new steps do not all enter the replay at the top."""
 
     def prepared(self, trajectory: Trajectory) -> Trajectory:
         steps, policy = transitions_of(trajectory, self.config), self.policy

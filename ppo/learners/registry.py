@@ -1,4 +1,4 @@
-"""Each `--algorithm`'s updater."""
+"""The learner of each `--algorithm`."""
 
 from ppo.learner import Learner
 from ppo.learners.actor_critic import A2cLearner, A3cLearner, ImpalaLearner

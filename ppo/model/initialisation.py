@@ -10,7 +10,7 @@ from passopt.policy.actions import ActionSet
 from passopt.policy.episode import observation_names
 from passopt.policy.network import Floats, Layers, Policy
 
-# Many features are rarely non-zero. Their measured deviation would turn the rare case into a shout.
+# Many features are rarely non-zero. Their measured deviation would make the rare value far too large.
 DEVIATION_FLOOR = 0.2
 
 
@@ -21,14 +21,14 @@ def _orthogonal(inputs: int, outputs: int, rng: np.random.Generator) -> Floats:
 
 
 def fresh_layers(sizes: Sequence[int], rng: np.random.Generator) -> Layers:
-    """Orthogonal hidden layers under a last layer of zeros, so the output is 0 whatever the input."""
+    """Return orthogonal hidden layers under a last layer of zeros, so that the output is 0 whatever the input."""
     kernels = [np.float32(2**0.5) * _orthogonal(inputs, outputs, rng) for inputs, outputs in pairwise(sizes[:-1])]
     kernels.append(np.zeros(sizes[-2:], np.float32))
     return [(kernel, np.zeros(kernel.shape[1], np.float32)) for kernel in kernels]
 
 
 def fresh_policy(actions: ActionSet, hidden_layers: Sequence[int], seed: int) -> Policy:
-    """It acts uniformly, so what it gathers before its normalisation is set is still its own data afterwards."""
+    """Return a policy that acts uniformly, so that its first episodes stay on-policy when its normalisation is set."""
     features, rng = observation_names(actions), np.random.default_rng(seed)
     return Policy(
         features=features,
@@ -42,12 +42,12 @@ def fresh_policy(actions: ActionSet, hidden_layers: Sequence[int], seed: int) ->
 
 
 def with_options(policy: Policy, lstm_units: int, repeats: int, seed: int) -> Policy:
-    """`policy` with the LSTM and the repetition head that it lacks. It scores actions as before."""
+    """Return `policy` with the LSTM and the repetition head that it lacks. It scores actions as before."""
     last_kernel, rng = policy.actor[-1][0], np.random.default_rng((seed, 2))
     width = len(last_kernel)
     if lstm_units and not policy.lstm:
         kernel = np.vstack((_orthogonal(width, 4 * lstm_units, rng), _orthogonal(lstm_units, 4 * lstm_units, rng)))
-        bias = np.repeat(np.array([0, 1, 0, 0], np.float32), lstm_units)  # it starts by keeping its memory
+        bias = np.repeat(np.array([0, 1, 0, 0], np.float32), lstm_units)  # the forget gate starts open
         # Zeros, unless the next layer is: two layers of zeros would hold up each other's gradients.
         output = _orthogonal(lstm_units, width, rng) * np.float32(not last_kernel.any())
         policy = replace(policy, lstm=[(kernel, bias), (output, np.zeros(width, np.float32))])
@@ -67,7 +67,7 @@ def _by_name(rows: Floats, old: Sequence[str], new: Sequence[str], filler: Float
 
 
 def grown(policy: Policy, actions: ActionSet) -> Policy:
-    """`policy` over more actions. New features are ignored at first, and a new action is scored as the average one."""
+    """Return `policy` for more actions. New features are ignored at first, and a new action scores the average."""
     features = observation_names(actions)
 
     def widened(layers: Layers) -> Layers:

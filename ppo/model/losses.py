@@ -10,7 +10,7 @@ def masked_log_softmax(logits: tf.Tensor, masks: tf.Tensor) -> tf.Tensor:
 
 
 def repeat_log_softmax(logits: tf.Tensor, repeats: tf.Tensor) -> tf.Tensor:
-    """A step that only repeats an earlier choice (`repeats` is 0) has none of its own: the first index is certain."""
+    """Return the log-probability of each number of repeats. The first is certain where `repeats` is 0 (no choice)."""
     return masked_log_softmax(logits, (repeats[:, None] > 0) | tf.equal(tf.range(tf.shape(logits)[1]), 0))
 
 
@@ -32,7 +32,7 @@ def value_loss(values: tf.Tensor, returns: tf.Tensor, weights: tf.Tensor = 1.0) 
 
 
 def duelling_values(values: tf.Tensor, advantages: tf.Tensor, masks: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    """The Q-values of `actions`: the state's value, less what each falls short of the best legal action."""
+    """Return the Q-values of `actions`: the state's value, less what each falls short of the best legal action."""
     best = tf.reduce_max(tf.where(masks, advantages, _IMPOSSIBLE), axis=1)
     return values + tf.gather(advantages, actions, batch_dims=1) - best
 
@@ -43,7 +43,7 @@ def huber_loss(errors: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 
 def approximate_kl(log_ratios: tf.Tensor) -> tf.Tensor:
-    """From the acting policy to the present one, by an estimator that is never negative."""
+    """Estimate the KL divergence from the acting policy to the present one, in a way that is never negative."""
     return tf.reduce_mean(tf.exp(log_ratios) - 1 - log_ratios)
 
 

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from passopt.policy.network import REWARD_SCALE, Floats, Policy
 from ppo.config import Config
-from ppo.rollout.runner import Trajectory
+from ppo.rollout.actor import Trajectory
 
 Columns = TypeVar("Columns", bound=NamedTuple)
 
 
 def learning_rewards(rewards: Floats, gain_limit: float) -> Floats:
-    """One episode's rewards in percent, without the heavy tail.
+    """Return one episode's rewards in percent, without the heavy tail.
 
     The running total is clipped, not each reward: else a great loss and its undoing would add up to a profit.
     """
@@ -23,19 +23,25 @@ def learning_rewards(rewards: Floats, gain_limit: float) -> Floats:
     return (REWARD_SCALE * np.diff(gains, prepend=0)).astype(np.float32)
 
 
-def generalised_advantages(rewards: Floats, values: Floats, terminated: bool, gamma: float, lam: float) -> Floats:
-    """`values` has one more item than `rewards`: the last state's, which counts only if the episode was cut short."""
-    following = values[1:].copy()
+def generalised_advantages(
+    rewards: Floats, values: Floats, terminated: bool, gamma: float, lam: float, ratios: Floats | float = 1.0
+) -> Floats:
+    """Return GAE's advantages. `values` ends with the last state's, which counts only if the episode was cut short.
+
+    `ratios` are each action's probability now over that when it was drawn. With those and a `lam` of 1, this is
+    V-trace with both of its ceilings at 1, whose advantage is then the critic's target less the value.
+    """
+    following, traces = values[1:].copy(), np.broadcast_to(np.minimum(ratios, 1), rewards.shape).astype(np.float32)
     if terminated:
         following[-1] = 0
-    advantages = (rewards + gamma * following - values[:-1]).astype(np.float32)
+    advantages = (traces * (rewards + gamma * following - values[:-1])).astype(np.float32)
     for step in reversed(range(len(rewards) - 1)):
-        advantages[step] += gamma * lam * advantages[step + 1]
+        advantages[step] += traces[step] * gamma * lam * advantages[step + 1]
     return advantages
 
 
 def n_step_sums(rewards: Floats, terminated: bool, gamma: float, n: int) -> tuple[Floats, NDArray[np.intp], Floats]:
-    """From each step: the discounted sum of up to `n` rewards, the state after them, and the discount of its value."""
+    """Return each step's discounted sum of up to `n` rewards, the state after them, and that state's discount."""
     starts = np.arange(len(rewards))
     ends = np.minimum(starts + n, len(rewards))
     sums = [rewards[start:end] @ gamma ** np.arange(end - start) for start, end in zip(starts, ends, strict=True)]
@@ -53,22 +59,19 @@ def standardised(values: Floats) -> Floats:
 
 
 def most_informative(advantages: Floats, drop_share: float) -> NDArray[np.intp]:
-    """Indices of the samples left when that share, those that surprised the critic least, is dropped."""
+    """Return the indices that are left when that share of samples, those with the least advantage, is dropped."""
     return np.sort(np.argsort(np.abs(advantages), kind="stable")[int(drop_share * len(advantages)) :])
 
 
-def annealed(steps: int, total: int) -> float:
-    """From 1 at the start of a run to 0 at its end."""
-    return max(0.0, 1 - steps / total)
-
-
 def explained_variance(values: Floats, returns: Floats) -> float:
-    """1 for a perfect critic, 0 for one no better than a constant."""
+    """Return 1 for a perfect critic, and 0 for one that is no better than a constant."""
     variance = float(returns.var())
     return 1 - float((returns - values).var()) / variance if variance else 0.0
 
 
 class Samples(NamedTuple):
+    """The columns that an actor-critic learner takes a gradient on, with a row for each step."""
+
     observations: Floats  # normalised
     times: NDArray[np.int32]  # each step's place in its trajectory, for the LSTM
     masks: NDArray[np.bool_]
@@ -90,7 +93,7 @@ def rows(columns: Columns, indices: NDArray[np.intp]) -> Columns:
 
 
 def rewards_of(episode: Trajectory, config: Config) -> Floats:
-    """What is learned from, in percent."""
+    """Return the rewards that are learned from, in percent and with any curiosity bonus."""
     return np.asarray(learning_rewards(episode.rewards, config.gain_limit) + episode.bonuses, np.float32)
 
 
@@ -108,6 +111,14 @@ def samples_of(episode: Trajectory, policy: Policy, advantages: Floats, returns:
     )
 
 
+def gae_samples(
+    episode: Trajectory, policy: Policy, config: Config, lam: float, ratios: Floats | float = 1.0
+) -> Samples:
+    values, rewards = policy.value(episode.observations), rewards_of(episode, config)
+    advantages = generalised_advantages(rewards, values, episode.terminated, config.gamma, lam, ratios)
+    return samples_of(episode, policy, advantages, advantages + values[:-1])
+
+
 def n_step_samples(episode: Trajectory, policy: Policy, config: Config) -> Samples:
     values = policy.value(episode.observations)
     returns = n_step_returns(rewards_of(episode, config), values, episode.terminated, config.gamma, config.return_steps)
@@ -115,7 +126,7 @@ def n_step_samples(episode: Trajectory, policy: Policy, config: Config) -> Sampl
 
 
 def minibatches(samples: Samples, kept: NDArray[np.intp], config: Config, rng: np.random.Generator) -> list[Samples]:
-    """The `kept` samples, shuffled. An LSTM needs whole trajectories, so there the others stay, with no weight."""
+    """Shuffle the `kept` samples into minibatches. An LSTM needs whole trajectories, so others stay, at weight 0."""
     count = math.ceil(len(kept) / config.minibatch_size)
     if not config.lstm_units:
         return [rows(samples, indices) for indices in np.array_split(rng.permutation(kept), count)]

@@ -14,9 +14,12 @@ from passopt.storage import read_versioned, write_json
 
 RECORD_VERSION = 1
 RECORD_FILE = "run.json"
+MIXED_FOLDER = "q-mixing"
 
 
 class GameConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """The settings of `passopt portfolio`, from which its flags follow."""
+
     rounds: Annotated[int, Meta(description="most best responses", ge=1, le=63)] = 6
     least_gain: Annotated[float, Meta(description="stop when a best response adds less payoff", ge=0, le=1)] = 0.01
     steps: Annotated[int, Meta(description="of DQN, for each response and each family", ge=1, le=10**9)] = 4000
@@ -29,7 +32,7 @@ class GameConfig(Struct, frozen=True, forbid_unknown_fields=True):
 _MAY_CHANGE = ("rounds", "least_gain")
 
 
-class _Stored(Struct, kw_only=True):
+class _StoredRun(Struct, kw_only=True):
     version: int = RECORD_VERSION
     config: GameConfig
     inputs: str  # a hash of the corpus, the first policy and the LLVM
@@ -37,14 +40,14 @@ class _Stored(Struct, kw_only=True):
 
 
 class RunRecord:
-    """A run keeps its settings, but for those given again, which must not change the game."""
+    """A portfolio run's stored settings and times. Settings that are given again must not change the game."""
 
     def __init__(self, folder: Path, settings: Mapping[str, Any], inputs: str) -> None:
-        self._path = folder / RECORD_FILE
+        self.folder, self._path = folder, folder / RECORD_FILE
         if self._path.exists():
-            self._stored = read_versioned(self._path, _Stored, "portfolio run", RECORD_VERSION)
+            self._stored = read_versioned(self._path, _StoredRun, "portfolio run", RECORD_VERSION)
         else:
-            self._stored = _Stored(config=GameConfig(**settings), inputs=inputs)
+            self._stored = _StoredRun(config=GameConfig(**settings), inputs=inputs)
         if self._stored.inputs != inputs:
             raise InputError(f"the run in {folder} had another corpus, policy or LLVM: choose another folder")
         for name, value in settings.items():
@@ -53,21 +56,17 @@ class RunRecord:
                     f"the run in {folder} has {name} = {stored}, which cannot change: choose another folder"
                 )
         self.config = self._stored.config = msgspec.structs.replace(self._stored.config, **settings)
+        self.seconds = self._stored.seconds  # on the clock, summed over every start of the run
 
-    @property
-    def seconds(self) -> dict[str, float]:
-        """On the clock, summed over every start of the run."""
-        return self._stored.seconds
-
-    def save(self) -> None:
+    def _save(self) -> None:
         write_json(self._path, msgspec.to_builtins(self._stored))
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        self.save()
+        self._save()
         started = time.monotonic()
         try:
             yield
         finally:
             self.seconds[name] = round(self.seconds.get(name, 0) + time.monotonic() - started, 3)
-            self.save()
+            self._save()

@@ -4,7 +4,6 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,33 +22,34 @@ _JOIN_SECONDS = 5.0
 _MOST_JOBS = ServerLimits.calls - 1  # a server refuses more calls, and one is the watcher's
 _BUSY = "RESOURCE_EXHAUSTED"
 # A server that is killed in mid-reply can show as any of these. NOT_FOUND: it has started again since the reset.
-_PASSING = ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED", "UNKNOWN", "INTERNAL", "ABORTED", "NOT_FOUND", _BUSY)
+_TRANSIENT = ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED", "UNKNOWN", "INTERNAL", "ABORTED", "NOT_FOUND", _BUSY)
 
 
 class Endpoint:
-    """`connect` gives a client. `vet` raises for a server that does not suit the run, at first and on each return."""
+    """A pool member whose watcher thread calls `connect` again when the server is lost.
 
-    def __init__(
-        self, name: str, connect: Callable[[], AbstractContextManager[Client]], vet: Callable[[Description], None]
-    ) -> None:
-        self.name, self._connect, self._vet = name, connect, vet
+    The server must have the objective, actions and features of `policy`, at first and on each return.
+    """
+
+    def __init__(self, name: str, connect: Callable[[], AbstractContextManager[Client]], policy: Policy) -> None:
+        self.name, self._connect, self._policy = name, connect, policy
         self.width, self.dropped = width_of_this_machine(), False
         self.trouble: str | None = None
-        self._connection, self._doubted, self._closing = ExitStack(), threading.Event(), threading.Event()
+        self._connection, self._suspect, self._closing = ExitStack(), threading.Event(), threading.Event()
         self._room = threading.Semaphore(_MOST_JOBS)
         self._watcher = threading.Thread(target=self._watch, name="watcher", daemon=True)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._client = stack.enter_context(self._connect())
-            self._examine()
+            self._check()
             self._connection = stack.pop_all()
         self._watcher.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closing.set()
-        self._doubted.set()
+        self._suspect.set()
         self._client.close()
         self._watcher.join(_JOIN_SECONDS)
 
@@ -58,24 +58,30 @@ class Endpoint:
             with self._room:
                 return job(self._client, *arguments)
         except StatusError as error:
-            if error.status not in _PASSING:
+            if error.status not in _TRANSIENT:
                 raise
             self.trouble = self.trouble or str(error)
-            self._doubted.set()
+            self._suspect.set()
             raise ServerLost(str(error)) from error
 
-    def _examine(self) -> None:
-        self.description = self._client.describe()
-        self._vet(self.description)
+    def _check(self) -> None:
+        served = self.description = self._client.describe()
+        check_objective(self.name, self._policy.objective, served)
+        if served.action_names != self._policy.action_names:
+            raise ServerError(
+                f"{self.name} has other actions than this run: start every server with the same --policy as the run's"
+            )
+        if served.feature_names != self._policy.features:
+            raise ServerError(f"{self.name} (passopt {served.version[:40]!r}) has other features")
 
     def _watch(self) -> None:
         with self._connection:
             while not self._closing.is_set():
-                if self._doubted.wait(_HEARTBEAT_SECONDS) and self._closing.wait(_RETRY_SECONDS):
+                if self._suspect.wait(_HEARTBEAT_SECONDS) and self._closing.wait(_RETRY_SECONDS):
                     return
-                self._doubted.clear()
+                self._suspect.clear()
                 try:
-                    self._examine()
+                    self._check()
                     self.trouble = None
                 except PassoptError as error:
                     if not (isinstance(error, StatusError) and error.status == _BUSY):
@@ -89,7 +95,7 @@ class Endpoint:
         while not self._closing.wait(_RETRY_SECONDS):
             try:
                 self._client = self._connection.enter_context(self._connect())
-                self._examine()
+                self._check()
             except PassoptError as refusal:
                 self._connection.close()
                 self.trouble = str(refusal)
@@ -101,7 +107,7 @@ class Endpoint:
                 return say(f"{self.name} is back", GOOD)
 
 
-def vet_objective(name: str, objective: str, served: Description) -> None:
+def check_objective(name: str, objective: str, served: Description) -> None:
     if served.objective != objective:
         raise ServerError(
             f"{name} measures {served.objective[:40]!r}, and this run is for {objective}: "
@@ -109,18 +115,8 @@ def vet_objective(name: str, objective: str, served: Description) -> None:
         )
 
 
-def vet(name: str, policy: Policy, served: Description) -> None:
-    vet_objective(name, policy.objective, served)
-    if served.action_names != policy.action_names:
-        raise ServerError(
-            f"{name} has other actions than this run: start every server with the same --policy as the run's"
-        )
-    if served.feature_names != policy.features:
-        raise ServerError(f"{name} (passopt {served.version[:40]!r}) has other features")
-
-
 def own_server(name: str, policy: Policy, **options: Any) -> Endpoint:
-    """`options` are those of `local_server`."""
+    """Return an endpoint that starts, and restarts, a server here. `options` are those of `local_server`."""
 
     @contextmanager
     def started() -> Iterator[Client]:
@@ -133,4 +129,4 @@ def own_server(name: str, policy: Policy, **options: Any) -> Endpoint:
                 address = stack.enter_context(server)
             yield stack.enter_context(Client(address))
 
-    return Endpoint(name, started, partial(vet, name, policy))
+    return Endpoint(name, started, policy)

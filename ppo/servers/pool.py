@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from env_service.client import Client
 from passopt.errors import ServerError
@@ -21,21 +21,23 @@ _SMOOTHING = 0.1
 
 
 class ServerLost(ServerError):
-    """The job may succeed on another server, or on this one later."""
+    """A server was lost during a job, which may succeed on another server, or on this one later."""
 
 
 class PoolMember(Protocol):
+    """One server, as a pool sees it."""
+
     @property
     def width(self) -> int:
-        """The jobs at once that should keep it busy."""
+        """The number of jobs at once that should keep it busy."""
 
     @property
     def trouble(self) -> str | None:
-        """Why it takes no job now."""
+        """The reason why it takes no job now, or None if it does."""
 
     @property
     def dropped(self) -> bool:
-        """It is out for good, and its results are not to be used."""
+        """Whether it is out for good, so that its results are not to be used."""
 
     def run(self, job: Callable[..., Result], arguments: Sequence[object]) -> Result: ...
 
@@ -56,7 +58,7 @@ class _GivenClient:
 
 
 @dataclass
-class _Load:
+class _MemberLoad:
     member: PoolMember
     starts: list[float] = field(default_factory=list)  # of the jobs that it has now
     seconds: float = 0.0  # of a job, lately
@@ -64,28 +66,22 @@ class _Load:
 
     @property
     def rank(self) -> tuple[float, int]:
-        """The work ahead. An idle server comes first, so one that was slow for a while is tried again."""
+        """The seconds of work ahead. An idle server comes first, so one that was slow for a while is tried again."""
         oldest = time.monotonic() - self.starts[0] if self.starts else 0.0
         return len(self.starts) * max(self.seconds, oldest), self.turn
 
 
-@dataclass(frozen=True)
-class Delivery(Generic[Result]):
-    result: Result
-    source: PoolMember
-
-
 class ServerPool:
-    """Threads may share it. A job is a function of a `Client` that opens and closes its own episodes."""
+    """Shares out jobs from any thread. A job is a function of a `Client` that opens and closes its own episodes."""
 
     def __init__(self, members: Iterable[PoolMember] = (), wait_seconds: float = DEFAULT_WAIT_SECONDS) -> None:
-        self._loads, self._wait_seconds = [_Load(member) for member in members], wait_seconds
+        self._loads, self._wait_seconds = [_MemberLoad(member) for member in members], wait_seconds
         self._lock, self._turns, self._closed = threading.Lock(), count(1), False
         self.joined_width = 0  # of the members that were added
 
     @classmethod
     def of(cls, clients: Iterable[Client]) -> Self:
-        """Clients that the caller looks after. Their errors are the jobs' errors."""
+        """Make a pool of clients that the caller looks after. Their errors are the jobs' errors."""
         return cls(_GivenClient(client, width_of_this_machine()) for client in clients)
 
     def __enter__(self) -> Self:
@@ -96,7 +92,7 @@ class ServerPool:
 
     def add(self, member: PoolMember) -> None:
         with self._lock:
-            self._loads.append(_Load(member))
+            self._loads.append(_MemberLoad(member))
             self.joined_width += member.width
 
     @property
@@ -105,14 +101,17 @@ class ServerPool:
 
     @property
     def width(self) -> int:
-        """The threads that keep every server busy."""
+        """The number of threads that keeps every server busy."""
         return sum(load.member.width for load in self._loads)
 
     def run(self, job: Callable[..., Result], *arguments: Any, prefer: int | None = None) -> Result:
-        """`job(client, *arguments)`. Jobs with one `prefer` go to one server while it lives: corpora may differ."""
-        return self.deliver(job, *arguments, prefer=prefer).result
+        """Return `job(client, *arguments)`. Jobs with equal `prefer` share a live server, as corpora may differ."""
+        return self.deliver(job, *arguments, prefer=prefer)[0]
 
-    def deliver(self, job: Callable[..., Result], *arguments: Any, prefer: int | None = None) -> Delivery[Result]:
+    def deliver(
+        self, job: Callable[..., Result], *arguments: Any, prefer: int | None = None
+    ) -> tuple[Result, PoolMember]:
+        """Do as `run` does, and also return the member that did the job."""
         losses: list[float] = []
         while True:
             load, started = self._take(prefer)
@@ -121,7 +120,7 @@ class ServerPool:
                 seconds = time.monotonic() - started
                 load.seconds += (seconds - load.seconds) * (_SMOOTHING if load.seconds else 1)
                 if not load.member.dropped:
-                    return Delivery(result, load.member)
+                    return result, load.member
             except ServerLost as loss:
                 losses.append(time.monotonic())
                 if len(losses) >= _LEAST_TRIES and losses[-1] - losses[0] > self._wait_seconds:
@@ -130,7 +129,7 @@ class ServerPool:
                 with self._lock:
                     load.starts.remove(started)
 
-    def _take(self, prefer: int | None) -> tuple[_Load, float]:
+    def _take(self, prefer: int | None) -> tuple[_MemberLoad, float]:
         deadline = time.monotonic() + self._wait_seconds
         while not self._closed:
             with self._lock:
@@ -145,8 +144,8 @@ class ServerPool:
             if time.monotonic() > deadline:
                 raise ServerError(f"no server is left after {self._wait_seconds:g} s of waiting: {troubles}")
             time.sleep(_POLL_SECONDS)
-        raise ServerError("the run has let go of its servers")
+        raise ServerError("the run has closed its servers")
 
-    def _preferred(self, live: Sequence[_Load], number: int) -> _Load:
+    def _preferred(self, live: Sequence[_MemberLoad], number: int) -> _MemberLoad:
         usual = self._loads[number % len(self._loads)]
         return live[number % len(live)] if usual.member.trouble else usual

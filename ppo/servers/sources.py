@@ -11,14 +11,14 @@ from passopt.cluster.setups import ToolchainSpec
 from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import InputError
 from passopt.policy.network import Policy
-from ppo.servers.endpoint import Endpoint, own_server, vet, vet_objective
+from ppo.servers.endpoint import Endpoint, check_objective, own_server
 from ppo.servers.pool import DEFAULT_WAIT_SECONDS, ServerPool
 from ppo.servers.spot_checks import with_spot_checks
 
 
 @dataclass(frozen=True)
 class Servers:
-    """With no `addresses`, one server is started here, or with `ray` one on each CPU of that cluster."""
+    """Says where a run's servers are. With no `addresses` one starts here, or with `ray` one on each CPU there."""
 
     addresses: Sequence[str] = ()
     corpus: Sequence[Path] = ()
@@ -32,15 +32,15 @@ class Servers:
     wait_seconds: float = DEFAULT_WAIT_SECONDS  # for a server, when none is left
 
     def action_names(self) -> tuple[str, ...]:
-        """Those of the first address."""
+        """Return the actions of the server at the first address."""
         with Client(self.addresses[0]) as client:
             served = client.describe()
-        vet_objective(f"the server at {self.addresses[0]}", self.objective, served)
+        check_objective(f"the server at {self.addresses[0]}", self.objective, served)
         return served.action_names
 
     @contextmanager
     def connected(self, policy: Policy, workers: int = 0) -> Iterator[ServerPool]:
-        """Every server has the policy's objective, actions and features. `workers` bounds the CPUs taken from Ray."""
+        """Yield a pool of servers that all suit `policy`. `workers` bounds the CPUs that are taken from Ray."""
         with ExitStack() as stack:
             if self.ray is not None:
                 yield self._on_ray(self.ray, policy, workers, stack)
@@ -58,21 +58,15 @@ class Servers:
             raise InputError("--ray trains for size only: for speed, start a server on each machine and give --env")
         check_address(address)
         toolchain = find_toolchain()
-        parcels = pack_corpora(self.corpus, self.target, toolchain)
+        setup, archives = ToolchainSpec.of(toolchain), pack_corpora(self.corpus, self.target, toolchain)
         stack.enter_context(ray_cluster(address))
 
         from ppo.servers.ray_pool import pool_on_ray
 
-        return stack.enter_context(
-            pool_on_ray(policy, ToolchainSpec.of(toolchain), parcels, workers, self.wait_seconds)
-        )
+        return stack.enter_context(pool_on_ray(policy, setup, archives, workers, self.wait_seconds))
 
     def _endpoints(self, policy: Policy) -> list[Endpoint]:
         if not self.addresses:
             speed = {"workloads": self.workloads, "profiler": self.profiler, "noise": self.noise}
             return [own_server("the trainer's own server", policy, corpus=self.corpus, target=self.target, **speed)]
-        names = [f"the server at {address}" for address in self.addresses]
-        return [
-            Endpoint(name, partial(Client, address), partial(vet, name, policy))
-            for name, address in zip(names, self.addresses, strict=True)
-        ]
+        return [Endpoint(f"the server at {address}", partial(Client, address), policy) for address in self.addresses]

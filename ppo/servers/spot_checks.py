@@ -24,17 +24,19 @@ _LARGEST_FEATURE = 100.0  # they are logarithms and shares
 _FAILURES = (None, "crash", "timeout", "memory", "error")
 USUAL_SHARE = 0.05
 FIRST_CHECKED = 4  # a server that is plainly wrong goes before anything is learned from it
-_DOUBTS_ALLOWED, _DOUBTFUL_SHARE = 3, 0.01  # or a server could hide behind functions that cannot be checked
+_INCONCLUSIVE_ALLOWED, _INCONCLUSIVE_SHARE = 3, 0.01  # or a server could hide behind functions that cannot be checked
 _BY_THE_MACHINE = ("timeout", "memory")  # failures that honest machines differ in
 _TOLERANCE = 1e-4  # processors round logarithms differently
 
 
 class Disagreement(Exception):
-    """What the server said is not what the compiler does."""
+    """What a server said is not what the compiler does."""
 
 
 @dataclass(frozen=True)
 class Transcript:
+    """One episode as a server reported it."""
+
     length: int
     keep_best: bool
     opened: ResetResult
@@ -42,7 +44,10 @@ class Transcript:
 
 
 class RecordingClient:
-    """For one job. Every reset asks for the function, so the server cannot tell which episodes will be checked."""
+    """Stands in for an untrusted server's client during one job: it records episodes, and refuses impossible replies.
+
+    Every reset asks for the function, so the server cannot tell which episodes will be checked.
+    """
 
     def __init__(self, client: Client, policy: Policy) -> None:
         self._client, self._policy = client, policy
@@ -54,7 +59,7 @@ class RecordingClient:
             opened = self._client.reset(seed, split, length, keep_best, include_task=True, **options)
         except ValueError as error:
             raise Disagreement("an observation is not a list of numbers") from error
-        state = self._sound(opened.functions)
+        state = self._plausible(opened.functions)
         if opened.episode_id in self._open or state.reward:
             raise Disagreement("a new episode had already begun")
         self._open[opened.episode_id] = transcript = Transcript(length, keep_best, opened)
@@ -68,7 +73,7 @@ class RecordingClient:
         except ValueError as error:
             raise Disagreement("an observation is not a list of numbers") from error
         (before,) = (transcript.steps[-1][1] if transcript.steps else transcript.opened).functions
-        after = self._sound(result.functions)
+        after = self._plausible(result.functions)
         if after.baseline_cost != before.baseline_cost or result.speedup or result.terminated != (action == STOP):
             raise Disagreement("a step does not follow from the one before")
         if not math.isclose(after.reward, (before.cost - after.cost) / max(1, after.baseline_cost), abs_tol=1e-9):
@@ -79,7 +84,7 @@ class RecordingClient:
     def close_episode(self, episode_id: str) -> None:
         self._client.close_episode(episode_id)
 
-    def _sound(self, states: tuple[FunctionState, ...]) -> FunctionState:
+    def _plausible(self, states: tuple[FunctionState, ...]) -> FunctionState:
         shapes = [(len(state.observation), len(state.mask)) for state in states]
         if shapes != [(len(self._policy.features), len(self._policy.action_names))]:
             raise Disagreement("a reply does not have the shape that the server described")
@@ -89,7 +94,7 @@ class RecordingClient:
 
 
 def setup_of(served: Description) -> str:
-    """Servers that agree in this give the same episodes."""
+    """Describe the versions that two servers must share to give the same episodes."""
     return f"passopt {served.version[:40]!r} with {served.engine[:40]!r} of LLVM {served.llvm_version[:40]!r}"
 
 
@@ -103,8 +108,8 @@ def _compare(claimed: FunctionState, true: FunctionState, moment: str) -> None:
         raise Disagreement(f"{moment} it gave another observation than the compiler here")
 
 
-def _redo(client: Client, transcript: Transcript) -> str | None:
-    """Raises Disagreement, or gives the reason why the episode could not be judged."""
+def _recompile(client: Client, transcript: Transcript) -> str | None:
+    """Play `transcript` again. Raise Disagreement if it differs, or return the reason if it cannot be checked."""
     (first,) = transcript.opened.functions
     try:
         opened = client.reset(0, "training", transcript.length, transcript.keep_best, task=transcript.opened.task)
@@ -128,51 +133,56 @@ def _redo(client: Client, transcript: Transcript) -> str | None:
 
 @dataclass
 class CheckCounts:
+    """Counts of one server's episodes."""
+
     episodes: int = 0  # that were handed on
     unchecked: int = 0  # of those: not compiled here, or with no verdict
     checked: int = 0
-    doubtful: int = 0  # of the checked: no verdict
+    inconclusive: int = 0  # of the checked: no verdict
 
 
 class CheckedServer:
-    """A member of a pool. `judge` has the same setup; unless checks are `required`, an older server is let off."""
+    """A pool member that has a `share` of its episodes played again on `reference`, which has the same setup.
 
-    def __init__(self, endpoint: Endpoint, judge: ServerPool, policy: Policy, share: float, required: bool) -> None:
-        self._endpoint, self._judge, self._policy, self._share = endpoint, judge, policy, share
-        self._setup, self._must_show, self._let_off = setup_of(endpoint.description), required, False
+    Unless checks are `required`, a server that never sends its functions is used after a warning.
+    """
+
+    def __init__(self, endpoint: Endpoint, reference: ServerPool, policy: Policy, share: float, required: bool) -> None:
+        self._endpoint, self._reference, self._policy, self._share = endpoint, reference, policy, share
+        self._setup, self._must_show, self._warned = setup_of(endpoint.description), required, False
         self.name, self.width, self.tally = endpoint.name, endpoint.width, CheckCounts()
         self.chance: random.Random = random.SystemRandom()  # not the run's seed, which the server could work out
-        self.lied = False  # a server that comes back with another setup is dropped too, but has told no lie
-        self._verdict: str | None = None
+        self.disagreed = False  # a server that comes back with another setup is dropped too, but gave no false reply
+        self._dropped_for: str | None = None
         self._lock = threading.Lock()
 
     @property
     def dropped(self) -> bool:
-        return self._verdict is not None
+        return self._dropped_for is not None
 
     @property
     def trouble(self) -> str | None:
-        return self._verdict or self._endpoint.trouble
+        return self._dropped_for or self._endpoint.trouble
 
     def run(self, job: Callable[..., Result], arguments: Sequence[object]) -> Result:
-        def witnessed(client: Client) -> tuple[Result, RecordingClient]:
-            witness = RecordingClient(client, self._policy)
-            return job(cast(Client, witness), *arguments), witness
+        def recorded(client: Client) -> tuple[Result, RecordingClient]:
+            recorder = RecordingClient(client, self._policy)
+            return job(cast(Client, recorder), *arguments), recorder
 
         verified = 0
         try:
-            result, witness = self._endpoint.run(witnessed, ())
+            result, recorder = self._endpoint.run(recorded, ())
             if (setup := setup_of(self._endpoint.description)) != self._setup:
                 self._drop(f"it came back as {setup}")
-                raise ServerLost(self._verdict)
-            played = [transcript for transcript in witness.transcripts if transcript.steps]
+                raise ServerLost(self._dropped_for)
+            played = [transcript for transcript in recorder.transcripts if transcript.steps]
             for transcript in filter(self._shows_its_function, played):
                 if self.tally.checked < FIRST_CHECKED or self.chance.random() < self._share:
                     verified += self._check(transcript)
         except Disagreement as disagreement:
-            self.lied = True
+            self.disagreed = True
             self._drop(str(disagreement))
-            raise ServerLost(self._verdict) from disagreement
+            raise ServerLost(self._dropped_for) from disagreement
         with self._lock:
             self.tally.episodes += len(played)
             self.tally.unchecked += len(played) - verified
@@ -187,33 +197,33 @@ class CheckedServer:
                 raise Disagreement(
                     "it did not send an episode's function, which for another user it does only with a token"
                 )
-            if not self._let_off:
-                self._let_off = True
+            if not self._warned:
+                self._warned = True
                 say(f"{self.name} is not checked: it is older, or shows its functions only for a token", TROUBLE)
             return False
 
     def _check(self, transcript: Transcript) -> bool:
         """Return whether the episode was found true. Raises Disagreement if it is false."""
-        doubt, tally = self._judge.run(_redo, transcript), self.tally
+        obstacle, tally = self._reference.run(_recompile, transcript), self.tally
         with self._lock:
-            tally.checked, tally.doubtful = tally.checked + 1, tally.doubtful + bool(doubt)
-            if tally.doubtful > _DOUBTS_ALLOWED + _DOUBTFUL_SHARE * tally.checked:
+            tally.checked, tally.inconclusive = tally.checked + 1, tally.inconclusive + bool(obstacle)
+            if tally.inconclusive > _INCONCLUSIVE_ALLOWED + _INCONCLUSIVE_SHARE * tally.checked:
                 raise Disagreement(
-                    f"{tally.doubtful} of {tally.checked} checks gave no verdict (the last: {doubt}), "
+                    f"{tally.inconclusive} of {tally.checked} checks gave no verdict (the last: {obstacle}), "
                     "as on code that cannot be checked; --check-share 0 trusts the server"
                 )
-        return not doubt
+        return not obstacle
 
     def _drop(self, reason: str) -> None:
         with self._lock:
-            if self._verdict:
+            if self._dropped_for:
                 return
-            self._verdict = f"{self.name} failed a spot check: {reason}"
-        say(f"dropped: {self._verdict}. Its waiting episodes are thrown away", TROUBLE)
+            self._dropped_for = f"{self.name} failed a spot check: {reason}"
+        say(f"dropped: {self._dropped_for}. Its waiting episodes are thrown away", TROUBLE)
 
 
-def _judge(served: Description, policy: Policy, stack: ExitStack) -> ServerPool:
-    """Raises ToolchainError if this machine would not give the same episodes."""
+def _reference_server(served: Description, policy: Policy, stack: ExitStack) -> ServerPool:
+    """Start a server here with the setup of `served`. Raise ToolchainError if it would give other episodes."""
     if policy.objective != "size":
         raise ToolchainError("no two machines time a program alike")
     try:
@@ -229,18 +239,20 @@ def _judge(served: Description, policy: Policy, stack: ExitStack) -> ServerPool:
 def with_spot_checks(
     endpoints: Sequence[Endpoint], policy: Policy, share: float | None, stack: ExitStack
 ) -> list[PoolMember]:
-    """With no `share`, a server that cannot be checked is used after a warning. With one it is refused."""
-    judges, members = dict[str, ServerPool](), list[PoolMember]()
+    """Wrap each endpoint in checks. One that cannot be checked is refused if `share` is given, else warned about."""
+    references, members = dict[str, ServerPool](), list[PoolMember]()
     for endpoint in endpoints:
         setup = setup_of(endpoint.description)
         try:
-            if setup not in judges:
-                judges[setup] = _judge(endpoint.description, policy, stack)
+            if setup not in references:
+                references[setup] = _reference_server(endpoint.description, policy, stack)
         except ToolchainError as error:
             if share:
                 raise ServerError(f"{endpoint.name} cannot be checked: {error}. --check-share 0 trusts it") from error
             say(f"{endpoint.name} is not checked: {error}", TROUBLE)
             members.append(endpoint)
         else:
-            members.append(CheckedServer(endpoint, judges[setup], policy, share or USUAL_SHARE, required=bool(share)))
+            members.append(
+                CheckedServer(endpoint, references[setup], policy, share or USUAL_SHARE, required=bool(share))
+            )
     return members

@@ -36,7 +36,7 @@ def test_fine_tuning_learns_a_choice_that_depends_on_the_function():
 
 
 def test_a_maml_start_adapts_further_where_tasks_disagree_and_no_one_policy_suits_them(monkeypatch):
-    monkeypatch.setattr(adaptation, "RATE", 0.02)
+    monkeypatch.setattr(adaptation, "META_RATE", 0.02)
     rng = np.random.default_rng(0)
     plain = replace(POLICY, actor=[(0.3 * kernel, bias) for kernel, bias in POLICY.actor])
     meta = adaptation.meta_trained(plain, [task(sign, rng) for sign in (1, -1) * 4], updates=25)

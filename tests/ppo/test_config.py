@@ -3,13 +3,13 @@ from pathlib import Path
 import pytest
 
 from passopt.errors import InputError
-from ppo.config import SETTINGS, Config, read_settings, settings_table, with_settings
+from ppo.config import SETTINGS, Config, read_settings, settings_table
 
 
 def test_a_file_saved_on_windows_reads_as_a_clean_one(tmp_path):
     path = tmp_path / "réglages 1.toml"
     path.write_bytes(b"\xef\xbb\xbfGamma = 1\r\nsecond-layer = 0\r\npipelines = ['adce,dse']\r\n")
-    config = with_settings(Config(), read_settings(path))
+    config = Config(**read_settings(path))
     assert (config.gamma, config.hidden_layers, config.pipelines) == (1.0, (256,), ("adce,dse",))
 
 

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import signal
 import socket
 import subprocess
@@ -10,14 +11,17 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
+from env_service.client import Client
+from env_service.local_server import local_server
 from passopt.errors import PassoptError, ServerError
+from passopt.policy.actions import ActionSet
 from passopt.policy.network import load_policy
 from ppo.checkpoint import Logdir, RunProgress
-from ppo.rollout.runner import EpisodeGain, Rollout
-from ppo.runs import train
+from ppo.model.initialisation import fresh_policy
+from ppo.rollout.actor import EpisodeGain, Rollout
+from ppo.runs import evaluate, train
 from ppo.servers.sources import Servers
 from ppo.summaries import Summaries
-from ppo.training import counted
 
 SMALL = {"first_layer": 8, "second_layer": 0, "episode_length": 2, "batch_size": 4, "evaluation_functions": 3}
 
@@ -52,6 +56,24 @@ def test_a_very_short_run_updates_logs_and_leaves_a_policy(training_server, tmp_
     assert np.array_equal(load_policy(tmp_path / "policy").mean, policy.mean)
 
 
+# The stock passes hoist the invariant out of the loop, which costs bytes.
+_LOOP = "void f@(int *p, int n, int k) { for (int i = 0; i < n; i++) put(p[i] * (k * n + (k ^ @) * (n | 5))); }\n"
+
+
+def test_training_turns_a_policy_that_gains_nothing_into_one_that_gains_what_the_best_action_does(tmp_path):
+    (source := tmp_path / "loops.c").write_text("void put(int);" + "".join(_LOOP.replace("@", n) for n in "23456789"))
+    policy = fresh_policy(ActionSet(["stop", "start:reg2mem", "start:sink,tailcallelim"]), (8,), 0)
+    policy.actor[-1][1][1] = 1
+    policy.save(first := tmp_path / "first")
+    settings = {"episode_length": 1, "evaluation_functions": 1, "steps": 96, "batch_size": 16, "workers": 1}
+    with local_server([source], first, jobs=1) as address, Client(address) as client:
+        best = client.step(client.reset(0, "development").episode_id, 2).functions[0]
+        before = evaluate(Logdir(first), Servers([address]), settings)
+        settings |= {"actor_learning_rate": 0.05, "critic_warmup": 0}
+        after = train(Logdir(tmp_path / "run"), Servers([address]), settings, str(first))
+    assert before.gain == 0 < after.gain == pytest.approx(1 - best.cost / best.baseline_cost)
+
+
 def test_the_starting_policy_stays_the_best_until_one_beats_it(training_server, preferring, tmp_path):
     preferring({}).save(tmp_path / "first")
     settings = SMALL | {"steps": 8}  # all within the critic's warm-up, so the actor is no better
@@ -83,20 +105,20 @@ def test_overall_gain_is_by_bytes_and_failures_are_counted_by_reason():
 
     progress = RunProgress()
     for each in (episode(0.5, 100), Rollout(1, failures=("crash",)), episode(0, 300), Rollout(3, failures=("crash",))):
-        progress = counted(progress, each)
+        progress = progress.with_rollout(each)
     assert progress == RunProgress(8, 0, 2, 1.0, 0.25, 400, 50, {"crash": 2}, math.log(0.5))
 
 
 def test_curves_go_on_from_the_checkpoint_even_if_the_last_record_was_torn(tmp_path):
     killed = Summaries(tmp_path, 0)
     for step in (10, 20, 30, 40):
-        killed.scalars(step, {"loss": 1})
+        killed.write(step, {"loss": 1})
     killed.close()
     (path,) = tmp_path.iterdir()
     path.write_bytes(path.read_bytes()[:-5])
     for checkpoint_step, step in ((40, 50), (20, 25)):
         resumed = Summaries(tmp_path, checkpoint_step)
-        resumed.scalars(step, {"loss": 2})
+        resumed.write(step, {"loss": 2})
         resumed.close()
     assert curves(tmp_path) == {"loss": [(10, 1), (20, 1), (25, 2)]}
 
@@ -117,7 +139,8 @@ def test_the_command_survives_kill_9_saves_on_sigterm_and_evaluates_without_a_ch
     command = [passopt_command, "train", "-t", "y", "-l", folder]
 
     with subprocess.Popen(
-        [*command, "--env", training_server, "--check-share", "0", "--config", config, "--steps", "100000"]
+        [*command, "--env", training_server, "--check-share", "0", "--config", config, "--steps", "100000"],
+        env=os.environ | {"KERAS_BACKEND": "jax"},  # the user's choice for other work
     ) as process:
         try:
             wait_for_step(process, folder, 1)
@@ -149,7 +172,7 @@ def test_the_command_survives_kill_9_saves_on_sigterm_and_evaluates_without_a_ch
     report = json.loads(result.stdout)
     assert (report["steps"], report["updates"], report["episodes"]) == (saved.steps, saved.updates, saved.episodes)
     assert report["learning_rate"] == pytest.approx(0.01 * 0.99 ** (saved.updates // 2))
-    assert 0 <= report["gain"] < 1 and 0 <= report["random_gain"] < 1
+    assert report["gain"] == report["random_gain"] == 0  # no action shrinks these functions, and one grows them
     assert contents(folder) == before and "tensorflow" not in result.stderr
 
 

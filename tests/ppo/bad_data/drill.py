@@ -89,9 +89,9 @@ def honest(drill, folder, arguments):
                 local = set(me.children()) - others - remote
                 before = np.array([_seconds(remote), _seconds(local), time.process_time()])
                 for seed in range(arguments.episodes):
-                    server = server_pool.deliver(actor.play, actor.span, np.random.default_rng(seed)).source
+                    server = server_pool.deliver(actor.play, actor.span, np.random.default_rng(seed))[1]
                 spent = np.array([_seconds(remote), _seconds(local), time.process_time()]) - before
-            counts = (server.tally.checked, int(server.dropped), server.tally.doubtful) if share else (0, "-", "-")
+            counts = (server.tally.checked, int(server.dropped), server.tally.inconclusive) if share else (0, "-", "-")
             rows.append([arguments.episodes, *counts, *(f"{1000 * each / arguments.episodes:.0f}" for each in spent)])
     headers = ("episodes", "checked", "false alarms", "no verdict", "server, ms each", "local compile", "trainer")
     return markdown_table(headers, rows[1:])

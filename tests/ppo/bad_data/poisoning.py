@@ -14,7 +14,7 @@ from passopt.policy.actions import ActionSet, action_names, default_actions
 from passopt.policy.network import load_policy
 from ppo.checkpoint import Logdir
 from ppo.model.initialisation import fresh_policy
-from ppo.rollout.runner import open_ended, without_stop
+from ppo.rollout.actor import open_ended, without_stop
 from ppo.runs import train
 from ppo.servers.endpoint import Endpoint
 from ppo.servers.pool import ServerPool
@@ -63,7 +63,7 @@ def _trained(server_pool, folder, steps, seed):
         def connected(self, policy, workers=0):
             return server_pool
 
-    train(Logdir(folder), Given(["the server_pool"]), SETTINGS | {"steps": steps, "seed": seed})
+    train(Logdir(folder), Given(["the pool"]), SETTINGS | {"steps": steps, "seed": seed})
     return load_policy(folder / "policy")
 
 
@@ -98,10 +98,10 @@ class Range:
 
     @contextmanager
     def checked(self, environment, seed):
-        """At the usual share. The real server is the judge."""
-        endpoint = Endpoint(f"server {seed}", partial(DirectClient, environment), lambda _: None)
-        with Client(self.address) as judge, endpoint:
-            server = CheckedServer(endpoint, ServerPool.of([judge]), UNIFORM, USUAL_SHARE, required=True)
+        """At the usual share. The real server is the reference."""
+        endpoint = Endpoint(f"server {seed}", partial(DirectClient, environment), UNIFORM)
+        with Client(self.address) as reference, endpoint:
+            server = CheckedServer(endpoint, ServerPool.of([reference]), UNIFORM, USUAL_SHARE, required=True)
             server.chance = random.Random(f"checks {seed}")
             yield server
 

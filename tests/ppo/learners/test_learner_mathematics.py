@@ -8,15 +8,14 @@ import pytest
 from passopt.policy.actions import ActionSet
 from ppo.checkpoint import Checkpoint, RunProgress
 from ppo.config import Config
-from ppo.learners.actor_critic import v_trace
 from ppo.learners.dqn import Replay, epsilon_ladder, importance_weights, replay_probabilities, scheduled_epsilon
-from ppo.learners.novelty import Novelty, episodic_bonus, lifelong_factors, squared_distances
 from ppo.learners.q_values import GreedyActor, PrioritisingActor, double_q_targets, q_values, transitions_of
 from ppo.model import losses
 from ppo.model.backend import tf
 from ppo.model.initialisation import fresh_policy
-from ppo.model.samples import n_step_returns
-from ppo.rollout.runner import Trajectory
+from ppo.model.samples import generalised_advantages, n_step_returns
+from ppo.rollout.actor import Trajectory
+from ppo.rollout.novelty import Novelty, episodic_bonus, lifelong_factors, squared_distances
 
 
 def floats(*numbers):
@@ -55,16 +54,14 @@ def test_the_policy_gradient_and_weighted_value_losses_match_their_formulas():
     assert float(losses.value_loss(floats(1, 2), floats(2, 5), floats(1, 1 / 9))) == pytest.approx(0.5)
 
 
-def test_v_trace_without_lag_is_the_discounted_return():
-    advantages, targets = v_trace(floats(1, 2), floats(1, 2, 4), floats(1, 1), False, 0.5)
-    assert (targets.tolist(), advantages.tolist()) == ([3, 4], [2, 2])
-
-
 def test_v_trace_shrinks_what_the_policy_now_likes_less_and_truncates_what_it_likes_more():
     # Errors: 1 + 2/2 - 1 = 1 and, as the episode ended, 4 + 0 - 2 = 2. Ratios: 0.5 and 1.
     # v1 = 2 + 2 = 4.  v0 = 1 + 0.5 * 1 + 0.5 * 0.5 * (4 - 2) = 2.  A0 = 0.5 * (1 + 4/2 - 1) = 1.
-    advantages, targets = v_trace(floats(1, 4), floats(1, 2, 99), floats(0.5, 3), True, 0.5)
-    assert (targets.tolist(), advantages.tolist()) == ([2, 4], [1, 2])
+    assert generalised_advantages(floats(1, 4), floats(1, 2, 99), True, 0.5, 1, floats(0.5, 3)).tolist() == [1, 2]
+
+
+def test_v_trace_without_lag_is_the_discounted_return_less_the_value():
+    assert generalised_advantages(floats(1, 2), floats(1, 2, 4), False, 0.5, 1, floats(1, 1)).tolist() == [2, 2]
 
 
 def test_the_online_network_picks_the_later_action_and_the_target_values_it():

@@ -11,7 +11,7 @@ from ppo.checkpoint import Checkpoint, RunProgress, load_checkpoint
 from ppo.config import Config
 from ppo.learners.ppo import PpoLearner
 from ppo.model.initialisation import fresh_policy, normalised_for
-from ppo.rollout.runner import Trajectory
+from ppo.rollout.actor import Trajectory
 
 ACTIONS = ActionSet(["stop", "start:", "append:adce", "append:dse"])
 

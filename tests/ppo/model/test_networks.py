@@ -13,9 +13,9 @@ from ppo.checkpoint import Logdir
 from ppo.config import Config
 from ppo.model.backend import tf
 from ppo.model.initialisation import fresh_policy, with_options
-from ppo.model.networks import actor_layers, actor_weights, log_probabilities_and_entropy, with_actor_layers
+from ppo.model.networks import actor_weights, log_probabilities_and_entropy
 from ppo.model.samples import joined, minibatches, samples_of
-from ppo.rollout.runner import Trajectory
+from ppo.rollout.actor import Trajectory
 from ppo.runs import new_run, resumed_run
 from ppo.servers.sources import Servers
 
@@ -26,8 +26,8 @@ ACTIONS = ActionSet(["stop", "start:", "append:adce", "append:dse"])
 def policy():
     """Every number in it matters."""
     rng, fresh = np.random.default_rng(0), with_options(fresh_policy(ACTIONS, (6,), 0), 5, 3, 0)
-    noisy = [[rng.normal(0, 0.4, each.shape).astype(np.float32) for each in layer] for layer in actor_layers(fresh)]
-    return with_actor_layers(fresh, noisy)
+    noisy = tf.nest.map_structure(lambda each: rng.normal(0, 0.4, each.shape).astype(np.float32), actor_weights(fresh))
+    return replace(fresh, **noisy._asdict())
 
 
 def acted(policy, steps):
@@ -71,7 +71,7 @@ def test_only_a_policy_that_needs_it_has_the_newer_format(policy, tmp_path):
     for version, saved in ((1, replace(policy, lstm=(), repeater=())), (2, replace(policy, lstm=())), (2, policy)):
         saved.save(tmp_path)
         assert json.loads((tmp_path / "policy.json").read_text())["version"] == version
-        np.testing.assert_equal(actor_layers(load_policy(tmp_path)), actor_layers(saved))
+        np.testing.assert_equal(*(tf.nest.flatten(actor_weights(each)) for each in (load_policy(tmp_path), saved)))
 
 
 @pytest.mark.parametrize("change", [{"lstm_units": 4}, {"lstm_units": -1}, {"repeats": 2}, {"repeats": 10**9}])

@@ -32,11 +32,11 @@ def test_best_responses_are_added_until_one_adds_little(tmp_path):
     choices = [policy_with(0.9, 0.1), policy_with(0.3, 0.5), policy_with(0.1, 0.45)]
     oracle = SimpleNamespace(
         payoffs=SimpleNamespace(row=lambda proposer: proposer.policy.actor[-1][1][1:].tolist()),
-        best_response=lambda mixture, start, folder: max(choices, key=lambda p: np.dot(p.actor[-1][1][1:], mixture)),
+        best_response=lambda mixture, start, name: max(choices, key=lambda p: np.dot(p.actor[-1][1][1:], mixture)),
     )
-    solution = double_oracle(choices[0], oracle, RunRecord(tmp_path, {}, "inputs"), tmp_path)
-    assert [each.value for each in solution.rounds] == pytest.approx([0.1, 0.42])
-    assert [each.exploitability for each in solution.rounds] == pytest.approx([0.4, 0], abs=1e-6)
+    _, _, rounds = double_oracle(choices[0], oracle, RunRecord(tmp_path, {}, "inputs"))
+    assert [each.value for each in rounds] == pytest.approx([0.1, 0.42])
+    assert [each.exploitability for each in rounds] == pytest.approx([0.4, 0], abs=1e-6)
     assert sorted(load_portfolio(tmp_path).shares) == pytest.approx([0.2, 0.8])
 
 

@@ -8,15 +8,12 @@ from passopt.errors import InputError, ServerError
 from passopt.policy.actions import STOP
 from ppo.checkpoint import Logdir, RunProgress
 from ppo.config import Config
-from ppo.evaluation import speed_gain
 from ppo.learners.ppo import PpoLearner
 from ppo.model.initialisation import with_options
 from ppo.model.samples import samples_of
-from ppo.rollout.actor import Actor
-from ppo.rollout.runner import EpisodeGain, Rollout
+from ppo.rollout.actor import Actor, EpisodeGain, Rollout
 from ppo.runs import evaluate, new_run, train
 from ppo.servers.sources import Servers
-from ppo.training import counted
 
 
 def play(client, policy, length, **more):
@@ -115,7 +112,7 @@ def test_a_function_that_did_not_pick_the_action_weighs_less_and_the_first_ratio
 
 def test_speed_ups_are_averaged_by_geometric_mean():
     outcomes = (EpisodeGain(0.75, 1), EpisodeGain(0, 999))  # 4 times and 1
-    assert speed_gain(outcomes) == counted(RunProgress(), Rollout(2, (), outcomes)).overall_gain("speed") == 0.5
+    assert RunProgress().with_rollout(Rollout(2, (), outcomes)).overall_gain("speed") == 0.5
 
 
 def test_a_run_a_policy_or_a_server_for_another_objective_is_refused(training_server, tmp_path):

@@ -31,14 +31,12 @@ def actor(preferring):
 
 @pytest.fixture
 def checked(training_client, actor):
-    """Makes a server_pool of checked servers. The judge is real, and shared: one takes seconds to start."""
+    """Makes a pool of checked servers. The reference is real, and shared: one takes seconds to start."""
     with ExitStack() as stack:
 
         def make(*environments, share=1.0, required=True):
             addresses = [stack.enter_context(served(environment)) for environment in environments]
-            endpoints = [
-                stack.enter_context(Endpoint(each, partial(Client, each), lambda _: None)) for each in addresses
-            ]
+            endpoints = [stack.enter_context(Endpoint(each, partial(Client, each), actor.policy)) for each in addresses]
             members = [
                 CheckedServer(e, ServerPool.of([training_client]), actor.policy, share, required) for e in endpoints
             ]
@@ -119,7 +117,7 @@ def test_a_rare_liar_is_dropped_and_the_honest_server_finishes_the_run(training_
     played = liar.played
     assert len(play(server_pool, actor, 4)) == 4 and liar.played == played
     assert not honest.dropped and FIRST_CHECKED <= honest.tally.checked < honest.tally.episodes / 2
-    assert lying.lied and lying.tally.unchecked and "dropped" in capsys.readouterr().err
+    assert lying.disagreed and lying.tally.unchecked and "dropped" in capsys.readouterr().err
 
 
 def trained(server_pool, folder, steps):
@@ -202,8 +200,8 @@ def test_honest_servers_of_both_engines_pass_every_check(training_server, tiny_c
         local_server([tiny_corpus], tmp_path, engine="llvmlite", jobs=1) as embedded,
         Servers([training_server, embedded], check_share=1.0).connected(actor.policy) as server_pool,
     ):
-        servers = {server_pool.deliver(actor.play, 2, np.random.default_rng(seed)).source for seed in range(6)}
-    assert [(server.tally.checked, server.tally.doubtful) for server in servers] == [(3, 0)] * 2
+        servers = {server_pool.deliver(actor.play, 2, np.random.default_rng(seed))[1] for seed in range(6)}
+    assert [(server.tally.checked, server.tally.inconclusive) for server in servers] == [(3, 0)] * 2
     assert "dropped" not in capsys.readouterr().err
 
 

@@ -14,7 +14,7 @@ _MOST_LIFELONG = 5.0
 
 
 def squared_distances(embeddings: Floats) -> list[Floats]:
-    """From each state but the first to its nearest neighbours among the earlier ones."""
+    """Return the distances from each state but the first to its nearest neighbours among the earlier ones."""
     return [
         np.sort(np.square(embeddings[:step] - embeddings[step]).sum(axis=1))[:_NEIGHBOURS]
         for step in range(1, len(embeddings))
@@ -22,7 +22,7 @@ def squared_distances(embeddings: Floats) -> list[Floats]:
 
 
 def episodic_bonus(distances: Floats, usual_distance: float) -> float:
-    """1 over the root of a soft count of visits, scaled so that one neighbour at the usual distance gives about 1."""
+    """Return 1 over the root of a soft count of visits. One neighbour at the usual distance gives about 1."""
     relative = np.maximum(distances / usual_distance - _SAME_PLACE, 0)
     visits = np.sum(_KERNEL_WIDTH / (relative + _KERNEL_WIDTH))
     return float(np.sqrt(_KERNEL_WIDTH) / (np.sqrt(visits) + _LEAST_VISITS))
@@ -34,6 +34,8 @@ def lifelong_factors(errors: Floats, mean: float, deviation: float) -> Floats:
 
 @dataclass(frozen=True)
 class Novelty:
+    """The networks and statistics from which a worker computes curiosity bonuses."""
+
     embedding: Layers  # keeps of a state what actions change
     target: Layers  # random, and never trained
     predictor: Layers  # learns the target's outputs, and so errs on states that the run has seldom seen
@@ -45,7 +47,7 @@ class Novelty:
         return np.asarray(np.square(forward(self.predictor, seen) - forward(self.target, seen)).mean(axis=1))
 
     def bonuses(self, seen: Floats) -> Floats:
-        """For each step of an episode, from its normalised observations."""
+        """Return the bonus of each step of an episode, from its normalised observations."""
         near = squared_distances(forward(self.embedding, seen))
         episodic = np.array([episodic_bonus(distances, self.usual_distance) for distances in near], np.float32)
         return episodic * lifelong_factors(self.errors(seen[1:]), self.error_mean, self.error_deviation)
