@@ -59,17 +59,12 @@ def run(arguments: argparse.Namespace) -> int:
     toolchain = find_toolchain(arguments.cc)
     profiler = open_profiler(arguments.profiler, toolchain.compiler)
     workloads, measured = _chosen(arguments), []
-    try:
-        with EnginePool(toolchain.library) as pool, progress_bar("workloads", len(workloads)) as bar:
-            for workload in workloads:
-                with ProgramEvaluator(workload, toolchain.compiler, pool, profiler) as evaluator:
-                    measured.append(noise.measure_noise(evaluator, arguments.runs))
-                bar.update()
-    except KeyboardInterrupt:
-        if measured:
-            noise.save_noise(table.updated(measured), arguments.output)
-        raise
-    path = noise.save_noise(table.updated(measured), arguments.output)
+    with EnginePool(toolchain.library) as pool, progress_bar("workloads", len(workloads)) as bar:
+        for workload in workloads:
+            with ProgramEvaluator(workload, toolchain.compiler, pool, profiler) as evaluator:
+                measured.append(noise.measure_noise(evaluator, arguments.runs))
+            path = noise.save_noise(table.updated(measured), arguments.output)  # a stopped run keeps what it has
+            bar.update()
     if arguments.json:
         print_json(msgspec.to_builtins(table) | {"workloads": msgspec.to_builtins(measured), "path": str(path)})
         return 0

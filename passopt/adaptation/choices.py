@@ -11,7 +11,7 @@ from passopt.compiler.toolchain import Compiler
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.engines.pool import EnginePool
-from passopt.mining.evaluator import FunctionEvaluator, best_sizes, draw_evaluators, without_giants
+from passopt.mining.evaluator import Evaluators, FunctionEvaluator, best_sizes, draw_evaluators, without_giants
 from passopt.mining.examples import Examples, Rows
 from passopt.policy.actions import ActionSet
 from passopt.policy.network import Floats, Policy
@@ -45,7 +45,7 @@ def _rows(policy: Policy, evaluator: FunctionEvaluator, rng: np.random.Generator
             episode.record(actions[action].passes, evaluator.measure(actions[action].passes), action)
 
 
-def gather_choices(policy: Policy, evaluators: Sequence[FunctionEvaluator], pool: EnginePool, seed: int) -> Examples:
+def gather_choices(policy: Policy, evaluators: Evaluators, pool: EnginePool, seed: int) -> Examples:
     """Return observations of each function, with the bytes that each start saves from there (NaN if illegal)."""
 
     def rows_of(index: int) -> Rows:
@@ -79,17 +79,17 @@ def task_evaluators(
 
 def compare_starts(
     starts: Mapping[str, Policy],
-    tasks: Sequence[Sequence[FunctionEvaluator]],
+    tasks: Sequence[Evaluators],
     fine_tuned: Callable[[Policy, Examples], Policy],
     pool: EnginePool,
     seed: int,
 ) -> dict[str, StartGains]:
     """Return each policy's gains. A function is measured with a policy fine-tuned on the other folds of its task."""
 
-    def size(policy: Policy, evaluators: Sequence[FunctionEvaluator]) -> int:
+    def size(policy: Policy, evaluators: Evaluators) -> int:
         return sum(best_sizes(PolicyProposer(policy), evaluators, EFFORTS["fast"], seed))
 
-    def gains(policy: Policy, evaluators: Sequence[FunctionEvaluator]) -> tuple[float, float]:
+    def gains(policy: Policy, evaluators: Evaluators) -> tuple[float, float]:
         choices, indices = gather_choices(policy, evaluators, pool, seed), np.arange(len(evaluators))
         before = after = 0
         for fold in range(min(_FOLDS, len(evaluators))):

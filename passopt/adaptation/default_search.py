@@ -18,7 +18,7 @@ from passopt.policy.actions import ActionSet
 from passopt.policy.defaults import ProjectDefaults
 from passopt.search.size_search import starting_plan
 
-_MARGIN = 0.002  # of the size, for a change of stage or ending
+_MARGIN = 0.002  # of the size, that another module pipeline must save
 _STANDARD_ERRORS = 1.0  # by which a back-end option must lead, over the functions
 
 
@@ -81,10 +81,10 @@ class DefaultsSearch:
 
     def run(self) -> ProjectDefaults:
         if self._runs_modules:
-            for stage in EARLY_PIPELINES:
-                self._try(stage=stage)
-            for ending in LATE_PIPELINES:
-                self._try(ending=ending)
+            for early in EARLY_PIPELINES:
+                self._try(stage=early)
+            for late in LATE_PIPELINES:
+                self._try(ending=late)
         for architecture, options in {b.built.architecture: b.options for b in self._best if b.options}.items():
             for option in codegen_options.options_for(architecture):
                 if self._has_time() and self._toggle(architecture, option):

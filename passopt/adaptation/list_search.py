@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from passopt import catalogue
 from passopt.catalogue import Passes
-from passopt.mining.evaluator import FunctionEvaluator, score_table
+from passopt.mining.evaluator import Evaluators, FunctionEvaluator, score_table
 from passopt.mining.sequences import edited, greedy_cover
 from passopt.policy.actions import MAX_PASSES, Action
 from passopt.policy.network import Layers, Policy
@@ -28,20 +28,17 @@ def saved_bytes(evaluator: FunctionEvaluator, passes: Passes) -> float:
     return max(-_LARGEST_GAIN, min(_LARGEST_GAIN, evaluator.gain(passes))) * min(evaluator.stock_size, _LARGEST_WEIGHT)
 
 
-def _team_savings(evaluators: Sequence[FunctionEvaluator], team: Sequence[Passes]) -> NDArray[np.float64]:
+def _team_savings(evaluators: Evaluators, team: Sequence[Passes]) -> NDArray[np.float64]:
     """Return each function's saving with the first list alone, plus that with the first two, and so on."""
     return np.asarray(np.maximum.accumulate(score_table(evaluators, team, saved_bytes), axis=1).sum(axis=1))
 
 
 def _polished(
-    team: list[Passes],
-    starts: Sequence[Passes],
-    evaluators: Sequence[FunctionEvaluator],
-    has_time: Callable[[], bool],
-    rng: np.random.Generator,
+    team: list[Passes], starts: list[Passes], evaluators: Evaluators, has_time: Callable[[], bool], seed: int
 ) -> list[Passes]:
+    """Edit the lists of `team` for as long as there is time. An edit stays if it wins on ever more functions."""
     counts = Counter(name for passes in starts for name in set(passes))
-    known = evaluators[0].pool.info.passes
+    known, rng = evaluators[0].pool.info.passes, np.random.default_rng(seed)
     usual = [n for n in catalogue.FUNCTION_PASSES if n in known for _ in range(1 + counts[n] // 3)]
     odds = _SLOT_ODDS[: len(team)] / _SLOT_ODDS[: len(team)].sum()
     for _ in range(_EDITS_FOR_EACH_FUNCTION * len(evaluators)):
@@ -86,14 +83,12 @@ def _with_first_start(policy: Policy, action: int) -> Policy:
     )
 
 
-def with_own_lists(
-    policy: Policy, evaluators: Sequence[FunctionEvaluator], has_time: Callable[[], bool], seed: int
-) -> Policy:
+def with_own_lists(policy: Policy, evaluators: Evaluators, has_time: Callable[[], bool], seed: int) -> Policy:
     """Return `policy` with the starts that best suit these functions edited and favoured, the best one first."""
     usable = np.array(evaluators[0].starts(policy.actions))
     starts = [policy.actions[index].passes for index in usable]
     chosen = greedy_cover(score_table(evaluators, starts, saved_bytes), _TEAM_SIZE)
-    team = _polished([starts[at] for at in chosen], starts, evaluators, has_time, np.random.default_rng(seed))
+    team = _polished([starts[at] for at in chosen], starts, evaluators, has_time, seed)
     names = list(policy.action_names)
     for at, passes in zip(chosen, team, strict=True):
         names[usable[at]] = Action("start", passes).name

@@ -109,12 +109,9 @@ class ProjectFile:
         text = DEFINITION.sub(definition, self.text)
         text = _ALIAS.sub(lambda found: unless_declared(found, found[1] + b" = external global i8"), text)
         text = _LABEL_ADDRESS.sub(lambda found: unless_declared(found, b"null"), text)
-        unit = self.unit
-        flags = unit.quiet_flags
-        baseline = read_object(*run_compiler(unit.compiler, flags, text, "ir", unit.directory))
-        return replace(
-            unit, bitcode=front_end_bitcode(unit.compiler, flags, text, "ir", unit.directory), baseline=baseline
-        )
+        compilation = (self.unit.compiler, self.unit.quiet_flags, text, "ir", self.unit.directory)
+        baseline = read_object(*run_compiler(*compilation))
+        return replace(self.unit, bitcode=front_end_bitcode(*compilation), baseline=baseline)
 
 
 def deal(files: Sequence[ProjectFile], shares: Sequence[float], most_bytes: float, seed: int) -> list[list[set[str]]]:

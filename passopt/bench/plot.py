@@ -3,7 +3,6 @@
 import io
 from collections.abc import Sequence
 
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -49,14 +48,12 @@ def plot_gains(comparisons: Sequence[Comparison]) -> bytes:
     shown = [best[target] for target in dict.fromkeys(each.target for each in comparisons)]
     figure = Figure(figsize=(2 + 3.6 * len(shown), 3.8), dpi=130, layout="constrained")
     panels = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
-    lines: dict[str, Artist] = {}
     for axes, comparison in zip(panels, shown, strict=True):
         _draw(axes, comparison)
-        handles, labels = axes.get_legend_handles_labels()
-        lines.update(zip(labels, handles, strict=True))
     panels[0].set_ylim(0, 1.05 * panels[0].get_ylim()[1])
     panels[0].set_ylabel("smaller than clang -Oz")
-    figure.legend(list(lines.values()), list(lines), loc="outside right center", frameon=False)
+    lines = {container.get_label(): container for axes in panels for container in axes.containers}
+    figure.legend(handles=list(lines.values()), loc="outside right center", frameon=False)
     image = io.BytesIO()
     figure.savefig(image, format="png")
     return image.getvalue()

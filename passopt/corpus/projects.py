@@ -11,7 +11,7 @@ from pathlib import Path
 
 from passopt.compiler.toolchain import zig_folder
 from passopt.corpus.fetch import Sdist, csmith_programs, debian_path, fetch
-from passopt.corpus.targets import TARGETS, find_target, libcxx_flags, target_flags
+from passopt.corpus.targets import TARGETS, libcxx_flags, target_flags
 
 SPLITS = ("training", "development", "validation")
 
@@ -48,7 +48,6 @@ class Project:
 
 def source_files(project: Project, target: str) -> list[SourceFile]:
     """Return the project's files that can be built for `target`, in a fixed order. They are fetched if need be."""
-    machine = find_target(target)
     root = project.root()
     flags = (
         *target_flags(target, cxx=project.language == "c++"),
@@ -58,7 +57,7 @@ def source_files(project: Project, target: str) -> list[SourceFile]:
         "-DNDEBUG",  # as released; an assertion would also put this machine's paths into the object
         "-w",
     )
-    left_out = project.without.split() + (project.needs_os.split() if machine.bare_metal else [])
+    left_out = project.without.split() + (project.needs_os.split() if TARGETS[target].bare_metal else [])
     names = sorted({path.relative_to(root) for pattern in project.files.split() for path in root.glob(pattern)})
     return [
         SourceFile(project.name, project.split, root / name, name.as_posix(), target, flags)

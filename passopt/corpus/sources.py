@@ -51,11 +51,11 @@ _TARGET_NAMES = {"EM_X86_64": "x86-64", "EM_AARCH64": "aarch64", "EM_ARM": "thum
 _ARCHITECTURES = {"x86.64.*|amd64": "x86-64", "arm64|aarch64": "aarch64", "(arm|thumb).*": "thumb2", "i.86": "i386"}
 
 
-def standard_sources(splits: Sequence[str] = SPLITS) -> list[SourceFile]:
+def standard_sources() -> list[SourceFile]:
     """Return held-out files for every target, and training files for x86-64 and one other, to halve the time."""
     sources = []
     for project in PROJECTS:
-        for target in TARGETS if project.split in splits else ():
+        for target in TARGETS:
             for source in source_files(project, target):
                 second = _SECOND_TARGETS[zlib.crc32(source.name.encode()) % len(_SECOND_TARGETS)]
                 if project.split != "training" or target in ("x86-64", second):
@@ -157,17 +157,11 @@ def _built_in_sources(target: str | None) -> list[SourceFile]:
     machine = [f"--target={TARGETS[target].triple if target in TARGETS else target}"] if target else []
     flags = (*machine, *musl.target_extras(root, name), *musl.flags.split(), "-DNDEBUG", "-w")
     files = [path for path in root.glob(musl.files) if not any(map(path.match, musl.without.split()))]
-    return [
-        SourceFile(
-            project=musl.name,
-            split="development" if path.parent.name in _BUILT_IN_DEVELOPMENT else "training",
-            path=path,
-            name=path.relative_to(root).as_posix(),
-            target=name,
-            flags=flags,
-        )
-        for path in sorted(files, key=lambda path: (-path.stat().st_size, path))[:_BUILT_IN_FILES]
-    ]
+    sources = []
+    for path in sorted(files, key=lambda path: (-path.stat().st_size, path))[:_BUILT_IN_FILES]:
+        split = "development" if path.parent.name in _BUILT_IN_DEVELOPMENT else "training"
+        sources.append(SourceFile(musl.name, split, path, path.relative_to(root).as_posix(), name, flags))
+    return sources
 
 
 def _is_source(path: Path) -> bool:

@@ -28,15 +28,10 @@ TARGETS = {
 }
 
 
-def find_target(name: str) -> Target:
-    if name not in TARGETS:
-        raise InputError(f"unknown target {name!r}: choose from {', '.join(TARGETS)}")
-    return TARGETS[name]
-
-
 def target_flags(target: str, cxx: bool) -> tuple[str, ...]:
     """Return clang's flags for `target`. Linux uses the system's headers; bare metal uses newlib's and libc++'s."""
-    machine = find_target(target)
+    if not (machine := TARGETS.get(target)):
+        raise InputError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
     flags = (f"--target={machine.triple}", *machine.processor_flags)
     if not machine.bare_metal:
         return flags

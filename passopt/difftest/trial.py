@@ -99,10 +99,6 @@ class WatchedPool(EnginePool):
         self.failures: Counter[str] = Counter()
         self.reduced_causes: set[str] = set()
 
-    @property
-    def closed(self) -> bool:
-        return self._closed
-
     def attempt(self, piece: Slice, passes: Sequence[str], known: Sequence[bytes] = ()) -> Measurement:
         try:
             return super().attempt(piece, passes, known)

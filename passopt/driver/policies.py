@@ -8,7 +8,7 @@ from passopt.storage import attempting, read_bytes
 
 if TYPE_CHECKING:
     from passopt.policy.proposers import PolicyProposer
-    from passopt.portfolio.proposers import PortfolioProposer
+    from passopt.portfolio.portfolio import PortfolioProposer
 
 PORTFOLIO_FILE = "portfolio.json"
 
@@ -34,7 +34,7 @@ def load_proposer(
 
     proposer: PolicyProposer | PortfolioProposer
     if is_portfolio(folder := folder or shipped_policy(objective)):
-        from passopt.portfolio.proposers import open_portfolio  # the core's one way into the extras
+        from passopt.portfolio.portfolio import open_portfolio  # the core's one way into the extras
 
         proposer = open_portfolio(folder, unchecked)
     else:

@@ -23,8 +23,6 @@ LARGEST_GAIN = 0.15  # of one function; a freak must not decide what is learned
 _LARGEST_FUNCTION = 600  # instructions: for the same time, many functions teach more than a few large ones
 _LARGEST_FILE = 60_000  # bytes
 
-Score = Callable[["FunctionEvaluator", Passes], float]
-
 
 class FunctionEvaluator:
     """Measures lists of passes on one function. It remembers their figures, but not their objects."""
@@ -70,6 +68,10 @@ class FunctionEvaluator:
         return 1 - measured.size / stock
 
 
+Evaluators = Sequence[FunctionEvaluator]
+Score = Callable[[FunctionEvaluator, Passes], float]
+
+
 def draw_evaluators(sampler: TaskSampler, rng: np.random.Generator, count: int) -> Iterator[FunctionEvaluator]:
     """Yield evaluators of up to `count` different functions."""
     seen: set[bytes] = set()
@@ -83,7 +85,7 @@ def draw_evaluators(sampler: TaskSampler, rng: np.random.Generator, count: int) 
 
 
 def score_table(
-    evaluators: Sequence[FunctionEvaluator], lists: Sequence[Passes], score: Score = FunctionEvaluator.gain
+    evaluators: Evaluators, lists: Sequence[Passes], score: Score = FunctionEvaluator.gain
 ) -> NDArray[np.float64]:
     """Return the `score` of each list, in a row for each function."""
     return np.array(list(evaluators[0].pool.threads.map(lambda each: [score(each, one) for one in lists], evaluators)))
@@ -99,7 +101,7 @@ def tries_cache() -> Cache:
     return Cache(cache_folder() / "tries")
 
 
-def best_sizes(proposer: Proposer, evaluators: Sequence[FunctionEvaluator], tries: int, seed: int) -> list[int]:
+def best_sizes(proposer: Proposer, evaluators: Evaluators, tries: int, seed: int) -> list[int]:
     """Return each function's smallest size, over the stock passes and this many of the proposer's tries."""
 
     def best_size(index: int) -> int:

@@ -13,7 +13,7 @@ from passopt import catalogue
 from passopt.catalogue import Passes
 from passopt.corpus.sampling import TaskSampler
 from passopt.engines.pool import EnginePool
-from passopt.mining.evaluator import LARGEST_GAIN, FunctionEvaluator, draw_evaluators, score_table
+from passopt.mining.evaluator import LARGEST_GAIN, Evaluators, draw_evaluators, score_table
 
 _GENERATION = 12  # functions searched side by side, from the same parents
 _PARENTS = 10
@@ -50,7 +50,7 @@ def _mutate(passes: Passes, mate: Passes, names: Passes, odds: NDArray[np.float6
     return passes
 
 
-def _evolve(evaluators: Sequence[FunctionEvaluator], pool: EnginePool, seed: int) -> list[Passes]:
+def _evolve(evaluators: Evaluators, pool: EnginePool, seed: int) -> list[Passes]:
     """Return the best list of each function. A search starts from earlier winners, so widely useful edits pile up."""
     names = tuple(name for name in catalogue.FUNCTION_PASSES if name in pool.info.passes)
     winners, lead, trials = [evaluators[0].task.stock], [0.0], [0]
@@ -123,7 +123,7 @@ def edited(passes: Passes, usual: Sequence[str], rng: np.random.Generator) -> Pa
     return passes[:at] + new + passes[at:]
 
 
-def _team_gains(evaluators: Sequence[FunctionEvaluator], team: Sequence[Passes]) -> NDArray[np.float64]:
+def _team_gains(evaluators: Evaluators, team: Sequence[Passes]) -> NDArray[np.float64]:
     gains = score_table(evaluators, team).clip(-_CLIP, _CLIP)
     return np.asarray(sum(gains[:, :size].max(axis=1) for size in _TEAM_SIZES))
 

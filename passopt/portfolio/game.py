@@ -19,7 +19,14 @@ from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.corpus.targets import TARGETS
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, LimitError
-from passopt.mining.evaluator import FunctionEvaluator, best_sizes, draw_evaluators, score_table, without_giants
+from passopt.mining.evaluator import (
+    Evaluators,
+    FunctionEvaluator,
+    best_sizes,
+    draw_evaluators,
+    score_table,
+    without_giants,
+)
 from passopt.policy.proposers import Proposer
 from passopt.portfolio.portfolio import MAX_MEMBERS
 from passopt.search.budget import EFFORTS
@@ -83,9 +90,7 @@ class Payoffs:
     A function's best known size is the least of every start, and of `reference` with the tries of default effort.
     """
 
-    def __init__(
-        self, families: Sequence[Sequence[FunctionEvaluator]], reference: Proposer, tries: int, seed: int
-    ) -> None:
+    def __init__(self, families: Sequence[Evaluators], reference: Proposer, tries: int, seed: int) -> None:
         self._families, self._tries, self._seed = families, tries, seed
         self._best_savings = []
         for evaluators in families:
@@ -94,7 +99,7 @@ class Payoffs:
             searched = self._savings(reference, evaluators, max(tries, EFFORTS["default"]))
             self._best_savings.append(np.maximum(by_a_start.round(), searched).sum())
 
-    def _savings(self, proposer: Proposer, evaluators: Sequence[FunctionEvaluator], tries: int) -> Numbers:
+    def _savings(self, proposer: Proposer, evaluators: Evaluators, tries: int) -> Numbers:
         sizes = best_sizes(proposer, evaluators, tries, self._seed)
         return np.asarray(np.subtract([evaluator.stock_size for evaluator in evaluators], sizes), float)
 

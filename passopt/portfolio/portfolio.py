@@ -1,10 +1,10 @@
-"""A portfolio of policies, with its classifier of families.
+"""A portfolio of policies, and how it chooses tries: its members take turns, or their Q-values are mixed.
 
 On disk it is `portfolio.json`, and a policy folder for each member under `members`.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -17,9 +17,12 @@ from numpy.typing import NDArray
 from passopt.driver.policies import PORTFOLIO_FILE
 from passopt.engines.features import FEATURE_NAMES
 from passopt.errors import InputError, LimitError
+from passopt.levers.inlining import Override
 from passopt.plans.task import FunctionTask
-from passopt.policy.episode import ARCHITECTURES
-from passopt.policy.network import Policy, load_policy
+from passopt.policy.actions import ActionSet
+from passopt.policy.episode import ARCHITECTURES, Episode
+from passopt.policy.network import Floats, Policy, load_policy
+from passopt.policy.proposers import PolicyProposer, Proposal, fading_priority, open_masks
 from passopt.storage import read_bytes, read_versioned, write_json
 
 _WIDTH = len(FEATURE_NAMES) + len(ARCHITECTURES)
@@ -122,21 +125,73 @@ class Portfolio:
         write_json(folder / PORTFOLIO_FILE, msgspec.to_builtins(spec))
 
 
-def _check_members(members: Sequence[PortfolioMember]) -> None:
-    if len(members) > MAX_MEMBERS:
-        raise LimitError(f"{len(members)} members are past the limit of {MAX_MEMBERS}")
-    for member in members:
-        if not MEMBER_NAME.fullmatch(member.name):
-            raise InputError(f"{member.name!r:.80} is not the name of a folder in members")
-
-
 def load_portfolio(folder: Path, unchecked: bool = False) -> Portfolio:
     """Read the portfolio in `folder`, and check each member as any policy is checked."""
     read_bytes(folder / PORTFOLIO_FILE, MAX_SPEC_BYTES)
     spec = read_versioned(folder / PORTFOLIO_FILE, PortfolioSpec, "portfolio", PORTFOLIO_VERSION)
     try:
-        _check_members(spec.members)
+        if len(spec.members) > MAX_MEMBERS:
+            raise LimitError(f"{len(spec.members)} members are past the limit of {MAX_MEMBERS}")
+        if names := [member.name for member in spec.members if not MEMBER_NAME.fullmatch(member.name)]:
+            raise InputError(f"{names[0]!r:.80} is not the name of a folder in members")
         policies = tuple(load_policy(folder / "members" / member.name, unchecked) for member in spec.members)
         return Portfolio(spec.members, policies, spec.classifier)
     except InputError as error:
         raise type(error)(f"cannot use the portfolio in {folder}: {error}") from error
+
+
+@dataclass(frozen=True)
+class PortfolioProposer:
+    """Draws a member by weight for each try. All see the one episode, so none repeats another's try."""
+
+    portfolio: Portfolio
+
+    @property
+    def policy(self) -> Policy:
+        """The first member, whose objective and actions all share."""
+        return self.portfolio.policies[0]
+
+    @property
+    def actions(self) -> ActionSet:
+        return self.policy.actions
+
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        sources = [PolicyProposer(policy).proposals(episode, rng) for policy in self.portfolio.policies]
+        shares = self.portfolio.shares
+        while proposal := next(sources[rng.choice(len(sources), p=shares)], None):
+            yield proposal
+
+    def override_scores(
+        self, overrides: Sequence[Override], architecture: str, rng: np.random.Generator
+    ) -> list[float]:
+        scores = [
+            PolicyProposer(policy).override_scores(overrides, architecture, rng) for policy in self.portfolio.policies
+        ]
+        return [float(score) for score in np.dot(self.portfolio.shares, scores)]
+
+
+@dataclass(frozen=True)
+class QMixingProposer(PortfolioProposer):
+    """Takes the action with the best Q-value, averaged over the families by the belief that the function is theirs."""
+
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        policies, classifier = self.portfolio.policies, self.portfolio.classifier
+        assert classifier
+        belief = classifier.belief(episode.task, self.portfolio.shares)
+        memories: list[Floats | None] = [None for _ in policies]
+        for mask in open_masks(episode):
+            observation = episode.observation()
+            scores = [policy.scores(observation, memory) for policy, memory in zip(policies, memories, strict=True)]
+            memories = [each.memory for each in scores]
+            action = int(np.argmax(np.where(mask, belief @ [each.actions for each in scores], -np.inf)))
+            value = float(belief @ [policy.value(observation) for policy in policies])
+            yield Proposal(episode.candidate(action), fading_priority(episode) * (0.5 + max(0.0, value)), action)
+
+
+def portfolio_proposer(portfolio: Portfolio) -> PortfolioProposer:
+    return QMixingProposer(portfolio) if portfolio.classifier else PortfolioProposer(portfolio)
+
+
+def open_portfolio(folder: Path, unchecked: bool = False) -> PortfolioProposer:
+    """Return the proposer for a `--policy` folder that holds a portfolio."""
+    return portfolio_proposer(load_portfolio(folder, unchecked))

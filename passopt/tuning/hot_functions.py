@@ -5,6 +5,7 @@ Each function has an episode of its own. One build and one run try an edit on al
 
 import copy
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from statistics import fmean
 from typing import Self
@@ -49,7 +50,7 @@ class HotFunctions:
 
     def __init__(self, evaluator: ProgramEvaluator, start: TunedBuild, actions: ActionSet) -> None:
         self.evaluator, self._plans, self.reference = evaluator, start.plans, start.program
-        self._digest = lru_cache(_DIGESTS_KEPT)(self._digest_once)
+        self._digest = lru_cache(_DIGESTS_KEPT)(lambda f, passes: self._preview(f, passes, features=False).digest)
         plans = start.plans
         profile, baseline = evaluator.compare(self.reference, evaluator.baseline)
         self.first_speedup = total(baseline) / total(profile)
@@ -86,14 +87,11 @@ class HotFunctions:
         """Describe the IR that `passes` give. If the episode knows that IR, give its digest alone: it needs no run."""
         if not cost and (digest := self._digest(function, passes)) in self.episodes[function].known:
             return Measurement(digest)
-        file, plan = self.evaluator.files[function.source], self._plans[function.source]
-        return file.preview(with_lists(plan, {function.name: passes}), self.episodes[function].task.slice, cost)
+        return self._preview(function, passes, cost)
 
-    def _digest_once(self, function: FunctionId, passes: Passes) -> bytes:
-        file, plan = self.evaluator.files[function.source], self._plans[function.source]
-        return file.preview(
-            with_lists(plan, {function.name: passes}), self.episodes[function].task.slice, 0, False
-        ).digest
+    def _preview(self, function: FunctionId, passes: Passes, cost: int = 0, features: bool = True) -> Measurement:
+        plan, task = with_lists(self._plans[function.source], {function.name: passes}), self.episodes[function].task
+        return self.evaluator.files[function.source].preview(plan, task.slice, cost, features)
 
     def plans(self, trial: Lists | None = None) -> Plans:
         """Return the files' plans with each function's best list so far, or with its list in `trial`."""
@@ -160,13 +158,9 @@ def tune_functions(hot: HotFunctions, proposer: Proposer, budget: CandidateBudge
         if not trial:
             return
         budget.spend()
-        try:
-            with hot.evaluator.program(
-                hot.plans({f: proposal.passes for f, (proposal, _) in trial.items()})
-            ) as program:
-                costs = _settled(hot, program, trial)
-        except Failure:
-            costs = {}
+        costs, plans = Costs(), hot.plans({function: proposal.passes for function, (proposal, _) in trial.items()})
+        with suppress(*Failure), hot.evaluator.program(plans) as program:
+            costs = _settled(hot, program, trial)
         for function, (proposal, seen) in trial.items():
             measured = replace(seen, size=max(1, round(costs[function]))) if costs else None
             hot.episodes[function].record(proposal.passes, measured, proposal.action)

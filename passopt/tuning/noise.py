@@ -66,12 +66,6 @@ class NoiseTable(msgspec.Struct, frozen=True, kw_only=True):
     profiler: str
     workloads: tuple[WorkloadNoise, ...] = ()
 
-    def mismatch(self, profiler: str) -> str | None:
-        """Return why its figures do not hold for `profiler` on this machine, or None if they do."""
-        if self.profiler != profiler:
-            return f"it is for the {self.profiler[:80]} profiler, not {profiler}"
-        return None if self.machine == this_machine() else f"it is for another machine: {self.machine[:200]}"
-
     def find(self, workload: Workload, compiler: Compiler) -> WorkloadNoise | None:
         """Return the workload's noise, or None if it was not measured or has changed since."""
         wanted = (workload.name, fingerprint(workload, compiler))
@@ -126,20 +120,17 @@ def default_noise_path(profiler: str) -> Path:
     return cache_folder() / "noise" / f"{profiler}-{hashlib.sha256(this_machine().encode()).hexdigest()[:8]}.json"
 
 
-def read_noise(path: Path) -> NoiseTable:
-    """Read a table, whatever machine and profiler it is for."""
-    return read_versioned(path, NoiseTable, "noise table", VERSION)
-
-
 def load_noise(profiler: str, path: Path | None = None) -> NoiseTable:
     """Read this machine's table for `profiler`. With no `path` it is the default one, empty until it is measured."""
     if path is None:
         path = default_noise_path(profiler)
         if not path.exists():
             return NoiseTable(machine=this_machine(), profiler=profiler)
-    table = read_noise(path)
-    if reason := table.mismatch(profiler):
-        raise InputError(f"cannot use the noise table {path}: {reason}")
+    table, refusal = read_versioned(path, NoiseTable, "noise table", VERSION), f"cannot use the noise table {path}"
+    if table.profiler != profiler:
+        raise InputError(f"{refusal}: it is for the {table.profiler[:80]} profiler, not {profiler}")
+    if table.machine != this_machine():
+        raise InputError(f"{refusal}: it is for another machine: {table.machine[:200]}")
     return table
 
 

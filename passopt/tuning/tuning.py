@@ -223,14 +223,12 @@ def _executable(evaluator: ProgramEvaluator, program: LinkedProgram) -> bytes:
         return final.executable.read_bytes()
 
 
-def _functions(
-    evaluator: ProgramEvaluator, profile: Profile, plans: Mapping[int, SpeedPlan]
-) -> tuple[HotFunction, ...]:
+def _functions(sources: Sequence[Path], profile: Profile, plans: Plans) -> tuple[HotFunction, ...]:
     found = []
     for function in sorted(profile, key=profile.__getitem__, reverse=True):
         if function != ELSEWHERE and (share := profile[function] / total(profile)) >= _SMALLEST_SHARE_SHOWN:
             plan = plans.get(function.source, SpeedPlan())
-            source, name = str(evaluator.workload.sources[function.source]), function.name
+            source, name = str(sources[function.source]), function.name
             passes, options = plan.passes_of(name), plan.options.get(name, ())
             found.append(HotFunction(source, name, share, passes, options, summarise_for_speed(plan, name)))
     return tuple(found)
@@ -254,11 +252,9 @@ def tune(
     winner = timing = None
     if evaluator.files and (start := whole_file_choices(evaluator, budget, count_branches)).plans:
         winner, timing = confirm_best(evaluator, finalists(evaluator, start, proposer, budget, seed)) or (None, None)
-    if (reason := _reason_to_keep(evaluator, timing)) or not (winner and timing):
-        functions = _functions(evaluator, evaluator.baseline_profile, {})
-        return Tuned(_executable(evaluator, evaluator.baseline), {}, timing, reason, functions)
-    sources, profile = evaluator.workload.sources, evaluator.profile(winner.program)
-    stamped = {sources[index]: replace(plan, speedup=round(timing.speedup, 4)) for index, plan in winner.plans.items()}
-    return Tuned(
-        _executable(evaluator, winner.program), stamped, timing, None, _functions(evaluator, profile, winner.plans)
-    )
+    reason, sources = _reason_to_keep(evaluator, timing), evaluator.workload.sources
+    kept, profile, plans = TunedBuild({}, evaluator.baseline), evaluator.baseline_profile, {}
+    if winner and timing and not reason:
+        kept, profile = winner, evaluator.profile(winner.program)
+        plans = {sources[at]: replace(plan, speedup=round(timing.speedup, 4)) for at, plan in winner.plans.items()}
+    return Tuned(_executable(evaluator, kept.program), plans, timing, reason, _functions(sources, profile, kept.plans))

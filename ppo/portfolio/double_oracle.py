@@ -14,8 +14,7 @@ from env_service.environment.mixture_client import MixtureClient
 from passopt.policy.network import Policy
 from passopt.policy.proposers import PolicyProposer
 from passopt.portfolio.game import Family, Payoffs, nash_mixture
-from passopt.portfolio.portfolio import Portfolio, PortfolioMember, fit_classifier
-from passopt.portfolio.proposers import portfolio_proposer
+from passopt.portfolio.portfolio import Portfolio, PortfolioMember, fit_classifier, portfolio_proposer
 from ppo.checkpoint import Checkpoint, Logdir, Origin, RunProgress
 from ppo.config import new_config
 from ppo.console import say

@@ -7,7 +7,7 @@ from passopt.driver.policies import load_proposer
 from passopt.objectives.size import SizeObjective
 from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.network import load_policy
-from passopt.portfolio.proposers import QMixingProposer
+from passopt.portfolio.portfolio import QMixingProposer
 from passopt.search.options import SearchOptions
 from ppo.portfolio.record import RunRecord
 

@@ -12,10 +12,7 @@ from passopt.difftest.generator.writer import ProgramWriter
 from passopt.difftest.programs import SOURCES
 
 KINDS: dict[str, Callable[[ProgramWriter], None]] = {
-    **{
-        f"twins, {name}": partial(duplicates.near_duplicates, assumption)
-        for name, assumption in duplicates.ASSUMPTIONS.items()
-    },
+    **{f"twins, {name}": partial(duplicates.near_duplicates, make) for name, make in duplicates.ASSUMPTIONS.items()},
     "self-reference": duplicates.self_reference,
     "overridden twins": duplicates.overridden_duplicates,
     "shared code": duplicates.shared_code,

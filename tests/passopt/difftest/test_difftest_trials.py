@@ -68,7 +68,7 @@ def test_csmith_programs_print_what_their_baselines_print_on_every_target(toolch
 def test_the_embedded_engine_is_tested_with_its_own_passes(embedded_toolchain, embedded_pool, tmp_path):
     ((_, tally),) = run_cases([Case(CSMITH, "thumb2", 2)], embedded_toolchain, options(tmp_path), jobs=1)
     assert tally.builds["random"] == 1 and not tally.mismatches
-    assert tally.passes and tally.passes.keys() <= embedded_pool.info.passes
+    assert (passes := {name for name in tally.passes if name[0] != "-"}) and passes <= embedded_pool.info.passes
 
 
 def test_the_runtime_computes_the_same_on_every_target(toolchain, tmp_path):

@@ -16,8 +16,14 @@ from passopt.policy.actions import ActionSet
 from passopt.policy.episode import Episode
 from passopt.policy.proposers import PolicyProposer
 from passopt.portfolio.game import Payoffs, nash_mixture
-from passopt.portfolio.portfolio import MAX_MEMBERS, Portfolio, PortfolioMember, fit_classifier, load_portfolio
-from passopt.portfolio.proposers import portfolio_proposer
+from passopt.portfolio.portfolio import (
+    MAX_MEMBERS,
+    Portfolio,
+    PortfolioMember,
+    fit_classifier,
+    load_portfolio,
+    portfolio_proposer,
+)
 from ppo.model.initialisation import fresh_policy
 
 ACTIONS = ActionSet(["stop", "start:reg2mem", "start:adce", "start:sink,tailcallelim"])

@@ -33,7 +33,7 @@ def counted(open_evaluator, two_loops):
 @counts_blocks
 def test_each_function_keeps_the_edit_that_helped_it_and_not_the_one_that_hurt(counted):
     actions = ActionSet(["stop", f"start:{STOCK}", "append:-unroll-count=8", "append:-unroll-runtime=false"])
-    hot = HotFunctions(counted, counted.keep({0: counted.files[0].plan("light")}), actions)
+    hot = HotFunctions(counted, counted.keep({0: counted.files[0].first_plan("light")}), actions)
     tune_functions(hot, RandomProposer(actions), CandidateBudget(4), seed=0)
     assert hot.plans()[0].options["scan"] == ("-unroll-count=8",)
     assert hot.costs[SCAN] < hot.first_costs[SCAN]
@@ -55,7 +55,7 @@ def test_a_search_builds_no_more_candidates_than_its_budget(counted, monkeypatch
 @counts_blocks
 def test_a_cheaper_candidate_with_wrong_output_is_never_kept(counted, monkeypatch):
     actions = ActionSet(["stop", f"start:{STOCK}", "append:-unroll-count=8"])
-    hot = HotFunctions(counted, counted.keep({0: counted.files[0].plan("light")}), actions)
+    hot = HotFunctions(counted, counted.keep({0: counted.files[0].first_plan("light")}), actions)
     monkeypatch.setattr(counted.runner, "_command", ("{exe}", "1000"))
     failures = counted.failures["wrong output"]
     tune_functions(hot, RandomProposer(actions), CandidateBudget(2), seed=0)
