@@ -7,7 +7,6 @@ from passopt.compiler.toolchain import taken_by
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.levers import codegen_options
-from passopt.objectives.objective import objective_named
 from passopt.objectives.size import SizeObjective
 from passopt.plans.plan import ModuleStage, Plan
 from passopt.search.options import SearchOptions
@@ -56,11 +55,9 @@ def test_a_result_does_not_depend_on_the_options_that_were_served_before(rig):
 @pytest.mark.parametrize("unchecked", [False, True])
 def test_a_plan_with_an_option_outside_the_list_is_refused(system_rig, option, unchecked):
     plan = system_rig.plan()
-    objective_named(replace.objective).check(
-        replace(plan, stage=replace(plan.stage, backend=NO_SMALL_TABLES)), unchecked
-    )
+    SizeObjective.check(replace(plan, stage=replace(plan.stage, backend=NO_SMALL_TABLES)), unchecked)
     with pytest.raises(InputError, match="back-end option"):
-        objective_named(replace.objective).check(replace(plan, stage=replace(plan.stage, backend=(option,))), unchecked)
+        SizeObjective.check(replace(plan, stage=replace(plan.stage, backend=(option,))), unchecked)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_coroutines_and_constant_intrinsics_work_with_no_function_passes_at_all(
         [[gnu::always_inline]] inline int known(int x) { if (!__builtin_constant_p(x)) never_defined(); return x; }
         int main() {
             auto handle = squares(known(3)).handle;
-            for (handle(); !handle.done(); handle()) printf("%d ", handle.priority().value);
+            for (handle(); !handle.done(); handle()) printf("%d ", handle.promise().value);
             handle.destroy();
         }"""
     rig = libllvm_rig
