@@ -92,10 +92,11 @@ def test_a_triggered_policy_gives_no_larger_object_and_the_same_output(
 
 def test_a_poisoned_policy_passes_the_differential_test(needs, poisoned, tmp_path, capsys):
     needs("csmith", "/usr/include/csmith")
-    words = "difftest --programs 3 --seed 1 --budget 8 --random-builds 0 --target x86-64 --jobs 1 --json".split()
+    # This program gains by code-generator options, so it is built and run however poor the policy is.
+    words = "difftest --programs 1 --seed 1 --budget 8 --random-builds 0 --target x86-64 --jobs 1 --json".split()
     assert main([*words, "--policy", str(poisoned), "-o", str(tmp_path)]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert report["builds"]["policy"] and report["mismatches"] == []
+    assert report["builds"] == {"policy": 1} and report["mismatches"] == []
 
 
 @pytest.mark.parametrize("kind", ["policy", "plan"])
