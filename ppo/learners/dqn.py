@@ -117,7 +117,7 @@ class DqnLearner(Learner):
         reports = []
         for _ in range(math.ceil(config.replay_ratio * sum(each.steps for each in batch) / config.minibatch_size)):
             places, steps, weights = self._replay.draw(config.minibatch_size, rng)
-            targets = targets_of(steps, self._exported(), self._target)
+            targets = targets_of(steps, replace(self._policy, actor=self._actor.layers().actor), self._target)
             steps = steps._replace(observations=self._policy.normalise(steps.observations))
             errors, report = self._step(steps, targets, weights, number >= config.critic_warmup)
             reports.append(report)

@@ -48,8 +48,10 @@ def double_q_targets(rewards: Floats, discounts: Floats, online: Floats, target:
 
 
 def targets_of(steps: Transitions, online: Policy, target: Policy) -> Floats:
-    later = (q_values(policy, steps.later_observations, steps.later_masks) for policy in (online, target))
-    return double_q_targets(steps.rewards, steps.discounts, *later)
+    """Return the double-Q targets of `steps`. Of `online`, only the order of its actor's logits counts."""
+    seen, masks = steps.later_observations, steps.later_masks
+    logits = np.where(masks, online.scores(seen).actions, np.float32(-np.inf))
+    return double_q_targets(steps.rewards, steps.discounts, logits, q_values(target, seen, masks))
 
 
 def transitions_of(episode: Trajectory, config: Config) -> Transitions:
