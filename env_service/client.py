@@ -1,43 +1,24 @@
-"""The Python client of both services. Any gRPC status but OK becomes a StatusError."""
+"""The Python client of both services, and the replies that it gives. Any gRPC status but OK becomes a StatusError."""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
 import grpc
+import numpy as np
+from numpy.typing import NDArray
 
 from env_service.limits import DEFAULT_EPISODE_LENGTH, MESSAGE_OPTIONS
-from env_service.replies import (
-    Description,
-    FunctionSequence,
-    FunctionState,
-    OptimiseResult,
-    Progress,
-    ResetResult,
-    StepResult,
-    progress_of,
-    result_of,
-    states_of,
-)
 from env_service.transport import client_credentials, client_token, parse_address, without_localhost
 from env_service.v1 import environment_pb2, sequence_pb2
 from env_service.v1.environment_pb2_grpc import EnvironmentStub
 from env_service.v1.sequence_pb2_grpc import SequenceStub
 from passopt.errors import InputError, ServerError
 
-__all__ = [
-    "Client",
-    "Description",
-    "FunctionSequence",
-    "FunctionState",
-    "OptimiseResult",
-    "Progress",
-    "ResetResult",
-    "StatusError",
-    "StepResult",
-]
+Reply = TypeVar("Reply")
 
 _QUICK_SECONDS = 60.0
 _COMPILE_SECONDS = 1800.0  # the first reset may build a corpus
@@ -63,6 +44,134 @@ class StatusError(ServerError):
         self.status = status
 
 
+@dataclass(frozen=True)
+class Description:
+    """The engine, compiler, objective, actions and features that a server has."""
+
+    version: str
+    engine: str
+    llvm_version: str
+    compiler: str
+    objective: str
+    action_names: tuple[str, ...]
+    feature_names: tuple[str, ...]
+    unchecked_passes: bool
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionState:
+    """One function of an episode, after a reset or a step."""
+
+    name: str
+    observation: NDArray[np.float32]  # read-only, like the mask
+    mask: NDArray[np.bool_]
+    baseline_cost: int
+    cost: int
+    reward: float  # a fraction of baseline_cost
+    passes: str
+    changed: bool
+    failure: str | None  # why this step's compile gave no result: crash, timeout, memory or error
+    share: float = 0.0  # for speed: of the program's profile now
+
+    @property
+    def gain(self) -> float:
+        """The sum of the episode's rewards so far."""
+        return (self.baseline_cost - self.cost) / max(1, self.baseline_cost)
+
+
+@dataclass(frozen=True)
+class ResetResult:
+    """A new episode and its first state."""
+
+    episode_id: str
+    program: str
+    target: str
+    functions: tuple[FunctionState, ...]  # one, unless the episode is a whole program
+    task: environment_pb2.Task | None = None  # if it was asked for
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """The state after one action, and whether the episode is over."""
+
+    functions: tuple[FunctionState, ...]
+    terminated: bool
+    truncated: bool
+    speedup: float = 0.0  # for speed: of the program, over -O3
+
+    @property
+    def failure(self) -> str | None:
+        """The failure of the first function whose compile failed, or None."""
+        return next((function.failure for function in self.functions if function.failure), None)
+
+
+@dataclass(frozen=True)
+class FunctionSequence:
+    """The passes that one function was given, and its size before and after."""
+
+    name: str
+    baseline_bytes: int
+    bytes: int
+    passes: str
+
+
+@dataclass(frozen=True)
+class OptimiseResult:
+    """The plan that a server found or replayed, and its figures."""
+
+    object: bytes  # empty unless it was asked for
+    baseline_bytes: int
+    bytes: int
+    functions: tuple[FunctionSequence, ...]
+    plan: str
+    fallback: str | None
+    tries: int
+    timeouts: int
+    engine: str
+    llvm_version: str
+    objective: str = "size"
+    predicted: bool = False  # nothing was run to measure the plan's gain, as for speed
+    policy: str = ""  # changes when the server takes up a new one
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far the server has come with a search."""
+
+    phase: str  # waiting, compiling or searching
+    tries: int
+    allowed_tries: int
+
+
+def _copied(kind: type[Reply], message: object, **converted: object) -> Reply:
+    """Return a `kind` with the `converted` fields, and the message's fields of the same names for the rest."""
+    return kind(**{name: getattr(message, name) for name in kind.__annotations__} | converted)
+
+
+def _result_of(reply: sequence_pb2.OptimiseResponse) -> OptimiseResult:
+    functions = tuple(_copied(FunctionSequence, each) for each in reply.functions)
+    objective = "speed" if reply.objective == sequence_pb2.OBJECTIVE_SPEED else "size"
+    return _copied(OptimiseResult, reply, functions=functions, fallback=reply.fallback or None, objective=objective)
+
+
+def states_of(functions: Any) -> tuple[FunctionState, ...]:
+    return tuple(
+        FunctionState(
+            name=function.name,
+            observation=np.frombuffer(function.observation, "<f4"),
+            mask=np.frombuffer(function.mask, np.bool_),
+            baseline_cost=function.baseline_cost,
+            cost=function.cost,
+            reward=function.reward,
+            passes=function.passes,
+            changed=function.changed,
+            failure=function.failure or None,
+            share=function.share,
+        )
+        for function in functions
+    )
+
+
 def _plain_target(address: str) -> tuple[str, bool]:
     """Return the address as gRPC takes it, and whether it is on this machine."""
     try:
@@ -80,9 +189,9 @@ def _secure_channel(name: str, options: tuple[tuple[str, int], ...]) -> grpc.Cha
     return grpc.secure_channel(target, client_credentials(), (*options, _NO_PROXY, *certified))
 
 
-def _message(kind: Any, **fields: object) -> Any:
+def _message(kind: Any, **values: object) -> Any:
     try:
-        return kind(**fields)
+        return kind(**values)
     except (ValueError, TypeError) as error:
         raise InputError(f"not a valid {kind.__name__}: {error}") from error
 
@@ -141,16 +250,8 @@ class Client:
 
     def describe(self, timeout: float = _QUICK_SECONDS) -> Description:
         reply = self._call(self._environment.Describe, environment_pb2.DescribeRequest(), timeout)
-        return Description(
-            version=reply.version,
-            engine=reply.engine,
-            llvm_version=reply.llvm_version,
-            compiler=reply.compiler,
-            objective=reply.objective,
-            action_names=tuple(reply.action_names),
-            feature_names=tuple(reply.feature_names),
-            unchecked_passes=reply.unchecked_passes,
-        )
+        actions, features = tuple(reply.action_names), tuple(reply.feature_names)
+        return _copied(Description, reply, action_names=actions, feature_names=features)
 
     def reset(
         self,
@@ -231,8 +332,8 @@ class Client:
             no_secrets=no_secrets,
         )
         if progress is None:
-            return result_of(self._call(self._sequence.Optimise, request, timeout))
-        return result_of(self._follow(request, timeout, progress))
+            return _result_of(self._call(self._sequence.Optimise, request, timeout))
+        return _result_of(self._follow(request, timeout, progress))
 
     def _follow(self, request: object, timeout: float | None, progress: Callable[[Progress], object]) -> Any:
         events = self._call(self._sequence.OptimiseStream, request, timeout)
@@ -244,6 +345,7 @@ class Client:
                     raise StatusError(f"the server at {self.address} sent no result")
                 if event.HasField("result"):
                     return event.result
-                progress(progress_of(event.progress))
+                phase = sequence_pb2.Phase.Name(event.progress.phase).removeprefix("PHASE_").lower()
+                progress(_copied(Progress, event.progress, phase=phase))
         finally:
             events.cancel()

@@ -11,10 +11,9 @@ import numpy as np
 from gymnasium.utils import EzPickle
 from numpy.typing import NDArray
 
-from env_service.client import Client
+from env_service.client import Client, FunctionState
 from env_service.limits import DEFAULT_EPISODE_LENGTH
 from env_service.local_server import local_server
-from env_service.replies import FunctionState
 from passopt.errors import InputError, ServerError
 
 ENVIRONMENT_ID = "passopt/FunctionSize-v0"

@@ -16,9 +16,8 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from cli.drills.harness import PATIENCE_SECONDS, Figure, Harness, ServeCommand, at_least, at_most, none_of, sampling
 from cli.drills.samples import SLOW_SOURCE, small_functions
-from env_service.client import Client, StatusError
+from env_service.client import Client, FunctionState, StatusError
 from env_service.limits import MAX_MESSAGE_BYTES, ServerLimits
-from env_service.replies import FunctionState
 from passopt.bench.infer_costs import generated_source
 
 _MEMORY_STEPS = 20  # in each episode

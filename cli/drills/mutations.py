@@ -16,8 +16,7 @@ from hypothesis import strategies as st
 
 from cli.drills.harness import PATIENCE_SECONDS, Figure, Harness, none_of
 from cli.drills.samples import PROGRAM, PROGRAM_OUTPUT, small_functions
-from env_service.client import StatusError
-from env_service.replies import OptimiseResult
+from env_service.client import OptimiseResult, StatusError
 from env_service.v1.environment_pb2 import SPLIT_TRAINING, ForkRequest, ResetRequest, StepRequest
 from env_service.v1.sequence_pb2 import LANGUAGE_C, LEVEL_OS, CompileOptions, OptimiseRequest
 from passopt import catalogue

@@ -5,8 +5,8 @@ from uuid import uuid4
 
 import numpy as np
 
+from env_service.client import ResetResult, StepResult, states_of
 from env_service.environment.size import RewardedEpisode
-from env_service.replies import ResetResult, StepResult, states_of
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.policy.actions import ActionSet

@@ -1,8 +1,7 @@
 """How `passopt infer` and `passopt cc` ask a shared server for a plan."""
 
-from env_service.client import Client, StatusError
+from env_service.client import Client, Progress, StatusError
 from env_service.compile_options import options_like
-from env_service.replies import Progress
 from passopt.driver.shared_server import SERVED_OBJECTIVE, PlanReply, PlanRequest, ServerAway
 from passopt.errors import ServerError
 

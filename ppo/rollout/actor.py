@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from env_service.client import Client, StatusError
-from env_service.replies import FunctionState, ResetResult
+from env_service.client import Client, FunctionState, ResetResult, StatusError
 from passopt.errors import LimitError
 from passopt.policy.actions import STOP
 from passopt.policy.network import Floats, Policy, Scores, masked_log_softmax

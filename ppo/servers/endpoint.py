@@ -7,10 +7,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from env_service.client import Client, StatusError
+from env_service.client import Client, Description, StatusError
 from env_service.limits import ServerLimits
 from env_service.local_server import local_server
-from env_service.replies import Description
 from passopt.errors import PassoptError, ServerError
 from passopt.policy.network import Policy
 from ppo.console import GOOD, TROUBLE, say

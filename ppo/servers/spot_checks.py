@@ -10,8 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from env_service.client import Client, StatusError
-from env_service.replies import Description, FunctionState, ResetResult, StepResult
+from env_service.client import Client, Description, FunctionState, ResetResult, StatusError, StepResult
 from passopt.cluster.setups import ToolchainSpec, server_options
 from passopt.errors import ServerError, ToolchainError
 from passopt.policy.actions import STOP

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from env_service.replies import FunctionState, ResetResult, StepResult
+from env_service.client import FunctionState, ResetResult, StepResult
 from passopt.policy.actions import ActionSet
 from passopt.policy.episode import observation_names
 from passopt.policy.network import load_policy

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from env_service.replies import FunctionState, ResetResult, StepResult
+from env_service.client import FunctionState, ResetResult, StepResult
 from passopt.errors import InputError, ServerError
 from passopt.policy.actions import STOP
 from ppo.checkpoint import Logdir, RunProgress
