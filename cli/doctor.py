@@ -59,7 +59,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _examine(compiler: Compiler, engine: str = "auto") -> CompilerFinding:
-    """Run a small search with `compiler`: that its library loads proves little."""
+    """Return what a small search with `compiler` finds. A library that loads may still be of no use."""
     from passopt.driver.driver import Driver, Options
 
     try:

@@ -35,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "; ".join(f"{name}: {summary}" for name, (_, summary) in DRILLS.items())
     add = parser.add_argument
     add("names", nargs="+", choices=(*DRILLS, "all"), metavar="NAME", help="the drills to run, or all")
-    add("--quick", action="store_true", help="run a small version, whose timings are shown but not judged")
+    add("--quick", action="store_true", help="run a small version, whose timings are shown but not checked")
     add("--seed", type=int, default=0, metavar="N", help="chooses what is killed or damaged (default: 0)")
     add("--corpus", type=Path, metavar="PATH", help="code for episodes (default: small generated functions)")
     add("--json", action="store_true", help="print one JSON document")

@@ -1,4 +1,4 @@
-"""The allow-list of LLVM passes. Measuring checks size, not meaning, so nothing outside it runs unasked."""
+"""The allow-list of LLVM passes. No measurement can show a miscompile, so no other pass runs unasked."""
 
 import re
 import warnings
@@ -86,7 +86,7 @@ FUNCTION_PASSES: Passes = (
     "loop(loop-reduce)",
 )
 
-# What -O3 runs beside those, and other settings of the same passes.
+# The further passes of -O3, and other settings of them.
 SPEED_PASSES: Passes = (
     "libcalls-shrinkwrap",
     "pgo-memop-opt",
@@ -168,10 +168,10 @@ STOCK_PIECES: dict[str, Passes] = {
         *("instsimplify", "div-rem-pairs", "tailcallelim", CFG),
     ),
 }
-STOCK: Passes = tuple(name for piece in STOCK_PIECES.values() for name in piece)
+STOCK: Passes = tuple(name for phase in STOCK_PIECES.values() for name in phase)
 
 # What -Oz runs ahead of its inliner, less instcombine, whose work no later pass can undo.
-# Inlining tries all start from its result.
+# Every try of an inlining override starts from its result.
 PREPARE = (
     "forceattrs,inferattrs,coro-early,function(lower-expect,simplifycfg,sroa<modify-cfg>,early-cse),ipsccp,"
     "called-value-propagation,globalopt,function(mem2reg),always-inline"
@@ -258,13 +258,14 @@ def without_withdrawn(pipeline: str) -> str:
 
 
 def check_passes(passes: Passes, also: Collection[str] = WITHDRAWN) -> None:
-    """Refuse any pass that the catalogue has never had."""
+    """Raise InputError for any pass that is neither listed nor in `also`."""
     for name in passes:
         if not (is_listed(name) or name in also):
             raise InputError(f"the pass {name[:80]!r} is not in the catalogue")
 
 
 def check_module_passes(passes: Passes) -> None:
+    """Raise InputError for any pass that a module pipeline may not hold."""
     check_passes(passes, also={*MODULE_PASSES, *WITHDRAWN})
 
 

@@ -17,7 +17,7 @@ from env_service.limits import ServerLimits
 from env_service.server.access import MAY_SEE_CODE, is_own_user
 from env_service.server.monitoring import CALL_SECONDS, CALLS, LOG
 from env_service.transport import ServerAddress
-from passopt.engines.worker_process import WorkerKilled
+from passopt.engines.pool import WorkerKilled
 from passopt.errors import CompileFailure, InputError, LimitError, PassoptError
 from passopt.supervision import Cancelled, Supervisor, supervised
 

@@ -88,7 +88,7 @@ class Checker:
         candidate, recurs, pairs = self._program(code), _recursion(code), {}
         unseen = {name for name in code.functions if name not in self.baseline.functions}
         for name in code.functions:
-            if name in self.baseline.functions:  # any other is judged as a part of its callers
+            if name in self.baseline.functions:  # any other is checked as a part of its callers
                 pair, flaw = self.compare(name, candidate, self.baseline, recurs)
                 unseen -= pair.inlined if pair else set()
                 if flaw:

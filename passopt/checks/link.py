@@ -56,9 +56,8 @@ class LinkLayout:
             if each.offset in marked and each.kind in RISCV_CALLS:
                 place = self._contents.sections[index].offset + each.offset + 4
                 (jump,) = struct.unpack_from("<I", self._contents.content, place)
-                compressible = (jump >> 7) & 31 in (
-                    (0, 1) if self._contents.word == 4 else (0,)
-                )  # by its link register
+                link_register = (jump >> 7) & 31
+                compressible = link_register in ((0, 1) if self._contents.word == 4 else (0,))
                 saved += 6 if near and compressible and "c" in self._contents.extensions else 4
             elif each.offset in marked and each.kind in RISCV_UPPER_HALVES:
                 saved += 4 * near
@@ -93,7 +92,7 @@ class LinkLayout:
         unasked = {n for n, each in enumerate(sections) if each.retained}
         return exported | {_ALWAYS: unasked}
 
-    def keepers(self, bits: Mapping[str, int]) -> dict[int | str, int]:
+    def kept_by(self, bits: Mapping[str, int]) -> dict[int | str, int]:
         """Return, for each section and undefined symbol, the bits of the roots that keep it."""
         kept: dict[int | str, int] = defaultdict(int)
         for section in self.roots[_ALWAYS]:
@@ -110,10 +109,10 @@ class LinkLayout:
         return kept
 
 
-def _by_roots(sizes: Counter[int], keepers: Mapping[int | str, int]) -> Counter[int]:
+def _by_roots(sizes: Counter[int], kept_by: Mapping[int | str, int]) -> Counter[int]:
     totals: Counter[int] = Counter()
     for section, size in sizes.items():
-        if roots := keepers.get(section):
+        if roots := kept_by.get(section):
             totals[roots] += size
     return totals
 
@@ -154,7 +153,7 @@ def link_flaws(candidate: LinkLayout, baseline: LinkLayout) -> Iterator[Flaw]:
     places = {name: frozenset(sections) for name, sections in baseline.roots.items()}
     numbers = {place: 1 << number for number, place in enumerate(dict.fromkeys(places.values()))}
     bits = {name: numbers[place] for name, place in places.items()}
-    ours, theirs = candidate.keepers(bits), baseline.keepers(bits)
+    ours, theirs = candidate.kept_by(bits), baseline.kept_by(bits)
     growing = 0
     for key, roots in ours.items():  # what it newly refers to may be of any size
         growing |= roots & ~theirs.get(key, 0) if isinstance(key, str) else 0

@@ -134,9 +134,9 @@ class Module:
         return str((self.api.LLVMGetValueName2(value, byref(c_size_t())) or b"").decode(errors="replace"))
 
     @contextmanager
-    def attribute(self, function: int, name: bytes, value: bytes = b"") -> Iterator[None]:
+    def attribute(self, function: int, name: bytes) -> Iterator[None]:
         """Give `function` an attribute for a while. The function must outlive the block."""
-        added = self.add_attribute(function, name, value)
+        added = self.add_attribute(function, name)
         yield
         if added:
             self.remove_attribute(function, name)
@@ -256,15 +256,13 @@ class Module:
         """Return each function's direct calls, and the functions that have any other use."""
         api, calls, taken = self.api, defaultdict[int, Counter[str]](Counter), set()
         for callee in self.members("Function") + self.members("GlobalAlias") + self.members("GlobalIFunc"):
-            if (name := names.get(callee) or self.name(callee)).startswith("llvm.") and not CONTEXT_INTRINSIC.match(
-                name
-            ):
+            name = names.get(callee) or self.name(callee)
+            if name.startswith("llvm.") and not CONTEXT_INTRINSIC.match(name):
                 continue
             for use in _chain(api.LLVMGetFirstUse(callee), api.LLVMGetNextUse):
                 is_call = api.LLVMGetInstructionOpcode(user := api.LLVMGetUser(use)) in (c_api.CALL, c_api.INVOKE)
-                if is_call and use == api.LLVMGetOperandUse(
-                    user, api.LLVMGetNumOperands(user) - 1
-                ):  # the callee is last
+                # A call's last operand is its callee.
+                if is_call and use == api.LLVMGetOperandUse(user, api.LLVMGetNumOperands(user) - 1):
                     calls[api.LLVMGetBasicBlockParent(api.LLVMGetInstructionParent(user))][name] += 1
                 else:
                     taken.add(callee)

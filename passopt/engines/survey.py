@@ -99,6 +99,7 @@ _SETTINGS = ('"', "strictfp", "null_pointer_is_valid", "ssp", "sanitize_", "deno
 _HARMLESS_SETTINGS = ('"min-legal-vector-width"', '"frame-pointer"')
 _PLACING = ("naked", '"interrupt"', '"signal"', '"cmse_')
 _UNPLACED_SECTIONS = (b"", b".text.startup")  # clang itself puts static constructors in the second
+_BOUND_LOCALLY = frozenset({b"dso_local", b"hidden", b"protected"})
 _LINKAGES = {
     1: "available_externally",
     2: "linkonce",
@@ -161,11 +162,7 @@ def survey_module(module: ModuleFacts) -> list[FunctionSummary]:
     summaries = []
     for (prefix, spelling, signature, body), facts in zip(printed, module.functions(printed), strict=True):
         linkage = _LINKAGES.get(facts.linkage, "external")
-        if (
-            interposition
-            and linkage == "external"
-            and not {b"dso_local", b"hidden", b"protected"} & {*keywords(prefix)}
-        ):
+        if interposition and linkage == "external" and _BOUND_LOCALLY.isdisjoint(keywords(prefix)):
             linkage = "weak"
         attributes, settings, placing = _sorted_attributes(facts.attributes)
         constants = _constant_arguments(body, facts.calls)

@@ -29,6 +29,8 @@ _KINDS = ("start", "prepend", "insert", "append", "drop")
 
 @dataclass(frozen=True)
 class Action:
+    """One edit to a list of passes. `kind` is `stop` or one of the five above."""
+
     kind: str
     passes: Passes = ()
 
@@ -53,6 +55,7 @@ class Action:
 
 
 def parse_action(name: str, unchecked: bool = False) -> Action:
+    """Return the action that `name` spells. Raises InputError, also for an unlisted pass unless `unchecked`."""
     if name == "stop":
         return Action("stop")
     kind, _, text = name.partition(":")
@@ -70,11 +73,8 @@ class ActionSet:
     def __init__(self, names: Sequence[str], unchecked: bool = False, defaults: ProjectDefaults | None = None) -> None:
         if len(names) > MAX_ACTIONS:
             raise LimitError(f"{len(names)} actions are past the limit of {MAX_ACTIONS}")
-        self.names, self.unchecked, self.defaults = (
-            tuple(names),
-            unchecked,
-            (defaults or ProjectDefaults()).without_withdrawn(),
-        )
+        self.names, self.unchecked = tuple(names), unchecked
+        self.defaults = (defaults or ProjectDefaults()).without_withdrawn()
         self.defaults.check()
         written = [parse_action(name, unchecked) for name in names]
         self.actions = tuple(action.without_withdrawn() for action in written)
@@ -95,7 +95,7 @@ class ActionSet:
         return self.actions[index]
 
     def available(self, engine_passes: Collection[str], any_pipeline: bool = False) -> NDArray[np.bool_]:
-        """Which actions an engine can run. With `any_pipeline` it also takes a user's own text."""
+        """Return a mask of the actions that an engine can run. With `any_pipeline` it also runs a user's own text."""
 
         def runs(name: str) -> bool:
             if catalogue.is_listed(name) or name in catalogue.WITHDRAWN:
@@ -106,32 +106,29 @@ class ActionSet:
 
     @property
     def general(self) -> Passes:
-        """The first start: the best list for a function that nothing is known of."""
+        """The passes of the first start action, which are the best for a function of which nothing is known."""
         return self.actions[int(self.starts[0])].passes
 
     def with_pipelines(self, pipelines: Iterable[str]) -> "ActionSet":
-        """These actions and a user's own pipelines, which nobody has checked."""
+        """Return these actions and more for a user's own pipelines, which are not checked against the catalogue."""
         own = [f"{kind}:{pipeline}" for pipeline in pipelines for kind in ("start", "prepend", "append")]
         return ActionSet(tuple(dict.fromkeys((*self.names, *own))), unchecked=True, defaults=self.defaults)
 
 
-def action_names(starts: Iterable[Passes], pieces: Iterable[Passes] = ()) -> tuple[str, ...]:
-    """The catalogue's edits, around mined whole lists (`starts`) and short `pieces`."""
+def action_names(starts: Iterable[Passes], fragments: Iterable[Passes] = ()) -> tuple[str, ...]:
+    """Return the names of the catalogue's edits, with actions for mined whole lists and for short `fragments`."""
+    fragments = (*catalogue.STOCK_PIECES.values(), *fragments)
     actions = [
         Action("stop"),
         *(Action("start", passes) for passes in (*starts, catalogue.STOCK, ())),
         *(Action(kind, (name,)) for kind in _KINDS[1:] for name in catalogue.FUNCTION_PASSES),
-        *(
-            Action(kind, piece)
-            for kind in ("prepend", "append")
-            for piece in (*catalogue.STOCK_PIECES.values(), *pieces)
-        ),
+        *(Action(kind, fragment) for kind in ("prepend", "append") for fragment in fragments),
     ]
     return tuple(dict.fromkeys(action.name for action in actions))
 
 
 @cache
 def default_actions(objective: str = "size") -> ActionSet:
-    """Those of the shipped policy."""
+    """Return the actions of the shipped policy for `objective`, without loading its weights."""
     spec = files("passopt").joinpath(f"policies/{objective}/policy.json")
     return ActionSet(json.loads(spec.read_bytes())["actions"])

@@ -25,6 +25,7 @@ _PROGRESS_NAMES = (
 
 
 def observation_names(actions: ActionSet) -> tuple[str, ...]:
+    """Return the name of each number in `Episode.observation`, in order."""
     starts = range(len(actions.starts))
     return (
         *FEATURE_NAMES,
@@ -54,7 +55,7 @@ class Episode:
         retry: bool = True,
     ) -> None:
         self.task, self.actions, self.length, self.keep_best = task, actions, length, keep_best
-        self.retry = retry  # a gain opens the edits that failed before it. Not where a try costs a run of the program
+        self.retry = retry  # whether a gain allows earlier edits again, which costs too much if a try runs a program
         self.passes: Passes = task.stock
         self.current: Measurement | None = None
         self.last: Measurement | None = None  # of the latest step; None if it failed or was not admitted
@@ -69,7 +70,7 @@ class Episode:
 
     @property
     def known(self) -> list[bytes]:
-        """Digests of IR that needs no second compile."""
+        """The digests of the IR that has been compiled already, and needs no second compile."""
         return list(self._seen)
 
     @property
@@ -93,6 +94,7 @@ class Episode:
         return self.actions[action].apply(self.passes)
 
     def mask(self) -> NDArray[np.bool_]:
+        """Return which actions are legal now: stop, and those that can run, are untried and fit the list."""
         legal = self._available & ~self._tried & (self.actions.added_passes <= max(0, MAX_PASSES - len(self.passes)))
         legal[self.actions.drop_indices] &= self._runs() > 0
         legal[STOP] = True
@@ -104,7 +106,7 @@ class Episode:
         return not beaten and measurement.digest not in self._seen and self.task.admits(measurement)
 
     def record(self, passes: Passes, measurement: Measurement | None, action: int | None = None) -> bool:
-        """Take in one try, or None for a failed one. Returns whether the function's IR changed."""
+        """Record one try, whose measurement is None if it failed, and return whether the function's IR changed."""
         self.steps += 1
         self.steps_since_gain += 1
         repeat = False
@@ -136,7 +138,7 @@ class Episode:
         self._first_size = self._first_size or measurement.size
 
     def reopen(self) -> None:
-        """Allow every edit again. For when all have been tried, though from other lists of the same size."""
+        """Allow every edit again, though no start. An edit may have been tried on another list of the same size."""
         self._tried[:] = self._start_sizes > 0
 
     def _runs(self) -> NDArray[np.float32]:

@@ -20,14 +20,12 @@ from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.episode import ARCHITECTURES, observation_names
 from passopt.storage import read_bytes, read_versioned, write_atomically, write_json
 
-POLICY_VERSION = (
-    2  # adds the LSTM, the repetition head and per-project defaults; a policy with none is written as version 1
-)
+POLICY_VERSION = 2  # a policy with no LSTM, repetition head or per-project defaults is written as version 1
 SPEC_FILE = "policy.json"
 NETWORKS = ("actor", "critic", "inliner", "lstm", "repeater")
 RUN_POLICIES = ("best", "policy")  # folders of a training run, in order of preference
 OBSERVATION_CLIP = 5.0
-REWARD_SCALE = 100.0  # the critic speaks in percent
+REWARD_SCALE = 100.0  # the critic predicts gains in percent
 MAX_WEIGHT_BYTES = 256 << 20
 MAX_REPEATS = 16
 
@@ -55,12 +53,13 @@ def masked_log_softmax(logits: Floats, mask: NDArray[np.bool_]) -> Floats:
 
 
 def lstm_step(kernel: Floats, bias: Floats, inputs: Floats, memory: Floats) -> tuple[Floats, Floats]:
-    """The output and the next memory, which is the output and the cell side by side. Gates are in Keras's order."""
+    """Return the output, and the next memory: the output and the cell side by side. Gates are in Keras's order."""
     output, cell = np.split(memory, 2, axis=-1)
     gates = np.concatenate((inputs, output), axis=-1) @ kernel + bias
-    admit, keep, _, show = np.split(0.5 + 0.5 * np.tanh(gates / 2), 4, axis=-1)  # a sigmoid that cannot overflow
-    cell = keep * cell + admit * np.tanh(np.split(gates, 4, axis=-1)[2])
-    output = show * np.tanh(cell)
+    sigmoids = 0.5 + 0.5 * np.tanh(gates / 2)  # this form cannot overflow
+    input_gate, forget_gate, _, output_gate = np.split(sigmoids, 4, axis=-1)
+    cell = forget_gate * cell + input_gate * np.tanh(np.split(gates, 4, axis=-1)[2])
+    output = output_gate * np.tanh(cell)
     return output, np.concatenate((output, cell), axis=-1)
 
 
@@ -71,6 +70,8 @@ class Scores(NamedTuple):
 
 
 class PolicySpec(Struct, frozen=True, kw_only=True):
+    """The contents of policy.json. The fields are stored keys."""
+
     version: int = 1
     objective: str = "size"
     weights: str = "weights.npz"
@@ -87,6 +88,8 @@ class PolicySpec(Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Policy:
+    """The weights of a policy, with the features and actions that they were trained on. It never changes."""
+
     features: tuple[str, ...]
     action_names: tuple[str, ...]
     mean: Floats
@@ -118,7 +121,7 @@ class Policy:
         return np.clip((observations - self.mean) / self.deviation, -OBSERVATION_CLIP, OBSERVATION_CLIP)
 
     def scores(self, observations: Floats, memory: Floats | None = None) -> Scores:
-        """One step. `memory` is that of the same functions' step before, if there was one."""
+        """Return the logits for one step. `memory` comes from the same functions' step before, if there was one."""
         hidden, shape = self.normalise(observations), observations.shape[:-1]
         for kernel, bias in self.actor[:-1]:
             hidden = np.maximum(hidden @ kernel + bias, 0)
@@ -131,14 +134,14 @@ class Policy:
         return Scores(forward(self.actor[-1:], hidden), repeats, memory)
 
     def log_probabilities(self, observations: Floats, masks: NDArray[np.bool_]) -> Floats:
-        """With an LSTM, these are of an episode's first step."""
+        """Return the log-probability of each action. With an LSTM, they are those of an episode's first step."""
         return masked_log_softmax(self.scores(observations).actions, masks)
 
     def value(self, observations: Floats) -> Floats:
         return forward(self.critic, self.normalise(observations))[..., 0]
 
     def save(self, folder: Path) -> None:
-        """The spec names its weights by their hash and is written last, so the folder always holds a whole policy."""
+        """Write the weights, named by their hash, and then the spec, so that `folder` always holds a whole policy."""
         arrays: dict[str, Any] = {
             f"{network}_{index}_{part}": array
             for network in NETWORKS
@@ -175,7 +178,7 @@ class Policy:
 
 
 def find_policy(folder: Path | None = None) -> Path:
-    """The folder that holds the spec: `folder` itself, the best policy of a training run in it, or the shipped one."""
+    """Return the folder with the spec: `folder`, the best policy of a training run in it, or the shipped one."""
     folder = folder or SHIPPED_POLICY
     for candidate in (folder, *(folder / name for name in RUN_POLICIES)):
         if (candidate / SPEC_FILE).is_file():
@@ -211,7 +214,7 @@ def _layers(arrays: Mapping[str, Floats], network: str, inputs: int, outputs: in
 
 
 def _lstm(arrays: Mapping[str, Floats], width: int, units: int) -> Layers:
-    """Its two layers do not feed one another, so each is checked alone."""
+    """Return the LSTM's gates and its output layer. Their shapes do not chain, so each is checked alone."""
     gates = {name: array for name, array in arrays.items() if name.startswith("lstm_0_")}
     output = {name.replace("_1_", "_0_"): array for name, array in arrays.items() if name.startswith("lstm_1_")}
     return [*_layers(gates, "lstm", width + units, 4 * units), *_layers(output, "lstm", units, width)]

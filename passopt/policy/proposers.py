@@ -1,4 +1,4 @@
-"""Who chooses the next try: the policy, or the random control. The search loop is the same for all."""
+"""Proposers choose the next try: the policy, or the random control. The search loop is the same for all."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,25 +26,27 @@ class Proposal:
 
 
 class Proposer(Protocol):
+    """Chooses the passes and the inlining overrides that a search tries."""
+
     @property
     def actions(self) -> ActionSet: ...
 
     def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
-        """Tries for one function. Each is recorded in `episode` before the next is asked for."""
+        """Yield tries for one function. The caller records each in `episode` before it asks for the next."""
 
     def override_scores(
         self, overrides: Sequence[Override], architecture: str, rng: np.random.Generator
     ) -> list[float]:
-        """The bytes that each change of inlining is expected to save."""
+        """Return the bytes that each inlining override is expected to save."""
 
 
 def fading_priority(episode: Episode) -> float:
-    """Gains come early, and soon after other gains."""
+    """Return a priority that falls with each step, since most gains come early or soon after another gain."""
     return 1 / math.sqrt((1 + episode.steps) * (1 + episode.steps_since_gain))
 
 
 def open_masks(episode: Episode) -> Iterator[NDArray[np.bool_]]:
-    """The untried actions before each step, for as long as there are any. The search decides when to stop."""
+    """Yield the mask of untried actions before each step, while there are any. Stop is left to the search."""
     for _ in range(1 + _REOPENINGS):
         while True:
             mask = episode.mask()
@@ -80,6 +82,8 @@ class RandomProposer:
 
 @dataclass(frozen=True)
 class PolicyProposer:
+    """Proposes the untried action that a policy scores highest, with a little noise."""
+
     policy: Policy
 
     @property

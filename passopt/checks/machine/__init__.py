@@ -1,1 +1,1 @@
-"""Reading machine code, so that checks judge what will run, whatever made it."""
+"""Reading machine code, so that checks see what will run, whatever made it."""

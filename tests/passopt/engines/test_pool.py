@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from passopt.engines import worker_process
+from passopt.engines import pool as pool_module
 from passopt.engines.pool import EnginePool, Limits
 from passopt.errors import CompileFailure
 
@@ -71,21 +71,21 @@ def test_a_job_that_runs_past_its_cpu_time_is_a_timeout(own_rig):
 def test_a_worker_that_hangs_without_using_the_cpu_is_a_timeout(own_rig, monkeypatch):
     os.kill(own_rig.pool.worker_pids[0], signal.SIGSTOP)
     with monkeypatch.context() as patch, pytest.raises(CompileFailure, match="stopped answering") as failure:
-        patch.setattr(worker_process, "_WALL_CLOCK_FACTOR", 0)  # the real wait is over a minute
-        patch.setattr(worker_process, "_WALL_CLOCK_SECONDS", 0.1)
+        patch.setattr(pool_module, "_WALL_CLOCK_FACTOR", 0)  # the real wait is over a minute
+        patch.setattr(pool_module, "_WALL_CLOCK_SECONDS", 0.1)
         own_rig.pool.read(SMALL)
     assert failure.value.reason == "timeout" and own_rig.pool.survey(SMALL)
 
 
 def test_a_job_on_a_whole_module_is_run_again_if_its_worker_is_killed(own_rig, monkeypatch):
-    send, victims = worker_process.Connection.send_bytes, own_rig.pool.worker_pids
+    send, victims = pool_module.Connection.send_bytes, own_rig.pool.worker_pids
 
     def send_to_the_dead(connection, message):
         if victims:
             os.kill(victims.pop(), signal.SIGKILL)
         send(connection, message)
 
-    monkeypatch.setattr(worker_process.Connection, "send_bytes", send_to_the_dead)
+    monkeypatch.setattr(pool_module.Connection, "send_bytes", send_to_the_dead)
     assert own_rig.pool.survey(SMALL) and not victims
 
 
@@ -99,7 +99,7 @@ def test_a_worker_has_a_memory_cap_and_reaching_it_costs_one_job(own_rig):
 
 def test_a_try_whose_worker_is_killed_every_time_is_lost_and_the_search_goes_on(own_rig, monkeypatch):
     pool, outcomes, attempt = own_rig.pool, [], own_rig.pool.attempt
-    send = worker_process.Connection.send_bytes
+    send = pool_module.Connection.send_bytes
 
     def send_to_the_dead(connection, message):
         os.kill(pool.worker_pids[0], signal.SIGKILL)
@@ -108,7 +108,7 @@ def test_a_try_whose_worker_is_killed_every_time_is_lost_and_the_search_goes_on(
     def watched(*given):
         with monkeypatch.context() as patch:
             if len(outcomes) == 2:
-                patch.setattr(worker_process.Connection, "send_bytes", send_to_the_dead)
+                patch.setattr(pool_module.Connection, "send_bytes", send_to_the_dead)
             outcomes.append("failed")
             measurement = attempt(*given)
         outcomes[-1] = "measured"

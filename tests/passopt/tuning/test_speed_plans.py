@@ -17,8 +17,8 @@ from passopt.objectives.speed import COMPILERS_OWN, SpeedObjective
 from passopt.plans import speed_pipelines
 from passopt.plans.lever import Sampling
 from passopt.plans.plan import PLAN_VERSION, load_plan, parse_plan
-from passopt.policy.actions import ActionSet, default_actions
-from passopt.policy.speed_actions import speed_action_names
+from passopt.policy.actions import default_actions
+from passopt.policy.speed_actions import GENTLE_EDITS
 from passopt.search.options import SearchOptions
 from passopt.tuning.evaluator import branch_counts
 
@@ -40,9 +40,9 @@ def plan(evaluator, file):
     )
 
 
-def test_the_shipped_policy_has_the_speed_actions_and_may_leave_out_any_speed_pass():
-    actions = ActionSet(speed_action_names())
-    assert default_actions("speed").names == actions.names
+def test_the_shipped_policy_has_the_gentle_edits_and_may_leave_out_any_speed_pass():
+    actions = default_actions("speed")
+    assert GENTLE_EDITS.issubset(actions.actions)
     assert set(actions.drops) <= set(speed_pipelines.STOCK)
     for name in ("loop-vectorize", "slp-vectorizer", "loop-unroll<O3>", speed_pipelines.UNSWITCH, catalogue.LICM):
         assert any(name not in action.apply(speed_pipelines.STOCK) for action in actions.actions), name
