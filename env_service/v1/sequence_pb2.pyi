@@ -306,7 +306,7 @@ class FunctionSequence(_message.Message):
     bytes: _builtins.int
     """Of code. 0 if the result inlined it away."""
     passes: _builtins.str
-    """Text that `opt -passes=` accepts. It runs after the plan's module stage. Empty if there are none."""
+    """Text that `opt -passes=` accepts. It runs after the plan's early pipeline. Empty if there are none."""
     def __init__(
         self,
         *,

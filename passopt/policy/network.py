@@ -18,7 +18,7 @@ from passopt.levers.inlining import OVERRIDE_FEATURE_NAMES
 from passopt.policy.actions import ActionSet
 from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.episode import ARCHITECTURES, observation_names
-from passopt.storage import read_bytes, read_versioned, write_atomically, write_json
+from passopt.storage import attempting, read_bytes, read_versioned, write_atomically, write_json
 
 POLICY_VERSION = 2  # a policy with no LSTM, repetition head or per-project defaults is written as version 1
 SPEC_FILE = "policy.json"
@@ -28,6 +28,7 @@ OBSERVATION_CLIP = 5.0
 REWARD_SCALE = 100.0  # the critic predicts gains in percent
 MAX_WEIGHT_BYTES = 256 << 20
 MAX_REPEATS = 16
+_OVERRIDE_FEATURES = (*OVERRIDE_FEATURE_NAMES, *ARCHITECTURES)
 
 Floats = NDArray[np.float32]
 Layers = Sequence[tuple[Floats, Floats]]  # kernel (inputs by outputs) and bias; ReLU between layers
@@ -160,15 +161,13 @@ class Policy:
             mean=tuple(self.mean.tolist()),
             deviation=tuple(self.deviation.tolist()),
             actions=self.action_names,
-            inlining_features=(*OVERRIDE_FEATURE_NAMES, *ARCHITECTURES) if self.inliner else (),
+            inlining_features=_OVERRIDE_FEATURES if self.inliner else (),
             lstm_units=self.lstm_units,
             repeats=self.repeats,
             training=dict(self.training or {}),
         )
-        try:
+        with attempting(f"write {folder}"):
             folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
         # Each is on the disk before the next step, or a power cut could leave a spec without its weights.
         write_atomically(folder / name, packed.getvalue(), durable=True)
         write_json(folder / SPEC_FILE, msgspec.to_builtins(spec), durable=True)
@@ -228,7 +227,7 @@ def load_policy(folder: Path | None = None, unchecked: bool = False) -> Policy:
         raise InputError(f"the policy in {folder} names weights outside its folder")
     arrays = _read_arrays(folder / spec.weights)
     mean, deviation = np.array(spec.mean, np.float32), np.array(spec.deviation, np.float32)
-    width, override_features = len(spec.features), (*OVERRIDE_FEATURE_NAMES, *ARCHITECTURES)
+    width = len(spec.features)
     try:
         actor = _layers(arrays, "actor", width, len(spec.actions))
         hidden = len(actor[-1][0])
@@ -241,7 +240,7 @@ def load_policy(folder: Path | None = None, unchecked: bool = False) -> Policy:
             deviation=deviation,
             actor=actor,
             critic=_layers(arrays, "critic", width, 1),
-            inliner=_layers(arrays, "inliner", len(override_features), 1) if spec.inlining_features else (),
+            inliner=_layers(arrays, "inliner", len(_OVERRIDE_FEATURES), 1) if spec.inlining_features else (),
             objective=spec.objective,
             training=spec.training,
             defaults=spec.habits,
@@ -249,7 +248,7 @@ def load_policy(folder: Path | None = None, unchecked: bool = False) -> Policy:
             lstm=_lstm(arrays, hidden, spec.lstm_units) if spec.lstm_units else (),
             repeater=_layers(arrays, "repeater", hidden, spec.repeats) if spec.repeats > 1 else (),
         )
-        if spec.features != observation_names(policy.actions) or spec.inlining_features not in ((), override_features):
+        if spec.features != observation_names(policy.actions) or spec.inlining_features not in ((), _OVERRIDE_FEATURES):
             raise InputError("its features are not those that this passopt computes")
         if not (len(mean) == len(deviation) == width and np.isfinite(mean).all() and (deviation > 0).all()):
             raise InputError("its normalisation does not fit its features")

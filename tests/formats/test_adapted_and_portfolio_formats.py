@@ -14,9 +14,9 @@ from ppo.portfolio.record import RunRecord
 SAMPLES = Path(__file__).parent
 
 
-def test_a_policy_of_version_2_has_its_habits():
-    habits = ProjectDefaults("light", True, "propagate", {"EM_X86_64": ("-disable-lsr",)})
-    assert load_policy(SAMPLES / "policy-2-habits").defaults == habits
+def test_a_policy_of_version_2_has_its_per_project_defaults():
+    defaults = ProjectDefaults("light", True, "propagate", {"EM_X86_64": ("-disable-lsr",)})
+    assert load_policy(SAMPLES / "policy-2-habits").defaults == defaults
 
 
 def test_a_portfolio_of_version_1_drives_a_search(toolchain, pool):

@@ -60,7 +60,7 @@ def test_a_policy_with_no_withdrawn_part_gives_no_warning(infer, policy):
     assert infer("repaired.c", "--policy", SAMPLES / policy)[0] == []
 
 
-def test_a_policy_of_version_2_loses_its_outlining_and_keeps_its_other_habits(infer, pool):
+def test_a_policy_of_version_2_loses_its_outlining_and_keeps_its_other_defaults(infer, pool):
     left_out, used = infer("repaired.c", "--policy", SAMPLES / "policy-2-habits", "--budget", "2")
     assert left_out == ["iroutliner"]
     assert (used.stage.pipeline, used.stage.backend) == (pool.spell(EARLY_PIPELINES["light"]), ("-disable-lsr",))

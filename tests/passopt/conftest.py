@@ -44,7 +44,7 @@ class Rig:
         return SizeObjective(unit, self.pool, SearchOptions(**options)).replay(plan)
 
     def plan(self, inlining=None, **changes):
-        """A light module stage and the stock passes, whatever any policy would choose."""
+        """A light early pipeline and the stock passes, whatever any policy would choose."""
         pipeline = EARLY_PIPELINES["light"]
         stage = ModuleStage(PREPARE, inlining or {}, pipeline)
         return replace(Plan(stage=stage, default=",".join(catalogue.STOCK), ending=LATE_PIPELINES["plain"]), **changes)

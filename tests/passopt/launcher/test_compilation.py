@@ -123,7 +123,7 @@ def test_a_cortex_m_image_links_with_lld_and_is_smaller(project):
 
 
 def test_zig_cc_is_its_own_baseline(project):
-    project.write("mix.c", project.read("mix.c").decode() + MATRIX_PRODUCT)  # the embedded engine has no module stage
+    project.write("mix.c", project.read("mix.c").decode() + MATRIX_PRODUCT)  # the embedded engine runs no module pass
     words = (sys.executable, "-m", "ziglang", "cc", "-Oz", "-c", "mix.c")
     project.run(*words, "-o", "plain.o")
     project.cc(*words)

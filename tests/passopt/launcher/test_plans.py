@@ -30,7 +30,7 @@ def test_another_checkout_replays_to_the_same_bytes_without_a_policy(recorded, c
     assert (stats["smaller"], stats["plans_replayed"], stats["plans_stale"]) == (1, 1, 0)
 
 
-def test_a_receipt_spares_the_baseline_but_not_the_diagnostics(recorded, checkout):
+def test_a_replay_digest_spares_the_baseline_but_not_the_diagnostics(recorded, checkout):
     checkout.write("clang-logged", '#!/bin/sh\necho "$@" >> log\nexec clang-22 "$@"\n')
     (checkout / "clang-logged").chmod(0o755)
     checkout.cc("./clang-logged", *WORDS[1:], "-MD")
@@ -42,9 +42,9 @@ def test_a_receipt_spares_the_baseline_but_not_the_diagnostics(recorded, checkou
     assert BASELINE.search(checkout.read("log"))
 
 
-def test_a_receipt_of_version_1_leads_to_a_full_replay(recorded, checkout):
-    (receipt,) = (checkout / "ci/plans").glob("*.receipt")
-    receipt.write_text(json.dumps(json.loads(receipt.read_text()) | {"version": 1, "baseline_bytes": 99_999}))
+def test_a_replay_digest_of_version_1_leads_to_a_full_replay(recorded, checkout):
+    (digest,) = (checkout / "ci/plans").glob("*.receipt")
+    digest.write_text(json.dumps(json.loads(digest.read_text()) | {"version": 1, "baseline_bytes": 99_999}))
     assert checkout.cc(*WORDS).stderr == ""
     assert checkout.read("mix.o") == recorded.read("mix.o")
     assert checkout.stats()["baseline_bytes"] == recorded.stats()["baseline_bytes"]
@@ -69,7 +69,7 @@ def test_a_missing_or_broken_plan_leaves_the_compilers_object(checkout):
     assert checkout.stats()["plans_missing"] == 1
 
 
-def test_neither_a_receipt_nor_the_cache_hides_a_new_config_file(project):
+def test_neither_a_replay_digest_nor_the_cache_hides_a_new_config_file(project):
     project.write("board.cfg", "")
     words = ("clang-22", "--target=thumbv7em-none-eabi", "--config=./board.cfg", "-Oz", "-c", "mix.c")
     project.cc(*words, PASSOPT_PLANS="record")

@@ -10,7 +10,7 @@ from passopt.objects.object_file import read_object
 
 PRINT_ANSWER = 'int printf(const char *, ...); int answer(void); int main(void) { printf("%d", answer()); }'
 STORES = "".join(f"p[{index}] = p[{index + 1}] * {2 * index + 3} + x;" for index in range(10))
-EVERY_ENDING = ",".join(LATE_PIPELINES.values())
+EVERY_LATE_PIPELINE = ",".join(LATE_PIPELINES.values())
 
 
 def triplets(attribute="", name="f"):
@@ -36,7 +36,9 @@ def test_a_weak_hook_is_never_inlined_so_its_override_runs(libllvm_rig):
     rig = libllvm_rig
     library = rig.unit("__attribute__((weak)) int hook(void) { return 1; } int answer(void) { return hook(); }")
     program = rig.unit(f"int hook(void) {{ return 42; }} {PRINT_ANSWER}")
-    assert rig.run(rig.build(library, rig.plan({"hook": "always"}, ending=EVERY_ENDING)), program.baseline) == "42"
+    assert (
+        rig.run(rig.build(library, rig.plan({"hook": "always"}, ending=EVERY_LATE_PIPELINE)), program.baseline) == "42"
+    )
 
 
 def test_a_function_that_a_program_can_interpose_is_never_inlined(libllvm_rig):
@@ -57,7 +59,7 @@ def test_a_callee_that_llvm_may_not_inline_is_not_forced(libllvm_rig, attribute)
 
 def test_no_code_leaves_the_section_that_the_programmer_gave_it(libllvm_rig):
     unit = libllvm_rig.unit(triplets('__attribute__((section(".ramfunc")))'))
-    built = libllvm_rig.build(unit, libllvm_rig.plan(ending=EVERY_ENDING))
+    built = libllvm_rig.build(unit, libllvm_rig.plan(ending=EVERY_LATE_PIPELINE))
     assert sections_of_functions(built) == dict.fromkeys(("f0", "f1", "f2"), ".ramfunc")
 
 
@@ -83,7 +85,7 @@ def test_a_search_leaves_placed_functions_as_they_are_beside_others(rig):
 def test_handlers_are_neither_merged_nor_outlined(libllvm_rig, definition):
     source = "".join(definition.replace("NAME", name) for name in "abc") + "void (*const vectors[])(void) = {a, b, c};"
     unit = libllvm_rig.unit(source, "--target=armv7a-none-eabi")
-    built = libllvm_rig.build(unit, libllvm_rig.plan(ending=EVERY_ENDING))
+    built = libllvm_rig.build(unit, libllvm_rig.plan(ending=EVERY_LATE_PIPELINE))
     assert built.functions.keys() == {"a", "b", "c"}
     assert min(built.functions.values()) > 16
 

@@ -54,7 +54,7 @@ def test_a_file_with_a_placed_function_keeps_the_compilers_own_stage_whatever_th
 
 
 @pytest.mark.parametrize(
-    ("habits", "named"),
+    ("defaults", "named"),
     [
         ({"stage": "internalize"}, "internalize"),
         ({"ending": "lower-atomic"}, "lower-atomic"),
@@ -62,12 +62,12 @@ def test_a_file_with_a_placed_function_keeps_the_compilers_own_stage_whatever_th
         ({"pipeline": "newgvn"}, "pipeline"),
     ],
 )
-def test_a_default_from_outside_the_catalogue_is_refused(tmp_path, habits, named):
+def test_a_default_from_outside_the_catalogue_is_refused(tmp_path, defaults, named):
     replace(load_policy(), defaults=DEFAULTS).save(tmp_path)
     assert load_policy(tmp_path).defaults == DEFAULTS
     spec = json.loads((tmp_path / "policy.json").read_text())
     assert spec["version"] == 2
-    (tmp_path / "policy.json").write_text(json.dumps(spec | {"habits": habits}))
+    (tmp_path / "policy.json").write_text(json.dumps(spec | {"habits": defaults}))
     with pytest.raises(InputError, match=named):
         load_policy(tmp_path)
 

@@ -164,7 +164,9 @@ def test_a_vectoriser_that_the_users_flags_turn_off_stays_off(toolchain, pool):
     assert not vectorised("-fno-tree-vectorize", "-fno-slp-vectorize")
 
 
-def test_a_plan_gives_the_object_that_was_timed_at_any_level_that_it_was_proved_for(two_loops, file, toolchain, pool):
+def test_a_plan_gives_the_object_that_was_timed_at_any_level_that_it_was_confirmed_for(
+    two_loops, file, toolchain, pool
+):
     own = file.first_plan(COMPILERS_OWN)
     at_o2 = load_unit(two_loops.sources[0], ["-O2"], toolchain.compiler, pool)
     assert SpeedObjective(at_o2, pool).replay(own).result.content == file.build(own).content
