@@ -9,8 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from cli.counts import measured
-from cli.options import add_options
+from cli.options import add_options, measured
 from cli.output import print_json, printable
 from passopt.adaptation.run import ADAPTED, Adaptation, Adapter, Gains
 from passopt.adaptation.splits import Clock, project_splits

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from cli.counts import counted, measured
-from cli.options import add_options
+from cli.options import add_options, counted, measured
 from cli.output import print_json
 from passopt.bench.comparisons import METHODS
 from passopt.bench.results import Report

@@ -8,8 +8,7 @@ import msgspec
 from tabulate import tabulate
 from tqdm import tqdm
 
-from cli.counts import counted
-from cli.options import add_options
+from cli.options import add_options, counted
 from cli.output import print_json
 from passopt import __version__, catalogue
 from passopt.bench.results import Journal

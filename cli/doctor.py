@@ -1,6 +1,5 @@
 """`passopt doctor`: the compilers and engines found, and what to install for more."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict, dataclass
 
@@ -103,7 +102,6 @@ def _advice(compilers: list[Compiler], findings: list[CompilerFinding]) -> list[
 
 
 def run(arguments: Namespace) -> int:
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from passopt.policy.network import SHIPPED_POLICY, load_policy
 
     distinct: dict[str, Compiler] = {}  # clang and clang-22 are often one program

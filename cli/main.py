@@ -49,7 +49,6 @@ def ask_server(request: "PlanRequest") -> "PlanReply":
 def _run(words: list[str]) -> int:
     import argparse
     import importlib
-    import os
     import warnings
 
     from passopt import __version__

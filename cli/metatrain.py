@@ -1,12 +1,11 @@
 """passopt metatrain: make a start for `passopt adapt` with MAML, and compare it with plain fine-tuning."""
 
 import argparse
-import os
 from pathlib import Path
 
-from cli.counts import counted
+from cli.options import add_options, counted
 from cli.output import print_json, print_table, printable
-from passopt.compiler.toolchain import ENGINES, find_toolchain
+from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import InputError
 
 
@@ -19,14 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--functions", type=counted(2, 10_000), default=40, metavar="N", help="in each task (default: 40)")
     add("--updates", type=counted(1, 10**6), default=40, metavar="N", help="outer updates (default: 40)")
     add("--seed", type=counted(0, 2**32 - 1), default=0, metavar="N")
-    add("--engine", choices=ENGINES, default="auto")
-    add("--cc", metavar="PATH", help="the clang to use, and so the LLVM")
-    add("--jobs", type=counted(1, 1024), metavar="N", help="compile workers (default: one for each core)")
-    add("--json", action="store_true", help="print one JSON document")
+    add_options(parser, "--engine", "--cc", "--jobs", "--json")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the cores are for LLVM
     import msgspec
     from tqdm import tqdm
 

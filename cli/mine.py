@@ -4,8 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from cli.counts import measured
-from cli.options import add_options
+from cli.options import add_options, measured
 from passopt.cache import Cache
 from passopt.compiler.toolchain import EMBEDDED_LIBRARY, find_toolchain
 from passopt.corpus.sampling import TaskSampler

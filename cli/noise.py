@@ -5,8 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from cli.counts import counted
-from cli.options import add_options
+from cli.options import add_options, counted
 from cli.output import print_json, print_table, printable, progress_bar
 from passopt.compiler.toolchain import find_toolchain
 from passopt.corpus.projects import SPLITS

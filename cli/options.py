@@ -1,10 +1,30 @@
-"""The options that several commands share, each defined once."""
+"""The options that several commands share, each defined once, and argparse types for numbers within limits."""
 
-from argparse import ArgumentParser
-from typing import Any
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from cli.counts import counted
 from passopt.compiler.toolchain import ENGINES
+
+Number = TypeVar("Number", int, float)
+
+
+def _within(kind: Callable[[str], Number], least: Number, most: Number) -> Callable[[str], Number]:
+    def number(text: str) -> Number:
+        if not least <= kind(text) <= most:
+            raise ArgumentTypeError(f"{text} is not from {least} to {most}")
+        return kind(text)
+
+    return number
+
+
+def counted(least: int, most: int) -> Callable[[str], int]:
+    return _within(int, least, most)
+
+
+def measured(least: float, most: float) -> Callable[[str], float]:
+    return _within(float, least, most)
+
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--target": dict(metavar="TRIPLE", help="the machine to compile for"),

@@ -1,7 +1,6 @@
 """passopt portfolio: train policies that together leave no family of programs behind."""
 
 import argparse
-import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,9 +9,9 @@ from typing import TYPE_CHECKING, get_args
 
 import msgspec
 
-from cli.counts import counted, measured
+from cli.options import add_options, counted, measured
 from cli.output import print_json, print_table, printable
-from passopt.compiler.toolchain import ENGINES, find_toolchain
+from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import InputError
 from ppo.portfolio.record import MIXED_FOLDER, GameConfig, RunRecord
 
@@ -39,10 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         text = f"{about.description} (default: {setting.default})"
         add(f"--{setting.name.replace('_', '-')}", type=number, metavar="N", help=text)
     add("--mix", type=family_share, nargs="+", metavar="FAMILY=N", help=f"only weigh DIR/{MIXED_FOLDER} anew")
-    add("--engine", choices=ENGINES, default="auto")
-    add("--cc", metavar="PATH", help="the clang to use, and so the LLVM")
-    add("--jobs", type=counted(1, 1024), metavar="N", help="compile workers (default: one for each core)")
-    add("--json", action="store_true", help="print one JSON document")
+    add_options(parser, "--engine", "--cc", "--jobs", "--json")
 
 
 def _mix(arguments: argparse.Namespace) -> None:
@@ -122,7 +118,6 @@ def _print(report: "PortfolioReport", folder: Path) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the cores are for LLVM
     if bool(arguments.corpus) == bool(arguments.mix):
         arguments.usage_error("give a CORPUS to train on, or --mix")
     if arguments.mix:

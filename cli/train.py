@@ -9,7 +9,7 @@ from functools import partial
 from math import inf
 from pathlib import Path
 
-from cli.counts import measured
+from cli.options import measured
 from cli.output import print_json, printable
 from passopt.errors import InputError
 from ppo.config import ALGORITHMS, SETTINGS, Setting, read_settings
@@ -87,7 +87,6 @@ def run(arguments: argparse.Namespace) -> int:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: compiling needs the cores
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from ppo.checkpoint import Logdir
     from ppo.evaluation import speedup_of

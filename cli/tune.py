@@ -10,8 +10,7 @@ from pathlib import Path
 
 from colorama import Fore
 
-from cli.counts import counted
-from cli.options import add_options
+from cli.options import add_options, counted
 from cli.output import paint, print_json, print_table, printable, progress_bar
 from passopt.compiler.flags import level_of
 from passopt.compiler.toolchain import find_toolchain

@@ -91,7 +91,7 @@ def _clone_inliner(overrides: Examples, seed: int) -> Layers:
 
 
 def clone_policy(actions: ActionSet, examples: Examples, overrides: Examples, seed: int = 0) -> Policy:
-    """Fit a new policy to the measured `examples` of actions, and to the `flips` (inlining overrides) if any."""
+    """Fit a new policy to the measured `examples` of actions, and to those of inlining `overrides` if any."""
     policy = normalised_for(fresh_policy(actions, _HIDDEN, seed), examples.inputs)
     seen = replace(examples, inputs=policy.normalise(examples.inputs))
     *hidden, (kernel, bias) = actor = _fit(seen, _HIDDEN, _log_means(seen.gains), _poisson, _INPUT_DROPOUT, seed)

@@ -153,7 +153,7 @@ class Difference:
 
 
 def measure(image: Path, target: str) -> Footprint:
-    """Run `image` once. It is read here, not by passopt's own reader of objects, which is under test."""
+    """Run `image` once, and return what it did and the memory that it needs."""
     behaviour = run_image(image, target)
     lines = zip(
         _OUTPUT.findall(behaviour.output.decode(errors="replace")),

@@ -34,9 +34,9 @@ def load_proposer(
 
     proposer: PolicyProposer | PortfolioProposer
     if is_portfolio(folder := folder or shipped_policy(objective)):
-        from passopt.portfolio.portfolio import open_portfolio  # the core's one way into the extras
+        from passopt.portfolio.portfolio import load_portfolio, portfolio_proposer  # the core's one import of an extra
 
-        proposer = open_portfolio(folder, unchecked)
+        proposer = portfolio_proposer(load_portfolio(folder, unchecked))
     else:
         proposer = PolicyProposer(load_policy(folder, unchecked))
     if (found := proposer.policy.objective) != objective:

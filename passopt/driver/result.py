@@ -197,7 +197,7 @@ def summarise_passes(pipeline: str, after_stock: bool, stock_passes: Passes = ST
         for name, count in difference.items()
     ]
     if len(edits) > _MOST_NAMED:
-        return listing or "the module stage alone"
+        return listing or "the early pipeline alone"
     if edits:
         return " ".join(("stock", *edits))
     return "stock" if names == _short_names(",".join(stock_passes)) else "stock, reordered"

@@ -190,8 +190,3 @@ class QMixingProposer(PortfolioProposer):
 
 def portfolio_proposer(portfolio: Portfolio) -> PortfolioProposer:
     return QMixingProposer(portfolio) if portfolio.classifier else PortfolioProposer(portfolio)
-
-
-def open_portfolio(folder: Path, unchecked: bool = False) -> PortfolioProposer:
-    """Return the proposer for a `--policy` folder that holds a portfolio."""
-    return portfolio_proposer(load_portfolio(folder, unchecked))

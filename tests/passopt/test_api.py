@@ -87,7 +87,7 @@ def test_only_mangled_names_are_demangled(symbol, name):
         ([*(name for name in STOCK if name != "gvn"), "sink", "sink"], False, "stock -gvn +sink*2"),
         (["loop-mssa(licm<allowspeculation>)", "gvn<no-pre;no-load-pre>"], False, "licm, gvn"),
         (["gvn", "sink", "dse"] * 2, False, "gvn, sink, dse, gvn and 2 more"),
-        ([], False, "the module stage alone"),
+        ([], False, "the early pipeline alone"),
         (["sink"], True, "stock, then sink"),
     ],
 )
