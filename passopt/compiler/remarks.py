@@ -1,5 +1,6 @@
 """What LLVM's optimisation remarks say that the inliner did."""
 
+import os
 import re
 
 _INLINED = re.compile(
@@ -17,3 +18,9 @@ def inlinings_in(record: bytes) -> set[tuple[str, str]]:
     """Return the callee and the caller of each inlining in a YAML record of the `inline` pass."""
     found = _INLINED.findall(record.decode(errors="replace"))
     return {(_unquoted(callee), _unquoted(caller)) for callee, caller in found}
+
+
+def remark_flags(record: str | os.PathLike[str]) -> tuple[str, ...]:
+    """Return flags that make clang write its inliner's remarks to `record`."""
+    asking = ("-opt-record-file", os.fspath(record), "-opt-record-passes", "inline", "-opt-record-format", "yaml")
+    return tuple(word for each in asking for word in ("-Xclang", each))

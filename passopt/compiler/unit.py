@@ -12,7 +12,7 @@ from passopt.compiler.command import arguments_in, language_for, last_of
 from passopt.compiler.expansion import Expansion
 from passopt.compiler.flags import flag_against_object, level_of, without_side_effects
 from passopt.compiler.invocation import ask_compiler, expand, run_compiler, run_program
-from passopt.compiler.remarks import inlinings_in
+from passopt.compiler.remarks import inlinings_in, remark_flags
 from passopt.compiler.toolchain import Compiler, mllvm_flags, taken_by
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
@@ -39,6 +39,8 @@ class Unit:
     baseline: ObjectFile
     directory: Path | None = None  # where the compiler runs
     source_expansion: Expansion | None = None  # of the command that made the baseline, if that is at hand
+    fixed: frozenset[str] = frozenset()  # functions that are as good as excluded, though what they call is not
+    linkable: frozenset[str] = frozenset()  # symbols that its program has in any case, so that it may come to need them
 
     from_linker: ClassVar[bool] = False  # the baseline is the linker's work, not the compiler's
 
@@ -78,8 +80,7 @@ class Unit:
         """Return each callee that the compiler's own pipeline inlines, with the function that it goes into."""
         with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
             record = Path(scratch, "remarks.yaml")
-            asking = ("-opt-record-file", str(record), "-opt-record-passes", "inline", "-opt-record-format", "yaml")
-            self._from_ir(self.bitcode, "-emit-llvm", *(word for each in asking for word in ("-Xclang", each)))
+            self._from_ir(self.bitcode, "-emit-llvm", *remark_flags(record))
             return inlinings_in(record.read_bytes())
 
     @cached_property

@@ -73,7 +73,7 @@ class BuildConfig(_Table, frozen=True):
     frame_growth: Annotated[int, Meta(ge=0)] | None = None
     unchecked: bool = False  # allow passes from outside the catalogue
     no_secrets: bool = False  # the code holds none, so it may gain branches and lose wipes
-    jobs: Annotated[int, Meta(ge=1, le=1024)] = 1  # workers for each call: the build system fills the other cores
+    jobs: Annotated[int, Meta(ge=1, le=1024)] | None = None  # workers: one for a compile, the free cores for a link
     cache: CacheSettings = CacheSettings()
     plans: PlanSettings = PlanSettings()
     exclude: Exclusions = Exclusions()

@@ -21,6 +21,7 @@ from passopt.engines.interface import (
     ir_digest,
     measure_slice,
 )
+from passopt.engines.names import ModuleNames
 from passopt.engines.survey import (
     NAME,
     QUOTED,
@@ -35,6 +36,7 @@ from passopt.engines.survey import (
 )
 from passopt.engines.text_slices import text_slices, without_debug_info
 
+_NO_LINKS = "llvmlite cannot work on the modules of a link"
 _ADDERS = {
     "simplifycfg": "simplify_cfg",
     "jump-threading": "jump_threading",
@@ -166,6 +168,12 @@ class EmbeddedEngine:
     def survey(self, bitcode: bytes) -> list[FunctionSummary]:
         with self._parse(bitcode) as module:
             return survey_module(_EmbeddedModule(module))
+
+    def names(self, bitcode: bytes) -> ModuleNames:
+        raise LlvmError(_NO_LINKS)
+
+    def for_merging(self, bitcode: bytes, renamed: dict[str, str]) -> bytes:
+        raise LlvmError(_NO_LINKS)
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
         if transform.pipeline:

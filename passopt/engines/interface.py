@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from passopt.engines.names import ModuleNames
 from passopt.engines.survey import FunctionSummary, ModuleHeader
 from passopt.errors import InputError
 from passopt.objects.object_file import read_contents
@@ -34,13 +35,14 @@ class Transform(Struct, frozen=True):
     default: str = ""  # for the functions not named
     pipeline: str = ""
     inlining: dict[str, InliningDecision] = {}
-    keep: frozenset[str] = frozenset()  # inline functions and variables that may not be dropped
+    keep: frozenset[str] = frozenset()  # functions and variables that may not be dropped, nor their signatures changed
     frozen: frozenset[str] = frozenset()  # functions that no pass may touch
     backend: tuple[str, ...] | None = None  # some also steer the inliner's costs; None: any will do
     options: tuple[str, ...] = ()  # of LLVM's passes, for this job alone
     function_options: dict[str, tuple[str, ...]] = {}  # more of them, for one function's passes
     analyses: str = ""  # of the module, for the function passes to use
     profile: bytes = b""  # branch counts for pgo-instr-use, in LLVM's indexed format
+    not_outlined: frozenset[str] = frozenset()  # functions that the machine outliner must leave whole from now on
 
 
 class Slice(Struct, frozen=True, array_like=True):
@@ -78,6 +80,12 @@ class Engine(Protocol):
 
     def survey(self, bitcode: bytes) -> list[FunctionSummary]:
         """Return a summary of each function that the module defines."""
+
+    def names(self, bitcode: bytes) -> ModuleNames:
+        """Return the names in a module of a link."""
+
+    def for_merging(self, bitcode: bytes, renamed: dict[str, str]) -> bytes:
+        """Return a module that ThinLTO saved, fit for full LTO. Its static symbols, promoted or not, are `renamed`."""
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
         """Return the module's verified bitcode after `transform`."""

@@ -25,9 +25,11 @@ from passopt.engines.interface import (
     measure_slice,
 )
 from passopt.engines.llvm_module import Llvm, Module
+from passopt.engines.names import ModuleNames, module_names, rename_statics
 from passopt.engines.survey import FunctionSummary, ModuleHeader, module_header, survey_module
 
 _UNDISCARDABLE = {c_api.LINK_ONCE_ODR: c_api.WEAK_ODR, c_api.LINK_ONCE_ANY: c_api.WEAK_ANY}
+_KEPT = {**_UNDISCARDABLE, c_api.INTERNAL: c_api.EXTERNAL}
 _LOCAL = (c_api.INTERNAL, c_api.PRIVATE)
 _LARGEST_FOLDABLE_CONSTANT = 2048  # bytes; a larger table would be parsed again by every try
 _NOT_A_LIBRARY_CALL = re.compile(r"$|[.$]|GCC_except_table|OUTLINED_FUNCTION|DW\.ref\.")
@@ -91,6 +93,18 @@ class LibLlvmEngine:
             self._api.LLVMStripModuleDebugInfo(module.handle)
             return survey_module(module)
 
+    def names(self, bitcode: bytes) -> ModuleNames:
+        with self._llvm.parse(bitcode) as module:
+            self._api.LLVMStripModuleDebugInfo(module.handle)
+            return module_names(module)
+
+    def for_merging(self, bitcode: bytes, renamed: dict[str, str]) -> bytes:
+        with self._llvm.parse(bitcode) as module:
+            rename_statics(module, renamed)
+            module.clear_flag(b"EnableSplitLTOUnit")  # modules must agree on it, and only full LTO's has it set
+            with self._llvm.options([KEEP_USE_ORDER]):
+                return module.bitcode()
+
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
         if transform.profile:
             with open(os.memfd_create("profile"), "wb") as file:
@@ -102,6 +116,8 @@ class LibLlvmEngine:
             groups = defaultdict(list)
             for function in module.definitions():
                 name = module.name(function)
+                if name in transform.not_outlined:
+                    module.add_attribute(function, b"nooutline")
                 if name not in transform.frozen:
                     passes = transform.functions.get(name, transform.default)
                     groups[passes, transform.function_options.get(name, ())].append(function)
@@ -140,9 +156,9 @@ class LibLlvmEngine:
                 wanted = [b"optnone", b"noinline"]
             marks[name] = [key for key in wanted if module.add_attribute(function, key)]
         for member in module.definitions() + module.definitions("Global"):
-            if (linkage := api.LLVMGetLinkage(member)) in _UNDISCARDABLE and module.name(member) in transform.keep:
+            if (linkage := api.LLVMGetLinkage(member)) in _KEPT and module.name(member) in transform.keep:
                 linkages[module.name(member)] = linkage
-                api.LLVMSetLinkage(member, _UNDISCARDABLE[linkage])
+                api.LLVMSetLinkage(member, _KEPT[linkage])
         yield
         for function in module.members("Function"):
             for key in marks.get(module.name(function), ()):

@@ -133,6 +133,16 @@ class Module:
     def name(self, value: int) -> str:
         return str((self.api.LLVMGetValueName2(value, byref(c_size_t())) or b"").decode(errors="replace"))
 
+    def clear_flag(self, flag: bytes) -> None:
+        """Give a module flag the value 0, if the module has it."""
+        api = self.api
+        nodes = (c_void_p * api.LLVMGetNamedMetadataNumOperands(self.handle, b"llvm.module.flags"))()
+        api.LLVMGetNamedMetadataOperands(self.handle, b"llvm.module.flags", nodes)
+        zero = api.LLVMConstNull(api.LLVMInt32TypeInContext(api.LLVMGetModuleContext(self.handle)))
+        for node in nodes:
+            if b'!"%b", ' % flag in self.text(node):
+                api.LLVMReplaceMDNodeOperandWith(node, 2, api.LLVMValueAsMetadata(zero))
+
     @contextmanager
     def attribute(self, function: int, name: bytes) -> Iterator[None]:
         """Give `function` an attribute for a while. The function must outlive the block."""

@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -22,6 +23,7 @@ from msgspec import Raw, msgpack
 from passopt.cache import Cache, cache_key, code_identity
 from passopt.catalogue import substituted
 from passopt.engines.interface import EngineInfo, Measurement, Slice, Transform
+from passopt.engines.names import ModuleNames
 from passopt.engines.survey import FunctionSummary, ModuleHeader
 from passopt.errors import CompileFailure, ToolchainError
 from passopt.supervision import (
@@ -280,6 +282,12 @@ class EnginePool:
 
     def survey(self, bitcode: bytes) -> list[FunctionSummary]:
         return self._remembered(list[FunctionSummary], "survey", bitcode)
+
+    def names(self, bitcode: bytes) -> ModuleNames:
+        return self._remembered(ModuleNames, "names", bitcode)
+
+    def for_merging(self, bitcode: bytes, renamed: Mapping[str, str]) -> bytes:
+        return self._remembered(bytes, "for_merging", bitcode, renamed)
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
         return self._remembered(bytes, "transform", bitcode, transform, backend=transform.backend)

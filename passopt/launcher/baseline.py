@@ -19,7 +19,7 @@ from passopt.compiler.command import arguments_in, last_of
 from passopt.compiler.expansion import jobs_in
 from passopt.compiler.flags import frame_report_flags
 from passopt.compiler.invocation import read_frames, run_program
-from passopt.launcher.calls import Call, Declined
+from passopt.launcher.calls import INSEPARABLE, Call, Declined
 from passopt.launcher.preprocessed import files_named, records_its_run
 from passopt.launcher.results import CompilerFailed, rewrite, show
 from passopt.storage import stamp, write_atomically
@@ -60,13 +60,13 @@ class Redirected:
     @property
     def dependency_file(self) -> str:
         """The path to which the front end writes its dependencies, or nothing if that is not a file."""
-        path = _dependency_file(self.jobs)
+        path = dependency_file_in(self.jobs)
         return "" if path == "-" or os.path.abspath(path).startswith(("/dev/", "/proc/")) else path
 
     def run(self, *more: str) -> tuple[subprocess.CompletedProcess[bytes], list[str]]:
         """Run the command with `more` flags. Return what it printed, and its side files but the dependency file."""
         named = {path: stamp(path) for job in self.jobs for path in files_named(job)}
-        done = _run_captured([*self.words, *more])
+        done = run_captured([*self.words, *more])
         return done, [path for path, old in named.items() if stamp(path) != old and os.path.isfile(path)]
 
 
@@ -97,7 +97,7 @@ def run_as_typed(words: list[str]) -> int:
     return _run(words)[0]
 
 
-def _run_captured(words: list[str]) -> subprocess.CompletedProcess[bytes]:
+def run_captured(words: list[str]) -> subprocess.CompletedProcess[bytes]:
     """Run a command for what it prints. It sees a terminal if the user has one, and so chooses its own colours."""
     stderr = os.openpty() if os.isatty(2) else os.pipe()
     if os.isatty(stderr[1]):
@@ -108,7 +108,7 @@ def _run_captured(words: list[str]) -> subprocess.CompletedProcess[bytes]:
         return subprocess.CompletedProcess(words, status, stdout.read(), said)
 
 
-def _listing(call: Call, words: list[str]) -> bytes:
+def listing_for(call: Call, words: list[str]) -> bytes:
     """Return what the driver would do for `words`, or nothing if it fails or no other command can stand in."""
     if records_its_run([*call.flags, *os.environ.get("CCC_OVERRIDE_OPTIONS", "").replace("+", " ").split()]):
         return b""
@@ -117,34 +117,36 @@ def _listing(call: Call, words: list[str]) -> bytes:
     return b"" if done.returncode or records_its_run(configs.split()) else done.stderr
 
 
-def _dependency_file(jobs: Jobs) -> str:
+def dependency_file_in(jobs: Jobs) -> str:
+    """Return the dependency file that the last front end among `jobs` writes, or nothing."""
     paths = [value for job in jobs if "-cc1" in job for word, value in pairwise(job) if word == "-dependency-file"]
     return paths[-1] if paths else ""
 
 
-def _comparable(jobs: Jobs) -> list[str]:
+def comparable(jobs: Jobs) -> list[str]:
+    """Return the words of `jobs` less their outputs, and less the random parts of temporary files' names."""
     pairs = (pair for job in jobs for pair in pairwise(("", *job)))
     return [_RANDOM_PART.sub("", word) for before, word in pairs if before not in ("-o", "-dumpdir")]
 
 
 def redirect(call: Call, output: Path) -> Redirected | None:
     """Return the call's command for writing to `output`, or None if that would change anything else."""
-    if not (own := jobs_in(_listing(call, call.words))):
+    if not (own := jobs_in(listing_for(call, call.words))):
         return None
     moved = [*call.words, "-fno-crash-diagnostics", "-o", str(output)]
     # The driver names the dependency file and its target after the output, unless something else has named them.
-    file = ["-MF", path] if (path := _dependency_file(own)) else []
+    file = ["-MF", path] if (path := dependency_file_in(own)) else []
     target = [] if last_of(arguments_in(call.flags), "-MT", "-MQ").name else ["-MQ", call.output]
     for flags in ([*file, *target], file, []) if file else ([],):
-        if _comparable(jobs_in(_listing(call, [*moved, *flags]))) == _comparable(own):
+        if comparable(jobs_in(listing_for(call, [*moved, *flags]))) == comparable(own):
             return Redirected([*moved, *flags], own)
     return None
 
 
 def check_separable(calls: list[Call], words: list[str]) -> None:
     """Raise Declined unless a command for each source does what the one for all, `words`, does."""
-    if not (listing := _listing(calls[0], words)) or b"warning: " in listing:
-        raise Declined("its sources cannot be compiled one by one")
+    if not (listing := listing_for(calls[0], words)) or b"warning: " in listing:
+        raise Declined(INSEPARABLE)
 
 
 def _build_aside(call: Call, scratch: Path) -> Baseline | None:

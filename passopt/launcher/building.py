@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from passopt.compiler.flags import level_of
 from passopt.driver.settings import Settings, load_settings
-from passopt.launcher.calls import Call, Declined
+from passopt.launcher.calls import Call, Declined, read_calls
 from passopt.launcher.counts import count
 from passopt.launcher.plans import Order, conclude, order_for, replay_digest_path
 from passopt.launcher.preprocessed import Inputs, preprocess
@@ -124,16 +124,48 @@ def _compile_source(call: Call, settings: Settings) -> None:
     conclude(call, settings, *(found or (_compile_and_optimise(call, settings, order, inputs, key), False)))
 
 
+def _status_of_step(words: list[str], ask_server: "AskServer | None") -> int:
+    """Do one command of a call that was taken apart, and return its exit status."""
+    from passopt.launcher.baseline import run_as_typed
+
+    try:
+        (call,) = read_calls(words)
+        return _status_of(call, {call.source: load_settings(call.source, ask_server)})
+    except Declined as reason:
+        count(("passed", str(reason), 0, 0))
+        return run_as_typed(words)
+
+
+def _status_of_steps(call: Call, ask_server: "AskServer | None") -> int:
+    """Compile every source of a link, as clang does even after an error, and then link. Return the exit status."""
+    import tempfile
+
+    from passopt.launcher.links.sources import steps_of
+
+    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+        compiles, linking = steps_of(call, Path(scratch))
+        failure = 0
+        for words in compiles:
+            if (status := _status_of_step(words, ask_server)) < 0:
+                return status
+            failure = failure or status
+        return failure or _status_of_step(linking, ask_server)
+
+
 def _improve(call: Call, settings: dict[str, Settings]) -> None:
     check_writable(call)
-    if call.source:
+    if call.lto:
+        from passopt.launcher.links.marks import compile_marked
+
+        compile_marked(call, settings[call.source])
+    elif call.source:
         _compile_source(call, settings[call.source])
     elif call.tuned:
         from passopt.launcher.units import link_tuned
 
         link_tuned(call, settings)
     else:
-        from passopt.launcher.lto import link
+        from passopt.launcher.links.link import link
 
         link(call, settings[""])
 
@@ -143,7 +175,7 @@ def _status_of(call: Call, settings: dict[str, Settings]) -> int:
     try:
         _improve(call, settings)
     except CompilerFailed as failure:
-        count(("passed", "the compiler failed", 0, 0))
+        count(("passed", failure.fallback or "the compiler failed", 0, 0))
         return failure.status
     except Declined:
         raise
@@ -178,7 +210,10 @@ def build(calls: list[Call], words: list[str], ask_server: "AskServer | None") -
     clean_up_on(SIGINT, SIGTERM, SIGHUP)
     sources = [source for call in calls for source in ([path for path, _ in call.tuned] or [call.source])]
     settings = {source: load_settings(source, ask_server) for source in sources}
-    status = _status_of(calls[0], settings) if len(calls) == 1 else _status_of_several(calls, words, settings)
+    if calls[0].compiles:
+        status = _status_of_steps(calls[0], ask_server)
+    else:
+        status = _status_of(calls[0], settings) if len(calls) == 1 else _status_of_several(calls, words, settings)
     if status < 0:
         die_of(-status)
     if threading.active_count() == 1:  # nothing is left to clean up, and Python's own farewell would slow a cache hit

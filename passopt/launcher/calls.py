@@ -3,17 +3,21 @@
 import os
 import re
 
-from passopt.compiler.command import CommandLine, last_of, words_of
+from passopt.compiler.command import Argument, CommandLine, Input, arguments_in, last_of, with_response_files, words_of
 from passopt.compiler.flags import level_of, reason_to_decline
 from passopt.errors import InputError
 
 NOT_LLD = "LTO with a linker other than lld"
+LTO_OBJECT = "an LTO object, which is optimised at the link"
+INSEPARABLE = "its sources cannot be compiled one by one"
+SETTINGS_FILE = "passopt.toml"
 
 _SPEED_LEVELS = ("-O2", "-O3")
 # What these write would describe the compiler's code, not ours.
 _REPORTS = ("-fstack-usage", "-save-temps", "--save-temps", "-fsave-optimization-record", "-foptimization-record")
 _UNKNOWN_EFFECT = ("-load", "-dump", "-working-directory", "--output", "--language", "-fmodule-output", "--driver-mode")
 _OTHER_LINKERS = ("bfd", "gold", "mold")
+_ASSEMBLY = (".s", ".S", ".sx")
 _PROBE = re.compile(r"(^|/)conftest\.\w+$|CMakeTmp/|CMakeScratch/|CMakeCX*Compiler(Id|ABI)\.|meson-private/")
 
 
@@ -33,6 +37,20 @@ class Call:
         self.language = ""
         self.for_speed = level_of(flags) in _SPEED_LEVELS
         self.tuned: list[tuple[str, str]] = []  # the sources that have a speed plan, with their languages
+        self.lto = False  # the source becomes bitcode
+        self.compiles = False  # the link has sources among its inputs
+        self.calls_lld = is_lld(command[0])
+
+
+def is_lld(program: str) -> bool:
+    """Return whether `program` is lld as the linker of ELF, by its name or that of the file that it links to."""
+    name = os.path.basename(program)
+    return "ld.lld" in name or (name == "ld" and os.path.basename(os.path.realpath(program)) in ("lld", "ld.lld"))
+
+
+def is_source(each: Input) -> bool:
+    """Return whether the compiler has work to do on an input before it can link it."""
+    return bool(each.language) or each.named != "none" or each.path.endswith(_ASSEMBLY)
 
 
 def speed_plan_path(source: str | os.PathLike[str]) -> str:
@@ -63,7 +81,8 @@ def _check_flags(flags: list[str], linking: bool, tuned: bool) -> None:
         raise Declined(f"{level or '-O0'} does not ask for size")
     if reason := reason_to_decline(flags):
         raise Declined(reason)
-    if flag := next((flag for flag in flags if flag.startswith(_REPORTS + _UNKNOWN_EFFECT)), None):
+    unsupported = _UNKNOWN_EFFECT if linking and not tuned else _REPORTS + _UNKNOWN_EFFECT
+    if flag := next((flag for flag in flags if flag.startswith(unsupported)), None):
         raise Declined(f"{flag.partition('=')[0]} needs the compiler's own pipeline")
 
 
@@ -79,43 +98,97 @@ def _parsed(given: list[str]) -> CommandLine:
         raise Declined("the inputs follow --")
     if not line.inputs:
         raise Declined("it has no input file")
-    if any(_PROBE.search(os.path.abspath(path)) for path in (line.output, *(each.path for each in line.inputs))):
-        raise Declined("a build system's probe")
-    if line.output == "-" or (os.path.exists(line.output) and not os.path.isfile(line.output)):
-        raise Declined("the output is not a file")
+    _check_files(line.output, [each.path for each in line.inputs])
     return line
 
 
+def _check_files(output: str, inputs: list[str]) -> None:
+    if any(_PROBE.search(os.path.abspath(path)) for path in (output, *inputs)):
+        raise Declined("a build system's probe")
+    if output == "-" or (os.path.exists(output) and not os.path.isfile(output)):
+        raise Declined("the output is not a file")
+
+
+def _check_bitcode(arguments: list[Argument]) -> None:
+    from passopt.launcher.links.inputs import names_bitcode
+
+    if not names_bitcode(arguments):
+        raise Declined("a link without LTO")
+
+
+def _lld_call(given: list[str]) -> Call:
+    """Return the call for lld's own command line. Raises Declined unless it names its output and some bitcode."""
+    try:
+        words = with_response_files(given[1:])
+    except InputError as error:
+        raise Declined("a response file that passopt cannot read") from error
+    arguments = arguments_in("-o" if word == "--output" else word for word in words if word != "-x")
+    if not (output := last_of(arguments, "-o", "--output=").value):
+        raise Declined("the link names no output")
+    _check_files(output, [])
+    _check_bitcode(arguments)
+    return Call(given[:1], [], given, "", output)
+
+
+def _link_call(line: CommandLine, given: list[str], lto: bool) -> Call:
+    """Return the call for a link that has bitcode, or C or C++ sources, among its inputs. Raises Declined."""
+    link = Call(line.compiler, list(words_of(line.options)), given, "", line.output or "a.out")
+    link.compiles, has_code = (
+        any(map(is_source, line.inputs)),
+        any(each.language not in (None, "ir") for each in line.inputs),
+    )
+    if lto or not has_code:
+        if not lto:
+            _check_bitcode(line.arguments)
+        if last_of(line.options, "-fuse-ld=").value in _OTHER_LINKERS:
+            raise Declined(NOT_LLD)
+    if not all(os.path.isfile(each.path) and each.path != "-" for each in filter(is_source, line.inputs)):
+        raise Declined("the input is not a file")
+    _check_flags(link.flags, linking=not has_code, tuned=False)
+    return link
+
+
+def _may_have_settings(source: str) -> bool:
+    """Return whether a passopt.toml lies above the working directory or above `source`, by any of its paths."""
+    through_shell = os.path.join(os.environ.get("PWD", ""), source)
+    for path in {os.path.realpath(source), *map(os.path.abspath, (source, through_shell, SETTINGS_FILE))}:
+        while path != (path := os.path.dirname(path)):
+            if os.path.isfile(os.path.join(path, SETTINGS_FILE)):
+                return True
+    return False
+
+
+def _tuned(line: CommandLine) -> list[tuple[str, str]]:
+    tunable = line.inputs if level_of(words_of(line.options)) in _SPEED_LEVELS else []
+    return [
+        (each.path, each.language) for each in tunable if each.language and os.path.isfile(speed_plan_path(each.path))
+    ]
+
+
 def read_calls(given: list[str]) -> list[Call]:
-    """Return a call for each source, or one for a link with full LTO or of tuned sources. Raises Declined otherwise."""
+    """Return a call for each source that is compiled, or one for a link. Raises Declined for all else."""
+    if is_lld(given[0]):
+        return [_lld_call(given)]
     line = _parsed(given)
     command, inputs, output, compiling = line.compiler, line.inputs, line.output, line.mode == "compile"
     flags, languages = list(words_of(line.options)), {each.language for each in inputs}
-    asked = last_of(line.options, "-flto", "-flto=", "-fno-lto")
-    lto = asked.name.startswith("-flto")
-    if asked.value == "thin":
-        raise Declined("ThinLTO")
-    tunable = inputs if level_of(flags) in _SPEED_LEVELS and not lto else []
-    tuned = [
-        (each.path, each.language) for each in tunable if each.language and os.path.isfile(speed_plan_path(each.path))
-    ]
+    lto = last_of(line.options, "-flto", "-flto=", "-fno-lto").name.startswith("-flto")
+    tuned = [] if lto else _tuned(line)
     if not compiling and not (tuned and all(each.named == "none" for each in inputs)):
-        if languages - {None, "ir"}:
-            raise Declined("it compiles and links in one call")
-        if not lto:
-            raise Declined("a link without LTO")
-        if last_of(line.options, "-fuse-ld=").value in _OTHER_LINKERS:
-            raise Declined(NOT_LLD)
-    elif lto:
-        raise Declined("an LTO object, which is optimised at the link")
-    elif compiling and (languages & {None, "ir"} or (output and len(inputs) > 1)):
+        link = _link_call(line, given, lto)
+        _check_compiler(command)
+        return [link]
+    if lto and not any(_may_have_settings(each.path) for each in inputs):  # so there are no exclusions to mark
+        raise Declined(LTO_OBJECT)
+    if compiling and (languages & {None, "ir"} or (output and len(inputs) > 1)):
         raise Declined("the input is not C or C++")
-    elif not all(os.path.isfile(each.path) and each.path != "-" for each in inputs):
+    if not all(os.path.isfile(each.path) and each.path != "-" for each in inputs):
         raise Declined("the input is not a file")
-    _check_flags(flags, not compiling, bool(tuned))
+    if not lto:
+        _check_flags(flags, not compiling, bool(tuned))
     _check_compiler(command)
     if not compiling:
-        link = Call(command, flags, [*command, *words_of(line.arguments)] if tuned else given, "", output or "a.out")
+        link = Call(command, flags, [*command, *words_of(line.arguments)], "", output or "a.out")
         link.tuned = tuned
         return [link]
     calls = []
@@ -123,6 +196,6 @@ def read_calls(given: list[str]) -> list[Call]:
         target = output or os.path.splitext(os.path.basename(source.path))[0] + ".o"
         alone = given if len(inputs) == 1 else [*command, *flags, "-c", "-x", source.named, source.path]
         calls.append(Call(command, flags, alone, source.path, target))
-        calls[-1].language = str(source.language)
+        calls[-1].language, calls[-1].lto = str(source.language), lto
         calls[-1].tuned = [each for each in tuned if each[0] == source.path]
     return calls

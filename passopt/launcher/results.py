@@ -38,8 +38,8 @@ class CallResult(Struct, frozen=True):
 class CompilerFailed(Exception):
     """The user's own command gave no output. `status` is its exit code, or minus the signal that killed it."""
 
-    def __init__(self, status: int) -> None:
-        self.status = status
+    def __init__(self, status: int, fallback: str | None = None) -> None:
+        self.status, self.fallback = status, fallback  # why a link got no code of ours, which might have fitted
 
 
 def kept_after(error: Exception) -> CallResult:

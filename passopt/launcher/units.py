@@ -47,14 +47,16 @@ _MAY_READ = re.compile(rb"incbin|\.(include|macro|irpc?)\b", re.IGNORECASE)  # a
 
 
 @contextmanager
-def open_driver(call: Call, settings: Settings) -> Iterator[tuple[Driver, Compiler, EnginePool]]:
-    """Yield a driver with the user's settings and cache, the call's compiler, and the workers for its LLVM."""
-    config, compiler = settings.config, identify(*call.command)
+def open_driver(
+    call: Call, settings: Settings, compiler: Compiler | None = None
+) -> Iterator[tuple[Driver, Compiler, EnginePool]]:
+    """Yield a driver with the user's settings and cache, `compiler` or the call's, and the workers for its LLVM."""
+    config, compiler = settings.config, compiler or identify(*call.command)
     options = Options(
         effort=config.effort,
         budget=config.budget,
         policy=config.policy or None,
-        jobs=config.jobs,
+        jobs=config.jobs or 1,
         frame_growth=Options.frame_growth if config.frame_growth is None else min(config.frame_growth, 2**32),
         exclude=config.exclude.functions,
         no_secrets=config.no_secrets,
@@ -91,10 +93,15 @@ def _environment(**variables: str) -> Iterator[None]:
 
 
 def optimise(
-    driver: Driver, unit: Unit, pool: EnginePool, order: Order, excluded: Callable[[str], bool] | None = None
+    driver: Driver,
+    unit: Unit,
+    pool: EnginePool,
+    order: Order,
+    excluded: Callable[[str], bool] | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> CallResult:
     """Carry out `order` for a ready unit. `excluded` takes the place of the settings' own exclusions."""
-    options = replace(driver.request.options, excluded=excluded) if excluded else driver.request.options
+    options = replace(driver.request.options, excluded=excluded or driver.request.options.excluded, progress=progress)
     try:
         plan = load_plan(order.plan) if order.plan else None
         outcome, _ = driver.optimise(unit, pool, Request(driver.request.objective, options, plan, order.forced))

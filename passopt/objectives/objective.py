@@ -79,8 +79,14 @@ class Objective(Builder):
         words = {*self.unit.flags, *self.unit.expansion.words}
         same_calls = "-ffunction-sections" in words and not words.isdisjoint(_NO_OUTLINING)
         later = not self.unit.from_linker
-        excluded = self.excluded if later else frozenset()  # a link excludes only what was not compiled for size
-        return Rules(self.frame_growth, self.secrets, linked_later=later, same_calls=same_calls, excluded=excluded)
+        return Rules(
+            self.frame_growth,
+            self.secrets,
+            linked_later=later,
+            same_calls=same_calls,
+            excluded=self.excluded,
+            linkable=self.unit.linkable.__contains__,
+        )
 
     def search(self, proposer: "Proposer") -> Outcome:
         """Return the best object found within the budget, or the baseline and the reason."""

@@ -81,6 +81,7 @@ class Contents(ABC):
     word: int  # bytes in an address
     little_endian: bool
     is_linked: bool  # it is a program or a shared library
+    is_position_independent: bool = False  # it is linked, and may be loaded at any address
     sections: list[Section]  # the first is empty, and stands for UNDEFINED
     extensions: frozenset[str] = frozenset()  # "c" and "zcmp" of RISC-V, which change how its code is read and linked
     unreadable: str = ""  # a part of the file that the checks need and the reader cannot give
@@ -91,6 +92,11 @@ class Contents(ABC):
     def data(self, section: Section) -> bytes:
         """Return the bytes of a section that takes room in the file."""
         return self.content[section.offset : section.offset + section.size]
+
+    @property
+    def exports(self) -> frozenset[tuple[str, Binding, str]]:
+        """The name, binding and visibility of each symbol that a linked image offers to the dynamic loader."""
+        return frozenset()
 
     @property
     @abstractmethod

@@ -78,6 +78,7 @@ class Elf(Contents):
                 _SectionHeader(*layout.unpack_from(content, start + layout.size * n)) for n in range(count)
             ]
             self.processor, self.is_linked = _processor(machine), kind in (_ET_EXEC, _ET_DYN)
+            self.is_position_independent = kind == _ET_DYN
             table = self._bytes(self._headers[names])
             self.sections = [self._section(_string(table, each.name), each) for each in self._headers]
         except (LookupError, ValueError, OverflowError, struct.error) as error:
@@ -141,6 +142,13 @@ class Elf(Contents):
     @cached_property
     def symbols(self) -> list[Symbol]:
         return [symbol for table in self._tables.values() for symbol in table]
+
+    @property
+    def exports(self) -> frozenset[tuple[str, Binding, str]]:
+        dynamic = (table for index, table in self._tables.items() if self._headers[index].kind == _SHT_DYNSYM)
+        return frozenset(
+            (each.name, each.binding, each.visibility) for table in dynamic for each in table if each.section
+        )
 
     @cached_property
     def relocations(self) -> dict[int, list[Relocation]]:

@@ -11,6 +11,9 @@ from passopt.errors import CompileFailure
 from passopt.objects.object_file import ObjectFile
 from passopt.plans.builder import Builder
 
+# The code generator numbers what it makes, such as merged globals, from a count that bitcode does not keep.
+_SERIAL_NUMBER = re.compile(r"(\.L\w+)\.\d+$")
+LOST_SETTING = "a setting is lost when the compiler writes the object from IR"
 _NO_OPTIMISATION = (
     "every function is marked optnone, as in IR from -O0, so no pass can change it: "
     "make the IR with clang -Oz -Xclang -disable-llvm-passes -emit-llvm"
@@ -45,17 +48,22 @@ def _loaded_sections(built: ObjectFile) -> list[tuple[object, ...]]:
         ]
 
     return sorted(
-        (each.name, each.flags, each.alignment, each.size, contents.data(each) if each.loaded else b"", relocations(n))
+        (
+            _SERIAL_NUMBER.sub(r"\1", each.name),
+            each.flags,
+            each.alignment,
+            each.size,
+            contents.data(each) if each.loaded else b"",
+            relocations(n),
+        )
         for n, each in enumerate(contents.sections)
         if each.size and (each.loaded or each.in_ram)
     )
 
 
-def _lost_setting(unit: Unit) -> str | None:
-    """Try the null plan: the compiler's own optimised IR must come out as the compiler's own code."""
-    if _loaded_sections(unit.null_object) == _loaded_sections(unit.baseline):
-        return None
-    return "a setting is lost when the compiler writes the object from IR"
+def same_code(ours: ObjectFile, theirs: ObjectFile) -> bool:
+    """Return whether two objects add the same to a program's memory. That is the test of the null plan."""
+    return _loaded_sections(ours) == _loaded_sections(theirs)
 
 
 def _reason_in_command(unit: Unit) -> str | None:
@@ -82,9 +90,9 @@ def reason_not_to_try(builder: Builder) -> str | None:
         return "there are no functions to optimise"
     if all("optnone" in function.attributes for function in builder.source.functions.values()):
         return _NO_OPTIMISATION
-    if is_plain(unit.expansion) and not (unit.expansion.wrapped or unit.from_linker):
+    if unit.from_linker or (is_plain(unit.expansion) and not unit.expansion.wrapped):  # a link has had its null plan
         return None
     try:
-        return _foreign_pass(unit) or _lost_setting(unit)
+        return _foreign_pass(unit) or (None if same_code(unit.null_object, unit.baseline) else LOST_SETTING)
     except CompileFailure as failure:
         return f"the module stage failed: {failure}"

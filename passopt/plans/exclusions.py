@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -14,6 +14,7 @@ from passopt.compiler.command import LANGUAGES
 
 if TYPE_CHECKING:
     from passopt.plans.builder import Builder
+    from passopt.plans.call_graph import CallGraph
 
 _MOST_FILES_SEARCHED = 20_000
 _WILDCARD = re.compile(r"[*?[]")
@@ -71,35 +72,53 @@ def can_name_a_function(pattern: str) -> bool:
     return bool(_FUNCTION_NAME.fullmatch(name)) and not _FILE_NAME.fullmatch(name)
 
 
-def excluded_functions(builder: "Builder", is_excluded: Callable[[str], bool]) -> set[str]:
-    """Return the functions that match, those that they call, and those that hold their code after inlining."""
-    source, symbols = builder.source, builder.unit.baseline.defined
-    aliased = {each.address for name, each in symbols.items() if each.is_function and is_excluded(name)}
-    matched = {
-        name for name in source.functions if is_excluded(name) or (name in symbols and symbols[name].address in aliased)
-    }
-    if not matched:
-        return matched
-    optimised, inlined_into = builder.graph(""), defaultdict(set)
-    for callee, caller in builder.unit.inlinings():
+def spread(
+    matched: Iterable[str],
+    fixed: Iterable[str],
+    source: "CallGraph",
+    optimised: "CallGraph",
+    inlinings: Iterable[tuple[str, str]],
+) -> tuple[set[str], set[str]]:
+    """Return the `matched` functions with all that they call, and then those that hold their code or `fixed` code."""
+    inlined_into = defaultdict(set)
+    for callee, caller in inlinings:
         inlined_into[callee].add(caller)
     for name in optimised.functions.keys() | inlined_into.keys():  # LLVM's copies and parts, such as f.specialized.1
         if name not in source.functions:
             inlined_into[name.partition(".")[0]].add(name)
-    holders: set[str] = set()
-    excluded, pending = set(), matched
+    excluded: set[str] = set()
+    holders, pending = _holders(fixed, inlined_into) | set(fixed), set(matched)
+    timed: set[str] = set()
     while pending:
         # What an excluded function calls is part of its timing too.
         excluded |= pending | source.reachable_from(pending)
-        while fresh := {caller for name in excluded | holders for caller in inlined_into[name]} - holders:
-            holders |= fresh
+        timed = _holders(excluded, inlined_into)
         # A call through a pointer may have become a direct one.
-        callers = (excluded | holders) & optimised.functions.keys()
+        callers = (excluded | timed) & optimised.functions.keys()
         callees = {callee for name in callers for callee in optimised.functions[name].calls}
         pending = {
             name for name in callees & source.functions.keys() if source.functions[name].address_taken
         } - excluded
-    return excluded | (holders & optimised.functions.keys())
+    return excluded, (holders | timed) & optimised.functions.keys()
+
+
+def _holders(names: Iterable[str], inlined_into: Mapping[str, set[str]]) -> set[str]:
+    found: set[str] = set()
+    while names := {caller for name in names for caller in inlined_into.get(name, ())} - found:
+        found |= names
+    return found
+
+
+def excluded_functions(builder: "Builder", is_excluded: Callable[[str], bool]) -> set[str]:
+    """Return the functions that match, those that they call, and those that hold their code after inlining."""
+    unit, source, symbols = builder.unit, builder.source, builder.unit.baseline.defined
+    aliased = {each.address for name, each in symbols.items() if each.is_function and is_excluded(name)}
+    matched = {
+        name for name in source.functions if is_excluded(name) or (name in symbols and symbols[name].address in aliased)
+    }
+    if not (matched or unit.fixed):
+        return matched
+    return set(unit.fixed).union(*spread(matched, unit.fixed, source, builder.graph(""), unit.inlinings()))
 
 
 def _tidy(pattern: str) -> str:

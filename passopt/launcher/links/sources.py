@@ -1,0 +1,52 @@
+"""A call that compiles and links at once, taken apart into a command for each source and one for the link."""
+
+import os
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from passopt.compiler.command import Argument, CommandLine, last_of, words_of
+from passopt.compiler.expansion import jobs_in
+from passopt.launcher.baseline import comparable, dependency_file_in, listing_for
+from passopt.launcher.calls import INSEPARABLE, Call, Declined, is_source
+
+_QUIET = "-Qunused-arguments"  # each step is given the flags of all
+
+
+def _dependency_flags(job: Sequence[str], options: Sequence[Argument], output: str) -> list[str]:
+    """Return flags that keep the names in a dependency file, which the driver takes from the program's."""
+    if not (path := dependency_file_in([job])):
+        return []
+    targets = [value for word, value in pairwise(job) if word == "-MT"]
+    return ["-MF", path, *(() if last_of(options, "-MT", "-MQ").name else ("-MT", targets[0] if targets else output))]
+
+
+def steps_of(call: Call, scratch: Path) -> tuple[list[list[str]], list[str]]:
+    """Return the commands that compile, and the one that links. Raises Declined unless they do what the call does."""
+    line, listing = CommandLine(call.words), listing_for(call, call.words)
+    jobs, compiles = jobs_in(listing), list[list[str]]()
+    if not jobs or b"warning: " in listing:
+        raise Declined(INSEPARABLE)
+    inputs, linking, objects = iter(line.inputs), [*line.compiler, _QUIET], list[str]()
+    for argument in line.arguments:
+        source = None if argument.name else next(inputs)
+        if source and is_source(source):
+            # Linker scripts match it as they would the driver's own file, which has six random digits.
+            (folder := scratch / str(len(compiles))).mkdir()
+            objects.append(str(folder / f"{Path(source.path).stem}-000000.o"))
+            naming = _dependency_flags(jobs[min(len(compiles), len(jobs) - 1)], line.options, call.output)
+            files = ("-c", "-x", source.named, source.path, "-o", objects[-1])
+            compiles.append([*line.compiler, *words_of(line.options), *naming, _QUIET, *files])
+            linking.append(objects[-1])
+        elif argument.name != "-x":
+            linking += argument.words
+    for path in objects:
+        Path(path).touch()
+    apart = [job for words in (*compiles, linking) for job in jobs_in(listing_for(call, words))]
+
+    def alike(found: Sequence[Sequence[str]]) -> list[str]:
+        return comparable([[os.path.basename(word) if word.endswith(".o") else word for word in job] for job in found])
+
+    if alike(apart) != alike(jobs):
+        raise Declined(INSEPARABLE)
+    return compiles, linking

@@ -1,0 +1,83 @@
+"""Merging the modules of ThinLTO into one, as full LTO would have, so that one search sees the whole program."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+
+from passopt.compiler.invocation import run_program
+from passopt.engines.names import PROMOTED, ModuleNames
+from passopt.engines.pool import EnginePool
+from passopt.errors import PassoptError
+from passopt.launcher.links.lld import Lld
+from passopt.launcher.links.modules import LtoModule, use_order_options
+from passopt.objects.object_file import read_object
+
+_FIRST_NUMBER = 1000  # LLVM numbers the copies that it makes from 1
+
+
+def _check_assembly(modules: Sequence[LtoModule], names: Sequence[ModuleNames]) -> None:
+    """Refuse a label that is local to one module's assembly, and would capture another module's symbol."""
+    for module, own in zip(modules, names, strict=True):
+        local = {name for name, each in read_object(module.object).defined.items() if each.binding == "local"}
+        labels = (local & own.assembly) - own.local - own.shared
+        for other in names if labels else ():
+            if other is not own and (shared := labels & (other.shared | other.assembly)):
+                raise PassoptError(f"ThinLTO's modules cannot be merged: assembly has a label {min(shared)}")
+
+
+def new_names(modules: Sequence[LtoModule], names: Sequence[ModuleNames]) -> list[dict[str, str]]:
+    """Return for each module the names that its static symbols get, which no other symbol of the link has.
+
+    The linker would choose such names itself, but others for the optimised modules than for the ones before.
+    """
+    _check_assembly(modules, names)
+    taken = {name for each in names for name in each.local | each.shared | each.assembly}
+    fixed = {name for each in names for name in each.shared | (each.assembly - each.local) if PROMOTED not in name}
+    statics = defaultdict(list)  # by name in the source: the module, or None if promoted, and the name now
+    for name in dict.fromkeys(name for each in names for name in sorted(each.local | each.shared) if PROMOTED in name):
+        statics[name.partition(PROMOTED)[0]].append((-1, name))
+    for number, each in enumerate(names):
+        for name in sorted(name for name in each.local if PROMOTED not in name):
+            statics[name].append((number, name))
+    renamed: list[dict[str, str]] = [{} for _ in names]
+    for plain, holders in statics.items():
+        free = (name for number in count(_FIRST_NUMBER) if (name := f"{plain}.{number}") not in taken)
+        pinned = [holder for holder in holders if holder[0] >= 0 and plain in names[holder[0]].assembly]
+        if len(pinned) + (plain in fixed) > 1:
+            raise PassoptError(f"ThinLTO's modules cannot be merged: assembly names a static {plain}, one of several")
+        for number, name in (holder for holder in holders if holder not in pinned):
+            new = plain if len(holders) == 1 and plain not in fixed else next(free)
+            for mapping in renamed if number < 0 else [renamed[number]]:
+                mapping[name] = new
+    return renamed
+
+
+def merge(
+    lld: Lld,
+    pool: EnginePool,
+    modules: Sequence[bytes],
+    renamed: Sequence[Mapping[str, str]],
+    visible: Collection[str],
+    folder: Path,
+) -> bytes:
+    """Return one module for `modules`, in which only the `visible` symbols are external.
+
+    lld does the merging, since it knows what else must stay: the routines that code generation may call, for one.
+    """
+
+    def prepared(number: int) -> str:
+        own = {old: new for old, new in renamed[number].items() if old.encode() in modules[number]}
+        (path := folder / f"{number}.bc").write_bytes(pool.for_merging(modules[number], own))
+        return str(path)
+
+    folder.mkdir()
+    script, merged = folder / "visible.ld", folder / "merged.bc"
+    quoted = " ".join(f'"{name}"' for name in sorted(visible))
+    script.write_text(f"EXTERN({quoted}) VERSION {{ {{ local: *; }}; }}", "utf-8", "surrogateescape")
+    options = ("-shared", "--plugin-opt=emit-llvm", "--lto-newpm-passes=globaldce", *use_order_options(lld))
+    inputs = pool.threads.map(prepared, range(len(modules)))
+    if (done := run_program([lld.words[0], *inputs, str(script), *options, "-o", str(merged)])).returncode:
+        cause = done.stderr.decode(errors="replace").replace(f"{folder}/", "").partition("error: ")[2]
+        raise PassoptError(f"ThinLTO's modules cannot be merged: {cause.partition(chr(10))[0][:200]}")
+    return merged.read_bytes()

@@ -1,0 +1,142 @@
+"""The unit of a link: its merged module, whose cost is the linked image."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from passopt.compiler.unit import Unit
+from passopt.engines.interface import Transform
+from passopt.engines.names import ModuleNames
+from passopt.engines.pool import EnginePool
+from passopt.errors import PassoptError
+from passopt.launcher.links.code_generator import CodeGenerator
+from passopt.launcher.links.image import original_name
+from passopt.launcher.links.judge import Judge
+from passopt.launcher.links.lld import Lld
+from passopt.launcher.links.marks import Mark
+from passopt.launcher.links.modules import LinkInputs, LtoModule
+from passopt.launcher.links.thin import merge, new_names
+from passopt.objects.object_file import ObjectFile, read_object
+from passopt.plans.admission import LOST_SETTING, same_code
+from passopt.plans.call_graph import CallGraph
+from passopt.plans.exclusions import spread
+
+_TYPE_TESTS = (b"llvm.type.test", b"llvm.public.type.test", b"llvm.type.checked")
+_ROUNDS_WITHOUT_OUTLINING = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkUnit(Unit):
+    """The merged module of a link. Its `bitcode` is from before lld's passes, and its baseline is lld's code."""
+
+    after_lto: bytes
+    identity: bytes  # of all else that decides the image
+    inlined: frozenset[tuple[str, str]]
+    generator: CodeGenerator
+    judge: Judge = field(compare=False)
+
+    from_linker = True
+
+    def inlinings(self) -> set[tuple[str, str]]:
+        return set(self.inlined)
+
+    @property
+    def optimised_bitcode(self) -> bytes:
+        return self.after_lto
+
+    def emit(self, bitcode: bytes, backend: Sequence[str] = ()) -> ObjectFile:
+        return self.generator.emit(bitcode, backend)
+
+    def cost(self, built: ObjectFile) -> int | None:
+        """Return the bytes of the image that `built` gives, or None if that is not the same program."""
+        verdict = self.judge.baseline.size if built is self.baseline else self.judge.verdict(built.content)
+        return verdict if isinstance(verdict, int) else None
+
+
+@dataclass(frozen=True)
+class Link:
+    """A link as lld does it, with all that is needed to search it."""
+
+    lld: Lld
+    inputs: LinkInputs
+    modules: Sequence[LtoModule]
+    names: Sequence[ModuleNames]  # of each module
+    generator: CodeGenerator
+    judge: Judge
+    mark: Mark
+    identity: bytes
+
+
+def _null_object(module: LtoModule, generator: CodeGenerator) -> ObjectFile:
+    """Return lld's own object with its stack frames. Raises PassoptError unless the null plan gives the same code."""
+    ours = generator.emit(module.optimised)
+    if not same_code(ours, theirs := read_object(module.object, ours.frames)):
+        raise PassoptError(LOST_SETTING)
+    return theirs
+
+
+def _with_sizes_kept(unit: LinkUnit, pool: EnginePool, sizes: dict[str, int]) -> LinkUnit:
+    """Return `unit` with functions of these sizes. In one module, the machine outliner finds more to take from them."""
+    for _ in range(_ROUNDS_WITHOUT_OUTLINING):
+        if not (changed := {name for name, size in unit.baseline.functions.items() if sizes.get(name, size) != size}):
+            return unit
+        start, end = (
+            pool.transform(ir, Transform(not_outlined=frozenset(changed))) for ir in (unit.bitcode, unit.after_lto)
+        )
+        unit = replace(unit, bitcode=start, after_lto=end, baseline=unit.generator.emit(end))
+    raise PassoptError(f"merging ThinLTO's modules changes the excluded function {min(changed)}")
+
+
+def _named(functions: Collection[str], names: Collection[str]) -> frozenset[str]:
+    wanted = set(map(original_name, names))
+    return frozenset(name for name in functions if original_name(name) in wanted)
+
+
+def make_unit(link: Link, pool: EnginePool, scratch: Path) -> tuple[LinkUnit, frozenset[str]]:
+    """Return the link's unit and its excluded functions. Raises PassoptError if passopt cannot work on it."""
+    modules, generator = link.modules, link.generator
+    # Only lld's own pipeline can lower the tests of whole-program devirtualisation.
+    lowered = any(test in module.start for module in modules for test in _TYPE_TESTS)
+    starts = [module.optimised if lowered else module.start for module in modules]
+    start, end, renamed = starts[0], modules[0].optimised, [dict[str, str]()]
+    if link.inputs.thin:
+        renamed, ends = new_names(modules, link.names), [module.optimised for module in modules]
+        start, end = (
+            merge(link.lld, pool, stage, renamed, link.inputs.visible, scratch / name)
+            for name, stage in (("start", starts), ("end", ends))
+        )
+    source = CallGraph(pool.survey(start))
+    for_speed = {name for name, function in source.functions.items() if "optsize" not in function.attributes}
+    if len(for_speed) == len(source.functions):
+        raise PassoptError("no input of the link was compiled with -Os or -Oz")
+    level = "-Oz" if any("minsize" in function.attributes for function in source.functions.values()) else "-Os"
+    objects = list(pool.threads.map(_null_object, modules, [generator] * len(modules)))
+    excluded = _named(source.functions, link.mark.excluded)
+    fixed = _named(source.functions, {*link.mark.fixed, *link.judge.baseline.functions_placed_by_script})
+    unit = LinkUnit(
+        link.lld.output,
+        generator.compiler,
+        (level, *generator.driver_flags),
+        start,
+        generator.emit(end) if link.inputs.thin else objects[0],
+        fixed=fixed | for_speed,
+        linkable=link.judge.baseline.native_symbols,
+        after_lto=end,
+        identity=link.identity,
+        inlined=frozenset(
+            (new.get(callee, callee), new.get(caller, caller))
+            for module, new in zip(modules, renamed, strict=True)
+            for callee, caller in module.inlinings
+        ),
+        generator=generator,
+        judge=link.judge,
+    )
+    if link.inputs.thin and (excluded or fixed):
+        kept = set().union(*spread(excluded, fixed, source, CallGraph(pool.survey(end)), unit.inlined))
+        sizes = {
+            new.get(n, n): size
+            for each, new in zip(objects, renamed, strict=True)
+            for n, size in each.functions.items()
+        }
+        unit = _with_sizes_kept(unit, pool, {name: sizes[name] for name in kept & sizes.keys()})
+    return unit, excluded
