@@ -1,0 +1,175 @@
+import os
+import pty
+import subprocess
+
+import pytest
+
+CLANG = ("clang-22", "-Oz")
+LINK = (*CLANG, "-flto", "-fuse-ld=lld")
+EARLY = 'int puts(const char *); __attribute__((constructor)) void early(void) { puts("early"); }'
+
+
+@pytest.fixture
+def objects(project):
+    project.write("early.c", EARLY)
+    project.run(*CLANG, "-flto", "-c", "mix.c", "main.c", "early.c")
+    return project
+
+
+def files_of(project):
+    return {path for path in project.folder.rglob("*")}
+
+
+def linked_both_ways(project, *words, output="image"):
+    """Link with the compiler to `plain`, and with passopt to `output`. Return what passopt printed."""
+    project.run(*words, "-o", output)
+    (project / output).rename(project / "plain")
+    done = project.cc(*words, "-o", output)
+    assert project.size(output) < project.size("plain"), project.stats()
+    return done
+
+
+def test_the_image_is_smaller_and_the_same_program(objects):
+    objects.run("llvm-ar-22", "rc", "libmix.a", "mix.o")
+    inputs = ("main.o", "-L.", "-lmix", "-Wl,--whole-archive", "early.o", "-Wl,--no-whole-archive")
+    words = (*LINK, *inputs, "-Wl,-Map=image.map,--dependency-file=image.d,-rpath,$ORIGIN", "-o", "image")
+    objects.run(*words)
+    dependencies, plain_map = objects.read("image.d"), objects.read("image.map")
+    (objects / "image").rename(objects / "plain")
+    before = files_of(objects)
+    assert objects.cc(*words).stderr == ""
+    stats = objects.stats()
+    assert (stats["baseline_bytes"], stats["bytes"]) == (objects.size("plain"), objects.size("image"))
+    assert objects.size("image") < objects.size("plain")
+    assert objects.run("./image").stdout == objects.run("./plain").stdout
+    assert b"\0$ORIGIN\0" in objects.read("image")
+    assert objects.read("image.d") == dependencies and objects.read("image.map") != plain_map
+    assert files_of(objects) == before | {objects / "image"}
+    assert not list((objects / "../tmp").iterdir())
+    cold = objects.read("image")
+    objects.cc(*words)
+    assert objects.read("image") == cold and objects.stats()["cache_hits"] == 1
+
+
+def test_symbols_resolve_as_they_do_with_the_bitcode_in_the_link(objects):
+    objects.write("dead.c", "void early(void); void dead(void) { early(); }")
+    for name in ("first", "second"):  # of two weak definitions the first counts, though it is bitcode
+        objects.write(f"{name}.c", f'__attribute__((weak)) const char *who(void) {{ return "{name}"; }}')
+    objects.write("ask.c", EARLY.replace("early(void)", "ask(void)").replace('"early"', "who()"))
+    objects.run(*CLANG, "-flto", "-c", "dead.c", "first.c")
+    objects.run(*CLANG, "-c", "-include", "second.c", "ask.c")
+    objects.run(*CLANG, "-c", "early.c")
+    objects.run("llvm-ar-22", "rc", "libearly.a", "early.o")
+    linked_both_ways(objects, *LINK, "main.o", "mix.o", "dead.o", "first.o", "libearly.a", "ask.o")
+    assert objects.run("./image").stdout.startswith("early\nfirst\n")
+
+
+def test_thin_and_full_inputs_are_merged_with_their_statics_kept_apart(objects):
+    counter = "static volatile int n = {0}; static __attribute__((noinline)) int next(void) {{ return n += {0}; }}"
+    for name, step in (("a", 1), ("b", 10)):
+        objects.write(f"lib/{name}.c", f"{counter.format(step)} int {name}(void) {{ return next(); }}")
+    printing = 'int printf(const char *, ...), a(void), b(void); void c(void) { printf("%d ", a() + a() * b()); }'
+    objects.write("c.c", printing.replace("void c", "__attribute__((constructor)) void c"))
+    objects.run(*CLANG, "-flto=thin", "-c", "lib/a.c", "lib/b.c", "c.c", "mix.c")
+    objects.run("llvm-ar-22", "rcT", "lib/thin.a", "a.o", "b.o")
+    before = files_of(objects)
+    linked_both_ways(objects, "clang-22", "-fuse-ld=lld", "early.o", "c.o", "main.o", "mix.o", "lib/thin.a")
+    assert objects.run("./image").stdout == objects.run("./plain").stdout
+    assert files_of(objects) == before | {objects / "image", objects / "plain"}
+
+
+@pytest.mark.parametrize("kind", ["-flto", "-flto=thin"])
+def test_a_cxx_library_keeps_its_versions_constructors_and_exceptions(project, kind):
+    thrower = """
+        extern "C" { unsigned mix(unsigned, unsigned); int puts(const char *); }
+        struct Note { Note(const char *text) { puts(text); } ~Note() { puts("gone"); } } first("first");
+        extern "C" void risky(unsigned x) { Note inner("inner"); throw mix(x, x + 4); }"""
+    project.write("risky.cpp", thrower)
+    project.write("later.cpp", 'extern "C" int puts(const char *); int later = puts("later");')
+    caller = 'extern "C" void risky(unsigned); int main(int n, char **) { try { risky(n); } catch (unsigned x) { %s } }'
+    project.write("user.cpp", caller % '__builtin_printf("%u", x);')
+    project.write("exports.map", "V1 { global: risky; local: *; };")
+    project.run(*CLANG, kind, "-fPIC", "-fcf-protection", "-c", "risky.cpp", "later.cpp", "mix.c")
+    words = ("clang++-22", "-Oz", kind, "-fuse-ld=lld", "-shared", "-Wl,--version-script=exports.map,-soname=lib.so")
+    linked_both_ways(project, *words, "risky.o", "later.o", "mix.o", output="lib.so")
+    project.run("clang++-22", "user.cpp", "lib.so", "-o", "user")
+    printed = project.run("./user", LD_LIBRARY_PATH=".").stdout
+    assert project.run("llvm-nm-22", "-DUj", "lib.so").stdout.split() == ["risky@@V1"]
+    (project / "plain").rename(project / "lib.so")
+    assert printed.startswith("first\nlater\ninner\ngone\n")
+    assert printed == project.run("./user", LD_LIBRARY_PATH=".").stdout
+
+
+@pytest.mark.parametrize(
+    ("compiling", "linking", "instruction"),
+    [
+        ("-mcmodel=large -fno-pic", "-no-pie -ffunction-sections", "movabs"),
+        ("", "-Wl,--mllvm=-x86-speculative-load-hardening,-mllvm=-x86-slh-lfence", "lfence"),
+    ],
+)
+def test_the_code_model_and_the_links_options_are_carried_over(project, compiling, linking, instruction):
+    project.run(*CLANG, "-flto", *compiling.split(), "-c", "mix.c", "main.c")
+    project.cc(*LINK, "main.o", "mix.o", *linking.split())
+    assert project.stats()["smaller"] == 1, project.stats()
+    assert instruction in project.run("llvm-objdump-22", "-d", "a.out").stdout
+
+
+@pytest.mark.parametrize("lto", [("-flto", "-fuse-ld=lld"), ()])
+def test_a_call_that_compiles_and_links_gains_and_keeps_its_dependency_file(project, lto):
+    words = (*CLANG, *lto, "-MD", "main.c", "mix.c", "-lm")
+    project.run(*words, "-o", "image")
+    dependencies = project.read("image.d")
+    linked_both_ways(project, *words)
+    assert project.run("./image").stdout == project.run("./plain").stdout
+    assert project.read("image.d") == dependencies and not list(project.folder.glob("*.o"))
+
+
+def test_a_source_with_an_error_fails_the_call_as_it_does_the_compiler(project):
+    project.write("bad.c", "int x = ;")
+    words = (*LINK, "bad.c", "main.c", "mix.c")
+    ours, theirs = project.cc(*words, check=False), project.run(*words, check=False)
+    assert (ours.returncode, ours.stderr) == (theirs.returncode, theirs.stderr) and not (project / "a.out").exists()
+
+
+def test_what_lto_warns_of_is_still_said_and_can_still_be_fatal(objects):
+    objects.write(
+        "old.c", '__attribute__((warning("too old"))) int getpid(void); int old(void) { return getpid() + 1; }'
+    )
+    objects.run(*CLANG, "-flto", "-c", "old.c")
+    words = (*LINK, "main.o", "mix.o", "old.o", "-Wl,-u,old")
+    assert linked_both_ways(objects, *words).stderr.count("too old") == 1
+    assert objects.cc(*words, "-Wl,--fatal-warnings", check=False).returncode == 1
+
+
+def test_a_link_that_passopt_cannot_work_on_ends_as_the_compilers_does(objects):
+    objects.run("clang-22", "-O1", "-flto", "-c", "main.c", "-o", "fast_main.o")
+    objects.run("clang-22", "-O1", "-flto", "-c", "mix.c", "-o", "fast_mix.o")
+    for inputs in (["main.o"], ["fast_main.o", "fast_mix.o"], ["main.o", "mix.o", "-Wl,--lto-partitions=2"]):
+        theirs = objects.run(*LINK, *inputs, "-o", "plain", check=False)
+        ours = objects.cc(*LINK, *inputs, check=False)
+        assert (ours.returncode, ours.stderr) == (theirs.returncode, theirs.stderr.replace("plain", "a.out"))
+        assert not (objects / "a.out").exists() if ours.returncode else objects.read("a.out") == objects.read("plain")
+    objects.cc(*LINK[:-1], "main.o", "mix.o", check=False)
+    stats = objects.stats()
+    assert list(stats["fallbacks"]) == ["no input of the link was compiled with -Os or -Oz"]
+    assert set(stats["passed_through"]) == {
+        "the link fails: undefined symbol: mix",
+        "LTO with the linker option --lto-partitions",
+        "LTO with a linker other than lld",
+    }
+
+
+def test_a_terminal_shows_progress_and_more_workers_give_the_same_bytes(objects):
+    images = []
+    for jobs in (1, 3):
+        objects.write("passopt.toml", f"jobs = {jobs}\ncache.megabytes = 0")
+        terminal, theirs = pty.openpty()
+        command = [objects.passopt, "cc", *LINK, "main.o", "mix.o"]
+        done = subprocess.run(
+            command, cwd=objects.folder, env=objects.environment, stdout=subprocess.PIPE, stderr=theirs
+        )
+        os.close(theirs)
+        assert b"passopt: a.out" in os.read(terminal, 4096) and (done.returncode, done.stdout) == (0, b"")
+        os.close(terminal)
+        images.append(objects.read("a.out"))
+    assert images[0] == images[1] and objects.stats()["smaller"] == 2
