@@ -150,10 +150,13 @@ def _run_once(command: Sequence[str], cwd: Path | None, timeout: float) -> subpr
     raise subprocess.TimeoutExpired(command, timeout)
 
 
-def run_supervised(command: Sequence[str], cwd: Path | None, timeout: float) -> subprocess.CompletedProcess[bytes]:
+def run_supervised(
+    command: Sequence[str], cwd: Path | None, timeout: float, may_fail: bool = False
+) -> subprocess.CompletedProcess[bytes]:
     """Run `command` and capture its output. The program outlives neither this call nor this process.
 
-    One that is killed from outside is run again, so that the result does not depend on that.
+    One that is killed from outside is run again, so that the result does not depend on that. If it `may_fail`,
+    the exit status 1 is an answer, and does not count among the failed runs.
     """
     global _failed_runs
     for _ in range(1 + RETRIES_AFTER_KILL):
@@ -162,7 +165,7 @@ def run_supervised(command: Sequence[str], cwd: Path | None, timeout: float) -> 
         except (OSError, subprocess.TimeoutExpired):
             _failed_runs += 1
             raise
-        _failed_runs += done.returncode != 0 and _UNKNOWN_OPTION not in done.stderr
+        _failed_runs += done.returncode not in (0, int(may_fail)) and _UNKNOWN_OPTION not in done.stderr
         # Ctrl-C stops only the main thread by itself.
         if not was_killed(done.returncode) or (done.returncode == -signal.SIGINT and current_thread() != main_thread()):
             break

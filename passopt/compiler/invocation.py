@@ -28,11 +28,13 @@ def read_frames(report: Path) -> dict[str, int]:
     return {name: int(size) for name, size in _FRAME.findall(text)}
 
 
-def run_program(command: Sequence[str], directory: Path | None = None) -> subprocess.CompletedProcess[bytes]:
+def run_program(
+    command: Sequence[str], directory: Path | None = None, may_fail: bool = False
+) -> subprocess.CompletedProcess[bytes]:
     """Run a compiler with its output captured. Raises CompileFailure if it does not start, or does not end."""
     name = Path(command[0]).name
     try:
-        return run_supervised(command, directory, _COMPILER_SECONDS)
+        return run_supervised(command, directory, _COMPILER_SECONDS, may_fail)
     except subprocess.TimeoutExpired as error:
         raise CompileFailure("timeout", f"{name} ran past {_COMPILER_SECONDS} s") from error
     except OSError as error:

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,56 +1,41 @@
 """Linking objects in the place of LTO's own, to learn whether they give the same program and at what size."""
 
-import os
 import re
 import threading
 from collections.abc import Sequence
 
 from passopt.errors import PassoptError
 from passopt.launcher.links.image import Image
-from passopt.launcher.links.lld import LENIENT, Lld, Run
+from passopt.launcher.links.lld import Lld
 from passopt.launcher.links.modules import failure_of
+from passopt.launcher.links.overflow import TOO_LARGE, fails_for_size
 from passopt.launcher.links.relinker import Relinker
 
-_TOO_LARGE = re.compile(r"will not fit in region|range overlaps with|unable to move location counter")
-_ASSERTION = re.compile(rb'ASSERT\s*\([^"]*"([^"]*)"')
-_BINARY = (b"\x7fELF", b"!<", b"BC\xc0\xde")
 _DIAGNOSTIC = re.compile(r"^\S+: warning: .*\n(?:(?!\S+: (?:warning|error): ).*\n)*", re.MULTILINE)
-
-
-def _assertions(run: Run) -> set[str]:
-    """Return the first line of each message that an ASSERT in the link's scripts may give."""
-    found = set()
-    for path in filter(os.path.isfile, run.files_read):
-        with open(path, "rb") as file:
-            if not (start := file.read(4)).startswith(_BINARY):
-                found |= {os.fsdecode(text).partition("\n")[0] for text in _ASSERTION.findall(start + file.read())}
-    return found
 
 
 class Judge:
     """Compares links of other objects with the user's own. It is safe to call from many threads.
 
     Raises PassoptError unless lld's own `objects` give the `baseline` again, and it fails for its size at worst.
+    In that case, the options `lenient` make it link.
     """
 
-    def __init__(self, lld: Lld, relinker: Relinker, baseline: Image, objects: Sequence[bytes]) -> None:
+    def __init__(
+        self, lld: Lld, relinker: Relinker, baseline: Image, objects: Sequence[bytes], lenient: Sequence[str]
+    ) -> None:
         self.relinker, self.baseline, self._lock = relinker, baseline, threading.Lock()
         self._verdicts: dict[bytes, int | str] = {}
         run = relinker.link(objects)
-        self.overflows = run.failed
-        if run.failed:
-            known = _assertions(run)
-            if not run.errors or not all(_TOO_LARGE.search(error) or error in known for error in run.errors):
-                raise failure_of(run)
-            if (run := relinker.link(objects, *LENIENT)).failed:
-                raise failure_of(run)
+        self.overflows, self._options = run.failed, lenient if run.failed else ()
+        if run.failed and (not fails_for_size(run) or (run := relinker.link(objects, *lenient)).failed):
+            raise failure_of(run)
         control = Image(run)
         if control.layout != baseline.layout or control.difference_from(baseline):
             raise PassoptError("lld's own code does not link alike from another file: the script may name its objects")
         # The last link repeats what the linker has to say, but not what LTO had.
-        later = relinker.as_typed(os.fsencode(control.messages)).decode(errors="replace")
         own = (each for each in _DIAGNOSTIC.findall(baseline.messages) if ".lto." not in each)
-        self.warnings = "".join(each for each in own if each not in later and not _TOO_LARGE.search(each))
+        self.warnings = "".join(each for each in own if each not in control.messages and not TOO_LARGE.search(each))
         if self.warnings and any(word.lstrip("-") == "fatal-warnings" for word in lld.words):
             raise PassoptError("the link fails: LTO gives a warning, and warnings are fatal")
 
@@ -58,7 +43,7 @@ class Judge:
         """Return the bytes of the image that an object gives, or how it fails. It may overflow if the baseline does."""
         with self._lock:
             if content not in self._verdicts:
-                run = self.relinker.link([content], *(LENIENT if self.overflows else ()))
+                run = self.relinker.link([content], *self._options)
                 if run.failed:
                     self._verdicts[content] = next(iter(run.errors), "lld failed")[:200]
                 else:

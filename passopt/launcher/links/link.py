@@ -26,7 +26,7 @@ from passopt.launcher.links.marks import marks_of
 from passopt.launcher.links.modules import LinkInputs, find_inputs, run_lto
 from passopt.launcher.links.relinker import Relinker
 from passopt.launcher.links.unit import Link, make_unit
-from passopt.launcher.links.whole_program import with_full_lto
+from passopt.launcher.links.whole_program import with_another_round
 from passopt.launcher.plans import Order, conclude, order_for
 from passopt.launcher.results import CallResult, CompilerFailed, kept_after, recall, remember, result_key, rewrite, show
 from passopt.launcher.units import open_driver, optimise
@@ -43,7 +43,7 @@ def _progress(name: str) -> Iterator[Callable[[int, int], None] | None]:
         return
     from tqdm import tqdm
 
-    with tqdm(desc=f"passopt: {name}", unit="try", leave=False) as bar:
+    with tqdm(desc=f"passopt: {name}", unit="try", leave=False, nrows=2) as bar:
 
         def advance(spent: int, allowed: int) -> None:
             bar.total = max(spent, allowed)
@@ -58,7 +58,7 @@ def _study(lld: Lld, inputs: LinkInputs, compiler: Compiler, pool: EnginePool, s
         raise PassoptError(f"a link needs libLLVM: install libllvm{compiler.major}")
     contents = read_inputs(list(inputs.resolutions))
     mark = marks_of(contents, dict(zip(contents, pool.threads.map(pool.names, contents.values()), strict=True)))
-    baseline, modules = run_lto(lld, inputs, scratch)
+    baseline, modules, lenient = run_lto(lld, inputs, scratch)
     names = list(pool.threads.map(pool.names, [module.start for module in modules]))
     if inputs.thin and not (names[0].local or names[0].shared or names[0].has_module_assembly):
         del modules[0], names[0]  # no input is for full LTO
@@ -66,7 +66,7 @@ def _study(lld: Lld, inputs: LinkInputs, compiler: Compiler, pool: EnginePool, s
     generator = CodeGenerator.like(lld, compiler, pool.read(largest), baseline.file.contents.is_position_independent)
     merged, objects = modules[0].merged_path, [module.object for module in modules]
     relinker = Relinker(lld, scratch, generator.front_end, len(modules), merged, names[0].has_module_assembly)
-    judge = Judge(lld, relinker, baseline, objects)
+    judge = Judge(lld, relinker, baseline, objects, lenient)
     settings = repr((generator, mark, baseline.layout, baseline.size, judge.overflows, sorted(inputs.visible)))
     identity = cache_key(settings, [module.start for module in modules], objects)
     return Link(lld, inputs, modules, names, generator, judge, mark, identity)
@@ -86,8 +86,7 @@ def _search(
                 return link.judge, hit, True
             unit, excluded = make_unit(link, pool, scratch)
             is_excluded = excluded.__contains__ if excluded or unit.fixed else None
-            if inputs.thin:
-                unit = with_full_lto(unit, pool, with_fields(driver.request.options, excluded=is_excluded))
+            unit = with_another_round(unit, pool, with_fields(driver.request.options, excluded=is_excluded))
             result = optimise(driver, unit, pool, order, excluded=is_excluded, progress=progress)
     remember(config, key, result)
     return link.judge, result, False

@@ -27,7 +27,6 @@ _REPORTS = (
 )
 # A run for passopt's own ends keeps its symbols, and says all that it has to say.
 _PLAIN = ("--oformat=elf", "--strip-debug", "--no-demangle", "--error-limit=0", "--no-color-diagnostics")
-LENIENT = ("--noinhibit-exec", "--no-fatal-warnings")  # an image that overflows its region is written all the same
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ class Lld:
         asked = [name for name in _REPORTS if name in ("Map", "dependency-file") or any(self.values(name))]
         reports = [f"--{name}={folder / name}" for name in (each.rstrip("=") for each in asked)]
         own = (*_PLAIN, "--thinlto-cache-dir=", *reports, "-o", str(output))
-        done = run_program([self.words[0], *first, *self.words[1:], *own, *more])
+        done = run_program([self.words[0], *first, *self.words[1:], *own, *more], may_fail=True)
         return Run(folder, output, done.returncode != 0, os.fsdecode(done.stderr))
 
 
@@ -121,6 +120,13 @@ def mirrored(path: str, folder: Path) -> Path:
     place = Path(folder, *("__" if part == ".." else part for part in path.split("/")))
     place.parent.mkdir(parents=True, exist_ok=True)
     return place
+
+
+def remapping(path: str, other: Path, before: str = "") -> str:
+    """Return the option that makes lld read `other` for `path`, which may follow the pattern `before`."""
+    if "=" in path:
+        raise PassoptError(f"lld cannot read another file in the place of {path}")
+    return f"--remap-inputs={before}" + re.sub(r"([][*?{}\\])", r"\\\1", path) + f"={other}"
 
 
 def _linker_job(call: Call) -> Sequence[str]:

@@ -1,6 +1,5 @@
 """What lld's own LTO does with a link: the modules that it starts from and ends with, its objects, and its image."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,8 @@ from passopt.errors import PassoptError
 from passopt.launcher.calls import Declined
 from passopt.launcher.links.image import Image
 from passopt.launcher.links.inputs import copy_input, file_of
-from passopt.launcher.links.lld import LENIENT, Lld, Run, mirrored
+from passopt.launcher.links.lld import Lld, Run, mirrored, remapping
+from passopt.launcher.links.overflow import LENIENT, roomier
 from passopt.launcher.links.relinker import deleting_options
 from passopt.storage import Stamp, stamp
 
@@ -72,10 +72,10 @@ def _copies(files: Sequence[str], folder: Path) -> list[str]:
     """Return options that make lld read `files` from `folder`, since it saves ThinLTO's modules beside its inputs."""
     options = []
     for number, path in enumerate(files):
-        if "=" in path:
-            raise PassoptError(f"lld cannot read another file in the place of {path}")
         copy_input(path, str(copy := mirrored(path, folder / f"{number:06}")))
-        options.append("--remap-inputs=" + re.sub(r"([][*?{}\\])", r"\\\1", path) + f"={copy}")
+        # A remapped archive would keep its name, which one that a script names does not.
+        (script := folder / f"{number}.ld").write_bytes(b'INPUT("%b")' % bytes(copy))
+        options.append(remapping(path, script))
     return options
 
 
@@ -90,27 +90,34 @@ def _saved(run: Run, prefix: str, task: int, remarks: str) -> LtoModule:
     )
 
 
-def run_lto(lld: Lld, inputs: LinkInputs, scratch: Path) -> tuple[Image, list[LtoModule]]:
-    """Return the image of the user's link even if it overflows, and its modules. The first is that of full LTO."""
-    folder = scratch / "theirs"
-    saving = [
-        *(f"--save-temps={stage}" for stage in ("resolution", "internalize", "precodegen")),
-        *(
-            "--opt-remarks-filename",
-            str(folder / "remarks"),
-            "--opt-remarks-passes",
-            "^inline$",
-            "--opt-remarks-format",
-            "yaml",
-        ),
-        *(f"--lto-obj-path={folder / 'object'}", *use_order_options(lld), *LENIENT),
-    ]
-    if inputs.thin:
-        saving += _copies(list(dict.fromkeys(map(file_of, inputs.resolutions))), scratch / "inputs")
-    run = lld.run(folder, *saving)
-    own = lld.run(scratch / "thinly", *LENIENT) if inputs.thin and not run.failed else run
-    if run.failed or own.failed:
+def run_lto(lld: Lld, inputs: LinkInputs, scratch: Path) -> tuple[Image, list[LtoModule], list[str]]:
+    """Return the image of the user's link, its modules, and the options under which it links even if it overflows.
+
+    The first module is that of full LTO, which may be empty.
+    """
+
+    def saving(name: str, *more: str) -> Run:
+        folder = scratch / name
+        options = (
+            *(f"--save-temps={stage}" for stage in ("resolution", "internalize", "precodegen")),
+            *("--opt-remarks-filename", str(folder / "remarks"), "--opt-remarks-format", "yaml"),
+            *("--opt-remarks-passes", "^inline$", f"--lto-obj-path={folder / 'object'}", *use_order_options(lld)),
+        )
+        return lld.run(folder, *options, *more)
+
+    def plainly(name: str, *more: str) -> Run:
+        return lld.run(scratch / name, *more)
+
+    # The folders' names are as long as the relinker's, since a shared library may hold its own path.
+    lenient, as_typed = list(LENIENT), plainly if inputs.thin else saving
+    if (own := as_typed("theirs", *lenient)).failed and (room := roomier(own, scratch / "scripts")):
+        own = as_typed("larger", *(lenient := lenient + room))
+    if own.failed:
         raise failure_of(own)
-    thin = [name for name in run.resolutions if inputs.thin and Path(f"{name}.{_START}").exists()]
+    run, thin = own, []
+    if inputs.thin:
+        copies = _copies(list(dict.fromkeys(map(file_of, inputs.resolutions))), scratch / "inputs")
+        run = saving("copied", *lenient, *copies)
+        thin = [name for name in run.resolutions if Path(f"{name}.{_START}").exists()]
     modules = [_saved(run, name, task, f"remarks.thin.{task}.yaml") for task, name in enumerate(thin, 1)]
-    return Image(own), [_saved(run, f"{run.output}.0", 0, "remarks"), *modules]
+    return Image(own), [_saved(run, f"{run.output}.0", 0, "remarks"), *modules], lenient

@@ -45,7 +45,8 @@ def steps_of(call: Call, scratch: Path) -> tuple[list[list[str]], list[str]]:
     apart = [job for words in (*compiles, linking) for job in jobs_in(listing_for(call, words))]
 
     def alike(found: Sequence[Sequence[str]]) -> list[str]:
-        return comparable([[os.path.basename(word) if word.endswith(".o") else word for word in job] for job in found])
+        words = comparable([[os.path.basename(word) if word.endswith(".o") else word for word in job] for job in found])
+        return [word for word in words if word != "-dumpdir"]
 
     if alike(apart) != alike(jobs):
         raise Declined(INSEPARABLE)

@@ -1,4 +1,4 @@
-"""Giving ThinLTO's merged code what full LTO would, as far as the checks against ThinLTO's own code allow."""
+"""Another round of full LTO's passes over lld's result. ThinLTO's merged modules gain the most, having had none."""
 
 from dataclasses import replace
 
@@ -13,11 +13,11 @@ _FULL_LTO = "lto<O2>"
 _MOST_ROUNDS = 6
 
 
-def with_full_lto(unit: LinkUnit, pool: EnginePool, options: SearchOptions) -> LinkUnit:
-    """Return `unit` with optimised IR that has been through full LTO's passes too, if that links smaller.
+def with_another_round(unit: LinkUnit, pool: EnginePool, options: SearchOptions) -> LinkUnit:
+    """Return `unit` with optimised IR that has been through full LTO's passes once more, if that links smaller.
 
     The search falls back on that IR, so it must pass every check. A function that fails one keeps its code and its
-    signature. If it fails again, its callees keep their signatures, and then their code.
+    signature. If it fails again, so do the variables, and its callees keep their signatures and then their code.
     """
     if reason_not_to_check(unit.baseline):
         return unit
@@ -33,7 +33,8 @@ def with_full_lto(unit: LinkUnit, pool: EnginePool, options: SearchOptions) -> L
             return replace(unit, after_lto=bitcode) if smaller else unit
         blamed = {name for flaw in flaws for name in flaw.functions} & functions.keys()
         callees = {callee for name in blamed & frozen for callee in functions[name].calls} & functions.keys()
-        if (more := (frozen | blamed | (callees & kept), kept | blamed | callees)) == (frozen, kept):
+        variables = pool.names(unit.after_lto).local - functions.keys() if blamed & frozen else frozenset()
+        if (more := (frozen | blamed | (callees & kept), kept | blamed | callees | variables)) == (frozen, kept):
             break
         frozen, kept = more
     return unit

@@ -44,7 +44,7 @@ INCLUDE memory.ld
 SECTIONS {
     .text : { *start.o(.text) KEEP(*(.vectors)) *libboard.a:*(.text*) *(.text*) *(.rodata* .srodata*) } >FLASH
     .ramfunc : { *(.ramfunc) } >RAM
-    .data : { *(.data* .sdata* .bss* .sbss*) } >RAM
+    .data ALIGN(4K) : { *(.data* .sdata* .bss* .sbss*) } >RAM
     /DISCARD/ : { *(.ARM.exidx* .eh_frame) }
 }
 """
@@ -74,7 +74,7 @@ class Board:
         self.link = (*self.clang, "-nostdlib", "-fuse-ld=lld", "-Wl,@options", *self.inputs)
 
     def flash(self, length, more=""):
-        regions = f"FLASH : ORIGIN = 0x10000, LENGTH = {length}  RAM : ORIGIN = 0x80000, LENGTH = 4K"
+        regions = f"FLASH : ORIGIN = 0x10000, LENGTH = {length}  RAM : ORIGIN = 0x80000, LENGTH = 8K"
         self.project.write("memory.ld", f"MEMORY {{ {regions} }} {more}")
 
     def result(self, image):

@@ -115,7 +115,8 @@ def test_the_code_model_and_the_links_options_are_carried_over(project, compilin
 
 
 @pytest.mark.parametrize("lto", [("-flto", "-fuse-ld=lld"), ()])
-def test_a_call_that_compiles_and_links_gains_and_keeps_its_dependency_file(project, lto):
+def test_a_call_that_compiles_and_links_gains_and_keeps_its_dependency_file(new_project, project, lto):
+    project = project if lto else new_project()
     words = (*CLANG, *lto, "-MD", "main.c", "mix.c", "-lm")
     project.run(*words, "-o", "image")
     dependencies = project.read("image.d")
