@@ -8,6 +8,7 @@ from passopt.compiler.command import Argument
 
 _BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _ARCHIVE, _THIN_ARCHIVE = b"!<arch>\n", b"!<thin>\n"
+_MODULE_BLOCK, _IDENTIFICATION_BLOCK = 8, 13  # of bitcode. Each module has one of each
 _HEADER_BYTES = 60
 _INDEXES = (b"/", b"/SYM64/")
 _IN_ARCHIVE = re.compile(r"(.*)\(.* at (\d+)\)", re.DOTALL)  # as lld names a member
@@ -88,6 +89,19 @@ def read_inputs(names: Sequence[str]) -> dict[str, bytes]:
             with open(name, "rb") as file:
                 contents[name] = file.read()
     return contents
+
+
+def first_module(bitcode: bytes) -> bytes:
+    """Return `bitcode` less the second module that -fwhole-program-vtables splits off, which holds only tables."""
+    kept, start, modules = [bitcode[:4]], 4, 0
+    while bitcode.startswith(_BITCODE[0]) and start + 8 < len(bitcode):
+        kind = int.from_bytes(bitcode[start : start + 2], "little") >> 2 & 127
+        end = start + 8 + 4 * int.from_bytes(bitcode[start + 4 : start + 8], "little")
+        modules += kind == _IDENTIFICATION_BLOCK
+        if modules < 2 or kind not in (_IDENTIFICATION_BLOCK, _MODULE_BLOCK):
+            kept.append(bitcode[start:end])
+        start = end
+    return b"".join(kept) if modules > 1 else bitcode
 
 
 def copy_input(path: str, copy: str) -> None:

@@ -19,7 +19,7 @@ from passopt.launcher.baseline import run_as_typed, run_captured
 from passopt.launcher.calls import Call
 from passopt.launcher.links.code_generator import CodeGenerator
 from passopt.launcher.links.cores import free_cores
-from passopt.launcher.links.inputs import read_inputs
+from passopt.launcher.links.inputs import first_module, read_inputs
 from passopt.launcher.links.judge import Judge
 from passopt.launcher.links.lld import Lld, lld_for
 from passopt.launcher.links.marks import marks_of
@@ -57,7 +57,8 @@ def _study(lld: Lld, inputs: LinkInputs, compiler: Compiler, pool: EnginePool, s
     if not pool.info.runs_modules:
         raise PassoptError(f"a link needs libLLVM: install libllvm{compiler.major}")
     contents = read_inputs(list(inputs.resolutions))
-    mark = marks_of(contents, dict(zip(contents, pool.threads.map(pool.names, contents.values()), strict=True)))
+    named = pool.threads.map(pool.names, map(first_module, contents.values()))
+    mark = marks_of(contents, dict(zip(contents, named, strict=True)))
     baseline, modules, lenient = run_lto(lld, inputs, scratch)
     names = list(pool.threads.map(pool.names, [module.start for module in modules]))
     if inputs.thin and not (names[0].local or names[0].shared or names[0].has_module_assembly):
