@@ -40,6 +40,7 @@ class Unit:
     directory: Path | None = None  # where the compiler runs
     source_expansion: Expansion | None = None  # of the command that made the baseline, if that is at hand
     fixed: frozenset[str] = frozenset()  # functions that are as good as excluded, though what they call is not
+    pinned: frozenset[str] = frozenset()  # symbols that assembly may use, unseen by any pass, so they stay as they are
     linkable: frozenset[str] = frozenset()  # symbols that its program has in any case, so that it may come to need them
 
     from_linker: ClassVar[bool] = False  # the baseline is the linker's work, not the compiler's

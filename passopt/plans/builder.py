@@ -52,7 +52,9 @@ class Builder(ABC):
     def __init__(self, unit: Unit, pool: EnginePool, is_excluded: Callable[[str], bool] | None, secrets: bool) -> None:
         self.unit, self.pool, self._is_excluded, self.secrets = unit, pool, is_excluded, secrets
         # Other files may count on an inline function that the baseline has, and dropping it saves no linked byte.
-        self._kept = frozenset(name for name, symbol in unit.baseline.defined.items() if symbol.binding == "weak")
+        self.kept = unit.pinned.union(
+            name for name, symbol in unit.baseline.defined.items() if symbol.binding == "weak"
+        )
         self._module = lru_cache(_MODULES_KEPT)(self._new_module)
         self._unit_with = cache(lambda flags: with_fields(unit, flags=unit.flags + flags) if flags else unit)
         self._graph = cache(lambda jobs: CallGraph(pool.survey(self._module((), jobs).bitcode)))
@@ -129,7 +131,7 @@ class Builder(ABC):
         return recipe
 
     def transform(self, bitcode: bytes, job: Transform) -> bytes:
-        return self.pool.transform(bitcode, replace(job, pipeline=self.pool.spell(job.pipeline), keep=self._kept))
+        return self.pool.transform(bitcode, replace(job, pipeline=self.pool.spell(job.pipeline), keep=self.kept))
 
     def _new_module(self, flags: tuple[str, ...], jobs: tuple[bytes, ...]) -> StagedModule:
         """Return the IR after encoded `jobs`. An empty one stands for the compiler's own passes."""

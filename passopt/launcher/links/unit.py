@@ -99,10 +99,11 @@ def make_unit(link: Link, pool: EnginePool, scratch: Path) -> tuple[LinkUnit, fr
     lowered = any(test in module.start for module in modules for test in _TYPE_TESTS)
     starts = [module.optimised if lowered else module.start for module in modules]
     start, end, renamed = starts[0], modules[0].optimised, [dict[str, str]()]
+    words = frozenset[str]().union(*(each.assembly for each in link.names))
     if link.inputs.thin:
         renamed, ends = new_names(modules, link.names), [module.optimised for module in modules]
         start, end = (
-            merge(link.lld, pool, stage, renamed, link.inputs.visible, scratch / name)
+            merge(link.lld, pool, stage, renamed, link.inputs.visible | words, scratch / name)
             for name, stage in (("start", starts), ("end", ends))
         )
     source = CallGraph(pool.survey(start))
@@ -120,6 +121,7 @@ def make_unit(link: Link, pool: EnginePool, scratch: Path) -> tuple[LinkUnit, fr
         start,
         generator.emit(end) if link.inputs.thin else objects[0],
         fixed=fixed | for_speed,
+        pinned=frozenset(name for each in link.names for name in words & (each.local | each.shared)),
         linkable=link.judge.baseline.native_symbols,
         after_lto=end,
         identity=link.identity,

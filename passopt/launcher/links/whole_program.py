@@ -24,10 +24,11 @@ def with_another_round(unit: LinkUnit, pool: EnginePool, options: SearchOptions)
     objective = SizeObjective(unit, pool, options)
     checker, functions = Checker(unit.baseline, objective.rules), objective.graph("").functions
     frozen = kept = objective.frozen
-    weak = frozenset(name for name, symbol in unit.baseline.defined.items() if symbol.binding == "weak")
     for _ in range(_MOST_ROUNDS):
-        bitcode = pool.transform(unit.after_lto, Transform(pipeline=_FULL_LTO, frozen=frozen, keep=kept | weak))
-        bitcode = pool.transform(bitcode, Transform(pipeline="globaldce", keep=weak))
+        bitcode = pool.transform(
+            unit.after_lto, Transform(pipeline=_FULL_LTO, frozen=frozen, keep=kept | objective.kept)
+        )
+        bitcode = pool.transform(bitcode, Transform(pipeline="globaldce", keep=objective.kept))
         if not (flaws := checker.flaws(built := unit.emit(bitcode))):
             smaller = (cost := unit.cost(built)) is not None and cost < unit.judge.baseline.size
             return replace(unit, after_lto=bitcode) if smaller else unit

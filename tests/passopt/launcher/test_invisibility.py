@@ -133,7 +133,8 @@ def test_a_killed_call_leaves_no_output_and_dies_of_its_signal(project, words, n
     project.run("clang-22", "-Oz", "-flto", "-c", "mix.c", "main.c")
     if words == SPEED:
         project.write(speed_plan_path(project / "mix.c"), SPEED_PLAN.read_bytes())
-    compiler = wrapped(project, f'case "$*" in *-disable-llvm-passes*) kill -{name} $PPID ;; esac')
+    midway = "-fdata-sections" if words == LINK else "-disable-llvm-passes"
+    compiler = wrapped(project, f'case "$*" in *{midway}*) kill -{name} $PPID ;; esac')
     done = project.run("env", "--default-signal", "passopt", "cc", compiler, *words, check=False)
     assert (done.returncode, done.stderr) == (-signal.Signals[f"SIG{name}"], "")
     assert not (project / "out").exists()

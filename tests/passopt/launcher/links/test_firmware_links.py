@@ -136,7 +136,8 @@ def test_a_script_that_places_a_thin_module_by_its_name_is_obeyed(project):
     assert re.search("the script may name its objects", *project.stats()["fallbacks"])
 
 
-def test_a_link_without_the_machine_outliner_gets_none(project):
+def test_a_link_without_the_machine_outliner_gets_none(new_project):
+    project = new_project()
     steps = "".join(
         f"void step{n}(void) {{ port = 1; port = 20; port = 300; port = 4; port = {n}; }}" for n in range(4)
     )

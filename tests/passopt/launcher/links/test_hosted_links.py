@@ -174,3 +174,15 @@ def test_a_terminal_shows_progress_and_more_workers_give_the_same_bytes(objects)
         os.close(terminal)
         images.append(objects.read("a.out"))
     assert images[0] == images[1] and objects.stats()["smaller"] == 2
+
+
+def test_a_variable_that_another_modules_assembly_writes_is_not_taken_for_a_constant(objects):
+    objects.write("flag.c", "int flag = 1; __attribute__((noinline)) void reset(void) { flag = 1; }")
+    setter = """
+        extern int flag; int printf(const char *, ...); void reset(void);
+        __attribute__((constructor)) void set(void) {
+            reset(); __asm__ volatile("movl $7, flag(%%rip)" ::: "memory"); printf("%d ", flag); }"""
+    objects.write("set.c", setter)
+    objects.run(*CLANG, "-flto=thin", "-c", "flag.c", "set.c")
+    linked_both_ways(objects, *LINK, "main.o", "mix.o", "flag.o", "set.o")
+    assert objects.run("./image").stdout.startswith("7 ")
