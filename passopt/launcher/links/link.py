@@ -14,7 +14,7 @@ from passopt.cache import cache_key
 from passopt.compiler.toolchain import Compiler
 from passopt.driver.settings import Settings
 from passopt.engines.pool import EnginePool
-from passopt.errors import InputError, PassoptError
+from passopt.errors import CompileFailure, InputError, PassoptError
 from passopt.launcher.baseline import run_as_typed, run_captured
 from passopt.launcher.calls import Call
 from passopt.launcher.links.code_generator import CodeGenerator
@@ -87,7 +87,8 @@ def _search(
                 return link.judge, hit, True
             unit, excluded = make_unit(link, pool, scratch)
             is_excluded = excluded.__contains__ if excluded or unit.fixed else None
-            unit = with_another_round(unit, pool, with_fields(driver.request.options, excluded=is_excluded))
+            with suppress(CompileFailure):  # the search can do without
+                unit = with_another_round(unit, pool, with_fields(driver.request.options, excluded=is_excluded))
             result = optimise(driver, unit, pool, order, excluded=is_excluded, progress=progress)
     remember(config, key, result)
     return link.judge, result, False

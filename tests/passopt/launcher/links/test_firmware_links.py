@@ -27,12 +27,16 @@ MAIN = """
 unsigned mix(unsigned, unsigned), library(unsigned), wrapped(unsigned), __real_wrapped(unsigned), by_hand(unsigned);
 extern char board_number[];
 volatile unsigned seed = 3;
-__asm__(".pushsection .text.by_hand, \\"ax\\"; .globl by_hand; .type by_hand, %function; by_hand: " RETURN "; .popsection");
+__asm__(".pushsection .text.by_hand, \\"ax\\"; .globl by_hand; .type by_hand, %function;"
+        "by_hand: " RETURN "; .popsection");
 __attribute__((weak)) unsigned handler(unsigned x) { return 0; }
 unsigned __wrap_wrapped(unsigned x) { return __real_wrapped(x) + 5; }
 __attribute__((naked)) static unsigned bare(unsigned x) { __asm__(RETURN); }
 __attribute__((section(".ramfunc"), noinline)) static unsigned in_ram(unsigned x) { return x * seed; }
 __attribute__((section(".vectors"), used)) unsigned (*const volatile vectors[])(unsigned) = {handler, bare, in_ram};
+#ifndef __aarch64__
+__attribute__((interrupt, used, retain)) void timer(void) { seed++; }
+#endif
 int main(void) {
     unsigned x = by_hand(wrapped(library(seed))) + (unsigned long)board_number;
     for (int k = 0; k < 3; k++) x = vectors[k](x);
