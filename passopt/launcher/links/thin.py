@@ -5,21 +5,23 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from passopt.compiler.invocation import run_program
 from passopt.engines.names import PROMOTED, ModuleNames
 from passopt.engines.pool import EnginePool
 from passopt.errors import PassoptError
 from passopt.launcher.links.lld import Lld
 from passopt.launcher.links.modules import LtoModule, use_order_options
-from passopt.objects.object_file import read_object
+from passopt.objects.object_file import ObjectFile, read_object
 
 _FIRST_NUMBER = 1000  # LLVM numbers the copies that it makes from 1
 
 
-def _check_assembly(modules: Sequence[LtoModule], names: Sequence[ModuleNames]) -> None:
+def _check_assembly(objects: Sequence[ObjectFile], names: Sequence[ModuleNames]) -> None:
     """Refuse a label that is local to one module's assembly, and would capture another module's symbol."""
-    for module, own in zip(modules, names, strict=True):
-        local = {name for name, each in read_object(module.object).defined.items() if each.binding == "local"}
+    for built, own in zip(objects, names, strict=True):
+        local = {name for name, each in built.defined.items() if each.binding == "local"}
         labels = (local & own.assembly) - own.local - own.shared
         for other in names if labels else ():
             if other is not own and (shared := labels & (other.shared | other.assembly)):
@@ -31,10 +33,13 @@ def new_names(modules: Sequence[LtoModule], names: Sequence[ModuleNames]) -> lis
 
     The linker would choose such names itself, but others for the optimised modules than for the ones before.
     """
-    _check_assembly(modules, names)
+    objects = [read_object(module.object) for module in modules]
+    # Most words of assembly are registers and instructions, which its object has no symbol for.
+    names = [replace(each, assembly=each.assembly & built.symbols) for each, built in zip(names, objects, strict=True)]
+    _check_assembly(objects, names)
     taken = {name for each in names for name in each.local | each.shared | each.assembly}
     fixed = {name for each in names for name in each.shared | (each.assembly - each.local) if PROMOTED not in name}
-    statics = defaultdict(list)  # by name in the source: the module, or None if promoted, and the name now
+    statics = defaultdict(list)  # by name in the source: the module, or -1 if promoted, and the name now
     for name in dict.fromkeys(name for each in names for name in sorted(each.local | each.shared) if PROMOTED in name):
         statics[name.partition(PROMOTED)[0]].append((-1, name))
     for number, each in enumerate(names):
