@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.21)
+project(firmware C)
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
+add_executable(firmware.elf startup.c sensor.c storage.c console.c main.c)
+target_link_libraries(firmware.elf -T${CMAKE_SOURCE_DIR}/firmware.ld c_nano rdimon_nano)

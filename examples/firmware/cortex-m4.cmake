@@ -1,0 +1,5 @@
+set(CMAKE_SYSTEM_NAME Generic)
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+set(CMAKE_C_COMPILER clang)
+set(CMAKE_C_FLAGS_INIT "--target=arm-none-eabi -mcpu=cortex-m4 -Oz -isystem /usr/include/newlib")
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-fuse-ld=lld -nostdlib -Wl,--gc-sections -L/usr/lib/arm-none-eabi/newlib/thumb/v7e-m/nofp")
