@@ -10,6 +10,7 @@ import msgspec
 
 from cli.options import add_options, counted, measured
 from cli.output import print_json
+from passopt.bench.builds.platforms import MODES
 from passopt.bench.comparisons import METHODS
 from passopt.bench.results import Report
 from passopt.compiler.toolchain import find_toolchain
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from passopt.bench.subjects import Benchmark
 
 _SPEED_SUBJECTS = ("tune", "tune-without-counts", "predictions", "profilers", "false-wins")
-_SIZE_SUBJECTS = ("gains", "ablation", "checks", "speed", "scaling", "builds", "launcher")
+_SIZE_SUBJECTS = ("gains", "ablation", "checks", "speed", "scaling", "builds", "link-scaling", "launcher")
 _SUBJECTS = (*_SPEED_SUBJECTS, *_SIZE_SUBJECTS, "learners", "intake", "adapt")
 _REPORT_VERSION = 1
 
@@ -56,6 +57,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="the methods that gains compares")
     add("--seeds", type=counted(1, 100), default=3, metavar="N", help="use seeds 0 to N-1 (default: 3)")
     add("--functions", type=counted(3, 10_000), default=150, metavar="N", help="the size of scaling's smaller file")
+    add("--modes", nargs="+", choices=MODES, default=[], help="of LTO (default: full, and for builds thin too)")
+    add(
+        "--kilobytes",
+        nargs="+",
+        type=counted(1, 16_384),
+        default=[64, 256, 1024],
+        metavar="N",
+        help="link-scaling's sizes",
+    )
     add("--learners", nargs="+", choices=VARIANTS, default=list(VARIANTS), help="the learners to compare")
     add("--steps", type=counted(16, 10**9), default=3000, metavar="N", help="each learner's steps (default: 3000)")
     add("--minutes", type=measured(0.001, 1440), default=10.0, metavar="N", help="CPU time to adapt (default: 10)")
@@ -88,6 +98,14 @@ def _report(name: str, benchmark: "Benchmark", speed: "SpeedBenchmark", argument
         from ppo.bench.intake import intake_report
 
         return intake_report(benchmark)
+    if name == "builds":
+        from passopt.bench.builds.report import builds_report
+
+        return builds_report(benchmark, arguments.modes)
+    if name == "link-scaling":
+        from passopt.bench.builds.report import link_scaling_report
+
+        return link_scaling_report(benchmark, arguments.modes, arguments.kilobytes)
     if name == "adapt":
         from passopt.bench.subjects import adaptation_report
 

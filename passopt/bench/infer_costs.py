@@ -189,9 +189,9 @@ def speed_tables(costs: Sequence[TryCost], timings: Sequence[InferTiming]) -> st
     return f"{markdown_table(headers, rows)}\n\n{timing_table(timings)}"
 
 
-def generated_source(functions: int) -> str:
+def generated_source(functions: int, seed: int = 0) -> str:
     """Return C in which each function differs from the rest, and calls earlier ones. A third are static."""
-    rng, lines = random.Random(0), ["unsigned report(unsigned *, unsigned);"]
+    rng, lines = random.Random(seed), ["unsigned report(unsigned *, unsigned);"]
     for index in range(functions):
         body = [
             rng.choice(_STATEMENTS).format(rng.randint(2, 99), rng.randint(2, 99)) for _ in range(rng.randint(2, 7))

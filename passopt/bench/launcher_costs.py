@@ -1,23 +1,34 @@
 """What the launcher costs, each figure beside plain clang's from the same run."""
 
 import os
+import resource
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
-from passopt.bench.build_projects import LITTLEFS_ROOT, Tree, conversion_root, zopfli_command, zopfli_root
-from passopt.bench.build_trees import Timing, timed, tree_pair
-from passopt.engines.pool import available_cores
-from passopt.errors import ToolchainError
+from passopt.bench.builds.programs import corpus_root, zopfli_root
+from passopt.bench.builds.trees import Tree, tree_pair
+from passopt.bench.results import markdown_table
+from passopt.compiler.toolchain import Toolchain
+from passopt.errors import InputError, ToolchainError
+from passopt.search.budget import EFFORTS
 
 _SAMPLE_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    cpu_seconds: float  # of all processes that it started
 
 
 @dataclass(frozen=True)
@@ -52,9 +63,31 @@ class LauncherCosts:
     load: ThreadLoad
 
 
+@dataclass(frozen=True)
+class LauncherRecord:
+    effort: str
+    costs: LauncherCosts
+
+
+def effort_names(budgets: Sequence[int]) -> list[str]:
+    names = {budget: name for name, budget in EFFORTS.items()}
+    if not names.keys() >= {*budgets}:
+        raise InputError(f"launcher takes only these efforts: {', '.join(EFFORTS)}")
+    return [names[budget] for budget in budgets]
+
+
+def _timed(work: Callable[[], object]) -> Timing:
+    def cpu() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    start, spent = time.perf_counter(), cpu()
+    work()
+    return Timing(time.perf_counter() - start, cpu() - spent)
+
+
 def _medians(commands: Sequence[tuple[Tree, Sequence[str]]], repeats: int) -> list[Timing]:
     """Return each command's median times. They take turns, so that a change in load falls on all alike."""
-    rounds = [[timed(partial(tree.require, *command)) for tree, command in commands] for _ in range(repeats)]
+    rounds = [[_timed(partial(tree.require, *command)) for tree, command in commands] for _ in range(repeats)]
     return [
         Timing(median(each.seconds for each in column), median(each.cpu_seconds for each in column))
         for column in zip(*rounds, strict=True)
@@ -72,9 +105,9 @@ def _file_costs(source: Path, tree: Tree, repeats: int) -> FileCosts:
     searched.require(*launched)
     replays = [
         variant("replayed", PASSOPT_PLANS="replay", PASSOPT_CACHE_DIR=str(tree.folder / f"{source.name}{n}"), **plans)
-        for n in range(repeats + 1)
+        for n in range(repeats)
     ]
-    replay_times = [timed(partial(each.require, *words)) for each, words in replays][1:]  # the first compiles bytecode
+    replay_times = [_timed(partial(each.require, *words)) for each, words in replays]
     plain, cached = _medians([(tree, command), variant("cached")], repeats)
     objects = {(tree.folder / name / "out.o").read_bytes() for name in ("searched", "cached", "replayed")}
     replay = Timing(median(each.seconds for each in replay_times), median(each.cpu_seconds for each in replay_times))
@@ -91,8 +124,10 @@ def _runnable_threads(session: int) -> int:
     return runnable
 
 
-def _load(tree: Tree) -> ThreadLoad:
-    samples, command, quiet = [], zopfli_command(tree), subprocess.DEVNULL
+def _load(tree: Tree, jobs: int) -> ThreadLoad:
+    shutil.copytree(zopfli_root(), tree.folder)
+    command = ("make", f"-j{jobs}", f"CC={shlex.join((*tree.launcher, tree.cc))}", "CFLAGS=-Oz -DNDEBUG", "libzopfli")
+    samples, quiet = [], subprocess.DEVNULL
     with subprocess.Popen(
         command, cwd=tree.folder, env=tree.environment, stdout=quiet, stderr=quiet, start_new_session=True
     ) as make:
@@ -104,22 +139,23 @@ def _load(tree: Tree) -> ThreadLoad:
     return ThreadLoad(max(samples), mean(samples))
 
 
-def measure_launcher(effort: str = "fast", repeats: int = 5, jobs: int | None = None) -> LauncherCosts:
+def measure_launcher(toolchain: Toolchain, effort: str, jobs: int, repeats: int = 5) -> LauncherCosts:
     """Measure the launcher. Searches at `effort` fill its cache, record its plans and load the cores."""
     sources = (
         zopfli_root() / "src/zopfli/deflate.c",
-        conversion_root() / "double-conversion/string-to-double.cc",
-        LITTLEFS_ROOT() / "lfs.c",
+        corpus_root("double-conversion") / "string-to-double.cc",
+        corpus_root("littlefs") / "lfs.c",
     )
-    jobs = jobs or available_cores()
     with tempfile.TemporaryDirectory(prefix="passopt-launcher-") as scratch:
-        _, tree = tree_pair(Path(scratch), "calls", jobs, PASSOPT_EFFORT=effort)
+        _, tree = tree_pair(Path(scratch), "calls", toolchain, PASSOPT_EFFORT=effort)
         Path(scratch, "empty.c").touch()
         passed = (tree.cc, "-O2", "-c", f"{scratch}/empty.c")
         commands = ((sys.executable, "-c", "pass"), passed, (*tree.launcher, *passed))
         python, plain, launched = (t.cpu_seconds for t in _medians([(tree, each) for each in commands], 4 * repeats))
         files = tuple(_file_costs(source, tree, repeats) for source in sources)
-        plain_load, load = map(_load, tree_pair(Path(scratch), "load", jobs, PASSOPT_EFFORT=effort))
+        plain_load, load = (
+            _load(each, jobs) for each in tree_pair(Path(scratch), "load", toolchain, PASSOPT_EFFORT=effort)
+        )
     return LauncherCosts(
         python_start_seconds=python,
         pass_through_seconds=launched - plain,
@@ -131,3 +167,19 @@ def measure_launcher(effort: str = "fast", repeats: int = 5, jobs: int | None = 
         plain_load=plain_load,
         load=load,
     )
+
+
+def launcher_table(record: LauncherRecord) -> str:
+    costs = record.costs
+    rows = [
+        ("CPU added to a call that is passed through", f"{costs.pass_through_seconds * 1e3:.0f} ms"),
+        ("the same, in bare starts of Python", f"{costs.pass_through_ratio:.2f}"),
+        ("wall-clock time of a cached call, in plain ones", f"{costs.cached_ratio:.2f}"),
+        ("CPU time of a replay, in plain calls", f"{costs.replay_ratio:.2f}"),
+        ("same bytes from search, cache and replay", "yes" if all(file.same_bytes for file in costs.files) else "NO"),
+        *(
+            (f"runnable threads under make -j{costs.jobs}, {name}", f"mean {load.mean:.1f}, most {load.most}")
+            for name, load in (("plain", costs.plain_load), ("with the launcher", costs.load))
+        ),
+    ]
+    return markdown_table((f"at effort {record.effort}", "measured"), rows)

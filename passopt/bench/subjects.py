@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Struct
 
 from passopt.adaptation.run import Gains
-from passopt.bench import build_reports, infer_costs
+from passopt.bench import infer_costs
 from passopt.bench.comparisons import Record, compare, comparison_tables
 from passopt.bench.infer_costs import InferTimer, InferTiming
-from passopt.bench.launcher_costs import measure_launcher
+from passopt.bench.launcher_costs import LauncherRecord, effort_names, launcher_table, measure_launcher
 from passopt.bench.results import Journal, Report, markdown_table
 from passopt.bench.searches import CHECKS, SearchSetup, Selection, complete
 from passopt.corpus.projects import SourceFile
@@ -109,21 +109,13 @@ class Benchmark:
         timings = list(timer.known.values())
         return Report(infer_costs.scaling_tables(timings), timings) if timings else None
 
-    def builds(self) -> Report | None:
-        journal = Journal(self.folder / "builds.jsonl", build_reports.BuildRecord)
-        if self.measuring:
-            efforts = build_reports.effort_names(self.budgets or _DEFAULT_EFFORT)
-            build_reports.complete_builds(self.selection, efforts, self.jobs, journal)
-        records = [record for record in journal.read() if record.policy == self.selection.identities["policy"]]
-        return Report(build_reports.build_tables(records), records) if records else None
-
     def launcher(self) -> Report | None:
-        journal = Journal(self.folder / "launcher.jsonl", build_reports.LauncherRecord)
-        for effort in build_reports.effort_names(self.budgets or [EFFORTS["fast"]]) if self.measuring else ():
+        journal = Journal(self.folder / "launcher.jsonl", LauncherRecord)
+        for effort in effort_names(self.budgets or [EFFORTS["fast"]]) if self.measuring else ():
             if not any((old.effort, old.costs.jobs) == (effort, self.jobs) for old in journal.read()):
-                journal.append(build_reports.LauncherRecord(effort, measure_launcher(effort, jobs=self.jobs)))
+                journal.append(LauncherRecord(effort, measure_launcher(self.selection.toolchain, effort, self.jobs)))
         records = journal.read()
-        return Report("\n\n".join(map(build_reports.launcher_table, records)), records) if records else None
+        return Report("\n\n".join(map(launcher_table, records)), records) if records else None
 
 
 class AdaptRecord(Struct, frozen=True):

@@ -4,9 +4,10 @@ import resource
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -45,12 +46,16 @@ def _memory(process: psutil.Process) -> tuple[int, int]:
     return resident, proportional
 
 
-def usage_of(command: Sequence[object]) -> Usage:
+def usage_of(
+    command: Sequence[object], folder: Path | None = None, variables: Mapping[str, str] | None = None
+) -> Usage:
     """Run a command that waits for its own children, and return what they all used."""
     words, before, samples = [str(word) for word in command], _ended_children_seconds(), [(0, 0)]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         with attempting(f"run {words[0]}", ToolchainError):
-            process = psutil.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
+            process = psutil.Popen(
+                words, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=errors
+            )
         while process.poll() is None:
             samples.append(_memory(process))
             time.sleep(_SAMPLE_SECONDS)

@@ -1,21 +1,21 @@
 import dataclasses
 import importlib.util
 import json
+import re
 
 import pytest
 
 from cli.drills.samples import MATRIX_PRODUCT
 from cli.main import main
 from passopt.bench import infer_costs
-from passopt.bench.build_reports import BuildRecord, LauncherRecord
-from passopt.bench.build_trees import Timing
-from passopt.bench.builds import Link, ProjectBuild
-from passopt.bench.controls import method_identity
+from passopt.bench.builds import report
+from passopt.bench.builds.platforms import CORTEX_M4
+from passopt.bench.builds.programs import PROGRAMS, Edit, Program
 from passopt.bench.infer_costs import generated_source
-from passopt.bench.launcher_costs import FileCosts, LauncherCosts, ThreadLoad
+from passopt.bench.launcher_costs import FileCosts, LauncherCosts, LauncherRecord, ThreadLoad, Timing
 from passopt.bench.results import Journal
 from passopt.bench.searches import Selection
-from passopt.corpus.projects import SourceFile
+from passopt.corpus.projects import PROJECTS, SourceFile
 from passopt.corpus.sources import build_corpus
 from passopt.objectives.size import SizeObjective
 from passopt.policy.network import load_policy
@@ -115,17 +115,47 @@ def test_speed_sets_a_try_beside_opt_and_llc_and_infer_beside_clang(bench, sourc
     assert bench("speed --efforts 1") == figures
 
 
-def test_builds_and_launcher_costs_that_were_measured_are_shown_and_not_measured_again(bench, tmp_path):
-    policy, took = method_identity("policy", load_policy()), Timing(1.0, 1.0)
-    built = ProjectBuild("h3", "c", "cmake", "none", False, (Link("libh3.so", True, 2000, 1900, 0.05),), 1, 9, {})
-    Journal(tmp_path / "builds.jsonl", BuildRecord).append(BuildRecord(policy, "default", built))
+# It prints which compiler built it, as a program that one of them broke would differ.
+TELLTALE = """#include <stdio.h>
+volatile int limit = 7;
+int main(void) { return printf("%d %d\\n", limit > 100, __GNUC__ == 4) < 0; }
+"""
+
+
+def test_builds_runs_every_image_and_marks_one_that_prints_something_else(bench, tmp_path, monkeypatch, needs):
+    needs("arm-none-eabi-gcc", "qemu-system-arm", CORTEX_M4.library_folder)
+    (root := tmp_path / "telltale").mkdir()
+    (root / "main.c").write_text(TELLTALE)
+    program = Program("telltale", "validation", CORTEX_M4, lambda: root, "main.c", "", Edit("main.c", "100", "101"))
+    monkeypatch.setattr(report, "PROGRAMS", (program,))
+    figures = bench("builds --modes full --efforts fast")
+    (baselines,), (build,), (medians,) = figures["baselines"], figures["builds"], figures["medians"]
+    assert build["plain_image"] == baselines["images"]["full"] and medians["link_cost"] > 0
+    assert build["image"]["printed"] == build["edited_image"]["printed"] == baselines["images"]["none"]["printed"]
+    failed = re.findall(r"([\d,]+) FAIL", (tmp_path / "builds.md").read_text())
+    assert failed == [f"{baselines['images']['gcc']['bytes']:,}"]
+    assert bench("builds --modes full --efforts fast") == figures
+    assert "choose from telltale" in bench("builds --projects absent", status=1)
+
+
+def test_no_program_of_builds_is_one_that_the_policy_trained_on():
+    splits = {project.name: project.split for project in PROJECTS}
+    assert all(splits.get(program.name, program.split) == program.split != "training" for program in PROGRAMS)
+
+
+def test_link_scaling_links_a_program_of_about_the_size_asked_for(bench):
+    (build,) = bench("link-scaling --kilobytes 1 --efforts 1")
+    assert 1_500 < build["image"]["bytes"] <= build["plain_image"]["bytes"] < 3_000  # 1 KB is the C runtime's
+    assert build["cost"]["link_resident_bytes"] > 0 and build["relink_seconds"] > 0
+
+
+def test_launcher_costs_that_were_measured_are_shown_and_not_measured_again(bench, tmp_path):
+    took = Timing(1.0, 1.0)
     files = (FileCosts("a.c", took, took, took, False),)
     costs = LauncherCosts(0.01, 0.02, 2.0, files, 0.5, 2.5, 1, ThreadLoad(1, 1.0), ThreadLoad(2, 1.5))
     Journal(tmp_path / "launcher.jsonl", LauncherRecord).append(LauncherRecord("fast", costs))
-    assert len(bench("builds --projects h3")) == len(bench("launcher")) == 1
-    assert {"5.00%", "FAIL"} <= {*(tmp_path / "builds.md").read_text().split()}
+    assert len(bench("launcher")) == 1
     assert {"2.50", "NO"} <= {*(tmp_path / "launcher.md").read_text().split()}
-    assert "choose from" in bench("builds --projects absent", status=1)
     assert "only these efforts" in bench("launcher --efforts 7", status=1)
 
 

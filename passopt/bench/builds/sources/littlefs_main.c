@@ -1,5 +1,8 @@
 /* littlefs on a block device in RAM: write files, mount again, and read them back. */
+#include <stdio.h>
+
 #include "lfs.h"
+#include "sample.h"
 
 enum { BLOCK = 512, BLOCKS = 64, CACHE = 64, FILES = 6, LENGTH = 1500 };
 
@@ -52,5 +55,6 @@ int main(void) {
             if (text[i] != (unsigned char)(i * 7 + n)) return 8;
         if (lfs_remove(&fs, name) || lfs_stat(&fs, name, &info) != LFS_ERR_NOENT) return 9;
     }
+    printf("%x\n", checksum(disk, sizeof disk));
     return lfs_unmount(&fs);
 }

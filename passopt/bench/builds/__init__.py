@@ -1,0 +1,1 @@
+"""Real programs, linked by clang, by gcc and through `passopt cc`."""
