@@ -29,7 +29,8 @@ from passopt.engines.names import ModuleNames, module_names, rename_statics
 from passopt.engines.survey import FunctionSummary, ModuleHeader, module_header, survey_module
 
 _UNDISCARDABLE = {c_api.LINK_ONCE_ODR: c_api.WEAK_ODR, c_api.LINK_ONCE_ANY: c_api.WEAK_ANY}
-_KEPT = {**_UNDISCARDABLE, c_api.INTERNAL: c_api.EXTERNAL}
+# As weak_odr, a function can still be inlined, but passes tell its callers nothing new about its result.
+_KEPT = {**_UNDISCARDABLE, c_api.INTERNAL: c_api.WEAK_ODR}
 _LOCAL = (c_api.INTERNAL, c_api.PRIVATE)
 _LARGEST_FOLDABLE_CONSTANT = 2048  # bytes; a larger table would be parsed again by every try
 _NOT_A_LIBRARY_CALL = re.compile(r"$|[.$]|GCC_except_table|OUTLINED_FUNCTION|DW\.ref\.")
