@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from itertools import count
+from itertools import count, filterfalse
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -47,7 +47,7 @@ def new_names(modules: Sequence[LtoModule], names: Sequence[ModuleNames]) -> lis
             statics[name].append((number, name))
     renamed: list[dict[str, str]] = [{} for _ in names]
     for plain, holders in statics.items():
-        free = (name for number in count(_FIRST_NUMBER) if (name := f"{plain}.{number}") not in taken)
+        free = filterfalse(taken.__contains__, (f"{plain}.{serial}" for serial in count(_FIRST_NUMBER)))
         pinned = [holder for holder in holders if holder[0] >= 0 and plain in names[holder[0]].assembly]
         if len(pinned) + (plain in fixed) > 1:
             raise PassoptError(f"ThinLTO's modules cannot be merged: assembly names a static {plain}, one of several")

@@ -78,6 +78,7 @@ def test_thin_and_full_inputs_are_merged_with_their_statics_kept_apart(objects):
     inputs = ("early.o", "c.o", "main.o", "mix.o", "lib/thin.a", "idle.o", "-Wl,-u,idle")
     linked_both_ways(objects, "clang-22", "-fuse-ld=lld", *inputs)
     assert objects.run("./image").stdout == objects.run("./plain").stdout
+    assert {"n.1000", "n.1001"} <= set(objects.run("llvm-nm-22", "-j", "image").stdout.split())
     assert files_of(objects) == before | {objects / "image", objects / "plain"}
 
 
