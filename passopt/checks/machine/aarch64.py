@@ -3,27 +3,8 @@
 import re
 from functools import lru_cache
 
-from passopt.checks.machine.operations import (
-    FLAGS,
-    SP,
-    ZERO,
-    Branch,
-    Compute,
-    Constant,
-    FunctionCall,
-    InstructionSet,
-    Jump,
-    Load,
-    Memory,
-    Offset,
-    Operation,
-    Operations,
-    Return,
-    Store,
-    Sum,
-    Trap,
-    number,
-)
+from passopt.checks.machine import operations as op
+from passopt.checks.machine.operations import FLAGS, SP, ZERO, InstructionSet, Memory, Operation, Operations, number
 
 _REGISTER = re.compile(r"\b(?:[wxbhsdqvzp]\d+|[wx]zr|w?sp|fp|lr)\b")
 _NAMED = {"wzr": ZERO, "xzr": ZERO, "sp": SP, "wsp": SP, "fp": "x29", "lr": "x30"}
@@ -52,15 +33,15 @@ def _access(name: str, text: str) -> Operations:
     offset = 0 if index else number(inside.rpartition(", ")[2]) or 0
     size = "w" if name.endswith("sw") else name[-1] if name[-1] in "bh" else head.lstrip("{ ")[0]
     width, loading = _WIDTHS.get(size, 8), not name.startswith("st")
-    done: list[Operation] = [Offset("base", base)]  # a load may overwrite its own base
+    done: list[Operation] = [op.Offset("base", base)]  # a load may overwrite its own base
     if re.fullmatch(r"stl?x[rp][bh]?", name):
-        done.append(Compute((registers.pop(0),), ()))
+        done.append(op.Compute((registers.pop(0),), ()))
     for position, register in enumerate(registers):
         place = Memory("base", offset + width * position, *index[:1])
-        done.append(Load(register, place, width) if loading else Store(register, place, width))
+        done.append(op.Load(register, place, width) if loading else op.Store(register, place, width))
     if after:
         stride = _names(after)
-        done.append(Sum(base, base, stride[0]) if stride else Offset(base, base, number(after[2:]) or offset))
+        done.append(op.Sum(base, base, stride[0]) if stride else op.Offset(base, base, number(after[2:]) or offset))
     return tuple(done)
 
 
@@ -69,19 +50,19 @@ def _arithmetic(name: str, to: str, sources: tuple[str, ...], text: str) -> Oper
     shifted = operands[-1] == "lsl #12" and operands[-2].startswith("#")
     immediate = number(operands[-1 - shifted])
     if name in ("mov", "movi", "mvni", "fmov", "adr", "adrp") and not sources:
-        return Constant(to, 1 if immediate is None or name == "mvni" else immediate)
+        return op.Constant(to, 1 if immediate is None or name == "mvni" else immediate)
     if name in ("mov", "fmov") and "[" not in operands[0]:
-        return Offset(to, sources[0])
+        return op.Offset(to, sources[0])
     if name in ("add", "sub") and len(operands) == 3 + shifted:
         sign = 1 if name == "add" else -1
         if immediate is None:
-            return Sum(to, sources[0], sources[-1], sign)
-        return Offset(to, sources[0], sign * immediate << 12 * shifted)
+            return op.Sum(to, sources[0], sources[-1], sign)
+        return op.Offset(to, sources[0], sign * immediate << 12 * shifted)
     if (name, to) == ("and", SP):
-        return Offset(to, sources[0])
+        return op.Offset(to, sources[0])
     in_place = _READS_DESTINATION.fullmatch(name) or "[" in operands[0] or (name in ("orr", "bic") and not sources)
     kept = (to,) if in_place else ()
-    return Compute((to,), (*sources, *kept, *((FLAGS,) if name.startswith(_READS_FLAGS) else ())))
+    return op.Compute((to,), (*sources, *kept, *((FLAGS,) if name.startswith(_READS_FLAGS) else ())))
 
 
 @lru_cache(maxsize=1 << 16)
@@ -90,25 +71,25 @@ def _translate(name: str, text: str) -> Operations:
     if _NOTHING.fullmatch(name):
         return ()
     if name.startswith(("ret", "eret")):
-        return (Return(),)
+        return (op.Return(),)
     if name in ("brk", "udf"):
-        return (Trap(),)
+        return (op.Trap(),)
     if name == "b" or name.startswith("br"):
-        return (Jump(target, tuple(registers)),)
+        return (op.Jump(target, tuple(registers)),)
     if name == "bl" or name.startswith("blr"):
-        return (FunctionCall(target),)
+        return (op.FunctionCall(target),)
     if name.startswith(("b.", "bc.", "cb", "tbz", "tbnz")):
-        return (Branch(tuple(registers) or (FLAGS,), target),)
+        return (op.Branch(tuple(registers) or (FLAGS,), target),)
     if not registers:  # such as svc
-        return (Compute(("x0",), ()),)
+        return (op.Compute(("x0",), ()),)
     if name.startswith(("ld", "st", "cas", "swp")) and ", [" in text:
         return _access(name, text)
     if name in _COMPARES:
-        return (Compute((FLAGS,), (*registers, *((FLAGS,) if name.startswith(_READS_FLAGS) else ()))),)
+        return (op.Compute((FLAGS,), (*registers, *((FLAGS,) if name.startswith(_READS_FLAGS) else ()))),)
     to, *sources = registers
     if _SETS_FLAGS.fullmatch(name):
         result = _arithmetic(name[:-1], "result", tuple(sources), text)
-        return (result, Compute((FLAGS,), ("result",)), *([Offset(to, "result")] if to != ZERO else []))
+        return (result, op.Compute((FLAGS,), ("result",)), *([op.Offset(to, "result")] if to != ZERO else []))
     return (_arithmetic(name, to, tuple(sources), text),)
 
 

@@ -4,30 +4,8 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 
-from passopt.checks.machine.operations import (
-    FLAGS,
-    SP,
-    ZERO,
-    Branch,
-    Compute,
-    Constant,
-    FunctionCall,
-    InstructionSet,
-    Jump,
-    Literal,
-    Load,
-    Memory,
-    Offset,
-    Operation,
-    Operations,
-    Predicated,
-    Return,
-    Shift,
-    Store,
-    Sum,
-    Trap,
-    number,
-)
+from passopt.checks.machine import operations as op
+from passopt.checks.machine.operations import FLAGS, SP, ZERO, InstructionSet, Memory, Operation, Operations, number
 
 _REGISTER = re.compile(r"\b(?:[rsdq]\d+|sp|lr|pc|zr)\b")
 _CONDITION = re.compile(r"(.+)(eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)")
@@ -65,8 +43,8 @@ def _transfers(
 ) -> list[Operation]:
     places = [(name, Memory("base", address.offset + 4 * n, address.indexed_by)) for n, name in enumerate(registers)]
     return [
-        Offset("base", address.base),  # a load may overwrite its own base
-        *(Load(name, place, width, popped) if loading else Store(name, place, width) for name, place in places),
+        op.Offset("base", address.base),  # a load may overwrite its own base
+        *(op.Load(name, place, width, popped) if loading else op.Store(name, place, width) for name, place in places),
     ]
 
 
@@ -76,20 +54,20 @@ def _access(name: str, kind: str, text: str) -> Operations:
     registers, (base, *index) = _flat(_REGISTER.findall(head)), _REGISTER.findall(inside)
     offset = 0 if index else number(inside.rpartition(", ")[2]) or 0
     if base == "pc" and not index:
-        return tuple(Literal(each, offset + 4 * n) for n, each in enumerate(registers))
-    status: list[Operation] = [Compute(registers[:1], ())] if "ex" in name and "st" in name else []
+        return tuple(op.Literal(each, offset + 4 * n) for n, each in enumerate(registers))
+    status: list[Operation] = [op.Compute(registers[:1], ())] if "ex" in name and "st" in name else []
     width = {"b": 1, "h": 2}.get(kind[-1:], 4)
     done, address = list[Operation](), Memory(base, offset, *index[:1])
     if index and inside == f"{base}, {index[0]}":  # Thumb-1 keeps all but the smallest offsets in a register
-        done, address = [Sum("base", base, index[0])], Memory("base")
+        done, address = [op.Sum("base", base, index[0])], Memory("base")
     done += _transfers("ld" in name, registers[len(status) :], address, width) + status
     if after == "!":
-        done.append(Sum(base, base, index[0]) if index else Offset(base, base, offset))
+        done.append(op.Sum(base, base, index[0]) if index else op.Offset(base, base, offset))
     elif after:
         stride = _REGISTER.findall(after)
-        done.append(Sum(base, base, stride[0]) if stride else Offset(base, base, number(after[2:]) or 0))
+        done.append(op.Sum(base, base, stride[0]) if stride else op.Offset(base, base, number(after[2:]) or 0))
     if "pc" in registers and "ld" in name:
-        done.append(Return() if base == SP else Jump(None, ("pc",)))
+        done.append(op.Return() if base == SP else op.Jump(None, ("pc",)))
     return tuple(done)
 
 
@@ -101,28 +79,28 @@ def _multiple(name: str, text: str) -> Operations:
     size = 4 * len(registers) * (-1 if name.endswith(("push", "db", "da")) else 1)
     done = _transfers(loading, registers, Memory(base, min(0, size) + 4 * name.endswith(("ib", "da"))), 4, stack)
     if stride := _REGISTER.findall(after.partition("]")[2]):
-        done.append(Sum(base, base, stride[0]))
+        done.append(op.Sum(base, base, stride[0]))
     elif stack or "!" in text:
-        done.append(Offset(base, base, size))
-    return (*done, *([Return()] if loading and "pc" in registers else []))
+        done.append(op.Offset(base, base, size))
+    return (*done, *([op.Return()] if loading and "pc" in registers else []))
 
 
 def _arithmetic(name: str, registers: list[str], text: str) -> Operations:
     operands = text.split(", ")
     immediate, to, sources = number(operands[-1]), _parts(registers[0]), _flat(registers[1:])
     if name in ("cmp", "cmn", "tst", "teq"):
-        return (Compute((FLAGS,), to + sources),)
+        return (op.Compute((FLAGS,), to + sources),)
     if name in ("vcmp", "vcmpe"):
-        return (Compute(("fpscr",), to + sources),)
+        return (op.Compute(("fpscr",), to + sources),)
     if to == ("pc",):
-        return (Return() if sources == ("lr",) else Jump(None, sources),)
+        return (op.Return() if sources == ("lr",) else op.Jump(None, sources),)
     if name in ("mov", "movw", "mvn", "adr", "vmov") and not sources:
         value = ~(immediate or 0) if name == "mvn" else 1 if immediate is None else immediate
-        return tuple(Constant(each, value) for each in to)
+        return tuple(op.Constant(each, value) for each in to)
     if name in ("mov", "vmov") and len(operands) == 2 and len(to) == len(sources):
-        return tuple(map(Offset, to, sources))
+        return tuple(map(op.Offset, to, sources))
     if name == "lsl" and immediate is not None and sources:
-        return (Shift(to[0], sources[0], immediate),)
+        return (op.Shift(to[0], sources[0], immediate),)
     if name in ("bic", "bfc") and to == (SP,):
         return ()
     if len(operands) == 2 and _TWO_OPERANDS.fullmatch(name):
@@ -130,15 +108,15 @@ def _arithmetic(name: str, registers: list[str], text: str) -> Operations:
     if name in ("add", "addw", "sub", "subw") and len(operands) < 4 and " " not in operands[-1]:
         sign = 1 if name.startswith("add") else -1
         return (
-            Sum(to[0], sources[0], sources[-1], sign)
+            op.Sum(to[0], sources[0], sources[-1], sign)
             if immediate is None
-            else Offset(to[0], sources[0], sign * immediate),
+            else op.Offset(to[0], sources[0], sign * immediate),
         )
     if _TWO_RESULTS.fullmatch(name) or (name == "vmov" and len(registers) > 2 and registers[0][0] != "d"):
         to, sources = _flat(registers[:2]), _flat(registers[0 if name[0] in "la" else 2 :])
     if _READS_DESTINATION.fullmatch(name) or "[" in operands[0]:
         sources += to
-    return (Compute(to, sources + ((FLAGS,) if name.startswith(_READS_FLAGS) or operands[-1] == "rrx" else ())),)
+    return (op.Compute(to, sources + ((FLAGS,) if name.startswith(_READS_FLAGS) or operands[-1] == "rrx" else ())),)
 
 
 def _unconditional(name: str, text: str) -> Operations:
@@ -146,27 +124,27 @@ def _unconditional(name: str, text: str) -> Operations:
     if _NOTHING.fullmatch(name):
         return ()
     if name == "b" or (name == "le" and not registers):
-        return (Jump(target),)
+        return (op.Jump(target),)
     if name in ("bl", "blx", "blxns"):
-        return (FunctionCall(target),)
+        return (op.FunctionCall(target),)
     if name in ("bx", "bxns"):
-        return (Return() if registers == ["lr"] else Jump(None, tuple(registers)),)
+        return (op.Return() if registers == ["lr"] else op.Jump(None, tuple(registers)),)
     if name in ("cbz", "cbnz", "le", "letp", "wls", "wlstp"):
-        return (*([Offset("lr", registers[1])] if name[0] == "w" else []), Branch(tuple(registers[-1:]), target))
+        return (*([op.Offset("lr", registers[1])] if name[0] == "w" else []), op.Branch(tuple(registers[-1:]), target))
     if name in ("tbb", "tbh"):
-        return (Jump(None, tuple(registers[1:])),)
+        return (op.Jump(None, tuple(registers[1:])),)
     if name in ("udf", "trap"):
-        return (Trap(),)
+        return (op.Trap(),)
     if name == "vmrs" and not registers:
-        return (Offset(FLAGS, "fpscr"),)
+        return (op.Offset(FLAGS, "fpscr"),)
     if not registers:  # such as svc
-        return (Compute(("r0",), ()),)
+        return (op.Compute(("r0",), ()),)
     if (found := _ACCESS.fullmatch(name)) and "[" in text:
         return _access(name, found[3] or "", text)
     if _MULTIPLE.fullmatch(name):
         return _multiple(name, text)
     if _SETS_FLAGS.fullmatch(name):
-        return (*_arithmetic(name[:-1], registers, text), Compute((FLAGS,), (registers[0],)))
+        return (*_arithmetic(name[:-1], registers, text), op.Compute((FLAGS,), (registers[0],)))
     return _arithmetic(name, registers, text)
 
 
@@ -177,12 +155,12 @@ def _translate(mnemonic: str, text: str) -> Operations:
         return _unconditional(name, text)
     operations = _unconditional(conditional[1], text)
     if conditional[1] == "b":
-        return (Branch((FLAGS,), number(text)),)
-    if operations and isinstance(operations[-1], Jump | FunctionCall | Return | Trap):
-        return (Branch((FLAGS,), None), *operations)
+        return (op.Branch((FLAGS,), number(text)),)
+    if operations and isinstance(operations[-1], op.Jump | op.FunctionCall | op.Return | op.Trap):
+        return (op.Branch((FLAGS,), None), *operations)
     if opposite := _OPPOSITES.get(conditional[2]):
-        return (Predicated(opposite, (), operations),)
-    return (Predicated(conditional[2], operations, ()),)
+        return (op.Predicated(opposite, (), operations),)
+    return (op.Predicated(conditional[2], operations, ()),)
 
 
 ARM = InstructionSet(

@@ -3,28 +3,8 @@
 import re
 from functools import cache, lru_cache, partial
 
-from passopt.checks.machine.operations import (
-    FLAGS,
-    SP,
-    ZERO,
-    Branch,
-    Compute,
-    Constant,
-    FunctionCall,
-    InstructionSet,
-    Jump,
-    Load,
-    Memory,
-    Offset,
-    Operation,
-    Operations,
-    Return,
-    Shift,
-    Store,
-    Sum,
-    Trap,
-    number,
-)
+from passopt.checks.machine import operations as op
+from passopt.checks.machine.operations import FLAGS, SP, ZERO, InstructionSet, Memory, Operation, Operations, number
 
 RISCV_CALLS = (18, 19)  # these relocations stand on the first of two instructions
 RISCV_UPPER_HALVES = (23, 26)  # these stand on instructions that the linker may take out
@@ -43,57 +23,57 @@ def _push_or_pop(word: int, name: str, text: str) -> Operations:
     amount = number(text.rpartition(" ")[2]) or 0
     places = [(each, Memory(SP, max(0, amount) - word * n)) for n, each in enumerate(reversed(registers), 1)]
     return (
-        *(Store(each, place, word) if amount < 0 else Load(each, place, word) for each, place in places),
-        Offset(SP, SP, amount),
-        *([Constant("a0", 0)] if name.endswith("z") else []),
-        *([Return()] if "ret" in name else []),
+        *(op.Store(each, place, word) if amount < 0 else op.Load(each, place, word) for each, place in places),
+        op.Offset(SP, SP, amount),
+        *([op.Constant("a0", 0)] if name.endswith("z") else []),
+        *([op.Return()] if "ret" in name else []),
     )
 
 
 def _arithmetic(name: str, to: str, sources: list[str], immediate: int | None) -> Operation:
     if name in ("li", "lui", "auipc"):
-        return Constant(to, (immediate or 0) if name == "li" else (((immediate or 0) ^ 0x80000) - 0x80000) << 12)
+        return op.Constant(to, (immediate or 0) if name == "li" else (((immediate or 0) ^ 0x80000) - 0x80000) << 12)
     if name in ("mv", "addi", "addiw", "sext.w") or name.startswith("fmv"):
-        return Offset(to, sources[0], immediate or 0)
+        return op.Offset(to, sources[0], immediate or 0)
     if name == "slli":
-        return Shift(to, sources[0], immediate or 0)
+        return op.Shift(to, sources[0], immediate or 0)
     if name in ("add", "sub"):
-        return Sum(to, sources[0], sources[1], 1 if name == "add" else -1)
+        return op.Sum(to, sources[0], sources[1], 1 if name == "add" else -1)
     if (name, to) == ("andi", SP):
-        return Offset(to, sources[0])
-    return Compute((to,), tuple(sources))
+        return op.Offset(to, sources[0])
+    return op.Compute((to,), tuple(sources))
 
 
 @lru_cache(maxsize=1 << 16)
 def _translate(word: int, name: str, text: str) -> Operations:
     name, registers, immediate = name.removeprefix("c."), _REGISTER.findall(text), number(text.rpartition(" ")[2])
     if name in ("ret", "mret", "sret") or (name, registers) == ("jr", ["t0"]):  # outlined code returns through t0
-        return (Return(),)
+        return (op.Return(),)
     if name in ("unimp", "ebreak"):
-        return (Trap(),)
+        return (op.Trap(),)
     if name in ("j", "jr"):
-        return (Jump(None if registers else immediate, tuple(registers) or ((name == "jr") * (ZERO,))),)
+        return (op.Jump(None if registers else immediate, tuple(registers) or ((name == "jr") * (ZERO,))),)
     if name in ("jal", "jalr"):
-        return (FunctionCall(immediate if name == "jal" else None),)
+        return (op.FunctionCall(immediate if name == "jal" else None),)
     if _BRANCHES.fullmatch(name):
-        return (Branch(tuple(registers), immediate),)
+        return (op.Branch(tuple(registers), immediate),)
     if name.startswith(("cm.push", "cm.pop")):
         return _push_or_pop(word, name, text)
     if name.startswith("cm.mv"):
         pairs = zip(("a0", "a1"), registers, strict=True)
-        return tuple(Offset(a, s) if name == "cm.mva01s" else Offset(s, a) for a, s in pairs)
+        return tuple(op.Offset(a, s) if name == "cm.mva01s" else op.Offset(s, a) for a, s in pairs)
     if not registers:
-        return (Compute(("a0",), ()),) if name == "ecall" else ()
+        return (op.Compute(("a0",), ()),) if name == "ecall" else ()
     if "(" in text:
         address = Memory(registers[-1], number(text.rpartition(" ")[2].partition("(")[0]) or 0)
         width = _WIDTHS.get(name.rstrip("u")[-1], word)
         if _STORES.fullmatch(name):
-            return (Store(registers[0], address, width),)
-        return () if registers[0] == ZERO else (Load(registers[0], address, width),)
+            return (op.Store(registers[0], address, width),)
+        return () if registers[0] == ZERO else (op.Load(registers[0], address, width),)
     if registers[0] == ZERO or name in ("csrw", "csrs", "csrc"):
         return ()
     if _SELECTS.fullmatch(name):  # as other processors would have it
-        return Compute((FLAGS,), tuple(registers[1:])), Compute((registers[0],), (FLAGS,))
+        return op.Compute((FLAGS,), tuple(registers[1:])), op.Compute((registers[0],), (FLAGS,))
     return (_arithmetic(name, registers[0], registers[1:], immediate),)
 
 

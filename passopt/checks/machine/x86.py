@@ -3,27 +3,16 @@
 import re
 from functools import lru_cache, partial
 
+from passopt.checks.machine import operations as op
 from passopt.checks.machine.operations import (
     FLAGS,
     SCRATCH,
     SP,
     ZERO,
-    Branch,
-    Compute,
-    Constant,
-    Fill,
-    FunctionCall,
     InstructionSet,
-    Jump,
-    Load,
     Memory,
-    Offset,
     Operation,
     Operations,
-    Return,
-    Store,
-    Sum,
-    Trap,
     number,
 )
 
@@ -69,45 +58,45 @@ def _address(inside: str) -> Memory:
 
 def _arithmetic(name: str, to: str, others: list[str], immediate: int | None, wide: bool) -> list[Operation]:
     """Return what an instruction does to its first operand, once all of them are in registers."""
-    flags: list[Operation] = [Compute((FLAGS,), (to,))] if _WRITES_FLAGS.fullmatch(name) else []
+    flags: list[Operation] = [op.Compute((FLAGS,), (to,))] if _WRITES_FLAGS.fullmatch(name) else []
     if _COPIES.fullmatch(name) and len(others) < 2:
-        return [Offset(to, others[0]) if others else Constant(to, immediate or 0)]
+        return [op.Offset(to, others[0]) if others else op.Constant(to, immediate or 0)]
     if _COMPARES.fullmatch(name):
-        return [Compute((FLAGS,), (to, *others))]
+        return [op.Compute((FLAGS,), (to, *others))]
     if (_CLEARS.fullmatch(name) and others and len({to, *others}) == 1) or (name, immediate) == ("and", 0):
-        return [Constant(to, 0), *flags]
+        return [op.Constant(to, 0), *flags]
     if name == "or" and immediate in (-1, 0xFFFFFFFF, 2**64 - 1):
-        return [Constant(to, -1), *flags]
+        return [op.Constant(to, -1), *flags]
     if name in ("add", "sub", "inc", "dec"):
         sign = 1 if name in ("add", "inc") else -1
         amount = 1 if immediate is None else immediate
-        return [Sum(to, to, others[0], sign) if others else Offset(to, to, sign * amount), *flags]
+        return [op.Sum(to, to, others[0], sign) if others else op.Offset(to, to, sign * amount), *flags]
     if name == "xchg":
-        return [Offset("swap", to), Offset(to, others[0]), Offset(others[0], "swap")]
+        return [op.Offset("swap", to), op.Offset(to, others[0]), op.Offset(others[0], "swap")]
     if name in ("mul", "imul", "div", "idiv") and not others and immediate is None:
-        return [Compute(("ax", "dx", FLAGS), (to, "ax", *["dx"] * ("div" in name and wide)))]
+        return [op.Compute(("ax", "dx", FLAGS), (to, "ax", *["dx"] * ("div" in name and wide)))]
     if name.startswith("cmpxchg"):
-        return [Compute(("ax", FLAGS), (to, "ax")), Compute((to,), (to, *others))]
+        return [op.Compute(("ax", FLAGS), (to, "ax")), op.Compute((to,), (to, *others))]
     if name == "xadd":
-        return [Offset("swap", to), Sum(to, to, others[0]), Offset(others[0], "swap"), *flags]
+        return [op.Offset("swap", to), op.Sum(to, to, others[0]), op.Offset(others[0], "swap"), *flags]
     if name == "mulx":
-        return [Compute((to, others[0]), (others[1], "dx"))]
+        return [op.Compute((to, others[0]), (others[1], "dx"))]
     if name == "sbb" and others == [to]:
-        return [Compute((to,), (FLAGS,))]
+        return [op.Compute((to,), (FLAGS,))]
     if (name, to) == ("and", SP):
         return []
     overwrites = _OVERWRITES.fullmatch(name) or (name == "imul" and immediate is not None)
     sources = (*([] if overwrites else [to]), *others, *([FLAGS] if name.startswith(_READS_FLAGS) else []))
-    return [Compute((to,), sources), *flags]
+    return [op.Compute((to,), sources), *flags]
 
 
 def _string(name: str, operands: str) -> Operations:
     width = _WIDTHS.get(operands.partition(" ")[0], 1)
-    moved = (Compute(("di",), ("di",)), Constant("cx", 0))
+    moved = (op.Compute(("di",), ("di",)), op.Constant("cx", 0))
     if "stos" in name:
-        return Fill("di", "cx", width), *moved
-    copy = Load(SCRATCH, Memory("si", 0, ZERO), width), Store(SCRATCH, Memory("di", 0, ZERO), width)
-    return *copy, Compute(("si",), ("si",)), *moved
+        return op.Fill("di", "cx", width), *moved
+    copy = op.Load(SCRATCH, Memory("si", 0, ZERO), width), op.Store(SCRATCH, Memory("di", 0, ZERO), width)
+    return *copy, op.Compute(("si",), ("si",)), *moved
 
 
 @lru_cache(maxsize=1 << 16)
@@ -126,48 +115,48 @@ def _translate(word: int, mnemonic: str, text: str) -> Operations:
             immediate = value
         else:
             registers.append(_REGISTERS.get(operand.partition(" ")[0], _X87))
-    load: Operations = (Load(SCRATCH, *memory),) if memory else ()
+    load: Operations = (op.Load(SCRATCH, *memory),) if memory else ()
     if name in ("ret", "iret", "iretd", "iretq", "retf"):
-        return (Return(),)
+        return (op.Return(),)
     if name in ("ud1", "ud2", "int3"):
-        return (Trap(),)
+        return (op.Trap(),)
     if name == "call":
-        return (FunctionCall(immediate),)
+        return (op.FunctionCall(immediate),)
     if name == "jmp":
-        return (*load, Jump(immediate, tuple(registers)))
+        return (*load, op.Jump(immediate, tuple(registers)))
     if name.startswith(("j", "loop")):
-        return (Branch(("cx",) if "cx" in name or name[0] == "l" else (FLAGS,), immediate),)
+        return (op.Branch(("cx",) if "cx" in name or name[0] == "l" else (FLAGS,), immediate),)
     if name == "push":
-        value_of: Operations = load if registers else (Constant(SCRATCH, immediate or 0),)
-        return (*value_of, Offset(SP, SP, -word), Store((*registers, SCRATCH)[0], Memory(SP), word))
+        value_of: Operations = load if registers else (op.Constant(SCRATCH, immediate or 0),)
+        return (*value_of, op.Offset(SP, SP, -word), op.Store((*registers, SCRATCH)[0], Memory(SP), word))
     if name == "pop":
-        return Load(registers[0], Memory(SP), word, popped=True), Offset(SP, SP, word)
+        return op.Load(registers[0], Memory(SP), word, popped=True), op.Offset(SP, SP, word)
     if name == "leave":
-        return Offset(SP, "bp", word), Load("bp", Memory(SP, -word), word)
+        return op.Offset(SP, "bp", word), op.Load("bp", Memory(SP, -word), word)
     if name in ("cdq", "cqo", "cwd"):
-        return (Compute(("dx",), ("ax",)),)
+        return (op.Compute(("dx",), ("ax",)),)
     if name in ("sahf", "lahf"):
-        return (Compute((FLAGS,), ("ax",)) if name == "sahf" else Compute(("ax",), ("ax", FLAGS)),)
+        return (op.Compute((FLAGS,), ("ax",)) if name == "sahf" else op.Compute(("ax",), ("ax", FLAGS)),)
     if name.startswith("f"):
         if memory and name.startswith(("fst", "fist")):
-            return (Store(_X87, *memory),)
+            return (op.Store(_X87, *memory),)
         if name == "fnstsw":
-            return (Offset("ax", FLAGS),)
+            return (op.Offset("ax", FLAGS),)
         sources = (_X87, *registers, *[FLAGS] * name.startswith("fcmov"))
-        return (*load, Compute((FLAGS,) if "com" in name else (_X87,), sources))
+        return (*load, op.Compute((FLAGS,) if "com" in name else (_X87,), sources))
     if not registers:  # such as syscall and rdtsc
-        return (Compute(("ax",), ()),)
+        return (op.Compute(("ax",), ()),)
     if name == "lea" and memory:
         base, offset, index = memory[0]
-        return (Compute((registers[0],), (base, index)) if index else Offset(registers[0], base, offset),)
+        return (op.Compute((registers[0],), (base, index)) if index else op.Offset(registers[0], base, offset),)
     effect = _arithmetic(name, registers[0], registers[1:], immediate, wide=not _BYTE.match(text))
     if _HIGH_BYTE.match(text) and not _COMPARES.fullmatch(name):  # the low byte of that register stays
-        effect = [Offset("low", registers[0]), *effect, Compute((registers[0],), ("low", registers[0]))]
+        effect = [op.Offset("low", registers[0]), *effect, op.Compute((registers[0],), ("low", registers[0]))]
     if memory and registers[0] == SCRATCH and not _COMPARES.fullmatch(name) and "div" not in name and "mul" not in name:
         return (
-            *(() if isinstance(effect[0], Constant | Offset) and effect[0][1] != SCRATCH else load),
+            *(() if isinstance(effect[0], op.Constant | op.Offset) and effect[0][1] != SCRATCH else load),
             *effect,
-            Store(SCRATCH, *memory),
+            op.Store(SCRATCH, *memory),
         )
     return (*load, *effect)
 
