@@ -16,8 +16,8 @@ from ppo.config import Q_LEARNERS, Config, new_config
 from ppo.console import say
 from ppo.evaluation import Evaluation
 from ppo.model.initialisation import fresh_policy, grown, with_options
-from ppo.servers.rollback import Rollback, RollbackNeeded
 from ppo.servers.sources import Servers
+from ppo.servers.spot_checks import Rollback, RollbackNeeded
 
 SHIPPED, FRESH = "shipped", "none"
 _LAYERS = ("first_layer", "second_layer")

@@ -1,11 +1,17 @@
-"""The training loop of every learner: drain the queue, update, publish, log, checkpoint."""
+"""The training loop of every learner: drain the queue, update, publish, write TensorBoard's curves, checkpoint."""
 
+import os
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
 from tqdm import tqdm
 
 from passopt.errors import PassoptError
@@ -20,12 +26,14 @@ from ppo.model.initialisation import normalised_for
 from ppo.rollout.actor import Actor, Rollout
 from ppo.rollout.workers import RolloutWorkers
 from ppo.servers.pool import ServerPool
-from ppo.servers.rollback import RollbackNeeded
-from ppo.summaries import Summaries
+from ppo.servers.spot_checks import RollbackNeeded
 
 _FAILURES_IN_A_ROW = 200
 # Fresh weights take their normalisation from the first batch, so that one is larger.
 _NORMALISATION_SHARE, _MOST_NORMALISATION_STEPS = 0.04, 4096
+
+_EVENT_FILES = "events.out.tfevents.{}.passopt"
+_RECORD_FRAMING_BYTES = 16  # a length and two checksums
 
 
 def _dropped(progress: RunProgress) -> str:
@@ -101,7 +109,7 @@ class Trainer:
             raise PassoptError(f"the last {failures} tries all failed (in the whole run: {_dropped(progress)})")
         return taken, progress
 
-    def _learn(self, rollouts: RolloutWorkers, workers: int, summaries: Summaries, bar: "tqdm[None]") -> None:
+    def _learn(self, rollouts: RolloutWorkers, workers: int, summaries: "Summaries", bar: "tqdm[None]") -> None:
         state, config, started = self.state, self.state.config, time.monotonic()
         least = min(_MOST_NORMALISATION_STEPS, int(_NORMALISATION_SHARE * config.steps)) if self._is_fresh else 0
         taken, progress = self._gather(rollouts, max(config.batch_size, least), bar)
@@ -153,3 +161,53 @@ class Trainer:
             GOOD if is_best else NEWS,
         )
         return gain
+
+
+def _forget_after(path: Path, step: int) -> None:
+    size = 0
+    for record in RawEventFileLoader(str(path)).Load():
+        if Event.FromString(record).step > step:
+            break
+        size += len(record) + _RECORD_FRAMING_BYTES
+    os.truncate(path, size)
+
+
+class Summaries:
+    """Writes a run's curves from `step` on. What a killed run wrote past that is cut off, so no curve doubles back."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        folder = folder.resolve()  # TensorFlow would take some names for URLs
+        for path in folder.glob(_EVENT_FILES.format("*")):
+            _forget_after(path, step)
+        self._folder = folder
+        with self._writing():
+            self._file = tf.io.TFRecordWriter(str(folder / _EVENT_FILES.format(time.time_ns())))
+        self._append(Event(file_version="brain.Event:2"))
+
+    def write(self, step: int, scalars: Mapping[str, float], actions: NDArray[np.int32] | None = None) -> None:
+        """Add a point to each curve of `scalars`, and a histogram of `actions` with a bucket for each action."""
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()])
+        if actions is not None:
+            counts, histogram = np.bincount(actions), summary.value.add(tag="actions").histo
+            histogram.min, histogram.max, histogram.num = -0.5, len(counts) - 0.5, len(actions)
+            histogram.sum, histogram.sum_squares = float(actions.sum()), float(np.square(actions, dtype=float).sum())
+            histogram.bucket_limit.extend(np.arange(len(counts)) + 0.5)
+            histogram.bucket.extend(counts.tolist())
+        self._append(Event(step=step, summary=summary))
+
+    def close(self) -> None:
+        with suppress(tf.errors.OpError):  # each event was flushed, so the error has been raised already
+            self._file.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            raise PassoptError(f"cannot write the curves in {self._folder}: {error.message}") from error
+
+    def _append(self, event: Event) -> None:
+        event.wall_time = time.time()
+        with self._writing():
+            self._file.write(event.SerializeToString())
+            self._file.flush()

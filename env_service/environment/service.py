@@ -17,8 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from env_service.limits import DEFAULT_EPISODE_LENGTH, ServerLimits
-from env_service.server.access import code_kept_private, may_see_code
-from env_service.server.interceptor import UnknownEpisode, while_wanted
+from env_service.server.interceptor import UnknownEpisode, code_kept_private, may_see_code, while_wanted
 from env_service.server.monitoring import OPEN_EPISODES
 from env_service.v1 import environment_pb2 as messages
 from passopt import __version__

@@ -26,7 +26,6 @@ from passopt.policy.actions import default_actions
 from passopt.policy.network import SPEC_FILE, find_policy
 from passopt.policy.proposers import Proposer, RandomProposer
 from passopt.tuning.callgrind import CallgrindProfiler
-from passopt.tuning.confirmation import PairedTiming, confirm
 from passopt.tuning.evaluator import (
     GENERATE,
     CandidateBudget,
@@ -41,7 +40,15 @@ from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
 from passopt.tuning.program import LinkedProgram, linked, plain_program
 from passopt.tuning.running import Runner
 from passopt.tuning.suite import builtin_names, builtin_workloads
-from passopt.tuning.tuning import confirm_best, finalists, select, speedup_over, whole_file_choices
+from passopt.tuning.tuning import (
+    PairedTiming,
+    confirm,
+    confirm_best,
+    finalists,
+    select,
+    speedup_over,
+    whole_file_choices,
+)
 from passopt.tuning.workload import Workload
 
 TUNE, RANDOM, FILES, PGO, NO_COUNTS = "tune", "random", "whole-file choices", "-O3 with PGO", "no branch counts"

@@ -179,8 +179,8 @@ class SpeedObjective(Objective):
     def _first_edit(
         self, plan: SpeedPlan, task: FunctionTask, proposer: "Proposer", rng: "np.random.Generator"
     ) -> Passes:
+        from passopt.policy.actions import GENTLE_EDITS
         from passopt.policy.episode import Episode
-        from passopt.policy.speed_actions import GENTLE_EDITS
 
         actions, info = proposer.actions, self.pool.info
         gentle = actions.available(info.passes, info.runs_modules) & [each in GENTLE_EDITS for each in actions.actions]

@@ -54,6 +54,17 @@ class Action:
         return current[:at] + self.passes + current[at:]
 
 
+# The edits for speed that are safe where no run of the program can check them.
+# Most edits help now and then, and cost 20% or more elsewhere. These never cost a hot training function over 12%.
+GENTLE_EDITS = frozenset(
+    {
+        *(Action("drop", (name,)) for name in ("jump-threading", "loop-load-elim", catalogue.CFG_COMMON)),
+        *(Action("append", (option,)) for option in ("-slp-threshold=4", "-unswitch-threshold=400")),
+        *(Action("insert", (name,)) for name in ("gvn-hoist", "slp-vectorizer", "loop-unroll<O3;partial;runtime>")),
+    }
+)
+
+
 def parse_action(name: str, unchecked: bool = False) -> Action:
     """Return the action that `name` spells. Raises InputError, also for an unlisted pass unless `unchecked`."""
     if name == "stop":

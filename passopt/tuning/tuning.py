@@ -1,11 +1,16 @@
-"""Tuning one program: whole-file choices, then each hot function's passes, then a confirmation by timing.
+"""Tuning one program: whole-file choices, then each hot function's passes, then a confirmation by paired runs at 95%.
 
 The whole-file choices are the early module pipeline, branch counts, inlining and the code generator's options. They
 move cost between functions, so only the whole run's cost judges them.
 """
 
+import math
+import random
+import shutil
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,12 +25,15 @@ from passopt.levers import codegen_options
 from passopt.objectives.speed import COMPILERS_OWN
 from passopt.plans.plan import SpeedPlan
 from passopt.policy.proposers import Proposer
-from passopt.tuning.confirmation import PairedTiming, confirm
 from passopt.tuning.evaluator import CandidateBudget, Failure, Plans, ProgramEvaluator, TunedBuild, branch_counts, total
 from passopt.tuning.hot_functions import HotFunctions, tune_functions
-from passopt.tuning.processes import RunFailure
+from passopt.tuning.processes import RunFailure, on_threads, threads_on_one_core
 from passopt.tuning.program import ELSEWHERE, STRIPPING, FunctionId, LinkedProgram, Profile, linked
 from passopt.tuning.running import Runner
+
+_CONFIRMING_SECONDS = 20.0  # that the pairs may take, within these counts
+_FEWEST_PAIRS, _MOST_PAIRS = 10, 40
+_TRIMMED = 0.2  # at each end: a stall of the machine spoils one pair, by a lot
 
 _WORTH_A_SECOND_LOOK, _WORTH_KEEPING = 1.006, 1.004
 _FRESH_RUNS = 2
@@ -39,6 +47,59 @@ _PROGRAM_SHARE = 0.3  # of the candidates, at most
 _FEWEST_FOR_THE_PROGRAM = 4
 _SELECTION_RUNS = 4
 _SMALLEST_SHARE_SHOWN = 0.01
+
+
+@dataclass(frozen=True)
+class PairedTiming:
+    """A speed-up over the baseline, with its 95% interval."""
+
+    speedup: float
+    interval: tuple[float, float]
+    pairs: int
+
+    @property
+    def is_faster(self) -> bool:
+        return self.interval[0] > 1
+
+
+def paired_timing(baseline_seconds: Sequence[float], seconds: Sequence[float]) -> PairedTiming:
+    """Return the trimmed mean of the pairs' log ratios, with its Tukey-McLaughlin interval."""
+    from scipy.stats import mstats  # slow to load
+
+    logs = [math.log(theirs / ours) for theirs, ours in zip(baseline_seconds, seconds, strict=True)]
+    low, high = map(float, mstats.trimmed_mean_ci(logs, limits=(_TRIMMED, _TRIMMED), alpha=0.05))
+    return PairedTiming(math.exp((low + high) / 2), (math.exp(low), math.exp(high)), len(logs))
+
+
+def _seconds(runner: Runner, program: Path, turns: Executor | None = None) -> float:
+    # Where a file's pages lie in memory sways its speed for as long as it lasts, so each run has a new copy.
+    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+        return runner.run(Path(shutil.copy(program, scratch)), turns=turns)
+
+
+def _round(runner: Runner, programs: Sequence[Path], in_turns: bool) -> list[float]:
+    if not in_turns:
+        return [_seconds(runner, program) for program in programs]
+    with threads_on_one_core(1) as turns:
+        return on_threads(lambda program: _seconds(runner, program, turns), programs)
+
+
+def confirm(
+    runner: Runner, baseline: Path, candidates: Sequence[Path], in_turns: bool = False, rounds: int | None = None
+) -> list[PairedTiming]:
+    """Time each candidate against the baseline, by fresh runs: whole, or `in_turns` of some milliseconds on one core.
+
+    A round runs each program once, in random order. The number of rounds is fixed beforehand, since stopping at a good
+    moment would make false wins.
+    """
+    rounds = rounds or min(_MOST_PAIRS, max(_FEWEST_PAIRS, int(_CONFIRMING_SECONDS / 2 / runner.baseline_seconds)))
+    programs = (baseline, *candidates)
+    seconds: list[list[float]] = [[] for _ in programs]
+    for _ in range(rounds):
+        order = random.sample(range(len(programs)), len(programs))
+        for index, taken in zip(order, _round(runner, [programs[at] for at in order], in_turns), strict=True):
+            seconds[index].append(taken)
+    return [paired_timing(seconds[0], own) for own in seconds[1:]]
 
 
 def speedup_over(evaluator: ProgramEvaluator, candidate: LinkedProgram, reference: LinkedProgram, runs: int) -> float:

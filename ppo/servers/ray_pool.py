@@ -12,8 +12,7 @@ from typing import Any, cast
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from passopt.cluster.corpus_archives import CorpusArchive, unpacked
-from passopt.cluster.setups import ToolchainSpec, server_options
+from passopt.cluster.setups import ToolchainSpec, server_options, unpacked
 from passopt.errors import PassoptError, ServerError
 from passopt.policy.network import Policy
 from ppo.console import GOOD, TROUBLE, say
@@ -161,10 +160,10 @@ class _RaySupervisor:
 
 @contextmanager
 def pool_on_ray(
-    policy: Policy, setup: ToolchainSpec, archives: Sequence[CorpusArchive], workers: int, wait_seconds: float
+    policy: Policy, setup: ToolchainSpec, archives: Mapping[str, bytes], workers: int, wait_seconds: float
 ) -> Iterator[ServerPool]:
     """Yield a pool with a worker on each CPU of the cluster, or on only as many as `workers` keep busy."""
-    config = WorkerConfig(policy, setup, {each.digest: ray.put(each.archive) for each in archives})
+    config = WorkerConfig(policy, setup, {digest: ray.put(archive) for digest, archive in archives.items()})
     supervisor, stopping = _RaySupervisor(config, workers, wait_seconds), threading.Event()
 
     def supervise() -> None:

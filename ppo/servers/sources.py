@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from env_service.client import Client
-from passopt.cluster.setups import ToolchainSpec
+from passopt.cluster.setups import ToolchainSpec, pack_corpora
 from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import InputError
 from passopt.policy.network import Policy
@@ -52,7 +52,6 @@ class Servers:
 
     def _on_ray(self, address: str, policy: Policy, workers: int, stack: ExitStack) -> ServerPool:
         from passopt.cluster.connection import check_address, ray_cluster
-        from passopt.cluster.corpus_archives import pack_corpora
 
         if policy.objective != "size":
             raise InputError("--ray trains for size only: for speed, start a server on each machine and give --env")

@@ -17,7 +17,7 @@ from env_service.client import Client
 from env_service.limits import ServerLimits
 from env_service.local_server import local_server
 from env_service.sequence.plan_client import ask_for_plan
-from env_service.sequence.requests import read_request
+from env_service.sequence.service import read_request
 from passopt.compiler.unit import load_unit
 from passopt.driver.driver import Driver, Options
 from passopt.driver.shared_server import PlanReply, SharedServer

@@ -21,7 +21,7 @@ from ppo.model.initialisation import fresh_policy
 from ppo.rollout.actor import EpisodeGain, Rollout
 from ppo.runs import evaluate, train
 from ppo.servers.sources import Servers
-from ppo.summaries import Summaries
+from ppo.training import Summaries
 
 SMALL = {"first_layer": 8, "second_layer": 0, "episode_length": 2, "batch_size": 4, "evaluation_functions": 3}
 

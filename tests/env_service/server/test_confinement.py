@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from env_service.server.inline_assembly import check_assembly
+from env_service.server.confinement import check_assembly
 from passopt.errors import InputError
 
 CONTENT = "int private_error_text;\n"

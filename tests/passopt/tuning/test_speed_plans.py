@@ -17,8 +17,7 @@ from passopt.objectives.speed import COMPILERS_OWN, SpeedObjective
 from passopt.plans import speed_pipelines
 from passopt.plans.lever import Sampling
 from passopt.plans.plan import PLAN_VERSION, load_plan, parse_plan
-from passopt.policy.actions import default_actions
-from passopt.policy.speed_actions import GENTLE_EDITS
+from passopt.policy.actions import GENTLE_EDITS, default_actions
 from passopt.search.options import SearchOptions
 from passopt.tuning.evaluator import branch_counts
 
