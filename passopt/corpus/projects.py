@@ -35,7 +35,6 @@ class Project:
 
     name: str
     split: str = "training"
-    language: str = "c"  # or "c++"
     family: str | None = None  # in a portfolio's game
     root: Callable[[], Path]  # fetches the project if need be
     files: str = "*.c"  # globs under the root, separated by spaces like the fields below
@@ -44,6 +43,10 @@ class Project:
     includes: str = ""  # folders under the root
     flags: str = ""
     target_extras: Callable[[Path, str], tuple[str, ...]] | None = None  # flags that depend on root and target
+
+    @property
+    def language(self) -> str:
+        return "c" if self.files.endswith(".c") else "c++"
 
 
 def source_files(project: Project, target: str) -> list[SourceFile]:
@@ -117,7 +120,10 @@ def _musl_flags(root: Path, target: str) -> tuple[str, ...]:
     )
 
 
-_DEBIAN_HEADERS = "-idirafter /usr/include"  # last, so that glibc's headers never hide newlib's
+def _template_library(name: str, header: str, package: str, driver: str) -> Project:
+    flags = "-std=c++17 -idirafter /usr/include"  # last, so that glibc's headers never hide newlib's
+    return Project(name=name, family="templates", root=_drivers(header, package), files=driver, flags=flags)
+
 
 PROJECTS: tuple[Project, ...] = (
     Project(  # musl, by Rich Felker and others
@@ -130,7 +136,6 @@ PROJECTS: tuple[Project, ...] = (
     ),
     Project(  # LLVM's libc++
         name="libcxx",
-        language="c++",
         root=_zig("libcxx"),
         files="src/*.cpp src/filesystem/*.cpp src/ryu/*.cpp",
         without="ios.instantiations.cpp algorithm.cpp random.cpp",
@@ -229,30 +234,10 @@ PROJECTS: tuple[Project, ...] = (
         without="cpHastySpace.c",
         includes="include",
     ),
-    Project(  # JSON for Modern C++, by Niels Lohmann
-        name="nlohmann-json",
-        language="c++",
-        family="templates",
-        root=_drivers("nlohmann/json.hpp", "nlohmann-json3-dev"),
-        files="json.cpp",
-        flags=f"-std=c++17 {_DEBIAN_HEADERS}",
-    ),
-    Project(  # OpenGL Mathematics, by G-Truc Creation
-        name="glm",
-        language="c++",
-        family="templates",
-        root=_drivers("glm/glm.hpp", "libglm-dev"),
-        files="glm.cpp",
-        flags=f"-std=c++17 {_DEBIAN_HEADERS}",
-    ),
-    Project(  # doctest, by Viktor Kirilov
-        name="doctest",
-        language="c++",
-        family="templates",
-        root=_drivers("doctest/doctest.h", "doctest-dev"),
-        files="doctest.cpp",
-        flags=f"-std=c++17 {_DEBIAN_HEADERS}",
-    ),
+    # JSON for Modern C++, by Niels Lohmann
+    _template_library("nlohmann-json", "nlohmann/json.hpp", "nlohmann-json3-dev", "json.cpp"),
+    _template_library("glm", "glm/glm.hpp", "libglm-dev", "glm.cpp"),  # OpenGL Mathematics, by G-Truc Creation
+    _template_library("doctest", "doctest/doctest.h", "doctest-dev", "doctest.cpp"),  # doctest, by Viktor Kirilov
     Project(  # cmark-gfm, by John MacFarlane and GitHub
         name="cmark-gfm",
         split="development",
@@ -272,7 +257,6 @@ PROJECTS: tuple[Project, ...] = (
     Project(  # MARISA, by Susumu Yata
         name="marisa-trie",
         split="development",
-        language="c++",
         family="templates",
         root=_pypi("marisa-trie", "marisa-trie"),
         files="lib/**/*.cc",
@@ -291,7 +275,6 @@ PROJECTS: tuple[Project, ...] = (
     Project(  # double-conversion, by the V8 authors
         name="double-conversion",
         split="development",
-        language="c++",
         family="numeric",
         root=_pypi("ujson", "deps/double-conversion/double-conversion"),
         files="*.cc",
@@ -300,7 +283,6 @@ PROJECTS: tuple[Project, ...] = (
     Project(  # the WORLD vocoder, by Masanori Morise
         name="world",
         split="validation",
-        language="c++",
         family="numeric",
         root=_pypi("pyworld", "lib/World"),
         files="src/*.cpp tools/*.cpp",
@@ -317,7 +299,6 @@ PROJECTS: tuple[Project, ...] = (
     Project(  # Clipper, by Angus Johnson
         name="clipper",
         split="validation",
-        language="c++",
         family="numeric",
         root=_pypi("pyclipper", "src"),
         files="clipper.cpp",

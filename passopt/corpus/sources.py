@@ -35,6 +35,7 @@ from passopt.corpus.targets import TARGETS, target_flags
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, LimitError, warn
 from passopt.objectives.size import SizeObjective
+from passopt.objects.contents import Processor
 from passopt.storage import attempting, read_bytes, write_atomically
 
 _SECOND_TARGETS = ("thumb2", "aarch64", "thumb2", "riscv32")
@@ -47,7 +48,7 @@ _FAILURES_SHOWN = 5
 _CHECKSUM_FILE = "checksum"
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".def")
 _NOT_FOR_TRAINING = re.compile(r"-O(\d*|g|fast)|-flto.*|-gsplit-dwarf.*")
-_TARGET_NAMES = {"EM_X86_64": "x86-64", "EM_AARCH64": "aarch64", "EM_ARM": "thumb2", "EM_386": "i386"}
+_TARGET_NAMES: dict[str, str] = {Processor.X86_64: "x86-64", Processor.ARM: "thumb2", Processor.X86_32: "i386"}
 _ARCHITECTURES = {"x86.64.*|amd64": "x86-64", "arm64|aarch64": "aarch64", "(arm|thumb).*": "thumb2", "i.86": "i386"}
 
 
@@ -242,7 +243,7 @@ def _with_entries(corpus: Corpus, entries: Iterable[CorpusEntry]) -> Corpus:
 
 def _compiled_for(corpus: Corpus, entry: CorpusEntry, compiler: Compiler) -> str:
     baseline = corpus.unit(entry, compiler).baseline
-    if baseline.architecture == "EM_RISCV":
+    if baseline.architecture == Processor.RISCV:
         return f"riscv{8 * baseline.contents.word}"
     return _TARGET_NAMES.get(baseline.architecture, baseline.architecture.removeprefix("EM_").lower())
 

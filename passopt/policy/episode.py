@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from passopt.catalogue import Passes
 from passopt.engines.features import FEATURE_NAMES
 from passopt.engines.interface import Measurement
+from passopt.objects.contents import Processor
 from passopt.plans.task import FunctionTask
 from passopt.policy.actions import MAX_PASSES, STOP, ActionSet
 
-ARCHITECTURES = ("EM_X86_64", "EM_AARCH64", "EM_ARM", "EM_RISCV")
+ARCHITECTURES = (Processor.X86_64.value, Processor.AARCH64.value, Processor.ARM.value, Processor.RISCV.value)
 UNBOUNDED = 1 << 30
 _HORIZON = 16  # more steps left than this all look alike
 _LONGEST_COUNT = 64

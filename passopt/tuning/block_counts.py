@@ -18,6 +18,7 @@ import numpy as np
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler
 from passopt.errors import InputError, ToolchainError
+from passopt.objects.contents import Processor
 from passopt.tuning.block_assembly import Block, CountedAssembly, Instruction, add_counters
 from passopt.tuning.program import FunctionId, LinkedProgram, Part, Profile, link
 from passopt.tuning.running import Runner
@@ -164,7 +165,7 @@ class BlockCountProfiler:
 
     def _with_counters(self, part: Part) -> tuple[bytes, CountedAssembly]:
         """Return the object that counts the blocks of `part`, and the assembly that it was made from."""
-        if part.object.architecture != "EM_X86_64":
+        if part.object.architecture != Processor.X86_64:
             raise ToolchainError(_REFUSAL.format(part.object.architecture))
         plain = part.assembly().decode(errors="surrogateescape")
         if plain.lstrip().startswith(".intel_syntax"):
