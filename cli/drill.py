@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cli.main import configure_grpc
+from cli.options import counted
 from cli.output import print_json, print_table, printable
 from passopt.errors import PassoptError, ToolchainError
 
@@ -36,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("names", nargs="+", choices=(*DRILLS, "all"), metavar="NAME", help="the drills to run, or all")
     add("--quick", action="store_true", help="run a small version, whose timings are shown but not checked")
-    add("--seed", type=int, default=0, metavar="N", help="chooses what is killed or damaged (default: 0)")
+    add("--seed", type=counted(0, 2**32 - 1), default=0, metavar="N", help="picks what is broken (default: 0)")
     add("--corpus", type=Path, metavar="PATH", help="code for episodes (default: small generated functions)")
     add("--json", action="store_true", help="print one JSON document")
 
@@ -60,8 +61,6 @@ def _print(name: str, figures: list["Figure"]) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    if not 0 <= arguments.seed < 2**32:
-        arguments.usage_error(f"--seed must be from 0 to {2**32 - 1}")
     if not all(map(importlib.util.find_spec, ("hypothesis", "psutil"))):
         raise ToolchainError("passopt drill needs more packages: pip install hypothesis psutil")
     configure_grpc()

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from passopt.compiler.toolchain import ENGINES
@@ -26,8 +27,14 @@ def measured(least: float, most: float) -> Callable[[str], float]:
     return _within(float, least, most)
 
 
+EPISODE_OPTIONS = ("--corpus", "--target", "--workloads", "--profiler", "--noise")  # of `serve` and `train`
+_CORPUS_HELP = "source or IR, a folder, a compile_commands.json or a built corpus (default: the built-in one, musl)"
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--target": dict(metavar="TRIPLE", help="the machine to compile for"),
+    "--corpus": dict(type=Path, action="append", default=[], metavar="PATH", help=_CORPUS_HELP),
+    "--workloads": dict(type=Path, action="append", default=[], metavar="FILE", help="for speed: the programs to run"),
+    "--profiler": dict(metavar="NAME", help="for speed: the profiler that measures each function"),
+    "--noise": dict(type=Path, metavar="FILE", help="for speed: a table from `passopt noise`"),
     "--seed": dict(type=counted(0, 2**64 - 1), default=0, metavar="N", help="the search's random seed (default: 0)"),
     "--engine": dict(choices=ENGINES, default="auto", help="the LLVM library that runs the passes (default: auto)"),
     "--cc": dict(metavar="PATH", help="the clang to use, and so the LLVM"),

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cli.main import configure_grpc
-from passopt.compiler.toolchain import ENGINES, Compiler, find_toolchain
+from cli.options import EPISODE_OPTIONS, add_options
+from passopt.compiler.toolchain import Compiler, find_toolchain
 from passopt.errors import CompileFailure, InputError, PassoptError
 
 if TYPE_CHECKING:
@@ -32,17 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--log-level", choices=("debug", "info", "warning", "error"), default="info", help="debug logs every call")
     add("--limit", action="append", default=[], metavar="NAME=N", help="change a limit, such as searches=64")
     add("--policy", type=Path, metavar="DIR", help="a policy or a training run (default: the shipped policy)")
-    add("--corpus", type=Path, action="append", default=[], metavar="PATH", help="code for episodes (default: musl)")
-    add("--target", metavar="TRIPLE", help="the machine that the corpus is for")
     add("--objective", choices=("size", "speed"), default="size", help="what episodes reward (default: size)")
-    add("--workloads", type=Path, action="append", default=[], metavar="FILE", help="for speed: the programs to run")
-    add("--profiler", metavar="NAME", help="for speed: the profiler that measures each function")
-    add("--noise", type=Path, metavar="FILE", help="for speed: a table from `passopt noise`")
+    add_options(parser, *EPISODE_OPTIONS)
     add("--pipeline", action="append", default=[], metavar="TEXT", help="function passes to add to the actions")
     add("--unchecked-passes", action="store_true", help="allow passes from outside the catalogue")
-    add("--engine", choices=ENGINES, default="auto", help="the LLVM that measures each try (default: auto)")
-    add("--cc", metavar="PATH", help="the clang to use, and so the LLVM")
-    add("--jobs", type=int, metavar="N", help="compile workers (default: one for each core)")
+    add_options(parser, "--engine", "--cc", "--jobs")
     # For env_service.local_server: end when standard input does, and put an error on standard output.
     add("--child", action="store_true", help=argparse.SUPPRESS)
 
@@ -149,8 +144,6 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.usage_error("--pipeline needs --unchecked-passes: nobody has tested that its passes keep meaning")
     if bool(arguments.tls_cert) != bool(arguments.tls_key):
         arguments.usage_error("--tls-cert and --tls-key go together")
-    if arguments.jobs is not None and arguments.jobs < 1:
-        arguments.usage_error("--jobs must be at least 1")
     configure_grpc()
     if arguments.child:
         socket = Path(arguments.listen.removeprefix("unix:"))

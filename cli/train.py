@@ -9,13 +9,12 @@ from functools import partial
 from math import inf
 from pathlib import Path
 
-from cli.options import measured
+from cli.options import EPISODE_OPTIONS, add_options, measured
 from cli.output import print_json, printable
 from passopt.errors import InputError
 from ppo.config import ALGORITHMS, SETTINGS, Setting, read_settings
 
 _SCALARS = [setting for setting in SETTINGS.values() if setting.kind in (int, float)]
-_SOURCES = ("corpus", "target", "workloads", "profiler", "noise")  # for the run's own servers
 
 
 def _checked(setting: Setting, text: str) -> object:
@@ -29,19 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-t", "--training", type=str.upper, choices=("Y", "N"), required=True, help="Y trains or resumes; N evaluates")
     add("-l", "--logdir", type=Path, default=Path("runs/default"), metavar="DIR", help="(default: %(default)s)")
-    add(
-        "--corpus",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="source or IR, a folder, a compile_commands.json or a built corpus (default: the built-in one)",
-    )
     add("--objective", choices=("size", "speed"), help="(default: the stored run's, else size)")
-    add("--workloads", type=Path, action="append", default=[], metavar="FILE", help="for speed: programs (built in)")
-    add("--profiler", metavar="NAME", help="for speed: what measures each function")
-    add("--noise", type=Path, metavar="FILE", help="for speed: a noise table")
-    add("--target", metavar="TRIPLE", help="the machine to compile the corpus for")
+    add_options(parser, *EPISODE_OPTIONS)
     add("--env", action="append", default=[], metavar="HOST:PORT", help="a running server (default: start one)")
     add(
         "--check-share",
@@ -59,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--config", type=Path, metavar="FILE.toml", help="settings, by the names below; flags override them")
     add("--unchecked-passes", action="store_true", help="allow the config's `pipelines`, and policies that have such")
-    add("--json", action="store_true", help="print the result as JSON")
+    add_options(parser, "--json")
     group = parser.add_argument_group("settings", "A resumed run keeps its own, but for those given again.")
     for setting in _SCALARS:
         group.add_argument(
@@ -77,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.usage_error("--ray starts its own servers: leave out --env")
     if arguments.check_share and not arguments.env:
         arguments.usage_error("--check-share is for servers named by --env: no others are checked")
-    sources = {name: value for name in _SOURCES if (value := getattr(arguments, name))}
+    sources = {flag[2:]: value for flag in EPISODE_OPTIONS if (value := getattr(arguments, flag[2:]))}
     if arguments.env and sources:
         warnings.warn(f"a server named by --env has its own {' and '.join(sources)}: tell `serve`", stacklevel=1)
         sources = {}
