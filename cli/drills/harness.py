@@ -1,6 +1,5 @@
 """What every drill uses: its scratch folder, the commands that it starts there, and the figures that it reports."""
 
-import os
 import random
 import signal
 import subprocess
@@ -14,7 +13,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
@@ -24,7 +22,7 @@ from env_service.client import Client, StatusError
 from env_service.local_server import READY, passopt_command, passopt_environment
 from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import PassoptError
-from passopt.supervision import kill_on_hang_up
+from passopt.supervision import TiedProcess
 
 PATIENCE_SECONDS = 600.0  # past this, whatever a drill waits for has hung
 _MARK = "PASSOPT_DRILL"  # in the environment of all that a command starts, even of what has lost its parent
@@ -89,9 +87,8 @@ def send_signal(processes: Iterable[psutil.Process], number: int = signal.SIGKIL
 class Command:
     """A passopt command that a drill has started. Its family is its own process and all that this has started."""
 
-    process: subprocess.Popen[bytes]
+    process: TiedProcess  # so it ends even if the drill is killed
     log_file: Path  # its standard error
-    lifeline: BinaryIO  # the command is killed when this closes, so it ends even if the drill is killed
     older_pids: set[int]  # these cannot be of its family
 
     @property
@@ -111,9 +108,9 @@ class Command:
     def wait(self) -> int:
         """Wait for the command to end, and return its exit status."""
         wait_until(lambda: self.process.poll() is not None, "a command's end", pause=0.005)
-        self.lifeline.close()
-        with self.process:  # leaving it closes its pipe
-            return self.process.returncode
+        if not self.process.lifeline.closed:
+            self.process.__exit__(None, None, None)  # it closes the pipes, of which a drill may open thousands
+        return self.process.returncode
 
     def kill(self) -> None:
         """Kill the command's own process with -9, and none of its children."""
@@ -212,19 +209,16 @@ class Harness(ExitStack):
         self._commands += 1
         log_file, older_pids = self.folder / f"command-{self._commands}.log", set(psutil.pids())
         own = {"PASSOPT_CACHE_DIR": str(self.folder / "cache"), "TMPDIR": str(self.folder), "PASSOPT_SERVER": ""}
-        theirs, ours = os.pipe()
-        with log_file.open("wb") as log, open(theirs, "rb"):
-            process = subprocess.Popen(
+        with log_file.open("wb") as log:
+            process = TiedProcess(
                 [*prefix, *passopt_command(), *map(str, words)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=self.folder,
                 env=passopt_environment() | own | {_MARK: str(log_file)} | variables,
-                pass_fds=[theirs],
             )
-            kill_on_hang_up(theirs, process.pid)
-        command = Command(process, log_file, os.fdopen(ours, "wb"), older_pids)
+        command = Command(process, log_file, older_pids)
         self.callback(command.kill)
         self.callback(lambda: send_signal(command.family()))
         return command
