@@ -156,17 +156,12 @@ def _result_of(reply: sequence_pb2.OptimiseResponse) -> OptimiseResult:
 
 def states_of(functions: Any) -> tuple[FunctionState, ...]:
     return tuple(
-        FunctionState(
-            name=function.name,
+        _copied(
+            FunctionState,
+            function,
             observation=np.frombuffer(function.observation, "<f4"),
             mask=np.frombuffer(function.mask, np.bool_),
-            baseline_cost=function.baseline_cost,
-            cost=function.cost,
-            reward=function.reward,
-            passes=function.passes,
-            changed=function.changed,
             failure=function.failure or None,
-            share=function.share,
         )
         for function in functions
     )

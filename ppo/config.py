@@ -172,9 +172,3 @@ def new_config(settings: Mapping[str, Any], objective: str = "size", from_a_poli
     cases = (f"for {settings.get('algorithm')}", f"for {objective}", "from a policy" if from_a_policy else "")
     defaults = {name: value for case in cases for name, value in _OTHER_DEFAULTS.get(case, {}).items()}
     return Config(**{**defaults, **settings})
-
-
-def settings_table() -> str:
-    """Return the table of settings that docs/training.md shows."""
-    rows = (f"| `{s.name}` | {s.default} | {s.limits.description} | {s.range} |" for s in SETTINGS.values())
-    return "\n".join(("| setting | default | meaning | allowed |", "|---|---|---|---|", *rows))

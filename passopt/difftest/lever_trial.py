@@ -12,28 +12,11 @@ from pathlib import Path
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler, embedded_compiler
 from passopt.compiler.unit import Unit
-from passopt.difftest.execution import (
-    NOT_LINKED,
-    Difference,
-    call,
-    differences,
-    link_image,
-    measure,
-    runtime_object,
-    secret_differences,
-    time_limit,
-)
+from passopt.difftest import execution
+from passopt.difftest.execution import NOT_LINKED, Difference, differences, link_image, measure, secret_differences
 from passopt.difftest.generator.lever_programs import LeverProgram, lever_program
 from passopt.difftest.programs import SOURCES
-from passopt.difftest.trial import (
-    BaseTrial,
-    TrialFinding,
-    TrialOptions,
-    TrialTally,
-    WatchedPool,
-    cause_of,
-    passes_in,
-)
+from passopt.difftest.trial import BaseTrial, TrialFinding, TrialOptions, TrialTally, WatchedPool, cause_of, passes_in
 from passopt.errors import CompileFailure, ToolchainError
 from passopt.objectives.objective import objective_named
 from passopt.plans.lever import Sampling
@@ -49,7 +32,7 @@ _SEARCH_SHARE = 0.5
 
 
 def _build(command: Sequence[str | Path], folder: Path, environment: Mapping[str, str] | None = None) -> None:
-    if (done := call(command, folder, environment)).returncode:
+    if (done := execution.call(command, folder, environment)).returncode:
         raise ToolchainError(f"an LTO build failed: {done.stderr.decode(errors='replace').strip()[-400:]}")
 
 
@@ -61,7 +44,7 @@ def link_both_ways(
     _build([*clang, "-c", *program.sources], folder)
     link = [*clang, "-fuse-ld=lld", "-nostdlib", "-static", *(path.name for path in natives)]
     link += [source.with_suffix(".o").name for source in program.sources]
-    link += [f"-Wl,{flag}" for flag in (*program.link_flags, "--threads=1", time_limit())]
+    link += [f"-Wl,{flag}" for flag in (*program.link_flags, "--threads=1", execution.time_limit())]
     _build([*link, "-o", "baseline"], folder)
     (folder / "passopt.toml").write_text("[cache]\nmegabytes = 0\n")  # it also hides any in the folders above
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PASSOPT_")} | {
@@ -130,7 +113,7 @@ class LeverTrial(BaseTrial):
         """Return the runtime and the driver. They are linked first, so that no change moves or pads them."""
         compiler, flags = embedded_compiler(), (*program.flags, "-O0", "-fno-pic", "-ffreestanding")
         driver = run_compiler(compiler, flags, program.driver, "c")[0]
-        return [runtime_object(compiler, self._target, "harness.c"), driver]
+        return [execution.runtime_object(compiler, self._target, "harness.c"), driver]
 
     def _linked(self, program: LeverProgram) -> _Change | None:
         units = self._units(program.sources, program.flags)

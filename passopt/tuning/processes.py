@@ -14,13 +14,7 @@ from typing import IO, TypeVar
 from weakref import WeakSet
 
 from passopt.errors import PassoptError, ToolchainError
-from passopt.supervision import (
-    POLL_SECONDS,
-    ProcessLimits,
-    SupervisedThreads,
-    TiedProcess,
-    check_wanted,
-)
+from passopt.supervision import POLL_SECONDS, ProcessLimits, SupervisedThreads, TiedProcess, check_wanted
 from passopt.tuning.workload import Command
 
 MAX_OUTPUT_BYTES = 4 << 30  # for each file that a run writes

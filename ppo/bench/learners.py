@@ -22,7 +22,8 @@ from passopt.bench.subjects import Benchmark
 from passopt.cache import cache_key
 from passopt.compiler.toolchain import Compiler
 from passopt.corpus.store import Corpus, CorpusEntry, Manifest, store_blob
-from passopt.errors import InputError, PassoptError
+from passopt.errors import InputError
+from passopt.storage import attempting
 from ppo.checkpoint import Logdir
 from ppo.config import VARIANTS, Config
 from ppo.console import say
@@ -41,10 +42,8 @@ _CURVE_PARTS = 8
 
 def small_corpus(sources: Sequence[Corpus], target: str, compiler: Compiler, folder: Path) -> Corpus:
     """Write a corpus on which many runs are affordable: the small functions of small files that have many."""
-    try:
+    with attempting(f"write {folder}"):
         (folder / "blobs").mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise PassoptError(f"cannot write {folder}: {error.strerror}") from error
     entries = list[CorpusEntry]()
     for split, most in _FILES_OF_A_PROJECT.items():
         found = [(corpus, entry) for corpus in sources for entry in corpus.entries(split, target)]

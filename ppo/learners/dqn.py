@@ -11,14 +11,8 @@ from passopt.policy.network import Floats, Policy
 from ppo.checkpoint import layer_arrays, stored_layers
 from ppo.config import Config
 from ppo.learner import Learner, averaged
-from ppo.learners.q_values import (
-    LOGITS_PER_PERCENT,
-    GreedyActor,
-    PrioritisingActor,
-    Transitions,
-    targets_of,
-    transitions_of,
-)
+from ppo.learners import q_values
+from ppo.learners.q_values import LOGITS_PER_PERCENT, Transitions
 from ppo.model import losses
 from ppo.model.backend import tf, traced
 from ppo.model.networks import dense
@@ -102,7 +96,7 @@ class DqnLearner(Learner):
         return super().state() | target
 
     def _acting(self, steps: int, workers: int) -> Actor:
-        return GreedyActor(self._policy, self._config, epsilons=(scheduled_epsilon(steps, self._config),))
+        return q_values.GreedyActor(self._policy, self._config, epsilons=(scheduled_epsilon(steps, self._config),))
 
     def _exported(self) -> Policy:
         return _scaled(super()._exported(), LOGITS_PER_PERCENT)
@@ -112,12 +106,12 @@ class DqnLearner(Learner):
         if number % config.target_period == 0:
             self._target = self._policy
         for episode in batch:
-            self._replay.add(transitions_of(episode, config), episode.priorities)
+            self._replay.add(q_values.transitions_of(episode, config), episode.priorities)
 
         reports = []
         for _ in range(math.ceil(config.replay_ratio * sum(each.steps for each in batch) / config.minibatch_size)):
             places, steps, weights = self._replay.draw(config.minibatch_size, rng)
-            targets = targets_of(steps, replace(self._policy, actor=self._actor.layers().actor), self._target)
+            targets = q_values.targets_of(steps, replace(self._policy, actor=self._actor.layers().actor), self._target)
             steps = steps._replace(observations=self._policy.normalise(steps.observations))
             errors, report = self._step(steps, targets, weights, number >= config.critic_warmup)
             reports.append(report)
@@ -150,4 +144,4 @@ class ApexLearner(DqnLearner):
 
     def _acting(self, steps: int, workers: int) -> Actor:
         ladder = epsilon_ladder(self._config.first_epsilon, self._config.last_epsilon, workers)
-        return PrioritisingActor(self._policy, self._config, epsilons=ladder)
+        return q_values.PrioritisingActor(self._policy, self._config, epsilons=ladder)

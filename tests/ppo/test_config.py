@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from passopt.errors import InputError
-from ppo.config import SETTINGS, Config, read_settings, settings_table
+from ppo.config import SETTINGS, Config, read_settings
 
 
 def test_a_file_saved_on_windows_reads_as_a_clean_one(tmp_path):
@@ -39,4 +39,6 @@ def test_every_default_is_within_its_own_range():
 
 
 def test_the_manual_lists_the_settings_as_they_are_declared():
-    assert settings_table() in (Path(__file__).parents[2] / "docs/training.md").read_text()
+    rows = (f"| `{s.name}` | {s.default} | {s.limits.description} | {s.range} |" for s in SETTINGS.values())
+    table = "\n".join(("| setting | default | meaning | allowed |", "|---|---|---|---|", *rows))
+    assert table in (Path(__file__).parents[2] / "docs/training.md").read_text()
