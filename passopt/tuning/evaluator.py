@@ -21,7 +21,6 @@ from passopt.objectives.speed import SpeedObjective
 from passopt.plans.admission import reason_not_to_try
 from passopt.plans.plan import SpeedPlan
 from passopt.search.options import SearchOptions
-from passopt.tuning.processes import RunFailure, on_threads
 from passopt.tuning.profilers import Profiler
 from passopt.tuning.program import (
     ELSEWHERE,
@@ -33,7 +32,7 @@ from passopt.tuning.program import (
     linked,
     plain_part,
 )
-from passopt.tuning.running import Runner
+from passopt.tuning.running import RunFailure, Runner, on_threads
 from passopt.tuning.scratch import plainly_named
 from passopt.tuning.workload import Workload
 

@@ -20,8 +20,8 @@ from passopt.compiler.toolchain import Compiler
 from passopt.errors import InputError
 from passopt.storage import attempting, read_bytes, read_versioned, write_json
 from passopt.tuning.evaluator import ProgramEvaluator, total
-from passopt.tuning.processes import RunFailure
 from passopt.tuning.program import FunctionId, Profile
+from passopt.tuning.running import RunFailure
 from passopt.tuning.workload import Workload
 
 VERSION = 1

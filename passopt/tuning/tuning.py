@@ -27,9 +27,8 @@ from passopt.plans.plan import SpeedPlan
 from passopt.policy.proposers import Proposer
 from passopt.tuning.evaluator import CandidateBudget, Failure, Plans, ProgramEvaluator, TunedBuild, branch_counts, total
 from passopt.tuning.hot_functions import HotFunctions, tune_functions
-from passopt.tuning.processes import RunFailure, on_threads, threads_on_one_core
 from passopt.tuning.program import ELSEWHERE, STRIPPING, FunctionId, LinkedProgram, Profile, linked
-from passopt.tuning.running import Runner
+from passopt.tuning.running import RunFailure, Runner, on_threads, threads_on_one_core
 
 _CONFIRMING_SECONDS = 20.0  # that the pairs may take, within these counts
 _FEWEST_PAIRS, _MOST_PAIRS = 10, 40

@@ -3,8 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from passopt.tuning.processes import RunFailure
-from passopt.tuning.running import Runner
+from passopt.tuning.running import RunFailure, Runner
 from passopt.tuning.tuning import confirm, paired_timing
 from passopt.tuning.workload import Workload
 

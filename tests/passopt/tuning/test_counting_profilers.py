@@ -10,10 +10,9 @@ from passopt.errors import InputError, ToolchainError
 from passopt.tuning import profilers
 from passopt.tuning.block_counts import BlockCountProfiler
 from passopt.tuning.callgrind import CallgrindProfiler
-from passopt.tuning.processes import RunFailure
 from passopt.tuning.profilers import PerfProfiler
 from passopt.tuning.program import ELSEWHERE, FunctionId, linked, plain_program
-from passopt.tuning.running import Runner
+from passopt.tuning.running import RunFailure, Runner
 from passopt.tuning.workload import Workload
 
 SPIN = """

@@ -8,8 +8,7 @@ import pytest
 from passopt.errors import InputError
 from passopt.supervision import Cancelled, Supervisor, supervised
 from passopt.tuning import running
-from passopt.tuning.processes import RunFailure
-from passopt.tuning.running import Runner
+from passopt.tuning.running import RunFailure, Runner
 from passopt.tuning.workload import Workload, parse_command
 
 

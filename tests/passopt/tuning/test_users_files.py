@@ -6,8 +6,7 @@ import pytest
 
 from passopt.errors import InputError
 from passopt.tuning import scratch
-from passopt.tuning.processes import RunFailure
-from passopt.tuning.running import Runner
+from passopt.tuning.running import RunFailure, Runner
 from passopt.tuning.workload import Workload
 
 # Each does more harm with every run. $D is a folder with the files a, b and c.
