@@ -29,10 +29,11 @@ def measured(least: float, most: float) -> Callable[[str], float]:
 
 EPISODE_OPTIONS = ("--corpus", "--target", "--workloads", "--profiler", "--noise")  # of `serve` and `train`
 _CORPUS_HELP = "source or IR, a folder, a compile_commands.json or a built corpus (default: the built-in one, musl)"
+_WORKLOADS_HELP = "for speed: the programs to run (default: the built-in ones)"
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--target": dict(metavar="TRIPLE", help="the machine to compile for"),
     "--corpus": dict(type=Path, action="append", default=[], metavar="PATH", help=_CORPUS_HELP),
-    "--workloads": dict(type=Path, action="append", default=[], metavar="FILE", help="for speed: the programs to run"),
+    "--workloads": dict(type=Path, action="append", default=[], metavar="FILE", help=_WORKLOADS_HELP),
     "--profiler": dict(metavar="NAME", help="for speed: the profiler that measures each function"),
     "--noise": dict(type=Path, metavar="FILE", help="for speed: a table from `passopt noise`"),
     "--seed": dict(type=counted(0, 2**64 - 1), default=0, metavar="N", help="the search's random seed (default: 0)"),
