@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         'Use it as make CC="passopt cc clang", or cmake "-DCMAKE_C_COMPILER_LAUNCHER=passopt;cc". It acts at -Os and '
         "-Oz, and at -O2 and -O3 where `passopt tune` has left a plan. "
         "Set it with passopt.toml, or with PASSOPT_EFFORT, PASSOPT_POLICY, PASSOPT_CACHE_DIR, PASSOPT_PLANS, "
-        "PASSOPT_SERVER and PASSOPT_DISABLE=1."
+        "PASSOPT_SERVER, PASSOPT_STRICT=1 and PASSOPT_DISABLE=1."
     )
 
 

@@ -5,7 +5,8 @@ import sys
 import time
 import warnings
 from argparse import ArgumentParser, Namespace
-from dataclasses import fields
+from contextlib import AbstractContextManager
+from dataclasses import fields, replace
 from pathlib import Path
 
 from colorama import Fore
@@ -15,9 +16,9 @@ from cli.output import paint, print_json, print_table, printable, progress_bar
 from passopt.compiler.command import arguments_in, last_of
 from passopt.compiler.toolchain import ENGINES
 from passopt.driver.driver import Driver, Options
-from passopt.driver.project import optimise_project, project_jobs
+from passopt.driver.project import ProjectJob, optimise_project, project_jobs
 from passopt.driver.result import FileResult, ProjectResult, Result
-from passopt.driver.settings import users_cache
+from passopt.driver.settings import users_cache, users_exclusions
 from passopt.driver.shared_server import SharedServer
 from passopt.errors import InputError, PassoptError
 from passopt.objects.demangle import demangle
@@ -87,17 +88,28 @@ def run(arguments: Namespace) -> int:
         arguments.usage_error("--report shows bytes saved, so it is for size")
     if arguments.ray is not None and not is_project:
         arguments.usage_error("--ray is for a compile_commands.json")
-    address = os.environ.get("PASSOPT_SERVER", "").strip() if arguments.server is None else arguments.server
-    cache, run_input = users_cache(str(arguments.input)), _run_project if is_project else _run_file
-    if arguments.ray is None:
-        with Driver(options, cache, SharedServer(address, ask_server, warnings.warn) if address else None) as driver:
-            run_input(arguments, driver)
-    else:
+    if is_project:
+        folder = None if arguments.in_place else arguments.output or Path("passopt-out")
+        jobs, unread = project_jobs(arguments.input, arguments.flags, folder, arguments.plan, arguments.plan_out)
+    patterns, excluded = users_exclusions([job.command.source for job in jobs] if is_project else [arguments.input])
+    with _driver(arguments, replace(options, exclude=(*options.exclude, *patterns))) as driver:
+        driver.shared_patterns = set(patterns).difference(options.exclude)
+        if is_project:
+            jobs = [replace(job, excluded=job.command.source in excluded) for job in jobs]
+            _run_project(arguments, driver, folder, jobs, unread)
+        else:
+            _run_file(arguments, driver, bool(excluded))
+    return 0
+
+
+def _driver(arguments: Namespace, options: Options) -> AbstractContextManager[Driver]:
+    cache = users_cache(str(arguments.input))
+    if arguments.ray is not None:
         from passopt.cluster.ray_driver import ray_driver  # the core loads no extras
 
-        with ray_driver(options, cache, arguments.ray) as driver:
-            _run_project(arguments, driver)
-    return 0
+        return ray_driver(options, cache, arguments.ray)
+    address = os.environ.get("PASSOPT_SERVER", "").strip() if arguments.server is None else arguments.server
+    return Driver(options, cache, SharedServer(address, ask_server, warnings.warn) if address else None)
 
 
 def _naming_the_output(flags: list[str], output: Path) -> list[str]:
@@ -111,7 +123,7 @@ def _naming_the_output(flags: list[str], output: Path) -> list[str]:
     return [*flags, *target, *file]
 
 
-def _run_file(arguments: Namespace, driver: Driver) -> None:
+def _run_file(arguments: Namespace, driver: Driver, excluded: bool) -> None:
     source = arguments.input
     output = arguments.output or Path(f"{source.stem}.o")
     outputs = filter(None, (output, arguments.plan_out, arguments.report))
@@ -124,12 +136,12 @@ def _run_file(arguments: Namespace, driver: Driver) -> None:
             bar.update(spent - bar.n)
 
         flags = _naming_the_output(arguments.flags, output)
-        result = driver.optimise_source(source, flags, plan=plan, progress=advance)
+        result = driver.optimise_source(source, flags, plan=plan, progress=advance, output=output, excluded=excluded)
     contents = {arguments.plan_out: result.plan.encode()} if arguments.plan_out else {}
     if arguments.report:
         whole = ProjectResult((FileResult(str(source), str(output), result),), result.seconds)
         contents[arguments.report] = _page(source, whole)
-    write_together({**contents, output: result.object_code})
+    write_together({**contents, **result.side_files, output: result.object_code})
     if arguments.json:
         print_json({"output": str(output), **result.to_dict()})
         return
@@ -143,10 +155,10 @@ def _run_file(arguments: Namespace, driver: Driver) -> None:
         print(paint(f"kept the baseline: {printable(result.fallback)}", Fore.YELLOW))
 
 
-def _run_project(arguments: Namespace, driver: Driver) -> None:
+def _run_project(
+    arguments: Namespace, driver: Driver, folder: Path | None, jobs: list[ProjectJob], unread: list[FileResult]
+) -> None:
     started = time.monotonic()
-    folder = None if arguments.in_place else arguments.output or Path("passopt-out")
-    jobs, unread = project_jobs(arguments.input, arguments.flags, folder, arguments.plan, arguments.plan_out)
     if arguments.report:
         used = [path for job in jobs for path in (job.command.source, job.command.output, job.output) if path]
         check_destinations([arguments.report], [arguments.input, *used], folders_to_come=True)

@@ -90,10 +90,15 @@ def main(words: list[str] | None = None) -> int:
         return _refuse_platform(words)
     try:
         # The compiler's words are not ours to parse, and a build pays for every import.
-        if words[:1] == ["cc"] and words[1:] and not words[1].startswith("-"):
+        # ccache looks each word of CCACHE_PREFIX up on the PATH, so `cc` comes as /usr/bin/cc.
+        if words[1:] and os.path.basename(words[0]) == "cc" and not words[1].startswith("-"):
             from passopt.launcher.launch import launch
 
             return launch(words[1:], ask_server)
+        if words and words[0] not in COMMANDS:  # sccache takes passopt for a compiler, and probes it
+            from passopt.compiler.caches import refuse_behind_a_cache
+
+            refuse_behind_a_cache()
         if is_whole_process:
             from signal import SIGHUP, SIGTERM
 

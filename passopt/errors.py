@@ -3,12 +3,16 @@
 import os
 
 
-def warn(message: str) -> None:
+def tell(message: str) -> None:
     """Print one line on standard error. That it is closed or full is no reason to fail."""
     try:
-        os.write(2, f"passopt: warning: {message}\n".encode(errors="backslashreplace"))
+        os.write(2, f"passopt: {' '.join(message.splitlines())}\n".encode(errors="backslashreplace"))
     except OSError:
         return
+
+
+def warn(message: str) -> None:
+    tell(f"warning: {message}")
 
 
 class PassoptError(Exception):

@@ -27,7 +27,7 @@ _WITH_VALUE = frozenset(
     -idirafter -isysroot -iprefix -iwithprefix -iwithprefixbefore -iwithsysroot -isystem-after -cxx-isystem
     -ivfsoverlay -Xclang -Xlinker -Xassembler -Xpreprocessor -mllvm -target -arch -meabi -mthread-model -rpath
     -resource-dir --sysroot --config --param --serialize-diagnostics -serialize-diagnostics
-    -gen-cdb-fragment-path""".split()
+    -gen-cdb-fragment-path -dumpdir""".split()
 )
 _JOINED = ("-o", "-x", "-D", "-U", "-I", "-MF", "-MT", "-MQ", "-MJ")  # the value may also follow in the same word
 _NO_OBJECT = frozenset({"-E", "-S", "-M", "-MM", "-fsyntax-only", "-emit-llvm", "--analyze", "--precompile", "-###"})

@@ -22,6 +22,7 @@ _SIDE_EFFECT = re.compile(
     r"-([xc]|MM?D|MP|M[FTQJ]|Wp,-MM?D,[^,]*|-?save-temps.*|fstack-usage|ftime-trace.*|fproc-stat-report.*"
     r"|-write-(user-)?dependencies|-?serialize-diagnostics|gen-cdb-fragment-path)"
 )
+_SIDE_FILE = re.compile(r"-(f(no-)?stack-usage|g(no-)?split-dwarf(=.*)?|-?save-temps(=.*)?)")
 
 
 def level_of(flags: Sequence[str]) -> str | None:
@@ -52,6 +53,11 @@ def without_side_effects(flags: Sequence[str]) -> tuple[str, ...]:
         for each in arguments_in(flags)
         if not _SIDE_EFFECT.fullmatch(each.words[0] if "," in each.name else each.name)
     )
+
+
+def without_side_files(flags: Sequence[str]) -> tuple[str, ...]:
+    """Return `flags` less those that ask for a file which describes the object's code. They leave that as it is."""
+    return words_of(each for each in arguments_in(flags) if not _SIDE_FILE.fullmatch(each.words[0]))
 
 
 def frame_report_flags(report: str | os.PathLike[str]) -> tuple[str, ...]:

@@ -59,7 +59,8 @@ def run_compiler(
     """Return what `compiler -c` writes, and its stack frames. Raises CompileFailure with the first error."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         output, report = Path(scratch, "out.o"), Path(scratch, "out.su")
-        if "-emit-llvm" not in flags:  # the report would put source locations into the IR, which slow every pass
+        # The report would put source locations into the IR, which slow every pass.
+        if "-emit-llvm" not in flags and "-stack-usage-file" not in flags:
             flags = (*flags, *frame_report_flags(report))
         done = run_program(_command(compiler, flags, source, language, scratch), directory)
         if done.returncode or not output.exists():

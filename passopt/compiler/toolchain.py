@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from passopt.compiler.caches import without_caches
 from passopt.errors import ToolchainError
 from passopt.supervision import run_supervised
 
@@ -56,6 +57,7 @@ class Toolchain:
 @cache
 def identify(*command: str) -> Compiler:
     """Return the clang that `command` runs. Raises ToolchainError if it runs none."""
+    command = tuple(without_caches(list(command)))
     try:
         answer = run_supervised([*command, "--version"], None, _PROBE_SECONDS).stdout.decode(errors="replace")
     except (OSError, subprocess.TimeoutExpired) as error:

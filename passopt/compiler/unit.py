@@ -3,10 +3,10 @@
 import os
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from passopt.compiler.command import arguments_in, language_for, last_of
 from passopt.compiler.expansion import Expansion
@@ -64,6 +64,10 @@ class Unit:
                 raise
             return self._from_ir(bitcode, *more, backend=known)
 
+    def with_back_end_flags(self, flags: Sequence[str]) -> Self:
+        """Return the unit with more flags for its code generator, each behind `-Xclang`."""
+        return replace(self, flags=(*self.flags, *flags))
+
     def pipeline(self) -> str:
         """Return the IR passes that the compiler runs under the unit's flags."""
         flags = (*self.quiet_flags, "-emit-llvm", *_SHOW_PIPELINE)
@@ -118,10 +122,10 @@ def front_end_bitcode(
     return run_compiler(compiler, (*without_side_effects(flags), *muting, *more), source, language, directory)[0]
 
 
-def language_of(path: Path, flags: Sequence[str] = ()) -> str:
+def language_of(path: Path, flags: Sequence[str] = (), program: str = "") -> str:
     """Return the language that `flags` or the suffix give `path`. Raises InputError unless passopt can read it."""
     named = last_of(arguments_in(flags), "-x").value or "none"
-    if language := language_for(path.name, named) or language_for(path.name.lower(), named):
+    if language := language_for(path.name, named, program) or language_for(path.name.lower(), named, program):
         return language
     raise InputError(f"{path} is not C, C++, .ll or .bc (name its language with -- -x c or -- -x c++)")
 

@@ -5,10 +5,11 @@ A plan is replayed. Without one, the driver asks the shared server, then the cac
 
 import os
 import re
+import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -19,9 +20,10 @@ from msgspec import json, msgpack
 
 from passopt.cache import Cache, cache_key, code_identity
 from passopt.compiler.command import arguments_in, last_of, with_response_files
-from passopt.compiler.flags import level_of
+from passopt.compiler.flags import level_of, without_side_files
+from passopt.compiler.side_files import SideFiles
 from passopt.compiler.toolchain import ENGINES, Toolchain, find_toolchain
-from passopt.compiler.unit import Unit, load_unit
+from passopt.compiler.unit import Unit, front_end_bitcode, language_of, load_unit
 from passopt.driver.policies import load_proposer, policy_files
 from passopt.driver.result import Result
 from passopt.driver.shared_server import SharedServer, symbols_of
@@ -29,6 +31,7 @@ from passopt.engines.pool import EnginePool, available_cores
 from passopt.errors import CompileFailure, InputError, PassoptError
 from passopt.objectives.objective import OBJECTIVES, objective_named
 from passopt.objects.object_file import DEFAULT_FRAME_GROWTH, read_object
+from passopt.plans.admission import same_code
 from passopt.plans.exclusions import FunctionPatterns
 from passopt.plans.plan import Plan, parse_plan
 from passopt.search.budget import EFFORTS, MAX_BUDGET
@@ -113,6 +116,7 @@ class Driver:
         self._pools: dict[str, EnginePool] = {}
         self._lock = threading.Lock()
         self._closed = False
+        self.shared_patterns: Collection[str] = ()  # exclusions that may be meant for other files, so need not match
         self._matched: dict[str, bool] = {}  # whether each exclusion has matched in any source so far
 
     def __enter__(self) -> Self:
@@ -124,7 +128,7 @@ class Driver:
         for pool in self._pools.values():
             pool.close()
         for pattern, matched in self._matched.items():
-            if not (matched or failure):
+            if not (matched or failure or pattern in self.shared_patterns):
                 warnings.warn(f"the exclusion {pattern[:200]!r} matches no function", stacklevel=2)
 
     @property
@@ -172,9 +176,15 @@ class Driver:
         toolchain: Toolchain | None = None,
         progress: Callable[[int, int], None] | None = None,
         side_files: bool = True,
+        output: Path | None = None,
+        excluded: bool = False,
     ) -> Result:
-        """Compile `source` to a unit, optimise that, and return the result as users see it."""
-        flags = with_response_files(flags, directory or "")
+        """Compile `source` to a unit, optimise that unless it is `excluded`, and return the result as users see it.
+
+        If the caller is to write the object to `output`, the result has the files that describe it too.
+        """
+        given = with_response_files(flags, directory or "")
+        flags = without_side_files(given) if output else given
         if flag := last_of(arguments_in(flags), *_NAME_THEIR_OUTPUT).words:
             raise InputError(f"{flag[0]} ties the object to the path where the compiler writes it: run the compiler")
         started, objective = time.monotonic(), self.options.objective
@@ -186,13 +196,43 @@ class Driver:
         pool = self.pool(toolchain.library)
         flags = flags if level_of(flags) else (*flags, objective_named(objective).level)
         unit = load_unit(source, flags, toolchain.compiler, pool, language, directory, side_files)
+        described = SideFiles()
+        if output and isinstance(source, Path):
+            language = language or language_of(source, flags, unit.compiler.name)
+            asking = (*unit.flags, *(flag for flag in given if flag not in flags))
+            if described := SideFiles.of(unit.compiler, asking, str(source), language, str(output), directory):
+                marked = (*unit.flags, *described.front_end_flags)
+                bitcode = front_end_bitcode(unit.compiler, marked, source, language, directory, unit.expansion)
+                unit = replace(unit, bitcode=bitcode)
         if self.options.exclude:
             self._note_matches(unit, pool)
         request = Request(objective, replace(self.request.options, progress=progress), plan)
-        outcome, server = self.optimise(unit, pool, request)
+        kept = Outcome(unit.baseline, unit.baseline, Plan(objective=objective), pool.info.name, "the file is excluded")
+        outcome, server = (kept, None) if excluded else self.optimise(unit, pool, request)
         if outcome.stale:
             warnings.warn(f"the plan is stale: it was not made for {unit.name} as it is now", stacklevel=2)
-        return Result.of(outcome, time.monotonic() - started, server)
+        result = Result.of(outcome, time.monotonic() - started, server)
+        if not described:
+            return result
+        content, files = described.of_compiler(unit.compiler, unit.quiet_flags, str(source), str(language), directory)
+        if not outcome.fallback:
+            content, ours = self.described(unit, pool, request, outcome, described)
+            files |= ours
+        return replace(result, object_code=content, side_files={Path(directory or "", p): files[p] for p in files})
+
+    def described(
+        self, unit: Unit, pool: EnginePool, request: Request, outcome: Outcome, wanted: SideFiles
+    ) -> tuple[bytes, dict[str, bytes]]:
+        """Build an outcome's code again, and return the object with its side files. Raises CompileFailure."""
+        with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+            unit = unit.with_back_end_flags(wanted.back_end_flags(Path(scratch)))
+            objective = objective_named(request.objective)(unit, pool, request.options)
+            if not same_code(built := objective.build(outcome.plan), outcome.result):
+                raise CompileFailure("error", f"{wanted.flags[0]} changes the code")
+            files = wanted.collected(Path(scratch), unit.name)
+            if wanted.assembly:
+                files[wanted.assembly] = objective.assembly(outcome.plan)
+            return built.content, files
 
     def optimise(self, unit: Unit, pool: EnginePool, request: Request) -> tuple[Outcome, str | None]:
         """Return the outcome for `unit`, and the address of the shared server if that made its plan."""
@@ -220,13 +260,17 @@ class Driver:
         if not (cache and key):
             return self.search(unit, pool, request)[0]
         if stored := cache.get(key):
-            content, frames, plan, fallback, tries = msgpack.decode(stored)
+            content, frames, plan, fallback, tries, unable = msgpack.decode(stored)
             plan = parse_plan(json.decode(plan), "the cached plan")
-            return Outcome(unit.baseline, read_object(content, frames), plan, pool.info.name, fallback, tries)
+            built = read_object(content, frames)
+            return Outcome(unit.baseline, built, plan, pool.info.name, fallback, tries, unable=unable)
         outcome, repeatable = self.search(unit, pool, request)
         if repeatable:
             built, plan = outcome.result, outcome.plan.to_json()
-            cache.put(key, msgpack.encode((built.content, built.frames, plan, outcome.fallback, outcome.tries)))
+            stored = msgpack.encode(
+                (built.content, built.frames, plan, outcome.fallback, outcome.tries, outcome.unable)
+            )
+            cache.put(key, stored)
         return outcome
 
     @cached_property

@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 
 from passopt.compiler.abi import check_same_abi
 from passopt.compiler.compile_commands import CompileCommand, read_database
-from passopt.compiler.flags import reason_to_decline
+from passopt.compiler.flags import reason_to_decline, without_side_files
 from passopt.compiler.toolchain import Toolchain, identify, toolchain_for
 from passopt.driver.driver import Driver
 from passopt.driver.result import FileResult
@@ -31,6 +31,7 @@ class ProjectJob:
     output: Path
     plan_in: Path | None
     plan_out: Path | None
+    excluded: bool = False
 
 
 def _own_object(command: CompileCommand) -> Path:
@@ -112,9 +113,11 @@ def _toolchain(job: ProjectJob, driver: Driver, plan: Plan | None) -> Toolchain:
 
 
 def _do(job: ProjectJob, driver: Driver) -> FileResult:
-    command, flags = job.command, (*job.command.flags, *job.more_flags)
+    command = job.command
+    # The files of -save-temps may lie anywhere in the build, and describe the build's own object.
+    flags = [flag for flag in (*command.flags, *job.more_flags) if not flag.startswith(("-save-temps", "--save-temps"))]
     try:
-        if reason := reason_to_decline(flags):
+        if reason := reason_to_decline(without_side_files(flags)):
             raise InputError(reason)
         plan = load_plan(job.plan_in) if job.plan_in else None
         result = driver.optimise_source(
@@ -124,6 +127,8 @@ def _do(job: ProjectJob, driver: Driver) -> FileResult:
             directory=command.directory,
             toolchain=_toolchain(job, driver, plan),
             side_files=False,
+            output=job.output.absolute(),
+            excluded=job.excluded,
         )
     except PassoptError as error:
         return FileResult(job.name, error=str(error))
@@ -135,10 +140,10 @@ def _save(job: ProjectJob, file: FileResult) -> FileResult:
         return file
     plans = {job.plan_out: file.result.plan.encode()} if job.plan_out else {}
     try:
-        write_together({**plans, job.output: file.result.object_code})
+        write_together({**plans, **file.result.side_files, job.output: file.result.object_code})
     except PassoptError as error:
         return FileResult(job.name, error=str(error))
-    return replace(file, result=replace(file.result, object_code=b"", plan=""))
+    return replace(file, result=replace(file.result, object_code=b"", plan="", side_files={}))
 
 
 def optimise_project(

@@ -30,7 +30,7 @@ def render_report(title: str, project: ProjectResult) -> bytes:
         title=title,
         version=__version__,
         project=project,
-        engines=sorted({result.engine for _, result in project.done}),
+        engines=sorted({result.engine for _, result in project.done if result.engine}),
         functions=sorted(changed, key=lambda row: -row[1].saved),
         unchanged=len(functions) - len(changed),
         frames=sorted(frames, key=lambda row: row[1].baseline_frame - row[1].frame),

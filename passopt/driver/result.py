@@ -3,8 +3,10 @@
 import builtins
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 from passopt.catalogue import STOCK, Passes
@@ -13,6 +15,7 @@ from passopt.plans.plan import Plan, SpeedPlan
 from passopt.search.outcome import FunctionOutcome, Outcome
 
 _MOST_NAMED = 4  # passes in a summary
+_CONTENTS = ("object_code", "plan", "side_files")
 _PUT_BACK = "put back to the compiler's way"
 
 
@@ -56,6 +59,7 @@ class Result:
     server: str | None = None  # the shared server that made the plan
     objective: str = "size"
     predicted: bool = False  # a speed plan that nobody has timed
+    side_files: Mapping[Path, builtins.bytes] = field(default_factory=dict, repr=False)  # that describe the object
 
     @property
     def gain(self) -> float:
@@ -90,7 +94,7 @@ class Result:
 
     def to_dict(self) -> dict[str, object]:
         """Return the document that `passopt infer --json` prints."""
-        fields = {name: value for name, value in asdict(self).items() if name not in ("object_code", "plan")}
+        fields = {name: value for name, value in asdict(self).items() if name not in _CONTENTS}
         return {"gain": self.gain, **fields}
 
 

@@ -1,7 +1,7 @@
 """passopt.toml and the environment variables, which win over it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -27,6 +27,7 @@ _VARIABLES = {
     "PASSOPT_POLICY": ("policy",),
     "PASSOPT_SERVER": ("server",),
     "PASSOPT_LIBLLVM": ("libllvm",),
+    "PASSOPT_STRICT": ("strict",),
     "PASSOPT_CACHE_DIR": ("cache", "folder"),
     "PASSOPT_PLANS": ("plans", "mode"),
     "PASSOPT_PLANS_DIR": ("plans", "folder"),
@@ -73,6 +74,7 @@ class BuildConfig(_Table, frozen=True):
     frame_growth: Annotated[int, Meta(ge=0)] | None = None
     unchecked: bool = False  # allow passes from outside the catalogue
     no_secrets: bool = False  # the code holds none, so it may gain branches and lose wipes
+    strict: bool = False  # fail a call for size that passopt cannot work on, and a stale or missing plan
     jobs: Annotated[int, Meta(ge=1, le=1024)] | None = None  # workers: one for a compile, the free cores for a link
     cache: CacheSettings = CacheSettings()
     plans: PlanSettings = PlanSettings()
@@ -133,7 +135,7 @@ def _with_environment(config: BuildConfig) -> BuildConfig:
     for variable, (*tables, key) in _VARIABLES.items():
         if value := os.environ.get(variable, "").strip():
             document = msgspec.to_builtins(config)
-            value = value if key in ("effort", "budget", "mode", "server") else os.path.abspath(value)
+            value = value if key in ("effort", "budget", "mode", "server", "strict") else os.path.abspath(value)
             (document[tables[0]] if tables else document)[key] = value
             config = _checked(document | ({"budget": None} if key == "effort" else {}), variable, strict=False)
     return config
@@ -162,11 +164,15 @@ def _files_for(paths: list[Path]) -> dict[Path, bool]:
     return dict(found for folder in folders for found in _files_above(folder))
 
 
+def _exclusions_in(file: Path) -> Exclusions:
+    return _checked({"exclude": read_toml(file).get("exclude", {})}, str(file), strict=True).exclude
+
+
 def _strangers_exclusions(file: Path) -> Exclusions:
     """Return all that another user's file may say. It cannot fail the build, so if it is broken it excludes all."""
     advice = f"To trust it, set {TRUST_VARIABLE}={file.parent}"
     with suppress(InputError):
-        exclusions = _checked({"exclude": read_toml(file).get("exclude", {})}, str(file), strict=True).exclude
+        exclusions = _exclusions_in(file)
         warn(f"{file} belongs to another user, so only its exclusions hold. {advice}")
         return exclusions
     warn(f"{file} belongs to another user and cannot be read, so every file is excluded. {advice}")
@@ -211,6 +217,22 @@ def load_settings(source: str = "", ask_server: "AskServer | None" = None) -> Se
         ask_server,
         tuple(exclusions.items()),
     )
+
+
+def users_exclusions(sources: Iterable[Path]) -> tuple[tuple[str, ...], frozenset[Path]]:
+    """Return the function patterns of every passopt.toml that holds for `sources`, and the sources that are excluded.
+
+    It reads no other setting. Raises InputError if a file's exclusions cannot be read.
+    """
+    read: dict[Path, Exclusions] = {}
+    excluded = set()
+    for source in sources:
+        for file, trusted in _files_for(paths := _spellings_of_path(str(source))).items():
+            if file not in read:
+                read[file] = _exclusions_in(file) if trusted else _strangers_exclusions(file)
+            if _excludes(read[file], file.parent, paths):
+                excluded.add(source)
+    return tuple(pattern for each in read.values() for pattern in each.functions), frozenset(excluded)
 
 
 def users_cache(source: str = "") -> Cache | None:

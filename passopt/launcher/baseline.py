@@ -11,7 +11,7 @@ import tempfile
 import tty
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from passopt.compiler.command import arguments_in, last_of
 from passopt.compiler.expansion import jobs_in
 from passopt.compiler.flags import frame_report_flags
 from passopt.compiler.invocation import read_frames, run_program
+from passopt.compiler.side_files import SideFiles
 from passopt.launcher.calls import INSEPARABLE, Call, Declined
 from passopt.launcher.preprocessed import files_named, records_its_run
 from passopt.launcher.results import CompilerFailed, rewrite, show
@@ -42,6 +43,7 @@ class Baseline:
     stderr: bytes = b""
     dependency_file: str = ""
     is_whole: bool = False  # it is known to have done no more than all this
+    side_files: dict[str, bytes] = field(default_factory=dict)  # that it wrote to describe its code
 
     def deliver(self, call: Call, content: bytes | None = None) -> None:
         """Put `content` in the output's place, or else the compiler's own."""
@@ -176,11 +178,29 @@ def _build_aside(call: Call, scratch: Path) -> Baseline | None:
     return Baseline(content, output.stat(), frames, stdout, stderr, command.dependency_file, is_whole=not written)
 
 
-def build_baseline(call: Call) -> Baseline:
+def _build_in_place(call: Call, side_files: SideFiles) -> Baseline:
+    """Run the command as typed, since the driver names its side files after its output."""
+    command = Redirected(call.words, jobs_in(listing_for(call, call.words)))
+    before = {path: stamp(path) for path in (call.output, *side_files.paths)}
+    done, written = command.run()
+    new = {path for path, old in before.items() if stamp(path) not in (old, None)}
+    if done.returncode or call.output not in new:
+        show(done.stdout, done.stderr)
+        raise CompilerFailed(done.returncode)
+    output, is_whole = Path(call.output), bool(command.jobs) and new.issuperset(written)
+    files = {path: Path(path).read_bytes() for path in side_files.paths if path in new}
+    printed = (done.stdout, done.stderr)
+    return Baseline(output.read_bytes(), output.stat(), None, *printed, command.dependency_file, is_whole, files)
+
+
+def build_baseline(call: Call, side_files: SideFiles | None = None) -> Baseline:
     """Run the user's command, and hold its output back until `deliver`. Raises CompilerFailed if it fails."""
     baseline, output = None, Path(call.output)
-    with suppress(OSError), tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-        baseline = _build_aside(call, Path(scratch))
+    if side_files:
+        baseline = _build_in_place(call, side_files)
+    else:
+        with suppress(OSError), tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+            baseline = _build_aside(call, Path(scratch))
     if not baseline:
         old = stamp(call.output)
         if (status := run_as_typed(call.words)) or stamp(call.output) in (old, None):

@@ -4,25 +4,31 @@ import os
 import re
 
 from passopt.compiler.command import Argument, CommandLine, Input, arguments_in, last_of, with_response_files, words_of
-from passopt.compiler.flags import level_of, reason_to_decline
+from passopt.compiler.flags import level_of, reason_to_decline, without_side_files
 from passopt.errors import InputError
 
 NOT_LLD = "LTO with a linker other than lld"
 LTO_OBJECT = "an LTO object, which is optimised at the link"
 INSEPARABLE = "its sources cannot be compiled one by one"
+COMPILER_FAILED = "the compiler failed"
+EXCLUDED = "the file is excluded"
 SETTINGS_FILE = "passopt.toml"
 
 _SPEED_LEVELS = ("-O2", "-O3")
 # What these write would describe the compiler's code, not ours.
-_REPORTS = ("-fstack-usage", "-save-temps", "--save-temps", "-fsave-optimization-record", "-foptimization-record")
+_REPORTS = ("-fsave-optimization-record", "-foptimization-record")
 _UNKNOWN_EFFECT = ("-load", "-dump", "-working-directory", "--output", "--language", "-fmodule-output", "--driver-mode")
 _OTHER_LINKERS = ("bfd", "gold", "mold")
 _ASSEMBLY = (".s", ".S", ".sx")
-_PROBE = re.compile(r"(^|/)conftest\.\w+$|CMakeTmp/|CMakeScratch/|CMakeCX*Compiler(Id|ABI)\.|meson-private/")
+_PROBE = re.compile(r"/conftest\.\w+$|CMake(Tmp/|Scratch/|LTOTest-|CX*Compiler(Id|ABI)\.)|meson-private/")
 
 
 class Declined(Exception):
     """The call goes to the compiler untouched. The message is the reason that `passopt stats` shows."""
+
+
+class Exempt(Declined):
+    """The call is no work of passopt's even if it is for size, so it is no failure in strict mode."""
 
 
 class Call:
@@ -39,6 +45,7 @@ class Call:
         self.tuned: list[tuple[str, str]] = []  # the sources that have a speed plan, with their languages
         self.lto = False  # the source becomes bitcode
         self.compiles = False  # the link has sources among its inputs
+        self.image = ""  # the output of the link that this call is a step of
         self.calls_lld = is_lld(command[0])
 
 
@@ -51,6 +58,17 @@ def is_lld(program: str) -> bool:
 def is_source(each: Input) -> bool:
     """Return whether the compiler has work to do on an input before it can link it."""
     return bool(each.language) or each.named != "none" or each.path.endswith(_ASSEMBLY)
+
+
+def object_for(source: str) -> str:
+    """Return the name of a source's object, where the command names none."""
+    return os.path.splitext(os.path.basename(source))[0] + ".o"
+
+
+def lld_output(arguments: list[Argument]) -> str:
+    """Return the output that lld's own command names, if it names one."""
+    words = ("-o" if word == "--output" else word for word in words_of(arguments) if word != "-x")
+    return last_of(arguments_in(words), "-o", "--output=").value
 
 
 def speed_plan_path(source: str | os.PathLike[str]) -> str:
@@ -79,10 +97,12 @@ def _check_flags(flags: list[str], linking: bool, tuned: bool) -> None:
         raise Declined(f"{level} has no speed plan")
     if level not in ("-Os", "-Oz", *_SPEED_LEVELS) and not (linking and level is None):
         raise Declined(f"{level or '-O0'} does not ask for size")
-    if reason := reason_to_decline(flags):
+    if reason := reason_to_decline(flags if linking and tuned else without_side_files(flags)):
         raise Declined(reason)
-    unsupported = _UNKNOWN_EFFECT if linking and not tuned else _REPORTS + _UNKNOWN_EFFECT
-    if flag := next((flag for flag in flags if flag.startswith(unsupported)), None):
+    unsupported: tuple[str, ...] = _UNKNOWN_EFFECT if linking and not tuned else _REPORTS + _UNKNOWN_EFFECT
+    if linking and tuned:
+        unsupported += tuple(set(flags).difference(without_side_files(flags)))
+    if flag := next((flag for flag in flags if flag.startswith(unsupported) and flag != "-dumpdir"), None):
         raise Declined(f"{flag.partition('=')[0]} needs the compiler's own pipeline")
 
 
@@ -93,27 +113,28 @@ def _parsed(given: list[str]) -> CommandLine:
     except InputError as error:
         raise Declined("a response file that passopt cannot read") from error
     if line.mode == "other":
-        raise Declined("it writes no object")
+        raise Exempt("it writes no object")
     if last_of(line.arguments, "--").name:  # flags of ours after it would be taken for files
         raise Declined("the inputs follow --")
     if not line.inputs:
         raise Declined("it has no input file")
-    _check_files(line.output, [each.path for each in line.inputs])
+    check_files(line.output, [each.path for each in line.inputs])
     return line
 
 
-def _check_files(output: str, inputs: list[str]) -> None:
+def check_files(output: str, inputs: list[str]) -> None:
+    """Raise Exempt unless a command with these files builds something that is kept."""
     if any(_PROBE.search(os.path.abspath(path)) for path in (output, *inputs)):
-        raise Declined("a build system's probe")
+        raise Exempt("a build system's probe")
     if output == "-" or (os.path.exists(output) and not os.path.isfile(output)):
-        raise Declined("the output is not a file")
+        raise Exempt("the output is not a file")
 
 
 def _check_bitcode(arguments: list[Argument]) -> None:
     from passopt.launcher.links.inputs import names_bitcode
 
     if not names_bitcode(arguments):
-        raise Declined("a link without LTO")
+        raise Exempt("a link without LTO")
 
 
 def _lld_call(given: list[str]) -> Call:
@@ -122,10 +143,10 @@ def _lld_call(given: list[str]) -> Call:
         words = with_response_files(given[1:])
     except InputError as error:
         raise Declined("a response file that passopt cannot read") from error
-    arguments = arguments_in("-o" if word == "--output" else word for word in words if word != "-x")
-    if not (output := last_of(arguments, "-o", "--output=").value):
+    arguments = arguments_in(word for word in words if word != "-x")
+    if not (output := lld_output(arguments)):
         raise Declined("the link names no output")
-    _check_files(output, [])
+    check_files(output, [])
     _check_bitcode(arguments)
     return Call(given[:1], [], given, "", output)
 
@@ -148,14 +169,14 @@ def _link_call(line: CommandLine, given: list[str], lto: bool) -> Call:
     return link
 
 
-def _may_have_settings(source: str) -> bool:
-    """Return whether a passopt.toml lies above the working directory or above `source`, by any of its paths."""
-    through_shell = os.path.join(os.environ.get("PWD", ""), source)
+def settings_files(source: str) -> set[str]:
+    """Return each passopt.toml above the working directory or above `source`, by any of its paths."""
+    through_shell, found = os.path.join(os.environ.get("PWD", ""), source), set()
     for path in {os.path.realpath(source), *map(os.path.abspath, (source, through_shell, SETTINGS_FILE))}:
         while path != (path := os.path.dirname(path)):
-            if os.path.isfile(os.path.join(path, SETTINGS_FILE)):
-                return True
-    return False
+            if os.path.isfile(file := os.path.join(path, SETTINGS_FILE)):
+                found.add(file)
+    return found
 
 
 def _tuned(line: CommandLine) -> list[tuple[str, str]]:
@@ -178,22 +199,24 @@ def read_calls(given: list[str]) -> list[Call]:
         link = _link_call(line, given, lto)
         _check_compiler(command)
         return [link]
-    if lto and not any(_may_have_settings(each.path) for each in inputs):  # so there are no exclusions to mark
-        raise Declined(LTO_OBJECT)
+    if lto:
+        _check_compiler(command)
+        if not any(settings_files(each.path) for each in inputs):  # so there are no exclusions to mark
+            raise Exempt(LTO_OBJECT)
     if compiling and (languages & {None, "ir"} or (output and len(inputs) > 1)):
-        raise Declined("the input is not C or C++")
+        raise (Exempt if lto else Declined)("the input is not C or C++")
     if not all(os.path.isfile(each.path) and each.path != "-" for each in inputs):
-        raise Declined("the input is not a file")
+        raise (Exempt if lto else Declined)("the input is not a file")
     if not lto:
         _check_flags(flags, not compiling, bool(tuned))
-    _check_compiler(command)
+        _check_compiler(command)
     if not compiling:
         link = Call(command, flags, [*command, *words_of(line.arguments)], "", output or "a.out")
         link.tuned = tuned
         return [link]
     calls = []
     for source in inputs:
-        target = output or os.path.splitext(os.path.basename(source.path))[0] + ".o"
+        target = output or object_for(source.path)
         alone = given if len(inputs) == 1 else [*command, *flags, "-c", "-x", source.named, source.path]
         calls.append(Call(command, flags, alone, source.path, target))
         calls[-1].language, calls[-1].lto = str(source.language), lto

@@ -65,26 +65,36 @@ def read_totals() -> Totals:
     return totals
 
 
-def _rewrite(totals: Totals) -> None:
-    with open(f"{log_path()}.partial", "wb") as partial:
-        partial.writelines(_line(*key, *numbers) for key, numbers in totals.items())
-    os.replace(partial.name, log_path())
+def _rewrite(path: str, lines: list[bytes]) -> None:
+    with open(f"{path}.partial", "wb") as partial:
+        partial.writelines(lines)
+    os.replace(partial.name, path)
 
 
-def count(*events: Event) -> None:
-    """Add `events` to the log. If it cannot be written they are dropped, since that must not fail a build."""
+def append(path: str, text: bytes, most_bytes: int, compacted: "Callable[[], list[bytes]]") -> None:
+    """Add `text` to a log, and past `most_bytes` replace that by `compacted()`. A failure must not fail a build."""
 
-    def append(has_lock: bool) -> None:
-        with open(log_path(), "ab") as log:
-            log.write(b"".join(_line(kind, reason, 1, before, after) for kind, reason, before, after in events))
-        if has_lock and os.path.getsize(log_path()) > _COMPACT_ABOVE_BYTES:
-            _rewrite(read_totals())
+    def change(has_lock: bool) -> None:
+        with open(path, "ab") as log:
+            log.write(text)
+        if has_lock and os.path.getsize(path) > most_bytes:
+            _rewrite(path, compacted())
 
     try:
-        _locked(append)
+        _locked(change)
     except OSError:
         return
 
 
+def _added_up() -> list[bytes]:
+    return [_line(*key, *numbers) for key, numbers in read_totals().items()]
+
+
+def count(*events: Event) -> None:
+    """Add `events` to the log. If it cannot be written they are dropped."""
+    text = b"".join(_line(kind, reason, 1, before, after) for kind, reason, before, after in events)
+    append(log_path(), text, _COMPACT_ABOVE_BYTES, _added_up)
+
+
 def zero() -> None:
-    _locked(lambda _: _rewrite({}))
+    _locked(lambda _: _rewrite(log_path(), []))

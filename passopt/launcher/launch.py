@@ -4,9 +4,10 @@ import _signal as signal  # the public module makes enums, which is a twentieth 
 import gc
 import os
 
+from passopt.compiler.caches import refuse_behind_a_cache, without_caches
 from passopt.errors import InputError, ToolchainError
-from passopt.launcher.calls import Declined, read_calls
-from passopt.launcher.counts import count
+from passopt.launcher.calls import Declined, Exempt, read_calls
+from passopt.launcher.passing import Passed
 
 TYPE_CHECKING = False  # importing typing would slow every call of a build
 if TYPE_CHECKING:
@@ -40,18 +41,25 @@ def _become(words: list[str]) -> int:
 def launch(words: list[str], ask_server: "AskServer | None" = None) -> int:
     """Do what the compiler command `words` does, with better output where that is safe. Returns its exit code."""
     _restore_environment()
+    if "-c" in words or any(word.startswith("@") for word in words):  # a cache keeps nothing but objects
+        refuse_behind_a_cache()
+    own = without_caches(words)
     try:
         if os.environ.get("PASSOPT_DISABLE", "0") not in ("", "0"):
-            raise Declined("PASSOPT_DISABLE is set")
-        calls = read_calls(words)
+            raise Exempt("PASSOPT_DISABLE is set")
+        calls = read_calls(own)
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         from passopt.launcher.building import build
 
-        return build(calls, words, ask_server)
+        return build(calls, own, ask_server)
     except InputError:  # a bad setting, which the user must hear of
         raise
     except Declined as reason:
-        count(("passed", str(reason), 0, 0))
+        passed = Passed(own, reason)
     except Exception as error:
-        count(("passed", f"an error in passopt ({type(error).__name__}: {error})", 0, 0))
-    return _become(words)
+        passed = Passed(own, Declined(f"an error in passopt ({type(error).__name__}: {error})"))
+    if not passed.may_fail:
+        return _become(words)
+    from passopt.launcher.building import run_strictly
+
+    return run_strictly(passed, words)

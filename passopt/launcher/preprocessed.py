@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from passopt.compiler.flags import without_side_effects
+from passopt.compiler.flags import without_side_effects, without_side_files
 from passopt.launcher.calls import Call
 from passopt.storage import Stamp, stamp
 
@@ -71,7 +71,7 @@ def preprocess(call: Call) -> Inputs | None:
     read = {path: stamp(path) for path in _listed_files(rule)}
     if any(map(_HIDDEN_INPUTS.match, words)) or not all(map(os.path.isfile, read)):
         return None
-    if "-debug-info-kind" not in banner:
+    if "-debug-info-kind" not in banner and without_side_files(call.flags) == tuple(call.flags):
         banner = re.sub(r'"-f\w+-compilation-dir=[^"]*"|-f\w+-compilation-dir=\S*', "", banner)
     folders = [""] if "/" in call.command[0] else os.get_exec_path()
     wrappers = [os.path.join(folder, call.command[0]) for folder in folders]

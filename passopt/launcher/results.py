@@ -21,10 +21,16 @@ class CallResult(Struct, frozen=True):
     baseline_bytes: int = 0
     size: int = 0
     fallback: str | None = None  # why the compiler's output stands
+    detail: str = ""  # the rest of that reason, which names symbols and so is not counted
+    unable: bool = False  # passopt could not work on the call, which is not the same as finding nothing smaller
+    mendable: bool = False  # the cause is the user's own policy or plan
     plan: str = ""  # as JSON
     functions: tuple[str, ...] = ()
     weak_symbols: tuple[str, ...] = ()  # of the baseline
     stale: bool = False
+    missing: bool = False  # there is no plan to replay
+    code: str = ""  # a digest of the baseline's machine code
+    report: bytes = b""  # the figures of each function, for `passopt stats --report`
     repeatable: bool = False  # false where a kill, a failure or a time limit had a say
     library: str = ""
     library_stamp: Stamp = None
@@ -33,6 +39,24 @@ class CallResult(Struct, frozen=True):
     terminal: str = ""  # that the diagnostics were laid out for
     dependency_file: str = ""
     dependencies: bytes = b""
+    side_files: dict[bytes, bytes] = {}  # those that describe `content`, by path
+
+    @property
+    def reason(self) -> str | None:
+        """The exact reason why the compiler's output stands."""
+        return f"{self.fallback}: {self.detail}" if self.detail else self.fallback
+
+
+class StrictFailure(Exception):
+    """Strict mode does not allow the call's result. The message says why."""
+
+
+class LinkFails(PassoptError):
+    """The link fails for a cause that is not its size, which the linker itself will name."""
+
+
+class NotForSize(PassoptError):
+    """A link turns out to hold no code that was compiled for size."""
 
 
 class CompilerFailed(Exception):
@@ -45,15 +69,15 @@ class CompilerFailed(Exception):
 def kept_after(error: Exception) -> CallResult:
     """Return the result that keeps the compiler's output after `error`, since no failure of ours fails a build."""
     if isinstance(error, CompileFailure):
-        return CallResult(fallback=f"LLVM gave no result ({error.reason})")
+        return CallResult(fallback=f"LLVM gave no result ({error.reason})", detail=str(error), unable=True)
     if isinstance(error, PassoptError):
-        return CallResult(fallback=str(error))
-    return CallResult(fallback=f"an error in passopt ({type(error).__name__}: {error})")
+        return CallResult(fallback=str(error), unable=not isinstance(error, NotForSize))
+    return CallResult(fallback=f"an error in passopt ({type(error).__name__}: {error})", unable=True)
 
 
 def result_key(config: BuildConfig, *inputs: object) -> bytes:
     """Return the key of `inputs`, passopt itself, the policy, and every setting that might steer a search."""
-    steering = replace(config, policy="", jobs=1, cache=CacheSettings(), plans=PlanSettings())
+    steering = replace(config, policy="", jobs=1, strict=False, cache=CacheSettings(), plans=PlanSettings())
     policy = policy_files(Path(config.policy)) if config.policy else None
     return cache_key("result", code_identity(), policy, repr(steering), inputs)
 
@@ -88,6 +112,11 @@ def show(stdout: bytes, stderr: bytes) -> None:
     for descriptor, text in ((1, stdout), (2, stderr)):
         while text:
             text = text[os.write(descriptor, text) :]
+
+
+def write_side_files(result: CallResult) -> None:
+    for path, content in result.side_files.items():
+        rewrite(os.fsdecode(path), content)
 
 
 def rewrite(path: str, content: bytes) -> None:

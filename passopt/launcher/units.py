@@ -1,5 +1,7 @@
 """Making a call's unit and handing it to the driver. This is where the launcher first loads the compiler side."""
 
+import hashlib
+import json
 import os
 import re
 import tempfile
@@ -11,17 +13,19 @@ from pathlib import Path
 
 from msgspec import structs
 
-from passopt.compiler.flags import without_side_effects
+from passopt.compiler.flags import without_side_effects, without_side_files
 from passopt.compiler.invocation import expand, run_compiler, run_program
+from passopt.compiler.side_files import SideFiles
 from passopt.compiler.toolchain import EMBEDDED_LIBRARY, Compiler, identify, toolchain_for
 from passopt.compiler.unit import Unit, front_end_bitcode, load_unit
 from passopt.driver.driver import Driver, Options, Request
+from passopt.driver.result import Result
 from passopt.driver.settings import Settings
 from passopt.driver.shared_server import SharedServer
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, PassoptError, ToolchainError, warn
 from passopt.launcher.baseline import Baseline, build_baseline, redirect
-from passopt.launcher.calls import Call
+from passopt.launcher.calls import EXCLUDED, Call
 from passopt.launcher.counts import count
 from passopt.launcher.plans import (
     REPLAY_DIGEST_VERSION,
@@ -99,31 +103,54 @@ def optimise(
     order: Order,
     excluded: Callable[[str], bool] | None = None,
     progress: Callable[[int, int], None] | None = None,
+    side_files: SideFiles | None = None,
 ) -> CallResult:
     """Carry out `order` for a ready unit. `excluded` takes the place of the settings' own exclusions."""
     options = replace(driver.request.options, excluded=excluded or driver.request.options.excluded, progress=progress)
     try:
         plan = load_plan(order.plan) if order.plan else None
-        outcome, _ = driver.optimise(unit, pool, Request(driver.request.objective, options, plan, order.forced))
-    except InputError as error:  # the user's own policy or plan, which they can mend
-        warn(f"{unit.name} is left as it is: {error}")
-        raise
-    return _result_of(outcome, pool)
+        if order.relatives:
+            fingerprint = SizeObjective(unit, pool, options).fingerprint
+            if not (path := order.choose(fingerprint, _code_digest(unit.baseline), unit.baseline.size)):
+                return order.refused()
+            plan = load_plan(path)
+        request = Request(driver.request.objective, options, plan, order.forced)
+        outcome, _ = driver.optimise(unit, pool, request)
+    except InputError as error:
+        return CallResult(fallback=str(error), unable=True, mendable=True)
+    if outcome.fallback or not side_files:
+        return _result_of(outcome, pool)
+    content, files = driver.described(unit, pool, request, outcome, side_files)
+    return structs.replace(_result_of(outcome, pool), content=content, side_files=_by_path(files))
+
+
+def _by_path(files: dict[str, bytes]) -> dict[bytes, bytes]:
+    return {os.fsencode(path): content for path, content in files.items()}
+
+
+def _code_digest(built: ObjectFile) -> str:
+    code = (built.contents.data(each) for each in built.contents.sections if each.is_code and each.loaded)
+    return hashlib.sha256(built.architecture.encode() + b"".join(sorted(code))).hexdigest()[:32]
 
 
 def _result_of(outcome: Outcome, pool: EnginePool) -> CallResult:
-    fallback = outcome.fallback
+    fallback, _, detail = (outcome.fallback or "").partition(": ")
     # A result from llvmlite holds until a shared library is installed, which might be a libLLVM.
     library = "/etc/ld.so.cache" if pool.library == EMBEDDED_LIBRARY else pool.library
+    is_measured = bool(outcome.baseline.content)  # a quick replay has no baseline
     return CallResult(
         content=outcome.result.content,
         baseline_bytes=outcome.baseline.size,
         size=outcome.result.size,
-        fallback=fallback and fallback.partition(":")[0],  # the rest names symbols, and reasons are counted
+        fallback=fallback or None,
+        detail=detail,
+        unable=outcome.unable,
         plan=outcome.plan.to_json(),
         functions=tuple(outcome.result.functions | outcome.baseline.functions),
         weak_symbols=tuple(name for name, symbol in outcome.baseline.defined.items() if symbol.binding == "weak"),
         stale=outcome.stale,
+        code=_code_digest(outcome.baseline) if is_measured else "",
+        report=json.dumps(Result.of(outcome, 0).to_dict()).encode() if is_measured else b"",
         repeatable=not (outcome.timeouts or pool.disturbed),
         library=library,
         library_stamp=stamp(library),
@@ -140,18 +167,32 @@ def _checked_for_cache(result: CallResult, unit: Unit) -> CallResult:
     return structs.replace(result, repeatable=False)
 
 
-def optimise_object(call: Call, settings: Settings, order: Order, own: Baseline) -> CallResult:
+def _beside(own: Baseline, result: CallResult, unit: Unit) -> CallResult:
+    """Return `result` measured against the user's own object, and with those of its side files that still hold."""
+    before, files = read_object(own.content).size, _by_path(own.side_files)
+    if not result.fallback and unit.baseline.size > result.size >= before:  # -save-temps goes through the assembler
+        result = structs.replace(result, fallback="no candidate was smaller")
+    if result.fallback:
+        return structs.replace(result, content=own.content, baseline_bytes=before, size=before, side_files=files)
+    return structs.replace(result, baseline_bytes=before, side_files=files | result.side_files)
+
+
+def optimise_object(call: Call, settings: Settings, order: Order, own: Baseline, side_files: SideFiles) -> CallResult:
     """Carry out `order` for the source of `call`, whose own command gave `own`."""
     settings.warn_of_idle_patterns(call.source)
+    flags, source = without_side_files(call.flags), Path(call.source)
     with open_driver(call, settings) as (driver, compiler, pool):
-        expansion = expand(compiler, call.flags, Path(call.source), call.language)
-        if (frames := own.frames) is None:
-            quiet = (*without_side_effects(call.flags), *expansion.muting_flags)
-            frames = run_compiler(compiler, quiet, Path(call.source), call.language)[1]
-        baseline = read_object(own.content, frames)
-        bitcode = front_end_bitcode(compiler, call.flags, Path(call.source), call.language, expansion=expansion)
-        unit = Unit(call.source, compiler, tuple(call.flags), bitcode, baseline, source_expansion=expansion)
-        return _checked_for_cache(optimise(driver, unit, pool, order), unit)
+        expansion = expand(compiler, flags, source, call.language)
+        content, frames = own.content, own.frames
+        if frames is None:
+            quiet = (*without_side_effects(flags), *expansion.muting_flags)
+            plain, frames = run_compiler(compiler, quiet, source, call.language)
+            content = plain if side_files else content  # the search is that of the command without them
+        marked = (*flags, *side_files.front_end_flags)
+        bitcode = front_end_bitcode(compiler, marked, source, call.language, expansion=expansion)
+        unit = Unit(call.source, compiler, flags, bitcode, read_object(content, frames), source_expansion=expansion)
+        result = optimise(driver, unit, pool, order, side_files=side_files)
+        return _checked_for_cache(_beside(own, result, unit) if side_files else result, unit)
 
 
 def _silent_front_end(call: Call) -> tuple[bytes, str] | None:
@@ -176,7 +217,7 @@ def quick_replay(call: Call, settings: Settings, plan_path: Path) -> CallResult 
         return None
     recorded = read_versioned(replay_digest_path(plan_path), ReplayDigest, "receipt", REPLAY_DIGEST_VERSION)
     SizeObjective.check(plan := load_plan(plan_path), settings.config.unchecked)
-    if recorded.version < REPLAY_DIGEST_VERSION or plan != SizeObjective.without_withdrawn(plan):
+    if recorded.version < REPLAY_DIGEST_VERSION or not recorded.digest or plan != SizeObjective.without_withdrawn(plan):
         return None
     with open_driver(call, settings) as (driver, compiler, pool):
         expansion = expand(compiler, call.flags, Path(call.source), call.language)
@@ -196,7 +237,7 @@ def _tuned_object(link: Call, source: str, language: str, settings: Settings) ->
     """Return the object that the speed plan of one of the link's sources gives, or nothing to keep the compiler's."""
     call = copy(link)
     call.source, call.language = source, language
-    order = Order(refusal="the file is excluded") if settings.source_excluded else order_for(call, settings)
+    order = Order(refusal=EXCLUDED) if settings.source_excluded else order_for(call, settings)
     result = CallResult(fallback=order.refusal)
     if not order.refusal:
         try:

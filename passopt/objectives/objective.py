@@ -13,7 +13,7 @@ from passopt.checks.flaw import Rules
 from passopt.compiler.unit import Unit
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError
-from passopt.plans.admission import reason_not_to_try
+from passopt.plans.admission import NOTHING_TO_DO, reason_not_to_try
 from passopt.plans.builder import Builder
 from passopt.plans.lever import Decision, Sampling
 from passopt.plans.plan import AnyPlan, Plan
@@ -123,7 +123,8 @@ class Objective(Builder):
             reason = f"the module stage failed: {failure}"
         info, baseline = self.pool.info, self.unit.baseline
         blank = self.plan_type(engine=info.name, llvm=info.llvm_version)
-        return Outcome(baseline, baseline, blank, info.name, reason, budget.spent, budget.timeouts)
+        unable = bool(baseline.functions) and reason not in NOTHING_TO_DO
+        return Outcome(baseline, baseline, blank, info.name, reason, budget.spent, budget.timeouts, unable=unable)
 
     @classmethod
     def check(cls, plan: Plan, unchecked: bool = False) -> None:

@@ -18,6 +18,8 @@ _NO_OPTIMISATION = (
     "every function is marked optnone, as in IR from -O0, so no pass can change it: "
     "make the IR with clang -Oz -Xclang -disable-llvm-passes -emit-llvm"
 )
+_NO_FUNCTIONS = "there are no functions to optimise"
+NOTHING_TO_DO = (_NO_FUNCTIONS, _NO_OPTIMISATION)  # the reasons that lie in the code, not in passopt
 # IR may have been instrumented before it came here, and then no option shows it.
 _INSTRUMENTATION = re.compile(
     r"__(a|hwa|t|m|n|ty|df)san_init|__sanitizer_cov_.*|__cyg_profile_func_.*|llvm_gcda_.*|__llvm_profile_raw_version"
@@ -87,7 +89,7 @@ def reason_not_to_try(builder: Builder) -> str | None:
     if reason := _reason_in_command(unit) or reason_not_to_check(unit.baseline):
         return reason
     if not (unit.baseline.functions and builder.source.functions):
-        return "there are no functions to optimise"
+        return _NO_FUNCTIONS
     if all("optnone" in function.attributes for function in builder.source.functions.values()):
         return _NO_OPTIMISATION
     if unit.from_linker or (is_plain(unit.expansion) and not unit.expansion.wrapped):  # a link has had its null plan

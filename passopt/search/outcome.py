@@ -28,6 +28,7 @@ class Outcome:
     tries: int = 0
     timeouts: int = 0
     stale: bool = False  # a replayed plan was made for other code
+    unable: bool = False  # passopt could not work on the unit, which is not the same as finding nothing better
 
     @property
     def gain(self) -> float:

@@ -14,7 +14,7 @@ def needed(items: Sequence[Item], fails: Callable[[list[Item]], bool]) -> Iterat
     """
     rest, found = list(items), list[Item]()
     while rest and not fails(found):
-        at = bisect_left(range(1, len(rest)), True, key=lambda count: fails(rest[:count] + found))  # noqa: B023
+        at = bisect_left(range(1, len(rest)), True, key=lambda count: fails(rest[:count] + found))
         yield rest[at]
         rest, found = rest[:at], [rest[at], *found]
 

@@ -227,8 +227,6 @@ class TestBadInput:
         ("twins.c --cc ./absent", "cannot run the compiler"),
         ("twins.c --objective speed --policy absent", "no policy in absent"),
         ("twins.c -- -S", "-S"),
-        ("twins.c -- -g -gsplit-dwarf", "-gsplit-dwarf"),
-        ("twins.c -- -g -gsplit-dwarf=single", "-gsplit-dwarf=single"),
         ("twins.c -- -frecord-command-line", "-frecord-command-line"),
         ("twins.c -- -fno-such-flag", "-fno-such-flag"),
         ("twins.c -o ./twins.c", "also an input"),
@@ -322,3 +320,13 @@ def test_an_interrupt_exits_130_and_leaves_no_file(passopt_command):
         assert b"Traceback" not in read_until(terminal)
     assert process.returncode == 130
     assert os.listdir() == ["twins.c"]
+
+
+def test_the_exclusions_of_passopt_toml_hold(infer_json, refused, recwarn):
+    Path("passopt.toml").write_text("[exclude]\nfunctions = ['first', 'of_another_file']")
+    saved = {each["name"]: each["baseline_bytes"] - each["bytes"] for each in infer_json("twins.c")["functions"]}
+    assert saved["first"] == 0 and not recwarn
+    Path("passopt.toml").write_text("[exclude]\nfiles = ['twins.c']")
+    assert infer_json("twins.c")["fallback"] == "the file is excluded"
+    Path("passopt.toml").write_text("[exclude]\nfile = ['twins.c']")
+    assert "unknown key exclude.file" in refused("twins.c")

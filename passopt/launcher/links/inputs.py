@@ -51,6 +51,13 @@ def members(archive: str) -> Iterator[Member]:
             offset = start + stored + stored % 2
 
 
+def is_bitcode(path: str) -> bool:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        return file.read(4) in _BITCODE
+
+
 def _holds_bitcode(path: str) -> bool:
     try:
         if not os.path.isfile(path):  # what is read from a pipe is lost to the linker

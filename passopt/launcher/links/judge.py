@@ -10,6 +10,7 @@ from passopt.launcher.links.lld import Lld
 from passopt.launcher.links.modules import failure_of
 from passopt.launcher.links.overflow import TOO_LARGE, fails_for_size
 from passopt.launcher.links.relinker import Relinker
+from passopt.launcher.results import LinkFails
 
 _DIAGNOSTIC = re.compile(r"^\S+: warning: .*\n(?:(?!\S+: (?:warning|error): ).*\n)*", re.MULTILINE)
 
@@ -37,7 +38,7 @@ class Judge:
         own = (each for each in _DIAGNOSTIC.findall(baseline.messages) if ".lto." not in each)
         self.warnings = "".join(each for each in own if each not in control.messages and not TOO_LARGE.search(each))
         if self.warnings and any(word.lstrip("-") == "fatal-warnings" for word in lld.words):
-            raise PassoptError("the link fails: LTO gives a warning, and warnings are fatal")
+            raise LinkFails("the link fails: LTO gives a warning, and warnings are fatal")
 
     def verdict(self, content: bytes) -> int | str:
         """Return the bytes of the image that an object gives, or how it fails. It may overflow if the baseline does."""

@@ -14,7 +14,7 @@ from passopt.cache import cache_key
 from passopt.compiler.toolchain import Compiler
 from passopt.driver.settings import Settings
 from passopt.engines.pool import EnginePool
-from passopt.errors import CompileFailure, InputError, PassoptError
+from passopt.errors import CompileFailure, InputError, PassoptError, warn
 from passopt.launcher.baseline import run_as_typed, run_captured
 from passopt.launcher.calls import Call
 from passopt.launcher.links.code_generator import CodeGenerator
@@ -28,7 +28,18 @@ from passopt.launcher.links.relinker import Relinker
 from passopt.launcher.links.unit import Link, make_unit
 from passopt.launcher.links.whole_program import with_another_round
 from passopt.launcher.plans import Order, conclude, order_for
-from passopt.launcher.results import CallResult, CompilerFailed, kept_after, recall, remember, result_key, rewrite, show
+from passopt.launcher.results import (
+    CallResult,
+    CompilerFailed,
+    LinkFails,
+    kept_after,
+    recall,
+    remember,
+    result_key,
+    rewrite,
+    show,
+    write_side_files,
+)
 from passopt.launcher.units import open_driver, optimise
 from passopt.objects.object_file import read_object
 
@@ -82,14 +93,14 @@ def _search(
         settings = replace(settings, config=replace(config, jobs=config.jobs or cores))
         with open_driver(call, settings, lld.compiler(call)) as (driver, compiler, pool):
             link = _study(lld, inputs, compiler, pool, scratch)
-            key = result_key(config, link.identity, order.identity)
+            key = result_key(config, link.identity, order.identity, os.fsencode(lld.side_files.dwo))
             if hit := recall(config, key):
                 return link.judge, hit, True
             unit, excluded = make_unit(link, pool, scratch)
             is_excluded = excluded.__contains__ if excluded or unit.fixed else None
             with suppress(CompileFailure):  # the search can do without
                 unit = with_another_round(unit, pool, with_fields(driver.request.options, excluded=is_excluded))
-            result = optimise(driver, unit, pool, order, excluded=is_excluded, progress=progress)
+            result = optimise(driver, unit, pool, order, is_excluded, progress, lld.side_files)
     remember(config, key, result)
     return link.judge, result, False
 
@@ -129,6 +140,9 @@ def _write(call: Call, lld: Lld, inputs: LinkInputs, judge: Judge, result: CallR
         for path in filter(os.path.isfile, lld.reports):
             if (text := relinker.as_typed(old := Path(path).read_bytes())) != old:
                 rewrite(path, text)
+        for path in lld.side_files.paths:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        write_side_files(result)
         finished = True
     finally:
         if not finished:  # the build must not take the image for done
@@ -146,14 +160,16 @@ def link(call: Call, settings: Settings) -> None:
     lld = lld_for(call)
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         inputs, order = find_inputs(lld, Path(scratch)), order_for(call, settings)
-        result, cached = CallResult(fallback=order.refusal), False
+        result, cached, fails_anyway = order.refused(), False, False
         try:
             if not order.refusal:
                 judge, result, cached = _search(call, settings, order, lld, inputs, Path(scratch))
                 if not (result := _judged(result, judge, order)).fallback:
                     result = _write(call, lld, inputs, judge, result)
         except Exception as error:
-            result = kept_after(error)
+            result, fails_anyway = kept_after(error), isinstance(error, LinkFails)
     if result.fallback and (status := run_as_typed(call.words)):
+        if (result.unable or result.missing) and not fails_anyway:  # with passopt's code it might have fitted
+            warn(f"{call.output} is left as it is: {result.reason}")
         raise CompilerFailed(status, result.fallback)
     conclude(call, settings, result, cached)

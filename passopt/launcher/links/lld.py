@@ -11,6 +11,7 @@ from pathlib import Path
 from passopt.compiler.command import with_response_files
 from passopt.compiler.expansion import jobs_in
 from passopt.compiler.invocation import run_program
+from passopt.compiler.side_files import SideFiles
 from passopt.compiler.toolchain import Compiler, identify, system_compilers
 from passopt.errors import CompileFailure, InputError, PassoptError, ToolchainError
 from passopt.launcher.calls import NOT_LLD, Call, Declined, is_lld
@@ -19,7 +20,7 @@ from passopt.launcher.calls import NOT_LLD, Call, Declined, is_lld
 _UNSUPPORTED = re.compile(
     r"-[ri]$|--?(relocatable|save-temps|reproduce|time-trace|opt-remarks|load-pass-plugin|fat-lto|chroot|rsp-quoting"
     r"|thinlto-(index|single|distributor)|lto=|lto-(?!O[1-3]|CGO|(no-)?whole-program|validate|known-safe)"
-    r"|plugin-opt=(?!-|mcpu=|O[1-3]$|jobs=|thinlto$))"
+    r"|plugin-opt=(?!-|mcpu=|O[1-3]$|jobs=|dwo_dir=|thinlto$))"
 )
 _REPORTS = (
     *("Map", "dependency-file", "why-extract", "out-implib"),
@@ -27,6 +28,7 @@ _REPORTS = (
 )
 # A run for passopt's own ends keeps its symbols, and says all that it has to say.
 _PLAIN = ("--oformat=elf", "--strip-debug", "--no-demangle", "--error-limit=0", "--no-color-diagnostics")
+NO_DWO = "--plugin-opt=dwo_dir="  # passopt writes the one for its own object
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,13 @@ class Lld:
         """The files that the link writes beside its output."""
         return list(self.values(*_REPORTS))
 
+    @property
+    def side_files(self) -> SideFiles:
+        """The file that takes the debug information of LTO's code under -gsplit-dwarf."""
+        folders = [each.removeprefix("dwo_dir=") for each in self.values("plugin-opt") if each.startswith("dwo_dir=")]
+        dwo = os.path.join(folders[-1], "0.dwo") if any(folders[-1:]) else ""
+        return SideFiles(("-gsplit-dwarf",), dwo_name=dwo, dwo=dwo)
+
     @cached_property
     def major(self) -> int:
         answer = run_program([self.words[0], "--version"]).stdout
@@ -110,7 +119,7 @@ class Lld:
         output = mirrored(self.output, folder / "output")
         asked = [name for name in _REPORTS if name in ("Map", "dependency-file") or any(self.values(name))]
         reports = [f"--{name}={folder / name}" for name in (each.rstrip("=") for each in asked)]
-        own = (*_PLAIN, "--thinlto-cache-dir=", *reports, "-o", str(output))
+        own = (*_PLAIN, NO_DWO, "--thinlto-cache-dir=", *reports, "-o", str(output))
         done = run_program([self.words[0], *first, *self.words[1:], *own, *more], may_fail=True)
         return Run(folder, output, done.returncode != 0, os.fsdecode(done.stderr))
 

@@ -22,8 +22,9 @@ from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.names import ModuleNames
 from passopt.errors import PassoptError, warn
 from passopt.launcher.baseline import run_as_typed
-from passopt.launcher.calls import LTO_OBJECT, Call, Declined
+from passopt.launcher.calls import LTO_OBJECT, Call, Exempt
 from passopt.launcher.counts import count
+from passopt.launcher.journal import note
 from passopt.launcher.links.inputs import file_of
 from passopt.launcher.results import CompilerFailed
 from passopt.launcher.units import open_driver
@@ -88,13 +89,14 @@ def _mark_for(call: Call, settings: Settings, built: bytes) -> Mark:
 
 
 def compile_marked(call: Call, settings: Settings) -> None:
-    """Run a compile with -flto, and mark its object. Raises CompilerFailed, or Declined if nothing is excluded."""
+    """Run a compile with -flto, and mark its object. Raises CompilerFailed, or Exempt if nothing is excluded."""
     if settings.config.exclude == Exclusions():
-        raise Declined(LTO_OBJECT)
+        raise Exempt(LTO_OBJECT)
     settings.warn_of_idle_patterns(call.source)
     if status := run_as_typed(call.words):
         raise CompilerFailed(status)
     count(("passed", LTO_OBJECT, 0, 0))
+    note(call.image or call.output, call.source, LTO_OBJECT)
     with suppress(PassoptError, OSError):  # the link then excludes the whole object, and says so
         if (built := (output := Path(call.output)).read_bytes()).startswith(BITCODE_MAGIC[0]):
             written = output.stat()

@@ -12,6 +12,7 @@ from passopt.launcher.links.inputs import copy_input, file_of
 from passopt.launcher.links.lld import Lld, Run, mirrored, remapping
 from passopt.launcher.links.overflow import LENIENT, roomier
 from passopt.launcher.links.relinker import deleting_options
+from passopt.launcher.results import LinkFails
 from passopt.storage import Stamp, stamp
 
 _START, _END = "2.internalize.bc", "5.precodegen.bc"  # of the files of --save-temps
@@ -48,7 +49,7 @@ class LtoModule:
 
 
 def failure_of(run: Run) -> PassoptError:
-    return PassoptError(f"the link fails: {next(iter(run.errors), 'lld gave no reason')[:200]}")
+    return LinkFails(f"the link fails: {next(iter(run.errors), 'lld gave no reason')[:200]}")
 
 
 def find_inputs(lld: Lld, scratch: Path) -> LinkInputs:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from passopt.compiler.invocation import run_program
 from passopt.errors import PassoptError
-from passopt.launcher.links.lld import Lld, Run
+from passopt.launcher.links.lld import NO_DWO, Lld, Run
 
 # `internalize` spares symbols of these names, so they lose them first.
 _RENAMING = r"""
@@ -49,6 +49,7 @@ class Relinker:
         self._lld, self._scratch, self._front_end = lld, scratch, front_end
         self._cache, self._name = scratch / "cache", os.path.basename(lld.output)
         self.options = [*deleting_options(scratch), f"--thinlto-cache-dir={self._cache}", "--thinlto-cache-policy="]
+        self.options.append(NO_DWO)
         self._slots = self._empty_modules(slots, split=merged is not None)
         self.inputs = [*([self._end_of_assembly(merged)] if merged and has_assembly else []), *map(str, self._slots)]
         self._run()  # it fails for want of the program, but fills the cache

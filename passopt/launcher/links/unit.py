@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from passopt.compiler.unit import Unit
 from passopt.engines.interface import Transform
@@ -16,6 +17,7 @@ from passopt.launcher.links.lld import Lld
 from passopt.launcher.links.marks import Mark
 from passopt.launcher.links.modules import LinkInputs, LtoModule
 from passopt.launcher.links.thin import merge, new_names
+from passopt.launcher.results import NotForSize
 from passopt.objects.object_file import ObjectFile, read_object
 from passopt.plans.admission import LOST_SETTING, same_code
 from passopt.plans.call_graph import CallGraph
@@ -36,6 +38,9 @@ class LinkUnit(Unit):
     judge: Judge = field(compare=False)
 
     from_linker = True
+
+    def with_back_end_flags(self, flags: Sequence[str]) -> Self:
+        return replace(self, generator=replace(self.generator, settings=(*self.generator.settings, *flags[1::2])))
 
     def inlinings(self) -> set[tuple[str, str]]:
         return set(self.inlined)
@@ -109,7 +114,7 @@ def make_unit(link: Link, pool: EnginePool, scratch: Path) -> tuple[LinkUnit, fr
     source = CallGraph(pool.survey(start))
     for_speed = {name for name, function in source.functions.items() if "optsize" not in function.attributes}
     if len(for_speed) == len(source.functions):
-        raise PassoptError("no input of the link was compiled with -Os or -Oz")
+        raise NotForSize("no input of the link was compiled with -Os or -Oz")
     level = "-Oz" if any("minsize" in function.attributes for function in source.functions.values()) else "-Os"
     objects = list(pool.threads.map(_null_object, modules, [generator] * len(modules)))
     excluded = _named(source.functions, link.mark.excluded)

@@ -145,3 +145,11 @@ def test_a_database_with_no_commands_is_refused(project, capsys, text, cause):
     Path("compile_commands.json").write_text(text)
     assert infer() == 1
     assert cause in capsys.readouterr().err
+
+
+def test_a_file_that_passopt_toml_excludes_keeps_the_compilers_object_and_side_files(project, capsys):
+    build = project(lambda entry: [entry("main.c", "split.o", "-g", "-gsplit-dwarf", "-fstack-usage", "-save-temps")])
+    (build.parent / "passopt.toml").write_text("[exclude]\nfiles = ['src']")
+    assert infer("-o", "out", "--json") == 0
+    assert {each["fallback"] for each in json.loads(capsys.readouterr().out)["files"]} == {"the file is excluded"}
+    assert {"split.o", "split.su", "split.dwo"} <= files_in("out").keys() and list(files_in(build)) == ["one/a.o"]

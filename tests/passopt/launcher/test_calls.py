@@ -21,7 +21,7 @@ def here(project, monkeypatch):
         ("clang -Oz -O2 -c mix.c", "-O2 has no speed plan"),
         ("clang -Oz -fsanitize=address -c mix.c", "-fsanitize=address"),
         ("clang -Oz --coverage -c mix.c", "--coverage"),
-        ("clang -Oz -fstack-usage -c mix.c", "-fstack-usage"),
+        ("clang -Oz -fsave-optimization-record -c mix.c", "-fsave-optimization-record"),
         ("clang -Oz -E mix.c", "no object"),
         ("clang -Oz -S mix.c", "no object"),
         ("clang -Oz -M mix.c", "no object"),

@@ -56,12 +56,34 @@ def test_a_stale_plan_is_noticed_and_does_no_harm(checkout):
     assert "stale plan" in checkout.cc(*WORDS).stderr
     assert checkout.size("mix.o") <= checkout.size("plain.o")
     assert checkout.stats()["plans_stale"] == 1
+    done = checkout.cc(*WORDS, "-DBUILD=2", check=False, PASSOPT_STRICT="1")
+    assert done.returncode == 1 and "stale plan" in done.stderr and not (checkout / "mix.o").exists()
+
+
+def test_a_plan_survives_flags_that_leave_the_code_unchanged(recorded, checkout):
+    checkout.cc(*WORDS, "-DBUILD=124", "-Wall", "-g", "-fstack-usage", "-fno-common", PASSOPT_STRICT="1")
+    assert checkout.size("mix.o") == recorded.size("mix.o")
+
+
+def test_builds_that_differ_keep_a_plan_each(project):
+    words = ("clang-22", "--target=arm-none-eabi", "-Oz", "-c", "mix.c")
+    recorded = {}
+    for cpu in ("-mcpu=cortex-m0", "-mcpu=cortex-m4"):
+        project.cc(*words, cpu, "-DBUILD=1", PASSOPT_PLANS="record")
+        recorded[cpu] = project.read("mix.o")
+    replay = {"PASSOPT_PLANS": "replay", "PASSOPT_STRICT": "1"}
+    for cpu, content in recorded.items():
+        project.cc(*words, "-DBUILD=2", cpu, **replay)
+        assert project.read("mix.o") == content
+    done = project.cc(*words, "-mcpu=cortex-m23", check=False, **replay)
+    assert done.returncode == 1 and "no plan" in done.stderr and not (project / "mix.o").exists()
 
 
 def test_a_missing_or_broken_plan_leaves_the_compilers_object(checkout):
     checkout.run(*WORDS, "-o", "plain.o")
-    assert "no plan" in checkout.cc(*WORDS, "-DOTHER_BUILD").stderr
-    assert checkout.read("mix.o") == checkout.read("plain.o")
+    checkout.run(*WORDS, "-Dfirst=other", "-o", "other.o")
+    assert "no plan" in checkout.cc(*WORDS, "-Dfirst=other").stderr
+    assert checkout.read("mix.o") == checkout.read("other.o")
     (plan,) = (checkout / "ci/plans").glob("mix.c.*.json")
     plan.write_text("<<<<<<< HEAD")
     assert plan.name in checkout.cc(*WORDS).stderr

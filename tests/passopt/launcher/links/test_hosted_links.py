@@ -152,7 +152,9 @@ def test_a_link_that_passopt_cannot_work_on_ends_as_the_compilers_does(objects):
     for inputs in (["main.o"], ["fast_main.o", "fast_mix.o"], ["main.o", "mix.o", "-Wl,--lto-partitions=2"]):
         theirs = objects.run(*LINK, *inputs, "-o", "plain", check=False)
         ours = objects.cc(*LINK, *inputs, check=False)
-        assert (ours.returncode, ours.stderr) == (theirs.returncode, theirs.stderr.replace("plain", "a.out"))
+        why = "passopt: warning: a.out is left as it is: LTO with the linker option --lto-partitions\n"
+        said = why if inputs[2:] else theirs.stderr.replace("plain", "a.out")
+        assert (ours.returncode, ours.stderr) == (theirs.returncode, said)
         assert not (objects / "a.out").exists() if ours.returncode else objects.read("a.out") == objects.read("plain")
     objects.cc(*LINK[:-1], "main.o", "mix.o", check=False)
     stats = objects.stats()
