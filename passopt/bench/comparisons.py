@@ -1,6 +1,5 @@
 """Turning records of searches into figures and tables. Only searches of the very same files are compared."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -94,7 +93,7 @@ def _gain(records: Iterable[Record]) -> float:
 
 
 def _reason(fallback: str) -> str:
-    return re.sub(r"(symbol|frame of|gives) \S+?(?=,? |$)", r"\1 _", fallback)[:120]
+    return fallback.partition(": ")[0]  # the rest names symbols
 
 
 def _cell(seeds: Mapping[int, _Seed], files: Sequence[str]) -> Cell:

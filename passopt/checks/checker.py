@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 from passopt.checks.flaw import Flaw, Rules
@@ -57,8 +58,9 @@ class Checker:
             return Flaw(reason, blamed)
         if reason := frame_flaw(pair, recurs, self.rules):
             return Flaw(reason, blamed, "stack")
-        reason = hidden_callee(pair) or secret_flaw(pair, self.rules)
-        return Flaw(reason, blamed) if reason else None
+        if reason := hidden_callee(pair):
+            return Flaw(reason, blamed)
+        return Flaw(reason, blamed, "secrets") if (reason := secret_flaw(pair, self.rules)) else None
 
     def _no_longer_named(self, pair: Pair) -> set[str]:
         ours, theirs = ({*map(self._code.canonical, names)} for names in pair.named)
@@ -84,7 +86,7 @@ class Checker:
         return list(self._flaws(Code(built), linked))
 
     def _flaws(self, code: Code, linked: bool) -> Iterator[Flaw]:
-        yield from symbol_flaws(code, self._code, self.rules)
+        yield from (replace(flaw, kind="symbols") for flaw in symbol_flaws(code, self._code, self.rules))
         candidate, recurs, pairs = self._program(code), _recursion(code), {}
         unseen = {name for name in code.functions if name not in self.baseline.functions}
         for name in code.functions:
@@ -98,7 +100,7 @@ class Checker:
         yield from (_unseen(code, name) for name in sorted(unseen))
         yield from chain_flaws(pairs, recurs, self.rules)
         if linked and self.rules.for_size and self.rules.linked_later:
-            yield from link_flaws(LinkLayout(code), self._layout)
+            yield from (replace(flaw, kind="link size") for flaw in link_flaws(LinkLayout(code), self._layout))
 
 
 def _recursion(code: Code) -> Callable[[str], bool]:

@@ -13,7 +13,13 @@ class Flaw:
 
     reason: str
     functions: frozenset[str] = frozenset()  # those that a repair should leave to the compiler, if that can help
-    kind: Literal["stack", "other"] = "other"  # "stack" if a frame grew, which the repair has its own remedy for
+    # The check that found it. "stack" means that a frame grew, which the repair has its own remedy for.
+    kind: Literal["code", "symbols", "stack", "secrets", "link size"] = "code"
+
+    def __str__(self) -> str:
+        """Return the check, and after a colon the reason and a function at fault."""
+        is_named = not self.functions or not self.functions.isdisjoint(self.reason.replace(",", "").split())
+        return f"the {self.kind} check: {self.reason}" + ("" if is_named else f", in {min(self.functions)}")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from passopt.search.budget import Budget
 from passopt.search.outcome import Outcome
 from passopt.search.repair import Repair
 
-_DID_NOT_COMPILE = "the candidate was refused: it did not compile: {}"
+_DID_NOT_COMPILE = "the candidate did not compile: {}"
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Evaluator:
             return Candidate(plan, built)
         if candidate.size >= self.size_to_beat:
             return Candidate(plan, None, "no candidate was smaller")
-        return Candidate(plan, None, f"the candidate was refused: {flaws[0].reason}")
+        return Candidate(plan, None, f"the candidate was refused by {flaws[0]}")
 
     def outcome(self, accepted: Sequence[Candidate]) -> Outcome:
         """Return the smallest of these candidates, or the baseline and the first one's refusal."""

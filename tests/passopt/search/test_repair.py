@@ -55,7 +55,9 @@ def test_a_replay_puts_the_offender_back_and_keeps_the_rest(system_rig, kind):
     if kind == "a frame in a cycle":
         plan = replace(plan, default="tailcallelim")
     checker = Checker(unit.baseline, Rules())
-    assert checker.flaws(rig.build(unit, plan), linked=False)
+    flaw, *_ = checker.flaws(rig.build(unit, plan), linked=False)
+    check = {"a select": "secrets", "RAM": "symbols", "a library call": "symbols", "a frame in a cycle": "stack"}
+    assert str(flaw).startswith(f"the {check.get(kind, 'code')} check: ") and min(flaw.functions) in str(flaw)
     outcome = rig.replay(unit, plan)
     assert outcome.fallback is None and checker.flaws(outcome.result) == []
     assert list(outcome.plan.stage.stock) == [offender]
