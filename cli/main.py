@@ -49,12 +49,12 @@ def ask_server(request: "PlanRequest") -> "PlanReply":
 def _run(words: list[str]) -> int:
     import argparse
     import importlib
-    import warnings
 
     from passopt import __version__
+    from passopt.errors import tidy_python_warnings
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: idle threads would spin beside LLVM
-    warnings.formatwarning = lambda message, *_, **__: f"passopt: warning: {message}\n"
+    tidy_python_warnings()
     about = "A learned LLVM pass order for each function: smaller than clang -Oz, or faster than -O3."
     parser = argparse.ArgumentParser(prog="passopt", description=about)
     parser.add_argument("--version", action="version", version=f"passopt {__version__}")

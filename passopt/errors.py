@@ -15,6 +15,13 @@ def warn(message: str) -> None:
     tell(f"warning: {message}")
 
 
+def tidy_python_warnings() -> None:
+    """Make `warnings.warn` print one line, as `warn` does."""
+    import warnings
+
+    warnings.formatwarning = lambda message, *_, **__: f"passopt: warning: {message}\n"
+
+
 class PassoptError(Exception):
     """The job could not be done."""
 

@@ -13,7 +13,7 @@ from passopt.compiler.expansion import NO_DATABASE_ENTRY, Expansion, jobs_in
 from passopt.compiler.flags import frame_report_flags, without_side_effects, without_side_files
 from passopt.compiler.invocation import run_program
 from passopt.compiler.toolchain import Compiler
-from passopt.errors import CompileFailure
+from passopt.errors import PassoptError
 
 _SCRATCH_MODULE = re.compile(rb"^.*/passopt-\w+/in\.bc(?=:)", re.MULTILINE)
 
@@ -42,7 +42,7 @@ class SideFiles:
         output: str,
         directory: Path | None = None,
     ) -> Self:
-        """Return the side files that `flags` ask for. Raises CompileFailure if the compiler does not name them."""
+        """Return the side files that `flags` ask for. Raises PassoptError if the compiler does not name them."""
         others = without_side_files(flags)
         if not (asking := tuple(flag for flag in flags if flag not in others)):
             return cls()
@@ -50,7 +50,7 @@ class SideFiles:
         job = (*NO_DATABASE_ENTRY, "-###", "-c", "-x", language, named, "-o", output)
         listing = run_program([*compiler.command, *without_side_effects(others), *asking, *job], directory)
         if not (expansion := Expansion(jobs_in(listing.stderr), wrapped=False)).front_ends:
-            raise CompileFailure("error", f"{compiler.name} does not say where {asking[0]} writes")
+            raise PassoptError(f"{compiler.name} does not say where {asking[0]} writes")
         last = [
             "".join(expansion.values(option)[-1:])
             for option in ("-stack-usage-file", "-split-dwarf-file", "-split-dwarf-output")
@@ -86,25 +86,25 @@ class SideFiles:
         )
 
     def collected(self, folder: Path, source: str) -> dict[str, bytes]:
-        """Return what `back_end_flags` left in `folder`, by true path. Raises CompileFailure if that is not all."""
+        """Return what `back_end_flags` left in `folder`, by true path. Raises PassoptError if that is not all."""
         files = {}
         if self.stack_usage and (report := folder / "out.su").exists():  # outlined code has no line, only a module
             files[self.stack_usage] = _SCRATCH_MODULE.sub(lambda _: os.fsencode(source), report.read_bytes())
         if self.dwo:
             files[self.dwo] = dwo.read_bytes() if (dwo := folder / "out.dwo").exists() else b""
             if not files[self.dwo]:
-                raise CompileFailure("error", "-gsplit-dwarf needs clang's own assembler")
+                raise PassoptError("-gsplit-dwarf needs clang's own assembler")
         return files
 
     def of_compiler(
         self, compiler: Compiler, flags: Sequence[str], source: str, language: str, directory: Path | None = None
     ) -> tuple[bytes, dict[str, bytes]]:
-        """Return the compiler's own object and side files, without writing them. Raises CompileFailure."""
+        """Return the compiler's own object and side files, without writing them. Raises PassoptError."""
         with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
             folder, named = Path(scratch), f"./{source}" if source.startswith(("-", "@")) else source
             more = (*self.front_end_flags, *self.back_end_flags(folder), *["-save-temps=obj"] * bool(self.temporaries))
             job = ("-c", "-x", language, named, "-o", str(output := folder / "out.o"))
             if run_program([*compiler.command, *flags, *more, *compiler.last_flags, *job], directory).returncode:
-                raise CompileFailure("error", f"{compiler.name} fails with {self.flags[0]}")
+                raise PassoptError(f"{compiler.name} fails with {self.flags[0]}")
             saved = {path: (folder / os.path.basename(path)).read_bytes() for path in self.temporaries}
             return output.read_bytes(), saved | self.collected(folder, source)

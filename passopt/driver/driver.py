@@ -223,12 +223,12 @@ class Driver:
     def described(
         self, unit: Unit, pool: EnginePool, request: Request, outcome: Outcome, wanted: SideFiles
     ) -> tuple[bytes, dict[str, bytes]]:
-        """Build an outcome's code again, and return the object with its side files. Raises CompileFailure."""
+        """Build an outcome's code again, and return the object with its side files. Raises PassoptError."""
         with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
             unit = unit.with_back_end_flags(wanted.back_end_flags(Path(scratch)))
             objective = objective_named(request.objective)(unit, pool, request.options)
             if not same_code(built := objective.build(outcome.plan), outcome.result):
-                raise CompileFailure("error", f"{wanted.flags[0]} changes the code")
+                raise PassoptError(f"{wanted.flags[0]} changes the code")
             files = wanted.collected(Path(scratch), unit.name)
             if wanted.assembly:
                 files[wanted.assembly] = objective.assembly(outcome.plan)

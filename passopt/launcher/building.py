@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from passopt.compiler.flags import level_of, without_side_files
 from passopt.driver.settings import Settings, load_settings
+from passopt.errors import tidy_python_warnings
 from passopt.launcher.calls import COMPILER_FAILED, EXCLUDED, Call, Declined, Exempt, read_calls
 from passopt.launcher.counts import count
 from passopt.launcher.passing import Passed, fail_strictly
@@ -229,6 +230,7 @@ def build(calls: list[Call], words: list[str], ask_server: "AskServer | None") -
     if any(name.startswith(_LOG_VARIABLES) for name in os.environ):
         raise Declined("the compiler logs its runs")
     _prepare_to_run_commands()
+    tidy_python_warnings()
     sources = [source for call in calls for source in ([path for path, _ in call.tuned] or [call.source])]
     settings = {source: load_settings(source, ask_server) for source in sources}
     if calls[0].compiles:

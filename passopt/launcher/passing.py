@@ -41,7 +41,7 @@ def _may_be_strict(source: str) -> bool:
     for path in settings_files(source):
         if os.access(path, os.R_OK):
             with open(path, "rb") as file:
-                if b"strict" in file.read():
+                if b"strict" in file.read().replace(b"\0", b""):  # UTF-16 is refused when it is read
                     return True
     return False
 

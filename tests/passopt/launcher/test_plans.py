@@ -50,6 +50,13 @@ def test_a_replay_digest_of_version_1_leads_to_a_full_replay(recorded, checkout)
     assert checkout.stats()["baseline_bytes"] == recorded.stats()["baseline_bytes"]
 
 
+def test_a_withdrawn_pass_is_left_out_with_one_line(checkout):
+    (path,) = (checkout / "ci/plans").glob("*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"ending": "mergefunc"}))
+    lines = checkout.cc(*WORDS).stderr.splitlines()
+    assert lines and all(line.startswith("passopt: warning: the plan's mergefunc") for line in lines)
+
+
 def test_a_stale_plan_is_noticed_and_does_no_harm(checkout):
     checkout.write("mix.c", "unsigned mix(unsigned x, unsigned y) { return x / 3 + y; }")
     checkout.run(*WORDS, "-o", "plain.o")
