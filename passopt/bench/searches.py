@@ -26,6 +26,7 @@ from passopt.bench.usage import Usage, cpu_seconds, usage_of
 from passopt.cache import Cache, cache_folder, cache_key
 from passopt.checks.checker import Checker
 from passopt.checks.flaw import Flaw
+from passopt.compiler.skipping import Skips
 from passopt.compiler.toolchain import Toolchain, embedded_compiler
 from passopt.compiler.unit import Unit
 from passopt.corpus.projects import PROJECTS, SourceFile, source_files
@@ -157,12 +158,16 @@ class _ObservedUnit(Unit):
     shared: Cache | None = None
     emitted: dict[bytes, bytes] = field(default_factory=dict)
 
-    def emit(self, bitcode: bytes, backend: Sequence[str] = ()) -> ObjectFile:
-        key = cache_key("object", self.compiler.identity, self.flags, backend, bitcode) if self.shared else b""
+    def emit(self, bitcode: bytes, backend: Sequence[str] = (), skips: Skips | None = None) -> ObjectFile:
+        key = (
+            cache_key("object", self.compiler.identity, self.flags, backend, repr(skips), bitcode)
+            if self.shared
+            else b""
+        )
         if self.shared and (stored := self.shared.get(key)):
             built = read_object(*msgpack.decode(stored))
         else:
-            built = super().emit(bitcode, backend)
+            built = super().emit(bitcode, backend, skips)
             if self.shared:
                 self.shared.put(key, msgpack.encode((built.content, built.frames)))
         self.emitted[built.content] = bitcode

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+from passopt.cache import Cache, cache_key, code_identity
 from passopt.checks.flaw import Flaw, Rules
 from passopt.checks.link import LinkLayout, link_flaws
 from passopt.checks.machine.code import INDIRECT, Code, Unreadable
@@ -27,8 +28,9 @@ def reason_not_to_check(baseline: ObjectFile) -> str | None:
 class Checker:
     """Compares candidates with one baseline, which it reads only once."""
 
-    def __init__(self, baseline: ObjectFile, rules: Rules) -> None:
-        self.rules, self.origins, self._object = rules, Origins(), baseline
+    def __init__(self, baseline: ObjectFile, rules: Rules, cache: Cache | None = None) -> None:
+        self.rules, self.origins, self._object, self._cache = rules, Origins(), baseline, cache
+        self._secret_flaws: dict[bytes, bytes] = {}
 
     @cached_property
     def _code(self) -> Code:
@@ -54,13 +56,28 @@ class Checker:
         blamed = frozenset({pair.name})
         if self.rules.same_calls and (moved := pair.inlined or self._no_longer_named(pair)):
             return Flaw(f"it moves code between {pair.name} and {min(moved)}, which have sections of their own", blamed)
+        if moved := pair.inlined & self.rules.placed:
+            return Flaw(f"it moves code between {pair.name} and {min(moved)}, which the programmer placed", blamed)
         if reason := lost_jump(pair):
             return Flaw(reason, blamed)
         if reason := frame_flaw(pair, recurs, self.rules):
             return Flaw(reason, blamed, "stack")
         if reason := hidden_callee(pair):
             return Flaw(reason, blamed)
-        return Flaw(reason, blamed, "secrets") if (reason := secret_flaw(pair, self.rules)) else None
+        return Flaw(reason, blamed, "secrets") if (reason := self._secret_flaw(pair)) else None
+
+    def _secret_flaw(self, pair: Pair) -> str | None:
+        """Return the verdict of the slowest check, which is remembered by the code that it reads."""
+        if not self.rules.secrets or pair.unchanged:
+            return None
+        key = cache_key("secrets", code_identity(), self.rules.for_size, self._object.architecture, pair.digests)
+        if key not in self._secret_flaws:
+            if (found := self._cache.get(key) if self._cache else None) is None:
+                found = f":{secret_flaw(pair, self.rules) or ''}".encode(errors="replace")
+                if self._cache:
+                    self._cache.put(key, found)
+            self._secret_flaws[key] = found
+        return self._secret_flaws[key][1:].decode() or None
 
     def _no_longer_named(self, pair: Pair) -> set[str]:
         ours, theirs = ({*map(self._code.canonical, names)} for names in pair.named)

@@ -32,4 +32,5 @@ class Rules:
     linked_later: bool = True  # it goes into images that passopt never measures
     same_calls: bool = False  # no code may move from one section to another
     excluded: frozenset[str] = frozenset()  # functions whose timing the user counts on
+    placed: frozenset[str] = frozenset()  # functions that the programmer gave a section or a special entry
     linkable: Callable[[str], bool] | None = None  # symbols that it may need, beside the baseline's

@@ -6,7 +6,7 @@ baseline that every such program would have kept, and no byte pays twice.
 
 import struct
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property, reduce
 from operator import or_
 
@@ -27,6 +27,7 @@ class LinkLayout:
         self.least: Counter[int] = Counter()  # after the linker has merged, shared and relaxed all that it may
         self.padded: Counter[int] = Counter()  # with the gaps that alignment may leave
         self.ram = Counter({index: each.size for index, each in enumerate(self._contents.sections) if each.in_ram})
+        self.frame_entries: dict[str | None, int] = {}  # the bytes of each function's entry in the unwind table
         self._edges: dict[int | str, set[int | str]] = defaultdict(set)  # an undefined symbol goes by its name
         for index, section in enumerate(self._contents.sections):
             if section.role == "unwind table":
@@ -71,6 +72,7 @@ class LinkLayout:
             size = 4 + struct.unpack_from("<I", table, start)[0]
             if function := described.get(start + 8):
                 self._add(function, size)
+                self.frame_entries[self.code.function_at(function, 0)] = size
                 self._edges[function].update(
                     described[at] for at in range(start + 9, start + size) if described.get(at)
                 )
@@ -147,6 +149,16 @@ def _unpaid(costs: Counter[int], funds: Counter[int]) -> int:
     return unpaid
 
 
+def _padding_cause(candidate: LinkLayout, baseline: LinkLayout, growing: Collection[str]) -> set[str]:
+    """Return the cheapest function to put back so that the unwind table's last entry loses the padding that it got."""
+    ours, theirs = candidate.frame_entries, baseline.frame_entries
+    last = next(reversed(ours), None)
+    if last not in growing or ours[last] != theirs.get(last, 0) + 4:
+        return set()
+    odd = [name for name in ours.keys() & theirs.keys() if name and name != last and (ours[name] - theirs[name]) % 8]
+    return set(sorted(odd, key=lambda n: (baseline.code.symbols[n].size - candidate.code.symbols[n].size, n))[:1])
+
+
 def link_flaws(candidate: LinkLayout, baseline: LinkLayout) -> Iterator[Flaw]:
     """Yield a flaw for the exported symbols whose use could make an image larger than with the baseline."""
     # Symbols of one section come and go together, so they share a bit.
@@ -168,5 +180,5 @@ def link_flaws(candidate: LinkLayout, baseline: LinkLayout) -> Iterator[Flaw]:
         code, before = candidate.code, baseline.code.symbols
         used = [name for name in code.functions if ours.get(code.symbols[name].section, 0) & growing]
         larger = {name for name in used if name not in before or code.symbols[name].size > before[name].size}
-        blamed = larger or {name for name in used if bits.get(name, 0) & growing}
+        blamed = larger or _padding_cause(candidate, baseline, used) or {n for n in used if bits.get(n, 0) & growing}
         yield Flaw(f"a program that uses only {root or 'its constructors'} might link larger", frozenset(blamed))

@@ -158,6 +158,16 @@ class Pair:
         return self.candidate.named(self.name, self.inlined), self.baseline.named(self.name, self.inlined)
 
     @property
+    def digests(self) -> list[object]:
+        """All that `behaviours` can depend on, with or without partial inlining."""
+        wider = self.with_partial_inlining
+        parts = [
+            [(part, program.home(part).function(part).digest) for part in (self.name, *sorted(calls.through))]
+            for program, calls in zip((self.candidate, self.baseline), wider.calls, strict=True)
+        ]
+        return [self.baseline.home(self.name).contents.word, sorted(self.inlined), sorted(wider.inlined), parts]
+
+    @property
     def unchanged(self) -> bool:
         """Whether both objects have the same operations for it, which spares following their values."""
         ours, theirs = (program.home(self.name).function(self.name) for program in (self.candidate, self.baseline))

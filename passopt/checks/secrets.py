@@ -89,7 +89,7 @@ def _branches_more(candidate: Behaviour, baseline: Behaviour, origins: Origins, 
 
 def secret_flaw(pair: Pair, rules: Rules) -> str | None:
     """Return how the candidate's function could give away a secret that the baseline's keeps, if it could."""
-    if not rules.secrets or pair.unchanged:
+    if not rules.secrets:
         return None
     calls, before = (each.sites.keys() for each in pair.calls)
     # A routine of the C library, or of the compiler's, has branches of its own.

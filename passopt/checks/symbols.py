@@ -10,6 +10,7 @@ from passopt.checks.machine.code import Code, Unreadable
 from passopt.objects.contents import COMMON, Contents, Relocation, Symbol
 from passopt.objects.object_file import MACHINE_OUTLINED
 
+_NUMBER = re.compile(r"(offset|value|amount)=-?\d+")  # other functions move what these point to
 _TEMPERATURE = re.compile(r"^\.text\.(hot|unlikely)\.")
 
 
@@ -110,17 +111,30 @@ def _sharing_code(code: Code, name: str) -> frozenset[str]:
     return frozenset(each for each in code.functions if any(piece in texts[each] for piece in pieces))
 
 
-def _resized(candidate: Code, baseline: Code, excluded: frozenset[str]) -> Iterator[Flaw]:
-    """Yield the excluded functions whose size changed. No pass touches them, but the machine outliner may."""
-    for name in sorted(excluded & candidate.symbols.keys() & baseline.symbols.keys()):
-        if candidate.symbols[name].size != baseline.symbols[name].size:
-            blamed = (_sharing_code(candidate, name) | _sharing_code(baseline, name)) - excluded
-            yield Flaw(f"it changes the excluded function {name}", blamed)
+def _same_operations(candidate: Code, baseline: Code, name: str) -> bool:
+    """Return whether a function does the same in both, register by register. Its bytes may hold other addresses."""
+    try:
+        return len({_NUMBER.sub("", repr(code.function(name).operations)) for code in (candidate, baseline)}) == 1
+    except Unreadable:
+        return candidate.content(name) == baseline.content(name)
+
+
+def _changed(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw]:
+    """Yield each placed or excluded function that is not as the compiler made it.
+
+    An excluded one must keep its size too, though what the machine outliner takes from it depends on all the others.
+    """
+    for name in sorted((rules.excluded | rules.placed) & candidate.symbols.keys() & baseline.symbols.keys()):
+        excluded = name in rules.excluded
+        resized = excluded and candidate.symbols[name].size != baseline.symbols[name].size
+        if resized or not _same_operations(candidate, baseline, name):
+            blamed = _sharing_code(candidate, name) | _sharing_code(baseline, name) | {name}
+            yield Flaw(f"it changes the {'excluded' if excluded else 'placed'} function {name}", blamed)
 
 
 def symbol_flaws(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw]:
     """Yield each way in which the candidate could fail a link, or a memory map, that the baseline passes."""
-    yield from _resized(candidate, baseline, rules.excluded)
+    yield from _changed(candidate, baseline, rules)
     # Firmware may have no memcpy, and a C99 inline function may have no external definition.
     new = candidate.object.undefined - baseline.object.undefined
     if needed := {name for name in new if not (rules.linkable and rules.linkable(name))}:

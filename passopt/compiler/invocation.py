@@ -57,6 +57,13 @@ def run_compiler(
     compiler: Compiler, flags: Sequence[str], source: Path | bytes, language: str, directory: Path | None = None
 ) -> tuple[bytes, dict[str, int]]:
     """Return what `compiler -c` writes, and its stack frames. Raises CompileFailure with the first error."""
+    return run_compiler_logged(compiler, flags, source, language, directory)[:2]
+
+
+def run_compiler_logged(
+    compiler: Compiler, flags: Sequence[str], source: Path | bytes, language: str, directory: Path | None = None
+) -> tuple[bytes, dict[str, int], bytes]:
+    """Return what `run_compiler` does, and the compiler's standard error."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         output, report = Path(scratch, "out.o"), Path(scratch, "out.su")
         # The report would put source locations into the IR, which slow every pass.
@@ -67,9 +74,11 @@ def run_compiler(
             if done.returncode == -signal.SIGXFSZ or _OUT_OF_ROOM.search(done.stderr):
                 raise CompileFailure("memory", f"{compiler.name} ran out of memory, or of room for its output")
             lines = done.stderr.decode(errors="replace").replace(f"{scratch}/", "").strip().splitlines()
-            first = next((line for line in lines if "error" in line), f"{compiler.name} wrote no object")
+            first = next(
+                (line for line in lines if "error" in line and "BISECT" not in line), f"{compiler.name} wrote no object"
+            )
             raise CompileFailure("error" if done.returncode in (0, 1) else "crash", first[:500])
-        return output.read_bytes(), read_frames(report)
+        return output.read_bytes(), read_frames(report), done.stderr
 
 
 def ask_compiler(

@@ -11,8 +11,9 @@ from typing import ClassVar, Self
 from passopt.compiler.command import arguments_in, language_for, last_of
 from passopt.compiler.expansion import Expansion
 from passopt.compiler.flags import flag_against_object, level_of, without_side_effects
-from passopt.compiler.invocation import ask_compiler, expand, run_compiler, run_program
+from passopt.compiler.invocation import ask_compiler, expand, run_compiler, run_compiler_logged, run_program
 from passopt.compiler.remarks import inlinings_in, remark_flags
+from passopt.compiler.skipping import Skips, skipping
 from passopt.compiler.toolchain import Compiler, mllvm_flags, taken_by
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
@@ -55,10 +56,10 @@ class Unit:
         """The flags for a run of the compiler that writes no side file and no warning."""
         return (*without_side_effects(self.flags), *self.expansion.muting_flags, "-w")
 
-    def _from_ir(self, bitcode: bytes, *more: str, backend: Sequence[str] = ()) -> tuple[bytes, dict[str, int]]:
+    def _from_ir(self, bitcode: bytes, *more: str, backend: Sequence[str] = ()) -> tuple[bytes, dict[str, int], bytes]:
         flags = (*mllvm_flags(backend), *self.quiet_flags, *more)  # the user's come last, and win
         try:
-            return run_compiler(self.compiler, flags, bitcode, "ir", self.directory)
+            return run_compiler_logged(self.compiler, flags, bitcode, "ir", self.directory)
         except CompileFailure:
             if len(known := taken_by(self.compiler, tuple(backend))) == len(backend):
                 raise
@@ -98,9 +99,20 @@ class Unit:
         """The object of the null plan: the compiler's own optimised IR, written as every candidate is."""
         return self.emit(self.optimised_bitcode)
 
-    def emit(self, bitcode: bytes, backend: Sequence[str] = ()) -> ObjectFile:
+    def generate(self, bitcode: bytes, backend: Sequence[str], more: Sequence[str] = ()) -> tuple[ObjectFile, bytes]:
+        """Run the code generator once, and return the object and the log. Unknown options of `backend` are left out."""
+        content, frames, log = self._from_ir(bitcode, *_NO_PASSES, *mllvm_flags(more), backend=backend)
+        return read_object(content, frames), log
+
+    def emit(self, bitcode: bytes, backend: Sequence[str] = (), skips: Skips | None = None) -> ObjectFile:
         """Return the object that the compiler writes from `bitcode`. LLVM's C API lacks most of its options."""
-        return read_object(*self._from_ir(bitcode, *_NO_PASSES, backend=backend))
+        if skips and any(skips.values()):
+            return skipping(skips, lambda more: self.generate(bitcode, backend, more))
+        return self.generate(bitcode, backend)[0]
+
+    def cost(self, built: ObjectFile) -> int | None:
+        """Return the bytes that the user pays for `built`, or None if it cannot be used."""
+        return built.size
 
     def assembly(self, bitcode: bytes, backend: Sequence[str] = ()) -> bytes:
         """Return the assembly of the object that `emit` gives."""

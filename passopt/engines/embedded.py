@@ -194,7 +194,9 @@ class EmbeddedEngine:
             found = text_slices(_EmbeddedModule(parsed).text(), names)
         return [Slice(name, module, extract_features(function)) for name, function, module in found]
 
-    def attempt(self, bitcode: bytes, name: str, passes: str, known: list[bytes]) -> Measurement:
+    def attempt(
+        self, bitcode: bytes, name: str, passes: str, known: list[bytes], own_backend: list[str] | None
+    ) -> Measurement:
         with self._parse(bitcode) as module:
             function = next(function for function in module.functions if not function.is_declaration)
             machine = self._machine(module, bitcode)

@@ -52,6 +52,7 @@ class Slice(Struct, frozen=True, array_like=True):
     bitcode: bytes
     features: tuple[int, ...]
     backend: tuple[str, ...] = ()  # the options to compile it with
+    own_backend: tuple[str, ...] | None = None  # in their place, if they differ only in the passes that they leave out
 
 
 class Measurement(Struct, frozen=True, array_like=True):
@@ -93,7 +94,9 @@ class Engine(Protocol):
     def slices(self, bitcode: bytes, names: list[str]) -> list[Slice]:
         """Return a slice for each of `names` that the module defines."""
 
-    def attempt(self, bitcode: bytes, name: str, passes: str, known: list[bytes]) -> Measurement:
+    def attempt(
+        self, bitcode: bytes, name: str, passes: str, known: list[bytes], own_backend: list[str] | None
+    ) -> Measurement:
         """Run `passes` on a slice and compile it. If the result's digest is `known`, return that alone."""
 
 

@@ -5,7 +5,7 @@ import platform
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from ctypes import byref, c_uint
 from functools import cached_property
 
@@ -224,7 +224,9 @@ class LibLlvmEngine:
                 api.LLVMSetLinkage(constant, c_api.AVAILABLE_EXTERNALLY)  # still folds, but takes no room
             yield Slice(names[0], module.bitcode(), extract_features(module.text(function)))
 
-    def attempt(self, bitcode: bytes, name: str, passes: str, known: list[bytes]) -> Measurement:
+    def attempt(
+        self, bitcode: bytes, name: str, passes: str, known: list[bytes], own_backend: list[str] | None
+    ) -> Measurement:
         with self._llvm.parse(bitcode) as module:
             functions = module.definitions()
             if len(functions) != 1:
@@ -236,7 +238,8 @@ class LibLlvmEngine:
             if digest in known:
                 return Measurement(digest)
             module.verify()
-            content, frame = module.compile(functions[0])
+            with nullcontext() if own_backend is None else self._llvm.options(own_backend, alone=True):
+                content, frame = module.compile(functions[0])
         size, code, symbols = measure_slice(content)
         brought_in = sorted(symbol for symbol in symbols - declared if not _NOT_A_LIBRARY_CALL.match(symbol))
         return Measurement(digest, size, code, frame, extract_features(text), tuple(brought_in), content)

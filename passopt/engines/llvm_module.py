@@ -50,14 +50,16 @@ class Llvm:
         self._machines.clear()  # they have read the old values
 
     @contextmanager
-    def options(self, options: Sequence[str]) -> Iterator[None]:
-        """Set options of the IR passes for a while."""
+    def options(self, options: Sequence[str], alone: bool = False) -> Iterator[None]:
+        """Set options of passes for a while. If `alone`, those that were configured do not hold meanwhile."""
+        if alone:
+            getattr(self.api, _RESET_OPTIONS)()
         if options:
             self._set(options)
         try:
             yield
         finally:
-            if options:
+            if options or alone:
                 getattr(self.api, _RESET_OPTIONS)()
                 self._set(self._configured)
 

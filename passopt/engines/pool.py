@@ -136,7 +136,7 @@ class EnginePool:
     def __init__(
         self, library: str, jobs: int | None = None, limits: Limits | None = None, cache: Cache | None = None
     ) -> None:
-        self._cache = cache
+        self.cache = cache
         self.library, self.jobs, self.limits = library, jobs or available_cores(), limits or Limits()
         self.threads = SupervisedThreads(self.jobs, thread_name_prefix="compile")
         self._started: list[WorkerProcess] = []
@@ -200,13 +200,13 @@ class EnginePool:
     def _remembered(
         self, result: type[Result], method: str, ir: bytes, *more: object, backend: Backend = None
     ) -> Result:
-        if self._cache is None:
+        if self.cache is None:
             return self._call(result, method, ir, *more, backend=backend)
         key = cache_key(self._identity, method, ir, more)
-        if (stored := self._cache.get(key)) is not None:
+        if (stored := self.cache.get(key)) is not None:
             return msgpack.decode(stored, type=result)
         answer = self._call(result, method, ir, *more, backend=backend)
-        self._cache.put(key, msgpack.encode(answer))
+        self.cache.put(key, msgpack.encode(answer))
         return answer
 
     def _take(self, backend: Backend) -> WorkerProcess:
@@ -297,13 +297,14 @@ class EnginePool:
     def attempt(self, piece: Slice, passes: Sequence[str], known: Sequence[bytes] = ()) -> Measurement:
         """Compile a slice after `passes`. Where the IR comes out as `known`, only its digest may come back."""
         text = self.spell(",".join(passes))
-        run = partial(self._call, Measurement, "attempt", piece.bitcode, piece.name, text, known, backend=piece.backend)
-        if self._cache is None:
+        job = (piece.bitcode, piece.name, text, known, piece.own_backend)
+        run = partial(self._call, Measurement, "attempt", *job, backend=piece.backend)
+        if self.cache is None:
             return run()
-        key = cache_key(self._identity, "attempt", piece.bitcode, piece.backend, text)
-        if (stored := self._cache.get(key)) is not None:
+        key = cache_key(self._identity, "attempt", piece.bitcode, piece.backend, piece.own_backend, text)
+        if (stored := self.cache.get(key)) is not None:
             measurement = msgpack.decode(stored, type=Measurement)
             if measurement.features or measurement.digest in known:
                 return measurement
-        self._cache.put(key, msgpack.encode(measurement := run()))
+        self.cache.put(key, msgpack.encode(measurement := run()))
         return measurement

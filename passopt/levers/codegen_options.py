@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from passopt.errors import InputError
+from passopt.objects.contents import Processor
 from passopt.plans.builder import Builder
 from passopt.plans.lever import Decision, Lever, Recipe, Sampling
 from passopt.plans.plan import AnyPlan, Plan
 
+SMALL_LAYOUT = "-apply-ext-tsp-for-size"
 _ANY_TARGET = (
     "-disable-lsr",  # the catalogue has this pass, so each function may still choose it
     "-disable-block-placement",
@@ -26,7 +28,7 @@ _ANY_TARGET = (
     "-enable-shrink-wrap=false",
     "-split-spill-mode=size",
     "-tail-merge-size=2",
-    "-apply-ext-tsp-for-size",
+    SMALL_LAYOUT,
 )
 _X86_ONLY = ("-disable-x86-lea-opt",)
 # These put branches where the compiler has a table, a select or arithmetic, so they are only for code with no secrets.
@@ -58,23 +60,25 @@ _ALLOWED = frozenset({*_ANY_TARGET, *_X86_ONLY, *BRANCHING, ALIGNED_FUNCTIONS}).
 
 # Chosen by adding each option that shrank a sample of files for the target. One option holds for a whole file, so those
 # that often make some function fail a check are left for a large budget to try.
-_SHARED = ("-disable-machine-licm", "-tail-merge-size=2", "-apply-ext-tsp-for-size")
-_FIRST = {
-    "EM_X86_64": (*_SHARED, "-disable-lsr"),
-    "EM_ARM": (*_SHARED, "-disable-lsr", "-enable-shrink-wrap=false"),
-    "EM_AARCH64": _SHARED[:2],
-    "EM_RISCV": (*_SHARED, "-disable-lsr"),
+_SHARED = ("-disable-machine-licm", "-tail-merge-size=2", SMALL_LAYOUT)
+_FIRST: dict[str, tuple[str, ...]] = {
+    Processor.X86_64: (*_SHARED, "-disable-lsr"),
+    Processor.ARM: (*_SHARED, "-disable-lsr", "-enable-shrink-wrap=false"),
+    Processor.AARCH64: _SHARED[:2],
+    Processor.RISCV: (*_SHARED, "-disable-lsr"),
 }
 
 
 def options_for(architecture: str) -> tuple[str, ...]:
     """Return the options that a search for size may turn on or off."""
-    return _ANY_TARGET + (_X86_ONLY if architecture == "EM_X86_64" else ())
+    return _ANY_TARGET + (_X86_ONLY if architecture == Processor.X86_64 else ())
 
 
 def speed_choices(architecture: str, secrets: bool = True) -> list[tuple[str, ...]]:
     """Return the options that a search for speed may try, in groups that exclude each other."""
-    choices = (choice for choice in _SPEED_CHOICES if architecture == "EM_X86_64" or not choice[0].startswith("-x86"))
+    choices = (
+        choice for choice in _SPEED_CHOICES if architecture == Processor.X86_64 or not choice[0].startswith("-x86")
+    )
     return list(filter(None, (allowed(choice, secrets) for choice in choices)))
 
 
@@ -86,14 +90,14 @@ def allowed(options: Iterable[str], secrets: bool) -> tuple[str, ...]:
 def first_options(architecture: str, secrets: bool = True) -> tuple[str, ...]:
     """Return the options that a search starts with: none for a target that they were not tested on."""
     first = _FIRST.get(architecture, ())
-    more = (*_FEWER_TABLES, _SPLIT_CONDITIONS) if architecture == "EM_X86_64" else _FEWER_TABLES[1:]
+    more = (*_FEWER_TABLES, _SPLIT_CONDITIONS) if architecture == Processor.X86_64 else _FEWER_TABLES[1:]
     return allowed(sorted((*first, *more)), secrets) if first else ()
 
 
 def one_fewer(options: tuple[str, ...], kept: Collection[str], frames_grew: bool) -> tuple[str, ...]:
     """Return `options` less the likeliest cause of a function's flaw, or once that is gone less all but `kept`."""
     suspects = ["-disable-lsr", "-disable-machine-licm"][:: -1 if frames_grew else 1]
-    suspect = next((option for option in suspects if option in options), None)
+    suspect = next((each for each in (*suspects, "-tail-merge-size=2") if each in options and each not in kept), None)
     return tuple(option for option in options if (option != suspect if suspect else option in kept))
 
 

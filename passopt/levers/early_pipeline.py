@@ -43,6 +43,11 @@ EARLY_PIPELINES = {
 }
 
 
+# For a link, after lld's own passes. They leave work for a second round, and ThinLTO's leave more. A function's own
+# attributes make these optimise it for size.
+SECOND_ROUND = "lto<O2>,default<O2>"
+
+
 def usual_pipeline(functions: Collection[str]) -> str:
     """Return the pipeline to start with. The inliner judges C++'s and Rust's small functions better once cleaned up."""
     mangled = sum(name.startswith(("_Z", "_R")) for name in functions)
@@ -76,7 +81,14 @@ class EarlyPipeline(Lever):
             prepare = Transform(pipeline=stage.prepare, frozen=frozenset(stage.stock if self.stock_first else ()))
             recipe.prepare += [*put_back, prepare] if self.stock_first else [prepare, *put_back]
         frozen = builder.frozen.union(plan.frozen, stage.stock)
-        recipe.early = replace(recipe.early, pipeline=stage.pipeline, frozen=frozen)
+        kept = frozenset[str]()
+        if stage.optimised and stage.pipeline and frozen:
+            # A function keeps its code only if its callees keep their signatures. If a repair found that this was not
+            # enough, it names the callees, and then they keep their code and the variables their layout.
+            graph, frozen = builder.graph("").functions, frozen.union(*stage.stock.values())
+            kept = frozen.union(*(graph[name].calls for name in frozen & graph.keys()))
+            kept |= builder.optimised_variables if any(stage.stock.values()) else frozenset()
+        recipe.early = replace(recipe.early, pipeline=stage.pipeline, frozen=frozen, keep=kept)
 
     def _put_back(self, stock: Mapping[str, Sequence[str]], builder: Builder) -> list[Transform]:
         """Return the jobs that compile `stock` functions and their callees, seeing only the others' attributes."""
@@ -106,5 +118,6 @@ class EarlyPipeline(Lever):
 
     def draw(self, plan: AnyPlan, builder: Builder, sampling: Sampling) -> AnyPlan:
         if plan.early.optimised or sampling.rng.random() < 0.1:
-            return replace(plan, stage=ModuleStage(backend=plan.early.backend))
+            again = SECOND_ROUND if builder.may_restage and sampling.rng.random() < 0.5 else ""
+            return replace(plan, stage=ModuleStage(pipeline=again, backend=plan.early.backend))
         return plan.with_early(pipeline=builder.pool.spell(sampling.rng.choice(self.choices)))

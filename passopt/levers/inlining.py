@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from passopt.catalogue import PREPARE
 from passopt.engines.interface import InliningDecision
 from passopt.engines.survey import FunctionSummary
 from passopt.plans.builder import Builder
@@ -14,6 +13,7 @@ from passopt.plans.call_graph import CallGraph
 from passopt.plans.lever import Decision, Lever, Recipe, Sampling
 from passopt.plans.plan import AnyPlan, Plan
 
+_AGAIN = "default<O2>"
 _LARGEST_FORCED_GROWTH = 2000  # instructions
 
 OVERRIDE_FEATURE_NAMES = (
@@ -88,10 +88,23 @@ class Inlining(Lever):
     name, cause = "inlining", "cause:    the decision to {passes} inline it"
 
     def apply(self, plan: Plan, builder: Builder, recipe: Recipe) -> None:
+        if not (plan.early.inlining and plan.early.pipeline):
+            return
         # A plan is users' text: its decisions hold only where they are legal now.
-        prepare = "" if plan.early.optimised else PREPARE
-        legal = {name: way for name, way in plan.early.inlining.items() if builder.graph(prepare).allows(name, way)}
-        recipe.early = replace(recipe.early, inlining=legal)
+        graph = builder.before_inlining(plan)
+        legal = {name: way for name, way in plan.early.inlining.items() if graph.allows(name, way)}
+        if not plan.early.optimised:
+            recipe.early = replace(recipe.early, inlining=legal)
+            return
+        # Only the callers are optimised again, which is quick, and leaves every other function's tries valid.
+        frozen, touched = recipe.early.frozen, set[str]()
+        for name in [name for name, way in legal.items() if way == "always"]:
+            if frozen.isdisjoint(names := {name, *(caller.name for caller in graph.callers.get(name, ()))}):
+                touched |= names
+            else:
+                del legal[name]
+        others = frozenset(graph.functions.keys() - touched)
+        recipe.after_early.append(replace(recipe.early, pipeline=_AGAIN, inlining=legal, frozen=others))
 
     def decisions(self, plan: Plan, functions: Sequence[str]) -> list[Decision]:
         return [Decision(self.name, callee, way) for callee, way in plan.early.inlining.items()]
@@ -101,7 +114,7 @@ class Inlining(Lever):
         return plan.with_early(inlining={name: way for name, way in plan.early.inlining.items() if name in kept})
 
     def draw(self, plan: AnyPlan, builder: Builder, sampling: Sampling) -> AnyPlan:
-        if plan.early.optimised or not (share := sampling.rng.choice((0.0, 0.2, 0.6, 1.0))):
+        if not plan.early.pipeline or not (share := sampling.rng.choice((0.0, 0.2, 0.6, 1.0))):
             return plan
-        legal = legal_overrides(builder.graph(), builder.staged(plan).functions, {})
+        legal = legal_overrides(builder.before_inlining(plan), builder.staged(plan).functions, {})
         return plan.with_early(inlining={each.callee: each.decision for each in legal if sampling.rng.random() < share})

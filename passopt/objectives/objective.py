@@ -57,15 +57,19 @@ class Objective(Builder):
         """Search, and return what `evaluator` has accepted or refused."""
 
     def _evaluator(self, budget: Budget, plan: Plan | None = None) -> Evaluator:
-        """Return the judge of a search's candidates, or of `plan`."""
+        """Return the evaluator of a search's candidates, or of `plan`."""
         return Evaluator(
-            self, self.checker_type(self.unit.baseline, self.rules), budget, math.inf, self.options.progress
+            self,
+            self.checker_type(self.unit.baseline, self.rules, self.pool.cache),
+            budget,
+            math.inf,
+            self.options.progress,
         )
 
     def _reason_against(self, plan: Plan) -> str | None:
         """Return why `plan` may not be built for this unit, if it may not."""
-        if self.frozen and (plan.early.backend or not plan.early.optimised):
-            return "the plan would change a function that is excluded or placed"
+        if self.unnamed and (plan.early.backend or not plan.early.optimised):
+            return "the plan would change a function that has no symbol"
         if self.fortified and not plan.early.optimised:
             return "the plan could drop checks of _FORTIFY_SOURCE or __builtin_object_size"
         return None
@@ -85,6 +89,7 @@ class Objective(Builder):
             linked_later=later,
             same_calls=same_calls,
             excluded=self.excluded,
+            placed=self.placed,
             linkable=self.unit.linkable.__contains__,
         )
 

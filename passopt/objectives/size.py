@@ -4,16 +4,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from passopt.catalogue import PREPARE
+from passopt.checks.checker import Checker
 from passopt.compiler.toolchain import taken_by
 from passopt.levers.codegen_options import CodegenOptions, first_options
-from passopt.levers.early_pipeline import EarlyPipeline, usual_pipeline
+from passopt.levers.early_pipeline import SECOND_ROUND, EarlyPipeline, usual_pipeline
 from passopt.levers.function_passes import FunctionPasses
 from passopt.levers.inlining import Inlining
 from passopt.levers.late_pipeline import LATE_PIPELINES, LatePipeline
+from passopt.levers.skipped_passes import SkippedPasses
 from passopt.objectives.objective import Objective
 from passopt.plans.plan import ModuleStage, Plan
 from passopt.search.budget import Budget
 from passopt.search.evaluator import Candidate, Evaluator
+from passopt.search.repair import Repair
 
 if TYPE_CHECKING:
     from passopt.policy.proposers import Proposer
@@ -24,23 +27,27 @@ class SizeObjective(Objective):
 
     name, level = "size", "-Oz"
     never_larger = True
-    levers = (EarlyPipeline(), CodegenOptions(), Inlining(), FunctionPasses(), LatePipeline())
+    levers = (EarlyPipeline(), CodegenOptions(), Inlining(), FunctionPasses(), SkippedPasses(), LatePipeline())
 
     def first_plan(self) -> Plan:
         unit, info = self.unit, self.pool.info
-        # A frozen function needs the compiler's own code generator too, or its code would change after all.
         options = (
-            () if self.frozen else taken_by(unit.compiler, first_options(unit.baseline.architecture, self.secrets))
+            () if self.unnamed else taken_by(unit.compiler, first_options(unit.baseline.architecture, self.secrets))
         )
-        pipeline = self.pool.spell(usual_pipeline(self.source.functions))
-        return Plan(
+        stage = ModuleStage(backend=options)
+        if unit.from_linker:  # its inputs have had the compiler's passes already, so a lighter start would save nothing
+            stage = ModuleStage(pipeline="" if self.unnamed else SECOND_ROUND, backend=options)
+        elif self.may_restage:
+            stage = ModuleStage(PREPARE, {}, self.pool.spell(usual_pipeline(self.source.functions)), options)
+        plan = Plan(
             engine=info.name,
             llvm=info.llvm_version,
             fingerprint=self.fingerprint,
-            stage=ModuleStage(PREPARE, {}, pipeline, options) if self.may_restage else ModuleStage(backend=options),
+            stage=stage,
             frozen=tuple(sorted(self.frozen)),
             ending=LATE_PIPELINES["plain"] if info.runs_modules else "",
         )
+        return Repair(self, Checker(unit.baseline, self.rules)).put_back(plan, self.frozen) if self.frozen else plan
 
     def _evaluator(self, budget: Budget, plan: Plan | None = None) -> Evaluator:
         return replace(super()._evaluator(budget), size_to_beat=self.unit.baseline.size)

@@ -70,6 +70,14 @@ class SpeedObjective(Objective):
     def frame_growth(self) -> int:
         return _FRAME_GROWTH
 
+    @property
+    def may_restage(self) -> bool:
+        return super().may_restage and not self.frozen  # which branch counts and aligned functions would change
+
+    @property
+    def can_skip(self) -> bool:
+        return False
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the code, and of the CPU and floating-point modes that it is for: a timing holds for no other."""
@@ -159,6 +167,8 @@ class SpeedObjective(Objective):
         return bool(plan.stage and self._staleness(plan))
 
     def _reason_against(self, plan: Plan) -> str | None:
+        if self.frozen and (plan.early.backend or not plan.early.optimised):
+            return self._staleness(plan) or "the plan would change a function that is excluded or placed"
         return self._staleness(plan) or super()._reason_against(plan)
 
     def _candidates(self, evaluator: Evaluator, proposer: "Proposer") -> list[Candidate]:

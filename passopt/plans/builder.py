@@ -13,6 +13,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from passopt.catalogue import PREPARE, STOCK, Passes
+from passopt.compiler.skipping import OLDEST_LLVM
 from passopt.compiler.unit import MAX_FUNCTIONS, Unit
 from passopt.engines.interface import Transform
 from passopt.engines.pool import EnginePool
@@ -42,6 +43,10 @@ class StagedModule:
         found = self.pool.survey(self.bitcode)
         return {function.name: function for function in found if function.linkage != "available_externally"}
 
+    @cached_property
+    def graph(self) -> CallGraph:
+        return CallGraph(self.functions.values())
+
 
 class Builder(ABC):
     """Builds one unit from plans, and knows which of its functions no plan may change. An objective is one."""
@@ -55,6 +60,7 @@ class Builder(ABC):
         self.kept = unit.pinned.union(
             name for name, symbol in unit.baseline.defined.items() if symbol.binding == "weak"
         )
+        self._symbols = unit.baseline.symbols | unit.linkable
         self._module = lru_cache(_MODULES_KEPT)(self._new_module)
         self._unit_with = cache(lambda flags: with_fields(unit, flags=unit.flags + flags) if flags else unit)
         self._graph = cache(lambda jobs: CallGraph(pool.survey(self._module((), jobs).bitcode)))
@@ -80,6 +86,11 @@ class Builder(ABC):
         return graph
 
     @cached_property
+    def optimised_variables(self) -> frozenset[str]:
+        """The static variables that the compiler's own passes leave."""
+        return self.pool.names(self.unit.optimised_bitcode).local.difference(self.graph("").functions)
+
+    @cached_property
     def fingerprint(self) -> str:
         """A hash that changes with the code, but not with paths, comments or debug information."""
         graph = self.graph() if self.pool.info.runs_modules else self.source
@@ -91,14 +102,21 @@ class Builder(ABC):
         return frozenset(excluded_functions(self, self._is_excluded) if self._is_excluded else ())
 
     @cached_property
+    def placed(self) -> frozenset[str]:
+        """The functions that the programmer gave a section, or made naked or an interrupt handler."""
+        return frozenset(name for name, function in self.source.functions.items() if function.placed)
+
+    @cached_property
+    def unnamed(self) -> frozenset[str]:
+        """The functions that no plan may change and that have no symbol, so that the checks cannot find their code."""
+        private = {name for name, function in self.source.functions.items() if function.linkage == "private"}
+        numbered = {name for name in self.placed | self.excluded | private if name.isdigit() or not name}
+        return frozenset(private | numbered | {"" for _ in numbered})  # the engines know all of those as ""
+
+    @cached_property
     def frozen(self) -> frozenset[str]:
-        """The functions that the programmer placed or the user excluded, and those that inlined an excluded one."""
-        functions = self.source.functions
-        # A private function has no symbol, so the checks could not find its code.
-        placed = {name for name, function in functions.items() if function.placed or function.linkage == "private"}
-        frozen = placed | self.excluded
-        # IR text numbers the functions that have no name, but the engines know them all as "".
-        return frozenset(frozen | {"" for name in frozen if name.isdigit()})
+        """The functions that stay as the compiler made them."""
+        return self.placed | self.excluded | self.unnamed
 
     @cached_property
     def fortified(self) -> bool:
@@ -118,7 +136,12 @@ class Builder(ABC):
     @property
     def may_restage(self) -> bool:
         """Whether a plan may replace the compiler's own module pipeline. Otherwise it can only add passes to it."""
-        return not (self.frozen or self.fortified) and self.pool.info.runs_modules
+        return not (self.unnamed or self.fortified) and self.pool.info.runs_modules
+
+    @property
+    def can_skip(self) -> bool:
+        """Whether single functions can do without passes of the code generator."""
+        return self.unit.compiler.major >= OLDEST_LLVM and self.pool.info.runs_modules and not self.unnamed
 
     def spell(self, passes: str) -> str:
         """Return a function's list as the engine is to run it."""
@@ -131,7 +154,9 @@ class Builder(ABC):
         return recipe
 
     def transform(self, bitcode: bytes, job: Transform) -> bytes:
-        return self.pool.transform(bitcode, replace(job, pipeline=self.pool.spell(job.pipeline), keep=self.kept))
+        return self.pool.transform(
+            bitcode, replace(job, pipeline=self.pool.spell(job.pipeline), keep=self.kept | job.keep)
+        )
 
     def _new_module(self, flags: tuple[str, ...], jobs: tuple[bytes, ...]) -> StagedModule:
         """Return the IR after encoded `jobs`. An empty one stands for the compiler's own passes."""
@@ -141,12 +166,16 @@ class Builder(ABC):
         return StagedModule(self.transform(before, msgpack.decode(jobs[-1], type=Transform)), self.pool)
 
     def _before(self, recipe: Recipe, more: Sequence[Transform] = ()) -> StagedModule:
-        jobs = _encoded([*recipe.prepare, *[recipe.early] * bool(recipe.early.pipeline), *more])
+        jobs = _encoded([*recipe.prepare, *[recipe.early] * bool(recipe.early.pipeline), *recipe.after_early, *more])
         return self._module((), jobs) if recipe.prepare else self._module(recipe.flags, (b"", *jobs))
 
     def staged(self, plan: Plan) -> StagedModule:
         """Return the module after the early pipeline, where each function's own passes start."""
         return self._before(self.recipe(plan))
+
+    def before_inlining(self, plan: Plan) -> CallGraph:
+        """Return the functions that the plan's inlining overrides act on."""
+        return self.staged(plan.with_early(inlining={})).graph if plan.early.optimised else self.graph()
 
     def finished(self, plan: Plan) -> bytes:
         """Return the IR that the code generator gets."""
@@ -158,7 +187,7 @@ class Builder(ABC):
         if plan.stage is None:
             return self.unit.baseline
         recipe = self.recipe(plan)
-        return self._unit_with(recipe.flags).emit(self.finished(plan), recipe.codegen)
+        return self._unit_with(recipe.flags).emit(self.finished(plan), recipe.codegen, recipe.skips)
 
     def assembly(self, plan: Plan) -> bytes:
         if plan.stage is None:
@@ -168,7 +197,7 @@ class Builder(ABC):
 
     def tasks(self, plan: Plan, names: Iterable[str] | None = None) -> list[FunctionTask]:
         """Return a task for each of `names`, or of all functions, that passes may change after the early pipeline."""
-        staged, baseline = self.staged(plan), self.unit.baseline
+        staged, baseline = self._before(recipe := self.recipe(plan)), self.unit.baseline
         open_names = [
             name
             for name in (staged.functions if names is None else names)
@@ -178,12 +207,12 @@ class Builder(ABC):
         ]
         return [
             FunctionTask(
-                slice=replace(piece, backend=plan.early.backend),
+                slice=replace(piece, backend=plan.early.backend, own_backend=recipe.slice_options.get(piece.name)),
                 architecture=baseline.architecture,
                 optimised=plan.early.optimised,
                 baseline_code=baseline.functions.get(piece.name, 0),
                 frame_limit=baseline.frame_limit(piece.name, self.frame_growth),
-                symbols=baseline.symbols,
+                symbols=self._symbols,
                 stock_passes=self.stock_passes,
             )
             for piece in self.pool.slices(staged.bitcode, open_names)

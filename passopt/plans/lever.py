@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import TYPE_CHECKING
 
+from passopt.compiler.skipping import Skips
 from passopt.engines.interface import Transform
 from passopt.plans.plan import AnyPlan, Plan
 
@@ -19,10 +20,13 @@ class Recipe:
 
     prepare: list[Transform] = field(default_factory=list)  # if empty, the compiler's own passes run instead
     early: Transform = field(default_factory=Transform)  # inlining, and the early module pipeline
+    after_early: list[Transform] = field(default_factory=list)  # inlining into IR that is optimised already
     shared: list[Transform] = field(default_factory=list)  # work that many candidates have in common
     late: Transform = field(default_factory=Transform)  # each function's passes, and the late module pipeline
     flags: tuple[str, ...] = ()  # for the compiler, after the user's
     codegen: tuple[str, ...] = ()  # options of the code generator
+    skips: Skips = field(default_factory=dict)  # its passes that single functions do without
+    slice_options: dict[str, tuple[str, ...]] = field(default_factory=dict)  # both of those, for such a function
 
 
 @dataclass(frozen=True)

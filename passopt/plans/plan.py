@@ -44,6 +44,7 @@ class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     stage: ModuleStage | None = None  # None: keep the baseline
     default: str = ""  # the passes of each function not named below
     functions: dict[str, str] = {}
+    skips: dict[str, tuple[str, ...]] = {}  # for a function, in place of the options that leave a pass out
     frozen: tuple[str, ...] = ()  # functions that stay as the compiler made them
     ending: str = ""  # the late module pipeline
 

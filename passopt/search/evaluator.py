@@ -1,4 +1,4 @@
-"""Building whole objects and judging them against the baseline. Every result passes through here."""
+"""Building whole objects and comparing them with the baseline. Every result passes through here."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Judges the candidates for one unit, and counts their tries. It accepts only those below `size_to_beat`."""
+    """Builds and checks the candidates for one unit, and counts their tries. It accepts only those below `size_to_beat`."""
 
     builder: Builder
     checker: Checker
@@ -76,8 +76,13 @@ class Evaluator:
         return Candidate(plan, None, f"the candidate was refused by {flaws[0]}")
 
     def outcome(self, accepted: Sequence[Candidate]) -> Outcome:
-        """Return the smallest of these candidates, or the baseline and the first one's refusal."""
-        best, baseline = min(accepted, key=lambda candidate: candidate.size), self.builder.unit.baseline
+        """Return the cheapest of these candidates, or the baseline and the first one's refusal."""
+        unit, rivalry = self.builder.unit, sum(bool(candidate.built) for candidate in accepted) > 1
+        costs = [(rivalry and each.built and unit.cost(each.built)) or math.inf for each in accepted]
+        best, baseline = (
+            min(zip(costs, accepted, strict=True), key=lambda pair: (pair[0], pair[1].size))[1],
+            unit.baseline,
+        )
         info, plan, budget = self.builder.pool.info, best.plan, self.budget
         if not best.built:
             plan = type(plan)(engine=info.name, llvm=info.llvm_version, fingerprint=plan.fingerprint)

@@ -19,6 +19,7 @@ from passopt.policy.episode import Episode
 from passopt.policy.proposers import Proposal, Proposer, fading_priority
 from passopt.search.evaluator import Evaluator
 from passopt.search.repair import Repair
+from passopt.search.skip_search import SkipSearch, changes_to_try
 from passopt.search.vetting import Vetting
 
 _MOST_IN_FLIGHT = 32
@@ -27,21 +28,36 @@ _REPAIR_TRIES = 6  # for a function that the checks have set back. They are not 
 
 
 def search_functions(
-    evaluator: Evaluator, plan: Plan, proposer: Proposer, tries: int, seed: int, measured: Mapping[bytes, Measurement]
+    evaluator: Evaluator,
+    plan: Plan,
+    proposer: Proposer,
+    tries: int,
+    seed: int,
+    measured: Mapping[bytes, Measurement],
+    skip_share: float,
+    names: Iterable[str] | None = None,
 ) -> Plan:
-    """Return `plan` with the best passes found for each function. `measured` has tries of the general list."""
+    """Return `plan` with the best passes found for each of `names`, or of all functions.
+
+    `measured` has first tries that were made already. The code generator's passes get `skip_share` of the tries.
+    """
     pool = evaluator.builder.pool
-    episodes, vetting = _episodes(evaluator, plan, proposer)
+    episodes, vetting = _episodes(evaluator, plan, proposer, names)
     for episode in episodes:
         if measurement := measured.get(episode.task.slice.bitcode):
-            _record(episode, proposer.actions.general, measurement, vetting)
-    _share_tries(episodes, evaluator, vetting, proposer, tries, seed)
+            _record(episode, () if episode.task.optimised else proposer.actions.general, measurement, vetting)
+    changes = changes_to_try(evaluator, [episode.task for episode in episodes], int(skip_share * tries))
+    _share_tries(episodes, evaluator, vetting, proposer, tries - len(changes), seed)
     for episode in episodes:
         if episode.set_back:
             _rescue(episode, pool, vetting, episode.task.stock)
+    (skipping := SkipSearch(evaluator, plan, vetting, episodes)).run(changes)
     plan = _with_lists(plan, (episode for episode in episodes if episode.steps), pool)
-    failed = [episode.task.name for episode in episodes if episode.steps and not episode.current]
-    return _put_back(evaluator, plan, failed, proposer) if failed and not plan.early.optimised else plan
+    plan = replace(plan, skips=plan.skips | skipping.skips)
+    failed = [name for name, best in skipping.best.items() if not best]
+    if plan.early.optimised and not plan.early.pipeline:
+        return Repair(evaluator.builder, evaluator.checker).put_back(plan, failed)
+    return _put_back(evaluator, plan, failed, proposer) if failed else plan
 
 
 def _episodes(
@@ -55,7 +71,9 @@ def _episodes(
 
 
 def _proposals(episode: Episode, proposer: Proposer, seed: int) -> Iterator[Proposal]:
-    if episode.task.optimised:  # the compiler's own result is hard to beat, so it is measured first
+    if (
+        episode.task.optimised and not episode.steps
+    ):  # the compiler's own result is hard to beat, so it is measured first
         yield Proposal((), fading_priority(episode))
     yield from proposer.proposals(episode, np.random.default_rng([seed, zlib.crc32(episode.task.name.encode())]))
 
@@ -145,4 +163,6 @@ def _put_back(evaluator: Evaluator, plan: Plan, names: list[str], proposer: Prop
     for episode in episodes:
         tries = _REPAIR_TRIES // 2 if episode.task.name in plan.early.stock else 1
         _rescue(episode, builder.pool, vetting, split_pipeline(plan.passes_of(episode.task.name)), tries)
-    return _with_lists(plan, (episode for episode in episodes if episode.current), builder.pool)
+    (skipping := SkipSearch(evaluator, plan, vetting, episodes)).run(())
+    plan = _with_lists(plan, (episode for episode in episodes if skipping.best.get(episode.task.name)), builder.pool)
+    return replace(plan, skips=plan.skips | skipping.skips)

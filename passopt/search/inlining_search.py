@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from passopt.catalogue import Passes
 from passopt.checks.checker import Checker
@@ -42,7 +43,7 @@ class InliningSearch:
 
     def run(self, score: Callable[[Sequence[Override]], list[float]], tries: int, rounds: int) -> None:
         """Spend at most `tries`, on the overrides that `score` expects most of for each try."""
-        graph, floor = self._builder.graph(), self._budget.left - tries
+        graph, floor = self._builder.before_inlining(self.plan), self._budget.left - tries
         work_floor = self._budget.work_left - tries
         for rounds_left in range(rounds, 0, -1):
             tried = {result.override.callee for result in self.results if result.saved_bytes >= _SMALLEST_SAVING}
@@ -102,7 +103,7 @@ class InliningSearch:
             for name in before.keys() | after.keys()
             if name not in before or name not in after or before[name].digest != after[name].digest
         }
-        neighbours = CallGraph(before.values()), CallGraph(after.values())
+        neighbours = [self._builder.staged(plan).graph for plan in (self.plan, trial)]
         unclaimed = changed.difference(*(override.affected for override in overrides))
         left, reach, wanted = self._budget.left - floor, {}, set[str]()
         for override in overrides:
@@ -112,32 +113,35 @@ class InliningSearch:
                 left, reach[override] = left - cost, names
                 wanted |= names
         self._measure(((self.plan, wanted), (trial, wanted)))
-        kept = []
+        kept, vetting = [], cache(lambda in_trial: self._vetting(trial if in_trial else self.plan))
+
+        def fails(name: str, in_trial: bool) -> bool:
+            function = (after if in_trial else before).get(name)
+            task = function and self._tasks.get((name, function.digest))
+            if not (task and self._checker and name in self._checker.baseline.functions):
+                return False
+            return vetting(in_trial).vetted(task, self.measured[task.slice.bitcode]).refused
+
         for override in overrides:
             names = reach.get(override, set())
             saved = self._size(before, names) - self._size(after, names)
-            if saved >= _SMALLEST_SAVING and self._harms(trial, names):
+            if saved >= _SMALLEST_SAVING and any(
+                fails(name, True) and not fails(name, False) for name in sorted(names)
+            ):
                 saved = -_REFUSED
             self.results.append(OverrideResult(override, saved))
             kept += [override] * (saved >= _SMALLEST_SAVING)
         self._functions(plan := self._with(kept))  # LLVM may fail on it
         self.plan = plan
 
-    def _harms(self, trial: Plan, names: set[str]) -> bool:
-        """Return whether one of these functions fails a check in `trial`, and did not before."""
-        return any(self._fails(trial, name) and not self._fails(self.plan, name) for name in sorted(names))
-
-    def _fails(self, plan: Plan, name: str) -> bool:
-        staged = self._builder.staged(plan)
-        if not (self._checker and name in staged.functions and name in self._checker.baseline.functions):
-            return False
-        if not (task := self._tasks.get((name, staged.functions[name].digest))):
-            return False
+    def _vetting(self, plan: Plan) -> Vetting:
+        """Return the checks of a plan's slices, which take the tries made so far for its functions' code."""
+        assert self._checker
         vetting = Vetting(self._checker, self._builder, plan)
-        for other, function in staged.functions.items():
-            if known := self._tasks.get((other, function.digest)):
+        for name, function in self._functions(plan).items():
+            if known := self._tasks.get((name, function.digest)):
                 vetting.assume(known, self.measured[known.slice.bitcode])
-        return vetting.vetted(task, self.measured[task.slice.bitcode]).refused
+        return vetting
 
     @staticmethod
     def _spread(names: Iterable[str], unclaimed: set[str], graphs: Iterable[CallGraph]) -> set[str]:

@@ -11,13 +11,22 @@ from passopt.checks.flaw import Flaw
 from passopt.checks.machine.code import Unreadable
 from passopt.levers import codegen_options
 from passopt.levers.late_pipeline import LATE_PIPELINES
+from passopt.levers.skipped_passes import SKIPPABLE, skips_of
 from passopt.objects.object_file import ObjectFile
 from passopt.plans.builder import Builder
-from passopt.plans.plan import AnyPlan, ModuleStage
+from passopt.plans.plan import AnyPlan, ModuleStage, Plan
 
-MAX_REPAIRS = 16
-_ROUNDS_BEFORE_GIVING_UP_THE_STAGE = 8
-_ALWAYS_KEPT = (codegen_options.ALIGNED_FUNCTIONS,)
+MAX_REPAIRS = 20
+_ROUNDS_BEFORE_GIVING_UP_THE_STAGE = 10
+_NO_LAYOUT = ("-disable-block-placement",)
+
+
+def _next_skips(plan: Plan, name: str, first_step: bool) -> tuple[str, ...]:
+    """Return what a function skips next: what its unit does, then nothing, then a layout that is not the compiler's."""
+    now = skips_of(plan, name)
+    if first_step:
+        return now and skips_of(replace(plan, skips={}), name)
+    return _NO_LAYOUT if now in ((), _NO_LAYOUT) and codegen_options.SMALL_LAYOUT in plan.early.backend else ()
 
 
 class Repair:
@@ -49,53 +58,55 @@ class Repair:
                 pending += fresh
 
     def put_back(self, plan: AnyPlan, names: Collection[str]) -> AnyPlan:
-        """Return `plan` with these functions compiled in the compiler's way."""
-        if not (holders := self._holders(names)):
-            return plan
-        stock = {name: tuple(sorted(set(self._inlined_into(name)) - {name})) for name in sorted(holders)}
+        """Return `plan` with these functions a step nearer to the compiler's way, or as it is if none is left."""
+        holders, builder = sorted(self._holders(names)), self._builder
+        passes = "" if builder.can_skip else codegen_options.passes_in_place_of(plan.early.backend)
+        mended = self._with_stock(plan, holders) if plan.early.pipeline or not plan.early.optimised else plan
+        lists, skips = dict(plan.functions), dict(plan.skips)
+        for name in (name for name in holders if name not in builder.frozen):
+            if new := plan.passes_of(name) != passes:
+                lists[name] = passes
+            new |= name in mended.early.stock and name not in plan.early.stock
+            if builder.can_skip and (fewer := _next_skips(plan, name, new)) != skips_of(plan, name):
+                skips[name] = fewer
+        return replace(mended, functions=lists, skips=skips)
+
+    def _with_stock(self, plan: AnyPlan, names: Sequence[str]) -> AnyPlan:
+        """Return `plan` with these functions spared its early pipeline."""
+        stage = plan.early
+        if stage.optimised:
+            return plan.with_early(stock=dict.fromkeys(names, ()) | stage.stock)
+        stock = {name: tuple(sorted({*self._inlined_into(name)} - {name})) for name in names}
         # A forced callee is inlined even into a function that no other pass may touch.
         functions = self._builder.source.functions
-        called = {
-            callee for name in set(stock).union(*stock.values()) & functions.keys() for callee in functions[name].calls
-        }
-        inlining = {name: way for name, way in plan.early.inlining.items() if way == "never" or name not in called}
-        return replace(
-            plan,
-            stage=plan.early
-            if plan.early.optimised
-            else replace(plan.early, inlining=inlining, stock=plan.early.stock | stock),
-            functions=plan.functions
-            | dict.fromkeys(sorted(holders), codegen_options.passes_in_place_of(plan.early.backend)),
-        )
+        called = {each for name in {*stock}.union(*stock.values()) & functions.keys() for each in functions[name].calls}
+        inlining = {name: way for name, way in stage.inlining.items() if way == "never" or name not in called}
+        return plan.with_early(inlining=inlining, stock=stage.stock | stock)
 
     def _mended(self, plan: AnyPlan, flaws: Sequence[Flaw], rounds: int) -> AnyPlan | None:
         """Return the plan after the smallest step back that is left, or None if there is none."""
-        stage = plan.early
-        mendable = [
-            any(
-                plan.passes_of(name) != codegen_options.passes_in_place_of(stage.backend)
-                or not (stage.optimised or name in stage.stock)
-                for name in self._holders(flaw.functions)
-            )
-            for flaw in flaws
-        ]
-        blamed = {name for flaw in flaws for name in flaw.functions}
+        stage, blamed = plan.early, {name for flaw in flaws for name in flaw.functions}
+        stubborn = [flaw for flaw in flaws if self.put_back(plan, flaw.functions) == plan]
         mended = self.put_back(plan, blamed)
-        late = rounds >= _ROUNDS_BEFORE_GIVING_UP_THE_STAGE and not stage.optimised
-        if all(mendable) and not late:
+        late = rounds >= _ROUNDS_BEFORE_GIVING_UP_THE_STAGE and bool(stage.pipeline)
+        if not (stubborn or late):
             return mended
+        if stage.optimised and stage.pipeline and not late:
+            functions, names = self._builder.graph("").functions, set().union(*(flaw.functions for flaw in stubborn))
+            wider = {name: (name, *sorted(functions[name].calls)) for name in sorted(names & functions.keys())}
+            if (stock := mended.early.stock | wider) != mended.early.stock:
+                return mended.with_early(stock=stock)
         if plan.ending not in ("", LATE_PIPELINES["plain"]) and self._checker.rules.for_size:
             return replace(mended, ending=LATE_PIPELINES["plain"])
-        frames_grew = any(flaw.kind == "stack" for flaw, can in zip(flaws, mendable, strict=True) if not can)
-        if (
-            options := codegen_options.one_fewer(stage.backend, _ALWAYS_KEPT, frames_grew)
-        ) != stage.backend and not late:
-            fewer = mended.with_early(backend=options)
-            return self.put_back(fewer, blamed)
-        if not stage.optimised:
-            kept = tuple(option for option in stage.backend if option in _ALWAYS_KEPT)
-            return self.put_back(replace(mended, stage=ModuleStage(backend=kept), default="", ending=""), blamed)
-        return mended if any(mendable) else None
+        # A function that was put back is free of the options that leave a pass out.
+        kept = {codegen_options.ALIGNED_FUNCTIONS, *(SKIPPABLE if self._builder.can_skip else ())}
+        options = codegen_options.one_fewer(stage.backend, kept, any(flaw.kind == "stack" for flaw in stubborn))
+        if options != stage.backend and not late:
+            return self.put_back(mended.with_early(backend=options), blamed)
+        if stage.pipeline or not stage.optimised:
+            start = ModuleStage(backend=tuple(option for option in stage.backend if option in kept))
+            return self.put_back(replace(mended, stage=start, default="", ending=""), blamed)
+        return mended if mended != plan else None
 
     def run(self, plan: AnyPlan, built: ObjectFile, most: float = math.inf) -> tuple[AnyPlan, ObjectFile, list[Flaw]]:
         """Return the last plan tried and its object, with the flaws of `built` unless that plan passes below `most`.

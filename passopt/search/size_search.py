@@ -1,7 +1,7 @@
 """The search for a smaller object. It takes the levers in turn, and they share one budget."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace as with_fields
 
@@ -26,6 +26,8 @@ from passopt.search.options import SearchOptions
 
 # The most of the budget that each lever may take. What is left goes to the functions' passes.
 _EARLY_SHARE, _CODEGEN_SHARE, _INLINING_SHARE, _LATE_SHARE = 0.19, 0.06, 0.25, 0.04
+_SKIP_SHARES = {False: 0.3, True: 0.5}  # of the functions' tries, by whether they start from the compiler's own IR
+_SMALL_GAIN = 0.99  # of the baseline's size. A result above it is worth a second search
 _EARLY_MARGIN = 0.004  # a pipeline that does more leaves less to the search of each function
 _CODEGEN_MARGIN = 0.0005
 
@@ -44,8 +46,10 @@ def starting_plan(builder: Builder, first: Plan, actions: ActionSet, without: st
 
 
 class SizeSearch:
-    """One search, from the plan `first`. Choices for the whole unit are compared as whole objects, since slices
-    cannot show what the machine outliner would share."""
+    """One search, from the plan `first`.
+
+    Choices for the whole unit are compared as whole objects, since slices cannot show what the outliner would share.
+    """
 
     def __init__(self, evaluator: Evaluator, first: Plan, proposer: Proposer, options: SearchOptions) -> None:
         self._evaluator, self._builder, self._budget = evaluator, evaluator.builder, evaluator.budget
@@ -58,16 +62,20 @@ class SizeSearch:
         evaluator, budget = self._evaluator, self._budget
         first = starting_plan(self._builder, self._first, self._proposer.actions, self._options.without)
         inlining = self._search_inlining(self._search_codegen(self._search_early(first)))
-        endings = self._other_endings()
-        tries = budget.left - len(endings) * evaluator.tries_for_unit
+        late = self._other_late_pipelines()
+        tries = budget.left - len(late) * evaluator.tries_for_unit
         searched = self._search_functions(evaluator, inlining.plan, tries, inlining.measured)
         found = [best := evaluator.accepted(searched)]
         if best.built and not best.plan.early.optimised:
-            affordable = endings[: budget.left // evaluator.tries_for_unit]
+            affordable = late[: budget.left // evaluator.tries_for_unit]
             self._rivals += [evaluator.build(replace(best.plan, ending=ending)) for ending in affordable]
-        start = best.plan.early if best.built else ModuleStage()
-        if searched.size < evaluator.size_to_beat and start.optimised and start != inlining.plan.early:
-            found.append(evaluator.accepted(self._search_again(replace(self._first, stage=start))))
+        if best.built and (repaired := _changed(searched.plan, best.plan)) and best.plan.early.pipeline:
+            found.append(self._if_flawless(self._search_again(best.plan, repaired)))
+        # The compiler's own IR is the other starting point. Each function can fall back on its code from there.
+        gained = best.plan.early.pipeline and best.size < _SMALL_GAIN * evaluator.size_to_beat
+        if first.early.pipeline and not gained:
+            own = replace(self._first, stage=ModuleStage(backend=first.early.backend))
+            found.append(evaluator.accepted(self._search_again(own)))
         rival = min(self._rivals, key=lambda each: each.size, default=None)
         if rival and rival.size < min(each.size for each in found):
             found.append(evaluator.accepted(rival))
@@ -122,9 +130,10 @@ class SizeSearch:
 
     def _search_inlining(self, plan: Plan) -> InliningSearch:
         options, architecture = self._options, self._builder.unit.baseline.architecture
+        self._general = () if plan.early.optimised else self._general
         search = InliningSearch(self._builder, plan, self._general, self._budget, self._evaluator.checker)
         rng = np.random.default_rng(options.seed)
-        if options.without != "inlining" and not plan.early.optimised:
+        if options.without != "inlining" and plan.early.pipeline:
             search.run(
                 lambda overrides: self._proposer.override_scores(overrides, architecture, rng),
                 tries=int(_INLINING_SHARE * self._budget.limit),
@@ -133,24 +142,42 @@ class SizeSearch:
             self._evaluator.report()
         return search
 
-    def _other_endings(self) -> list[str]:
-        if not self._builder.pool.info.runs_modules or self._builder.frozen:
+    def _other_late_pipelines(self) -> list[str]:
+        if not self._builder.may_restage or self._builder.unit.from_linker:
             return []
         others = [each for name, each in LATE_PIPELINES.items() if name != self._proposer.actions.defaults.ending]
         return others[: self._builds("ending", _LATE_SHARE)]
 
     def _search_functions(
-        self, evaluator: Evaluator, plan: Plan, tries: int, measured: Mapping[bytes, Measurement]
+        self,
+        evaluator: Evaluator,
+        plan: Plan,
+        tries: int,
+        measured: Mapping[bytes, Measurement],
+        names: Collection[str] | None = None,
     ) -> Candidate:
         if self._options.without != "function":
-            plan = search_functions(evaluator, plan, self._proposer, tries, self._options.seed, measured)
+            share = 0 if self._options.without == "skip" else _SKIP_SHARES[plan.early.optimised]
+            plan = search_functions(evaluator, plan, self._proposer, tries, self._options.seed, measured, share, names)
         return evaluator.build(plan, free=True)
 
-    def _search_again(self, plan: Plan) -> Candidate:
-        """Search the functions anew, where a repair has changed what all start from. It has a budget of its own."""
-        budget = Budget(self._budget.limit // 2)
-        budget.measure_work_by(function.instructions for function in self._builder.staged(plan).functions.values())
+    def _search_again(self, plan: Plan, names: Collection[str] | None = None) -> Candidate:
+        """Search `names` or all functions anew, after a repair. That has a budget of its own, of half the effort."""
+        functions = self._builder.staged(plan).functions
+        budget = Budget(self._options.budget * len(names or functions) // 2)
+        budget.measure_work_by(functions[name].instructions for name in names or functions if name in functions)
         again = with_fields(self._evaluator, budget=budget, progress=None)
-        candidate = self._search_functions(again, plan, budget.left, {})
+        candidate = self._search_functions(again, plan, budget.left, {}, names)
         self._budget.timeouts += budget.timeouts
         return candidate
+
+    def _if_flawless(self, candidate: Candidate) -> Candidate:
+        flawed = not candidate.built or self._evaluator.checker.flaws(candidate.built)
+        return (
+            Candidate(candidate.plan, None) if flawed or candidate.size >= self._evaluator.size_to_beat else candidate
+        )
+
+
+def _changed(before: Plan, after: Plan) -> list[str]:
+    """Return the functions that a repair has put back."""
+    return sorted(after.early.stock.keys() - before.early.stock.keys())

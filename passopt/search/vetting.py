@@ -17,17 +17,20 @@ from passopt.plans.builder import Builder
 from passopt.plans.plan import Plan
 from passopt.plans.task import FunctionTask
 
+_MOST_CUTS = 8
+
 
 def _code(name: str, measurement: Measurement) -> Code:
     return Code(read_object(measurement.content, {name: measurement.frame}))
 
 
 class Vetting:
-    """Judges the slices that one plan's early pipeline leaves."""
+    """Checks the slices that one plan's early pipeline leaves."""
 
     def __init__(self, checker: Checker, builder: Builder, plan: Plan) -> None:
         self._checker, self._builder, self._plan, self._staged = checker, builder, plan, builder.staged(plan)
         self._tasks: dict[str, FunctionTask] = {}
+        self._cuts = 0
         self._stock: dict[str, Code] = {}
         self._assumed: dict[str, Measurement] = {}
         self._reference = Program(self._staged.functions, self._stock_code, checker.origins)
@@ -46,7 +49,11 @@ class Vetting:
             self._stock[name] = _code(name, self._assumed[name])
         if name not in self._stock:
             if name not in self._tasks:
-                self.know(self._builder.tasks(self._plan, [name]))
+                self._cuts += 1  # each reads the whole module, so after a few the rest are cut at once
+                wanted = (
+                    [name] if self._cuts < _MOST_CUTS else sorted(self._staged.functions.keys() - self._tasks.keys())
+                )
+                self.know(self._builder.tasks(self._plan, wanted) if name not in self._builder.frozen else [])
             try:
                 task = self._tasks[name]
                 self._stock[name] = _code(name, self._builder.pool.attempt(task.slice, task.stock))

@@ -1,7 +1,8 @@
 """Never change the sample: a plan that `tune` left must still count as made for its source."""
 
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from passopt.compiler.unit import load_unit
 from passopt.objectives.speed import SpeedObjective

@@ -1,5 +1,6 @@
 """An object's functions as lists of operations, with the names of what they call."""
 
+import hashlib
 import re
 import struct
 from bisect import bisect_left, bisect_right
@@ -57,6 +58,10 @@ class Function:
     """One function's operations, with outlined code inlined. A target is an index among them, or a callee's name."""
 
     operations: list[Operation]
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.blake2b(repr(self.operations).encode(errors="replace"), digest_size=16).digest()
 
     @cached_property
     def calls(self) -> Counter[str]:

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 from passopt.checks.machine import operations as op
 from passopt.checks.machine.clearings import Clearing, Clearings, cleared_bytes
@@ -334,8 +334,10 @@ class Dataflow:
         self._inner_wipes[index] = inner.wiped
         for origin, start, width in map(self._origins.fields.__getitem__, bits(inner.loaded)):
             self._clearings.read(self._given((origin, start or 0, origin), pushed), width)
+        given = cache(lambda base, sources: self._given((base, 0, sources), pushed))
         for each in inner.clearings:
-            self._clear(self._given((each.base, each.offset, each.sources), pushed), each.length, each.site)
+            base, offset, sources = given(each.base, each.sources)
+            self._clear((base, offset + each.offset if base else 0, sources), each.length, each.site)
         return self._given(inner.result, pushed)
 
     def _call(self, callee: str, index: int, pushed: int) -> None:

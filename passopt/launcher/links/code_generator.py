@@ -61,15 +61,20 @@ class CodeGenerator:
         program = expand(compiler, flags, b"", "ir").front_ends[0][0]  # the compiler may be a wrapper
         return cls(compiler, (program, "-cc1", "-triple", header.triple), (*settings, *shared, *forwarded), flags)
 
-    def emit(self, bitcode: bytes, backend: Sequence[str] = ()) -> ObjectFile:
-        """Return the object for `bitcode`, with no IR pass. Raises CompileFailure."""
+    def generate(
+        self, bitcode: bytes, backend: Sequence[str] = (), more: Sequence[str] = ()
+    ) -> tuple[ObjectFile, bytes]:
+        """Return the object for `bitcode`, with no IR pass, and the log. Raises CompileFailure."""
         with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
             source, output, report = (Path(scratch, name) for name in ("in.bc", "out.o", "out.su"))
             source.write_bytes(bitcode)
-            options = (*mllvm_flags(taken_by(self.compiler, tuple(backend))), *self.settings)  # the user's win
+            options = (
+                *mllvm_flags((*taken_by(self.compiler, tuple(backend)), *more)),
+                *self.settings,
+            )  # the user's win
             files = ("-stack-usage-file", str(report), "-o", str(output), str(source))
             done = run_program([*self.front_end, "-emit-obj", "-disable-llvm-passes", "-w", *options, *files])
             if done.returncode:
                 first = done.stderr.decode(errors="replace").replace(f"{scratch}/", "").strip().partition("\n")[0]
                 raise CompileFailure("error" if done.returncode == 1 else "crash", first[:500] or "clang failed")
-            return read_object(output.read_bytes(), read_frames(report))
+            return read_object(output.read_bytes(), read_frames(report)), done.stderr

@@ -5,7 +5,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace as with_fields
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from passopt.cache import cache_key
 from passopt.compiler.toolchain import Compiler
 from passopt.driver.settings import Settings
 from passopt.engines.pool import EnginePool
-from passopt.errors import CompileFailure, InputError, PassoptError, warn
+from passopt.errors import InputError, PassoptError, warn
 from passopt.launcher.baseline import run_as_typed, run_captured
 from passopt.launcher.calls import Call
 from passopt.launcher.links.code_generator import CodeGenerator
@@ -26,7 +25,6 @@ from passopt.launcher.links.marks import marks_of
 from passopt.launcher.links.modules import LinkInputs, find_inputs, run_lto
 from passopt.launcher.links.relinker import Relinker
 from passopt.launcher.links.unit import Link, make_unit
-from passopt.launcher.links.whole_program import with_another_round
 from passopt.launcher.plans import Order, conclude, order_for
 from passopt.launcher.results import (
     CallResult,
@@ -98,8 +96,6 @@ def _search(
                 return link.judge, hit, True
             unit, excluded = make_unit(link, pool, scratch)
             is_excluded = excluded.__contains__ if excluded or unit.fixed else None
-            with suppress(CompileFailure):  # the search can do without
-                unit = with_another_round(unit, pool, with_fields(driver.request.options, excluded=is_excluded))
             result = optimise(driver, unit, pool, order, is_excluded, progress, lld.side_files)
     remember(config, key, result)
     return link.judge, result, False

@@ -49,8 +49,8 @@ class LinkUnit(Unit):
     def optimised_bitcode(self) -> bytes:
         return self.after_lto
 
-    def emit(self, bitcode: bytes, backend: Sequence[str] = ()) -> ObjectFile:
-        return self.generator.emit(bitcode, backend)
+    def generate(self, bitcode: bytes, backend: Sequence[str], more: Sequence[str] = ()) -> tuple[ObjectFile, bytes]:
+        return self.generator.generate(bitcode, backend, more)
 
     def cost(self, built: ObjectFile) -> int | None:
         """Return the bytes of the image that `built` gives, or None if that is not the same program."""
@@ -74,7 +74,7 @@ class Link:
 
 def _null_object(module: LtoModule, generator: CodeGenerator) -> ObjectFile:
     """Return lld's own object with its stack frames. Raises PassoptError unless the null plan gives the same code."""
-    ours = generator.emit(module.optimised)
+    ours = generator.generate(module.optimised)[0]
     if not same_code(ours, theirs := read_object(module.object, ours.frames)):
         raise PassoptError(LOST_SETTING)
     return theirs
@@ -88,7 +88,7 @@ def _with_sizes_kept(unit: LinkUnit, pool: EnginePool, sizes: dict[str, int]) ->
         start, end = (
             pool.transform(ir, Transform(not_outlined=frozenset(changed))) for ir in (unit.bitcode, unit.after_lto)
         )
-        unit = replace(unit, bitcode=start, after_lto=end, baseline=unit.generator.emit(end))
+        unit = replace(unit, bitcode=start, after_lto=end, baseline=unit.emit(end))
     raise PassoptError(f"merging ThinLTO's modules changes the excluded function {min(changed)}")
 
 
@@ -124,7 +124,7 @@ def make_unit(link: Link, pool: EnginePool, scratch: Path) -> tuple[LinkUnit, fr
         generator.compiler,
         (level, *generator.driver_flags),
         start,
-        generator.emit(end) if link.inputs.thin else objects[0],
+        generator.generate(end)[0] if link.inputs.thin else objects[0],
         fixed=fixed | for_speed,
         pinned=frozenset(name for each in link.names for name in words & (each.local | each.shared)),
         linkable=link.judge.baseline.native_symbols,

@@ -8,8 +8,6 @@ from passopt.engines.pool import EnginePool
 from passopt.errors import InputError
 from passopt.levers import codegen_options
 from passopt.objectives.size import SizeObjective
-from passopt.plans.plan import ModuleStage, Plan
-from passopt.search.options import SearchOptions
 
 TARGETS = ("x86_64-linux-gnu", "aarch64-none-elf", "thumbv7m-none-eabi", "riscv32-none-elf")
 SWITCH = "void g(int); void f(int x) { switch (x) { CASES } }".replace(
@@ -58,19 +56,6 @@ def test_a_plan_with_an_option_outside_the_list_is_refused(system_rig, option, u
     SizeObjective.check(replace(plan, stage=replace(plan.stage, backend=NO_SMALL_TABLES)), unchecked)
     with pytest.raises(InputError, match="back-end option"):
         SizeObjective.check(replace(plan, stage=replace(plan.stage, backend=(option,))), unchecked)
-
-
-@pytest.mark.parametrize(
-    ("attribute", "excluded"),
-    [('__attribute__((section(".ram")))', None), ("", "h".__eq__)],
-    ids=["placed", "excluded"],
-)
-def test_a_module_with_a_function_to_leave_alone_gets_no_option(rig, attribute, excluded):
-    assert SizeObjective(rig.unit(SWITCH), rig.pool).first_plan().stage.backend
-    unit = rig.unit(f"{SWITCH} {attribute} int h(int x) {{ return x + 1; }}")
-    assert SizeObjective(unit, rig.pool, SearchOptions(excluded=excluded)).first_plan().stage.backend == ()
-    outcome = rig.replay(unit, Plan(stage=ModuleStage(backend=NO_SMALL_TABLES)), excluded=excluded)
-    assert "excluded or placed" in outcome.fallback
 
 
 def test_an_untested_target_gets_no_option():

@@ -5,6 +5,7 @@ import pytest
 from passopt import Options, optimise_module
 from passopt.objectives.size import SizeObjective
 from passopt.plans.exclusions import FilePatterns, FunctionPatterns, can_name_a_function, idle_file_patterns
+from passopt.search.options import SearchOptions
 
 TEMPLATE = "_ZN3aes7encryptILi128EEEiPKi"  # int aes::encrypt<128>(int const*)
 MEMBER = "_ZN4RingIiE4pushEi"  # Ring<int>::push(int)
@@ -60,8 +61,12 @@ def test_an_exclusion_follows_pointers_and_aliases(rig):
         void flash(void) __attribute__((alias("blink")));
         void other(void) { pin(3); }"""
     unit = rig.unit(code)
-    assert SizeObjective(unit, rig.pool, FunctionPatterns(["délai"])).frozen == {"délai", "pulse", "tick"}
-    assert SizeObjective(unit, rig.pool, FunctionPatterns(["flash"])).frozen == {"blink"}
+    assert SizeObjective(unit, rig.pool, SearchOptions(excluded=FunctionPatterns(["délai"]))).frozen == {
+        "délai",
+        "pulse",
+        "tick",
+    }
+    assert SizeObjective(unit, rig.pool, SearchOptions(excluded=FunctionPatterns(["flash"]))).frozen == {"blink"}
 
 
 def test_infer_names_an_exclusion_that_matched_nothing():

@@ -47,10 +47,9 @@ def test_the_back_end_options_of_one_architecture_are_not_used_on_another(fast_p
     assert "-disable-machine-cse" not in fast_plan(TWINS, "thumbv7em-none-eabi").stage.backend
 
 
-def test_a_file_with_a_placed_function_keeps_the_compilers_own_stage_whatever_the_defaults(fast_plan):
+def test_a_placed_function_gets_the_compilers_own_passes_whatever_the_defaults(fast_plan):
     plan = fast_plan(TWINS + '__attribute__((section(".ramfunc"))) void flash(int n) { put(n); }')
-    assert (plan.stage.pipeline, plan.stage.backend) == ("", ())
-    assert plan.ending == LATE_PIPELINES["plain"]
+    assert (plan.frozen, list(plan.stage.stock), plan.passes_of("flash")) == (("flash",), ["flash"], "")
 
 
 @pytest.mark.parametrize(
