@@ -29,11 +29,12 @@ def test_a_recipe_gives_a_smaller_firmware_that_prints_the_same(
     llvm = Path(toolchain.compiler.command[0]).resolve().parent
     needs(*tools, "qemu-system-arm", NEWLIB, llvm / "clang", llvm / "ld.lld")
     path = os.pathsep.join([str(Path(passopt_command).parent), str(llvm), os.environ["PATH"]])
+    environment = {"PATH": path, "CC_FOR_BUILD": "clang"}  # or Meson would start a server for any sccache that it finds
     commands = recipe(heading)
 
     def follow(name, **variables):
         folder = shutil.copytree(ROOT / "examples/firmware", tmp_path / name, ignore=BUILT)
-        options = {"cwd": folder, "env": os.environ | {"PATH": path} | variables, "stdin": subprocess.DEVNULL}
+        options = {"cwd": folder, "env": os.environ | environment | variables, "stdin": subprocess.DEVNULL}
         for command in commands:
             done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
             assert done.returncode == 0, done.stdout + done.stderr

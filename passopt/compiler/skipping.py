@@ -34,8 +34,10 @@ def _numbers(log: bytes, skips: Skips) -> tuple[list[int], list[int]]:
 def skipping(skips: Skips, generate: Callable[[tuple[str, ...]], tuple[Output, bytes]]) -> Output:
     """Return what `generate` gives with exactly these passes left out. It takes options, and returns its log too.
 
-    The first run skips every pass, which is quick, to learn the numbers. Each later one is checked against its own log.
+    The first run skips every pass, to learn the numbers. Each later one is checked against its own log.
     """
+    if not any(skips.values()):
+        return generate(())[0]
     intervals = "0"
     for _ in range(_MOST_RUNS):
         with tempfile.NamedTemporaryFile("w", prefix="passopt-") as file:  # it may be too long for a command line

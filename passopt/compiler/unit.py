@@ -106,17 +106,20 @@ class Unit:
 
     def emit(self, bitcode: bytes, backend: Sequence[str] = (), skips: Skips | None = None) -> ObjectFile:
         """Return the object that the compiler writes from `bitcode`. LLVM's C API lacks most of its options."""
-        if skips and any(skips.values()):
-            return skipping(skips, lambda more: self.generate(bitcode, backend, more))
-        return self.generate(bitcode, backend)[0]
+        return skipping(skips or {}, lambda more: self.generate(bitcode, backend, more))
 
-    def cost(self, built: ObjectFile) -> int | None:
-        """Return the bytes that the user pays for `built`, or None if it cannot be used."""
+    def cost(self, built: ObjectFile) -> int | str:
+        """Return the bytes that the user pays for `built`, or the reason why it cannot be used."""
         return built.size
 
-    def assembly(self, bitcode: bytes, backend: Sequence[str] = ()) -> bytes:
+    def assembly(self, bitcode: bytes, backend: Sequence[str] = (), skips: Skips | None = None) -> bytes:
         """Return the assembly of the object that `emit` gives."""
-        return self._from_ir(bitcode, *_NO_PASSES, "-S", backend=backend)[0]
+
+        def generate(more: Sequence[str]) -> tuple[bytes, bytes]:
+            text, _, log = self._from_ir(bitcode, *_NO_PASSES, "-S", *mllvm_flags(more), backend=backend)
+            return text, log
+
+        return skipping(skips or {}, generate)
 
 
 def front_end_bitcode(

@@ -50,7 +50,7 @@ class SizeObjective(Objective):
         return Repair(self, Checker(unit.baseline, self.rules)).put_back(plan, self.frozen) if self.frozen else plan
 
     def _evaluator(self, budget: Budget, plan: Plan | None = None) -> Evaluator:
-        return replace(super()._evaluator(budget), size_to_beat=self.unit.baseline.size)
+        return replace(super()._evaluator(budget), size_to_beat=int(self.unit.cost(self.unit.baseline)))
 
     def _candidates(self, evaluator: Evaluator, proposer: "Proposer") -> list[Candidate]:
         from passopt.search.size_search import SizeSearch  # a replay does without NumPy

@@ -193,7 +193,7 @@ class Builder(ABC):
         if plan.stage is None:
             return self.unit.assembly(self.unit.optimised_bitcode)
         recipe = self.recipe(plan)
-        return self._unit_with(recipe.flags).assembly(self.finished(plan), recipe.codegen)
+        return self._unit_with(recipe.flags).assembly(self.finished(plan), recipe.codegen, recipe.skips)
 
     def tasks(self, plan: Plan, names: Iterable[str] | None = None) -> list[FunctionTask]:
         """Return a task for each of `names`, or of all functions, that passes may change after the early pipeline."""

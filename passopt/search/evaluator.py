@@ -23,15 +23,12 @@ class Candidate:
     plan: Plan
     built: ObjectFile | None
     refusal: str | None = None
-
-    @property
-    def size(self) -> float:
-        return self.built.size if self.built else math.inf
+    size: float = math.inf  # what the object costs: its own bytes, or those of its image
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Builds and checks the candidates for one unit, and counts their tries. It accepts only those below `size_to_beat`."""
+    """Builds and checks one unit's candidates, and counts their tries. It accepts only those below `size_to_beat`."""
 
     builder: Builder
     checker: Checker
@@ -53,10 +50,14 @@ class Evaluator:
         self.budget.spend_on_module(0 if free else self.tries_for_unit)
         self.report()
         try:
-            return Candidate(plan, emit() if emit else self.builder.build(plan))
+            return self._priced(plan, emit() if emit else self.builder.build(plan))
         except CompileFailure as failure:
             self.budget.note(failure)
             return Candidate(plan, None, _DID_NOT_COMPILE.format(failure))
+
+    def _priced(self, plan: Plan, built: ObjectFile) -> Candidate:
+        cost = self.builder.unit.cost(built)
+        return Candidate(plan, built, size=cost) if isinstance(cost, int) else Candidate(plan, built, cost)
 
     def accepted(self, candidate: Candidate) -> Candidate:
         """Return the candidate, repaired until it passes every check, or else with the reason for its refusal."""
@@ -69,20 +70,15 @@ class Evaluator:
         except CompileFailure as failure:
             self.budget.note(failure)
             return Candidate(candidate.plan, None, _DID_NOT_COMPILE.format(failure))
-        if not flaws and built.size < self.size_to_beat:
-            return Candidate(plan, built)
-        if candidate.size >= self.size_to_beat:
-            return Candidate(plan, None, "no candidate was smaller")
-        return Candidate(plan, None, f"the candidate was refused by {flaws[0]}")
+        if not flaws and (repaired := self._priced(plan, built)).size < self.size_to_beat:
+            return repaired
+        if flaws and (candidate.refusal or candidate.size < self.size_to_beat):
+            return Candidate(plan, None, f"the candidate was refused by {flaws[0]}")
+        return Candidate(plan, None, (not flaws and repaired.refusal) or "no candidate was smaller")
 
     def outcome(self, accepted: Sequence[Candidate]) -> Outcome:
         """Return the cheapest of these candidates, or the baseline and the first one's refusal."""
-        unit, rivalry = self.builder.unit, sum(bool(candidate.built) for candidate in accepted) > 1
-        costs = [(rivalry and each.built and unit.cost(each.built)) or math.inf for each in accepted]
-        best, baseline = (
-            min(zip(costs, accepted, strict=True), key=lambda pair: (pair[0], pair[1].size))[1],
-            unit.baseline,
-        )
+        best, baseline = min(accepted, key=lambda candidate: candidate.size), self.builder.unit.baseline
         info, plan, budget = self.builder.pool.info, best.plan, self.budget
         if not best.built:
             plan = type(plan)(engine=info.name, llvm=info.llvm_version, fingerprint=plan.fingerprint)

@@ -111,15 +111,19 @@ class Repair:
     def run(self, plan: AnyPlan, built: ObjectFile, most: float = math.inf) -> tuple[AnyPlan, ObjectFile, list[Flaw]]:
         """Return the last plan tried and its object, with the flaws of `built` unless that plan passes below `most`.
 
-        The first repair may save bytes. Later ones cost them, so they end once the object has `most`.
+        The first repair may save bytes. Later ones cost them, so they end once the unit's cost is `most`.
         """
-        flaws = first = self._checker.flaws(built, linked=built.size < most)
+
+        def too_large() -> bool:
+            return isinstance(cost := self._builder.unit.cost(built), int) and cost >= most
+
+        flaws = first = self._checker.flaws(built, linked=not too_large())
         for rounds in range(MAX_REPAIRS):
-            if not flaws or (rounds and built.size >= most):
+            if not flaws or (rounds and too_large()):
                 break
             # A flaw of the whole object may go with those of its functions.
             if not (mended := self._mended(plan, [flaw for flaw in flaws if flaw.functions] or flaws, rounds)):
                 break
             plan, built = mended, self._builder.build(mended)
-            flaws = self._checker.flaws(built, linked=built.size < most)
-        return plan, built, first if flaws or built.size >= most else []
+            flaws = self._checker.flaws(built, linked=not too_large())
+        return plan, built, first if flaws or too_large() else []

@@ -52,10 +52,10 @@ class LinkUnit(Unit):
     def generate(self, bitcode: bytes, backend: Sequence[str], more: Sequence[str] = ()) -> tuple[ObjectFile, bytes]:
         return self.generator.generate(bitcode, backend, more)
 
-    def cost(self, built: ObjectFile) -> int | None:
-        """Return the bytes of the image that `built` gives, or None if that is not the same program."""
+    def cost(self, built: ObjectFile) -> int | str:
+        """Return the bytes of the image that `built` gives, or why that is not the same program."""
         verdict = self.judge.baseline.size if built is self.baseline else self.judge.verdict(built.content)
-        return verdict if isinstance(verdict, int) else None
+        return verdict if isinstance(verdict, int) else f"the smaller module did not link alike: {verdict}"
 
 
 @dataclass(frozen=True)
