@@ -185,7 +185,7 @@ MODULE_PASSES = frozenset(
         *("forceattrs", "inferattrs", "lower-expect", "ipsccp", "called-value-propagation", "globalopt"),
         *("require<globals-aa>", "invalidate<aa>", "inline", "function-attrs", "argpromotion", "coro-elide"),
         *("deadargelim", "globaldce", "elim-avail-extern", "rpo-function-attrs", "constmerge"),
-        *("rel-lookup-table-converter", "lto<O2>", "default<O2>"),
+        "rel-lookup-table-converter",
         *("require<profile-summary>", "pgo-instr-use", "pgo-icall-prom"),
     }
 )

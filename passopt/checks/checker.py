@@ -30,7 +30,7 @@ class Checker:
 
     def __init__(self, baseline: ObjectFile, rules: Rules, cache: Cache | None = None) -> None:
         self.rules, self.origins, self._object, self._cache = rules, Origins(), baseline, cache
-        self._secret_flaws: dict[bytes, bytes] = {}
+        self._verdicts: dict[bytes, str] = {}
 
     @cached_property
     def _code(self) -> Code:
@@ -70,14 +70,22 @@ class Checker:
         """Return the verdict of the slowest check, which is remembered by the code that it reads."""
         if not self.rules.secrets or pair.unchanged:
             return None
-        key = cache_key("secrets", code_identity(), self.rules.for_size, self._object.architecture, pair.digests)
-        if key not in self._secret_flaws:
-            if (found := self._cache.get(key) if self._cache else None) is None:
-                found = f":{secret_flaw(pair, self.rules) or ''}".encode(errors="replace")
-                if self._cache:
-                    self._cache.put(key, found)
-            self._secret_flaws[key] = found
-        return self._secret_flaws[key][1:].decode() or None
+        key = ("secrets", self.rules.for_size, self._object.architecture, pair.digests)
+        return self.remembered(key, lambda: (secret_flaw(pair, self.rules) or "", True)) or None
+
+    def remembered(self, parts: object, verdict: Callable[[], tuple[str, bool]]) -> str:
+        """Return a stored verdict, or else a new one. That is stored if it says that `parts` were all that it read."""
+        key = cache_key(code_identity(), parts)
+        if key not in self._verdicts:
+            if stored := self._cache and self._cache.get(key):
+                return stored[1:].decode()
+            found, complete = verdict()
+            if not complete:
+                return found
+            self._verdicts[key] = found
+            if self._cache:
+                self._cache.put(key, f":{found}".encode(errors="replace"))
+        return self._verdicts[key]
 
     def _no_longer_named(self, pair: Pair) -> set[str]:
         ours, theirs = ({*map(self._code.canonical, names)} for names in pair.named)

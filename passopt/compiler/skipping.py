@@ -5,7 +5,7 @@ LLVM's options hold for a whole run. But its `-opt-bisect` numbers each run of a
 
 import re
 import tempfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
@@ -31,22 +31,29 @@ def _numbers(log: bytes, skips: Skips) -> tuple[list[int], list[int]]:
     return wanted[::-1], skipped[::-1]
 
 
-def skipping(skips: Skips, generate: Callable[[tuple[str, ...]], tuple[Output, bytes]]) -> Output:
-    """Return what `generate` gives with exactly these passes left out. It takes options, and returns its log too.
+def _all_but(numbers: Sequence[int]) -> str:
+    gaps = [(before + 1, after - 1) for before, after in pairwise([0, *numbers, _LAST]) if after - before > 1]
+    return ",".join(f"{first}-{last}" if first < last else str(first) for first, last in gaps)
 
-    The first run skips every pass, to learn the numbers. Each later one is checked against its own log.
-    """
-    if not any(skips.values()):
-        return generate(())[0]
-    intervals = "0"
-    for _ in range(_MOST_RUNS):
-        with tempfile.NamedTemporaryFile("w", prefix="passopt-") as file:  # it may be too long for a command line
-            file.write(f"-opt-bisect={intervals}")
-            file.flush()
-            output, log = generate(("-opt-bisect-verbose", f"@{file.name}"))
-        wanted, skipped = _numbers(log, skips)
-        if skipped == wanted and b"BISECT" in log:
-            return output
-        gaps = [(before + 1, after - 1) for before, after in pairwise([0, *wanted, _LAST]) if after - before > 1]
-        intervals = ",".join(f"{first}-{last}" if first < last else str(first) for first, last in gaps)
-    raise CompileFailure("error", "the code generator does not leave out the passes that it is told to")
+
+class Skipper:
+    """Runs the code generator on the modules of one unit, with exactly the passes left out that it is told."""
+
+    def __init__(self) -> None:
+        self._log = b""  # of the last run, whose numbers hold for the next if no function or loop has come or gone
+
+    def run(self, skips: Skips, generate: Callable[[tuple[str, ...]], tuple[Output, bytes]]) -> Output:
+        """Return what `generate` gives. It takes options and returns its log too, by which each run is checked."""
+        if not any(skips.values()):
+            return generate(())[0]
+        wanted = _numbers(self._log, skips)[0]
+        for _ in range(_MOST_RUNS):
+            with tempfile.NamedTemporaryFile("w", prefix="passopt-") as file:  # it may be too long for a command line
+                file.write(f"-opt-bisect={_all_but(wanted)}")
+                file.flush()
+                output, log = generate(("-opt-bisect-verbose", f"@{file.name}"))
+            self._log = log
+            wanted, skipped = _numbers(log, skips)
+            if skipped == wanted and b"BISECT" in log:
+                return output
+        raise CompileFailure("error", "the code generator does not leave out the passes that it is told to")

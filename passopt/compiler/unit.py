@@ -13,7 +13,7 @@ from passopt.compiler.expansion import Expansion
 from passopt.compiler.flags import flag_against_object, level_of, without_side_effects
 from passopt.compiler.invocation import ask_compiler, expand, run_compiler, run_compiler_logged, run_program
 from passopt.compiler.remarks import inlinings_in, remark_flags
-from passopt.compiler.skipping import Skips, skipping
+from passopt.compiler.skipping import Skipper, Skips
 from passopt.compiler.toolchain import Compiler, mllvm_flags, taken_by
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
@@ -99,6 +99,10 @@ class Unit:
         """The object of the null plan: the compiler's own optimised IR, written as every candidate is."""
         return self.emit(self.optimised_bitcode)
 
+    @cached_property
+    def _skipper(self) -> Skipper:
+        return Skipper()
+
     def generate(self, bitcode: bytes, backend: Sequence[str], more: Sequence[str] = ()) -> tuple[ObjectFile, bytes]:
         """Run the code generator once, and return the object and the log. Unknown options of `backend` are left out."""
         content, frames, log = self._from_ir(bitcode, *_NO_PASSES, *mllvm_flags(more), backend=backend)
@@ -106,7 +110,7 @@ class Unit:
 
     def emit(self, bitcode: bytes, backend: Sequence[str] = (), skips: Skips | None = None) -> ObjectFile:
         """Return the object that the compiler writes from `bitcode`. LLVM's C API lacks most of its options."""
-        return skipping(skips or {}, lambda more: self.generate(bitcode, backend, more))
+        return self._skipper.run(skips or {}, lambda more: self.generate(bitcode, backend, more))
 
     def cost(self, built: ObjectFile) -> int | str:
         """Return the bytes that the user pays for `built`, or the reason why it cannot be used."""
@@ -119,7 +123,7 @@ class Unit:
             text, _, log = self._from_ir(bitcode, *_NO_PASSES, "-S", *mllvm_flags(more), backend=backend)
             return text, log
 
-        return skipping(skips or {}, generate)
+        return self._skipper.run(skips or {}, generate)
 
 
 def front_end_bitcode(

@@ -43,11 +43,6 @@ EARLY_PIPELINES = {
 }
 
 
-# For a link, after lld's own passes. They leave work for a second round, and ThinLTO's leave more. A function's own
-# attributes make these optimise it for size.
-SECOND_ROUND = "lto<O2>,default<O2>"
-
-
 def usual_pipeline(functions: Collection[str]) -> str:
     """Return the pipeline to start with. The inliner judges C++'s and Rust's small functions better once cleaned up."""
     mangled = sum(name.startswith(("_Z", "_R")) for name in functions)
@@ -63,12 +58,19 @@ def compilers_way(clean_up: Passes, late: Passes) -> str:
     )
 
 
+_COMPILERS_WAY = compilers_way(_STOCK, STOCK_PIECES["late"])
+# For IR that is optimised already. It changes no signature and passes no value between functions, so one that it
+# leaves alone keeps its code. lld's passes leave work for two more rounds of it.
+ANOTHER_ROUND = f"{_COMPILERS_WAY},globaldce"
+SECOND_ROUND = f"{_COMPILERS_WAY},{ANOTHER_ROUND}"
+
+
 @dataclass(frozen=True)
 class EarlyPipeline(Lever):
     """It also compiles the functions that a repair has put back, with `stock_pipeline` and `stock_options`."""
 
     choices: Sequence[str] = tuple(EARLY_PIPELINES.values())
-    stock_pipeline: str = compilers_way(_STOCK, STOCK_PIECES["late"])
+    stock_pipeline: str = _COMPILERS_WAY
     stock_options: tuple[str, ...] = ()
     stock_first: bool = False  # those functions are finished before `prepare`, which then leaves them alone
 
@@ -81,14 +83,7 @@ class EarlyPipeline(Lever):
             prepare = Transform(pipeline=stage.prepare, frozen=frozenset(stage.stock if self.stock_first else ()))
             recipe.prepare += [*put_back, prepare] if self.stock_first else [prepare, *put_back]
         frozen = builder.frozen.union(plan.frozen, stage.stock)
-        kept = frozenset[str]()
-        if stage.optimised and stage.pipeline and frozen:
-            # A function keeps its code only if its callees keep their signatures. If a repair found that this was not
-            # enough, it names the callees, and then they keep their code and the variables their layout.
-            graph, frozen = builder.graph("").functions, frozen.union(*stage.stock.values())
-            kept = frozen.union(*(graph[name].calls for name in frozen & graph.keys()))
-            kept |= builder.optimised_variables if any(stage.stock.values()) else frozenset()
-        recipe.early = replace(recipe.early, pipeline=stage.pipeline, frozen=frozen, keep=kept)
+        recipe.early = replace(recipe.early, pipeline=stage.pipeline, frozen=frozen)
 
     def _put_back(self, stock: Mapping[str, Sequence[str]], builder: Builder) -> list[Transform]:
         """Return the jobs that compile `stock` functions and their callees, seeing only the others' attributes."""
@@ -119,5 +114,5 @@ class EarlyPipeline(Lever):
     def draw(self, plan: AnyPlan, builder: Builder, sampling: Sampling) -> AnyPlan:
         if plan.early.optimised or sampling.rng.random() < 0.1:
             again = SECOND_ROUND if builder.may_restage and sampling.rng.random() < 0.5 else ""
-            return replace(plan, stage=ModuleStage(pipeline=again, backend=plan.early.backend))
+            return replace(plan, stage=ModuleStage(pipeline=builder.pool.spell(again), backend=plan.early.backend))
         return plan.with_early(pipeline=builder.pool.spell(sampling.rng.choice(self.choices)))

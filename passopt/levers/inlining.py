@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from passopt.engines.interface import InliningDecision
 from passopt.engines.survey import FunctionSummary
+from passopt.levers.early_pipeline import ANOTHER_ROUND
 from passopt.plans.builder import Builder
 from passopt.plans.call_graph import CallGraph
 from passopt.plans.lever import Decision, Lever, Recipe, Sampling
 from passopt.plans.plan import AnyPlan, Plan
 
-_AGAIN = "default<O2>"
 _LARGEST_FORCED_GROWTH = 2000  # instructions
 
 OVERRIDE_FEATURE_NAMES = (
@@ -104,7 +104,9 @@ class Inlining(Lever):
             else:
                 del legal[name]
         others = frozenset(graph.functions.keys() - touched)
-        recipe.after_early.append(replace(recipe.early, pipeline=_AGAIN, inlining=legal, frozen=others))
+        recipe.after_early.append(
+            replace(recipe.early, pipeline=f"always-inline,{ANOTHER_ROUND}", inlining=legal, frozen=others)
+        )
 
     def decisions(self, plan: Plan, functions: Sequence[str]) -> list[Decision]:
         return [Decision(self.name, callee, way) for callee, way in plan.early.inlining.items()]

@@ -36,7 +36,7 @@ class SizeObjective(Objective):
         )
         stage = ModuleStage(backend=options)
         if unit.from_linker:  # its inputs have had the compiler's passes already, so a lighter start would save nothing
-            stage = ModuleStage(pipeline="" if self.unnamed else SECOND_ROUND, backend=options)
+            stage = ModuleStage(pipeline="" if self.unnamed else self.pool.spell(SECOND_ROUND), backend=options)
         elif self.may_restage:
             stage = ModuleStage(PREPARE, {}, self.pool.spell(usual_pipeline(self.source.functions)), options)
         plan = Plan(

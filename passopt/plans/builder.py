@@ -86,11 +86,6 @@ class Builder(ABC):
         return graph
 
     @cached_property
-    def optimised_variables(self) -> frozenset[str]:
-        """The static variables that the compiler's own passes leave."""
-        return self.pool.names(self.unit.optimised_bitcode).local.difference(self.graph("").functions)
-
-    @cached_property
     def fingerprint(self) -> str:
         """A hash that changes with the code, but not with paths, comments or debug information."""
         graph = self.graph() if self.pool.info.runs_modules else self.source
@@ -154,9 +149,7 @@ class Builder(ABC):
         return recipe
 
     def transform(self, bitcode: bytes, job: Transform) -> bytes:
-        return self.pool.transform(
-            bitcode, replace(job, pipeline=self.pool.spell(job.pipeline), keep=self.kept | job.keep)
-        )
+        return self.pool.transform(bitcode, replace(job, pipeline=self.pool.spell(job.pipeline), keep=self.kept))
 
     def _new_module(self, flags: tuple[str, ...], jobs: tuple[bytes, ...]) -> StagedModule:
         """Return the IR after encoded `jobs`. An empty one stands for the compiler's own passes."""

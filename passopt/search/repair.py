@@ -91,11 +91,6 @@ class Repair:
         late = rounds >= _ROUNDS_BEFORE_GIVING_UP_THE_STAGE and bool(stage.pipeline)
         if not (stubborn or late):
             return mended
-        if stage.optimised and stage.pipeline and not late:
-            functions, names = self._builder.graph("").functions, set().union(*(flaw.functions for flaw in stubborn))
-            wider = {name: (name, *sorted(functions[name].calls)) for name in sorted(names & functions.keys())}
-            if (stock := mended.early.stock | wider) != mended.early.stock:
-                return mended.with_early(stock=stock)
         if plan.ending not in ("", LATE_PIPELINES["plain"]) and self._checker.rules.for_size:
             return replace(mended, ending=LATE_PIPELINES["plain"])
         # A function that was put back is free of the options that leave a pass out.

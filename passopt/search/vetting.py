@@ -3,6 +3,7 @@
 A slice is only an estimate of the function's final code. The whole object is checked again.
 """
 
+from contextlib import suppress
 from functools import cache
 
 from msgspec.structs import replace
@@ -64,10 +65,33 @@ class Vetting:
     def vetted(self, task: FunctionTask, measurement: Measurement) -> Measurement:
         """Return `measurement`, marked as refused if its code fails a check."""
         name, checker, own = task.name, self._checker, cache(lambda: _code(task.name, measurement))
-        candidate = Program(
-            self._staged.functions, lambda each: own() if each == name else self._stock_code(each), checker.origins
-        )
         # A function that the baseline inlined away stands in its callers' checks with its stock code.
         reference = checker.baseline if name in checker.baseline.functions else self._reference
-        _, reason = checker.compare(name, candidate, reference, checker.recurs)
-        return replace(measurement, refused=reason is not None)
+
+        def verdict() -> tuple[str, bool]:
+            candidate = Program(
+                self._staged.functions, lambda each: own() if each == name else self._stock_code(each), checker.origins
+            )
+            pair, flaw = checker.compare(name, candidate, reference, checker.recurs)
+            with suppress(Unreadable):
+                return flaw.reason if flaw else "", bool(pair and not pair.with_partial_inlining.inlined)
+            return flaw.reason if flaw else "", False
+
+        try:
+            code = reference.home(name)
+            callees = sorted(code.function(name).callees | self._staged.functions[name].calls.keys())
+            around = [
+                (each, checker.recurs(each), each in reference.functions, each in self._staged.functions)
+                for each in callees
+            ]
+            key = (
+                measurement.content,
+                measurement.frame,
+                code.function(name).digest,
+                code.object.frames.get(name),
+                around,
+            )
+        except Unreadable:
+            return replace(measurement, refused=bool(verdict()[0]))
+        rules = (checker.rules.frame_growth, checker.rules.secrets, checker.rules.same_calls)
+        return replace(measurement, refused=bool(checker.remembered(("try", key, rules), verdict)))

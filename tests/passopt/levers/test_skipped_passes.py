@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from passopt.checks.machine.code import Code
-from passopt.compiler.skipping import skipping
+from passopt.compiler.skipping import Skipper
 from passopt.errors import CompileFailure, InputError
 from passopt.levers.skipped_passes import SKIPPABLE
 from passopt.objectives.size import SizeObjective
@@ -53,7 +53,9 @@ def test_the_code_generator_knows_each_pass_by_its_name(request, rig_name):
 def test_a_compiler_that_ignores_the_skips_gives_no_object(system_rig):
     unit = system_rig.unit(LOOP.format("", "f"))
     with pytest.raises(CompileFailure, match="does not leave out"):
-        skipping({"f": ["machine-cse"]}, lambda _: unit.generate(unit.optimised_bitcode, (), ("-opt-bisect-limit=-1",)))
+        Skipper().run(
+            {"f": ["machine-cse"]}, lambda _: unit.generate(unit.optimised_bitcode, (), ("-opt-bisect-limit=-1",))
+        )
 
 
 def test_a_skip_from_outside_the_list_is_refused():
