@@ -16,6 +16,7 @@ from passopt.plans.builder import Builder
 from passopt.plans.lever import Decision, Lever, Recipe, Sampling
 from passopt.plans.plan import AnyPlan, Plan
 
+SHORT_TAILS = "-tail-merge-size=2"
 SMALL_LAYOUT = "-apply-ext-tsp-for-size"
 _ANY_TARGET = (
     "-disable-lsr",  # the catalogue has this pass, so each function may still choose it
@@ -27,7 +28,7 @@ _ANY_TARGET = (
     "-disable-machine-licm",
     "-enable-shrink-wrap=false",
     "-split-spill-mode=size",
-    "-tail-merge-size=2",
+    SHORT_TAILS,
     SMALL_LAYOUT,
 )
 _X86_ONLY = ("-disable-x86-lea-opt",)
@@ -60,7 +61,7 @@ _ALLOWED = frozenset({*_ANY_TARGET, *_X86_ONLY, *BRANCHING, ALIGNED_FUNCTIONS}).
 
 # Chosen by adding each option that shrank a sample of files for the target. One option holds for a whole file, so those
 # that often make some function fail a check are left for a large budget to try.
-_SHARED = ("-disable-machine-licm", "-tail-merge-size=2", SMALL_LAYOUT)
+_SHARED = ("-disable-machine-licm", SHORT_TAILS, SMALL_LAYOUT)
 _FIRST: dict[str, tuple[str, ...]] = {
     Processor.X86_64: (*_SHARED, "-disable-lsr"),
     Processor.ARM: (*_SHARED, "-disable-lsr", "-enable-shrink-wrap=false"),
@@ -97,7 +98,7 @@ def first_options(architecture: str, secrets: bool = True) -> tuple[str, ...]:
 def one_fewer(options: tuple[str, ...], kept: Collection[str], frames_grew: bool) -> tuple[str, ...]:
     """Return `options` less the likeliest cause of a function's flaw, or once that is gone less all but `kept`."""
     suspects = ["-disable-lsr", "-disable-machine-licm"][:: -1 if frames_grew else 1]
-    suspect = next((each for each in (*suspects, "-tail-merge-size=2") if each in options and each not in kept), None)
+    suspect = next((each for each in (*suspects, SHORT_TAILS) if each in options and each not in kept), None)
     return tuple(option for option in options if (option != suspect if suspect else option in kept))
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from passopt.catalogue import PREPARE
 from passopt.checks.checker import Checker
 from passopt.compiler.toolchain import taken_by
-from passopt.levers.codegen_options import CodegenOptions, first_options
+from passopt.levers.codegen_options import SHORT_TAILS, CodegenOptions, first_options
 from passopt.levers.early_pipeline import SECOND_ROUND, EarlyPipeline, usual_pipeline
 from passopt.levers.function_passes import FunctionPasses
 from passopt.levers.inlining import Inlining
@@ -36,6 +36,7 @@ class SizeObjective(Objective):
         )
         stage = ModuleStage(backend=options)
         if unit.from_linker:  # its inputs have had the compiler's passes already, so a lighter start would save nothing
+            options = tuple(each for each in options if each != SHORT_TAILS)  # there it fails checks, and saves little
             stage = ModuleStage(pipeline="" if self.unnamed else self.pool.spell(SECOND_ROUND), backend=options)
         elif self.may_restage:
             stage = ModuleStage(PREPARE, {}, self.pool.spell(usual_pipeline(self.source.functions)), options)

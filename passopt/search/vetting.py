@@ -18,7 +18,7 @@ from passopt.plans.builder import Builder
 from passopt.plans.plan import Plan
 from passopt.plans.task import FunctionTask
 
-_MOST_CUTS = 8
+_MOST_CUTS = 4
 
 
 def _code(name: str, measurement: Measurement) -> Code:
