@@ -56,8 +56,8 @@ class Checker:
         blamed = frozenset({pair.name})
         if self.rules.same_calls and (moved := pair.inlined or self._no_longer_named(pair)):
             return Flaw(f"it moves code between {pair.name} and {min(moved)}, which have sections of their own", blamed)
-        if moved := pair.inlined & self.rules.placed:
-            return Flaw(f"it moves code between {pair.name} and {min(moved)}, which the programmer placed", blamed)
+        if moved := pair.inlined and pair.inlined & (self.rules.placed | self.rules.excluded):
+            return Flaw(f"it moves code between {pair.name} and {min(moved)}, which is placed or excluded", blamed)
         if reason := lost_jump(pair):
             return Flaw(reason, blamed)
         if reason := frame_flaw(pair, recurs, self.rules):
