@@ -5,7 +5,6 @@ import json
 import shlex
 import sys
 from dataclasses import asdict
-from pathlib import Path
 
 from passopt.launcher.bisection import Culprit, find_culprit
 from passopt.objects.demangle import demangle
@@ -37,8 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _text(culprit: Culprit) -> str:
     step = culprit.decision
     cause = f"function: {demangle(step.function)}\n{culprit.cause}" if step.function else culprit.cause
-    key, pattern = ("functions", step.function) if step.function else ("files", Path(culprit.file).name)
-    advice = f"To leave it alone, add to passopt.toml:\n[exclude]\n{key} = [{json.dumps(pattern, ensure_ascii=False)}]"
+    advice = "To leave it alone, run this link with PASSOPT_DISABLE=1."
+    if exclusion := culprit.exclusion:
+        key, pattern = exclusion[0], json.dumps(exclusion[1], ensure_ascii=False)
+        advice = f"To leave it alone, add to passopt.toml:\n[exclude]\n{key} = [{pattern}]"
     return f"file:     {culprit.file}\n{cause}\n\n{advice}"
 
 

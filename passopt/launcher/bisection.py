@@ -13,6 +13,7 @@ from signal import SIGKILL
 from msgspec import json
 
 from passopt.errors import InputError
+from passopt.launcher.links.image import original_name
 from passopt.launcher.plans import BISECT_VARIABLE, Suspect
 from passopt.objectives.objective import objective_named
 from passopt.plans.lever import Decision
@@ -28,6 +29,14 @@ class Culprit:
     decision: Decision
     cause: str
     builds: int
+    is_link: bool
+
+    @property
+    def exclusion(self) -> tuple[str, str] | None:
+        """The key and the pattern that exclude the code, or None if the decision is one for a whole link."""
+        if function := self.decision.function:
+            return "functions", original_name(function) if self.is_link else function
+        return None if self.is_link else ("files", os.path.basename(self.file))
 
 
 @dataclass
@@ -104,7 +113,8 @@ def _search(trials: _Trials) -> Culprit:
 
     decision = next(needed(decisions, fails_with), decisions[0])  # the first, the early pipeline, is always there
     lever = next(lever for lever in objective.levers if lever.name == decision.part)
-    return Culprit(found[name].name, decision, lever.cause.format(**asdict(decision)), trials.builds)
+    cause = lever.cause.format(**asdict(decision))
+    return Culprit(found[name].name, decision, cause, trials.builds, found[name].is_link)
 
 
 def find_culprit(build: Sequence[str], test: Sequence[str], seconds: float, progress: Callable[[str], None]) -> Culprit:

@@ -12,6 +12,7 @@ LTO_OBJECT = "an LTO object, which is optimised at the link"
 INSEPARABLE = "its sources cannot be compiled one by one"
 COMPILER_FAILED = "the compiler failed"
 EXCLUDED = "the file is excluded"
+UNREADABLE = "a response file that passopt cannot read"
 SETTINGS_FILE = "passopt.toml"
 
 _SPEED_LEVELS = ("-O2", "-O3")
@@ -65,10 +66,22 @@ def object_for(source: str) -> str:
     return os.path.splitext(os.path.basename(source))[0] + ".o"
 
 
-def lld_output(arguments: list[Argument]) -> str:
-    """Return the output that lld's own command names, if it names one."""
-    words = ("-o" if word == "--output" else word for word in words_of(arguments) if word != "-x")
+def lld_output(words: list[str]) -> str:
+    """Return the output that a linker's own options name, if they name one. Raises InputError."""
+    words = ["-o" if word == "--output" else word for word in with_response_files(words) if word != "-x"]
     return last_of(arguments_in(words), "-o", "--output=").value
+
+
+def image_for(line: CommandLine) -> str:
+    """Return the output of a link. One that is passed on to the linker, as with `-Wl,-o,app`, counts over `-o`."""
+    passed: list[str] = []
+    for each in line.options:
+        if each.name == "-Xlinker" or each.name.startswith("-Wl,"):
+            passed += each.words[1:] or each.words[0].split(",")[1:]
+    try:
+        return lld_output(passed) or line.output or "a.out"
+    except InputError as error:
+        raise Declined(UNREADABLE) from error
 
 
 def speed_plan_path(source: str | os.PathLike[str]) -> str:
@@ -111,7 +124,7 @@ def _parsed(given: list[str]) -> CommandLine:
     try:
         line = CommandLine(given)
     except InputError as error:
-        raise Declined("a response file that passopt cannot read") from error
+        raise Declined(UNREADABLE) from error
     if line.mode == "other":
         raise Exempt("it writes no object")
     if last_of(line.arguments, "--").name:  # flags of ours after it would be taken for files
@@ -142,18 +155,18 @@ def _lld_call(given: list[str]) -> Call:
     try:
         words = with_response_files(given[1:])
     except InputError as error:
-        raise Declined("a response file that passopt cannot read") from error
-    arguments = arguments_in(word for word in words if word != "-x")
-    if not (output := lld_output(arguments)):
+        raise Declined(UNREADABLE) from error
+    if not (output := lld_output(words)):
         raise Declined("the link names no output")
     check_files(output, [])
-    _check_bitcode(arguments)
+    _check_bitcode(arguments_in(word for word in words if word != "-x"))
     return Call(given[:1], [], given, "", output)
 
 
 def _link_call(line: CommandLine, given: list[str], lto: bool) -> Call:
     """Return the call for a link that has bitcode, or C or C++ sources, among its inputs. Raises Declined."""
-    link = Call(line.compiler, list(words_of(line.options)), given, "", line.output or "a.out")
+    link = Call(line.compiler, list(words_of(line.options)), given, "", image_for(line))
+    check_files(link.output, [])
     link.compiles, has_code = (
         any(map(is_source, line.inputs)),
         any(each.language not in (None, "ir") for each in line.inputs),

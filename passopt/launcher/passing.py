@@ -2,7 +2,7 @@
 
 import os
 
-from passopt.compiler.command import CommandLine, arguments_in, last_of, with_response_files, words_of
+from passopt.compiler.command import CommandLine, last_of, words_of
 from passopt.compiler.flags import level_of
 from passopt.errors import InputError, tell, warn
 from passopt.launcher.calls import (
@@ -10,6 +10,7 @@ from passopt.launcher.calls import (
     Declined,
     Exempt,
     check_files,
+    image_for,
     is_lld,
     lld_output,
     object_for,
@@ -77,11 +78,11 @@ class Passed:
     def _read(self, words: list[str]) -> None:
         self._line = line = CommandLine(words)
         if is_lld(words[0]):
-            self._outputs = [(lld_output(arguments_in(with_response_files(words[1:]))) or "a.out", "")]
+            self._outputs = [(lld_output(words[1:]) or "a.out", "")]
         elif line.mode == "compile":
             self._outputs = [(line.output or object_for(each.path), each.path) for each in line.inputs]
         elif line.mode == "link" and line.inputs:
-            self._outputs = [(line.output or "a.out", "")]
+            self._outputs = [(image_for(line), "")]
         for output, _ in self._outputs:
             check_files(output, [each.path for each in line.inputs])
 

@@ -86,6 +86,7 @@ class Suspect(Struct, frozen=True):
     name: str
     plan: str
     functions: tuple[str, ...]
+    is_link: bool
 
 
 class ReplayDigest(Struct, frozen=True, kw_only=True):
@@ -216,7 +217,7 @@ def conclude(call: Call, settings: Settings, result: CallResult, cached: bool) -
         if result.mendable:
             warn(f"{name} is left as it is: {result.reason}")
         if not (result.fallback or Path(shared, "trial").is_dir()):
-            suspect = Suspect(os.path.abspath(name), result.plan, result.functions)
+            suspect = Suspect(os.path.abspath(name), result.plan, result.functions, is_link=not call.source)
             write_atomically(Path(shared, f"{_bisect_name(call)}.json"), json.encode(suspect))
         return
     replayed = not result.fallback if tuned else config.plans.mode == "replay" and result.plan

@@ -14,7 +14,7 @@ from passopt.compiler.invocation import run_program
 from passopt.compiler.side_files import SideFiles
 from passopt.compiler.toolchain import Compiler, identify, system_compilers
 from passopt.errors import CompileFailure, InputError, PassoptError, ToolchainError
-from passopt.launcher.calls import NOT_LLD, Call, Declined, is_lld
+from passopt.launcher.calls import NOT_LLD, UNREADABLE, Call, Declined, is_lld
 
 # These write no image, write LTO's own products, or give LTO work that the search would not repeat.
 _UNSUPPORTED = re.compile(
@@ -28,6 +28,7 @@ _REPORTS = (
 )
 # A run for passopt's own ends keeps its symbols, and says all that it has to say.
 _PLAIN = ("--oformat=elf", "--strip-debug", "--no-demangle", "--error-limit=0", "--no-color-diagnostics")
+_PRINT_MAP = ("-M", "-print-map", "--print-map")  # these would win over --Map
 NO_DWO = "--plugin-opt=dwo_dir="  # passopt writes the one for its own object
 
 
@@ -120,7 +121,8 @@ class Lld:
         asked = [name for name in _REPORTS if name in ("Map", "dependency-file") or any(self.values(name))]
         reports = [f"--{name}={folder / name}" for name in (each.rstrip("=") for each in asked)]
         own = (*_PLAIN, NO_DWO, "--thinlto-cache-dir=", *reports, "-o", str(output))
-        done = run_program([self.words[0], *first, *self.words[1:], *own, *more], may_fail=True)
+        given = (word for word in self.words[1:] if word not in _PRINT_MAP)
+        done = run_program([self.words[0], *first, *given, *own, *more], may_fail=True)
         return Run(folder, output, done.returncode != 0, os.fsdecode(done.stderr))
 
 
@@ -156,7 +158,7 @@ def lld_for(call: Call) -> Lld:
     try:
         words = with_response_files(words)
     except InputError as error:
-        raise Declined("a response file that passopt cannot read") from error
+        raise Declined(UNREADABLE) from error
     if word := next(filter(_UNSUPPORTED.match, words), None):
         option = re.match(r"(-+plugin-opt=)?[^=]*", word)
         raise Declined(f"LTO with the linker option {option and option[0]}")

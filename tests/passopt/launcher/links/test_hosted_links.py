@@ -192,3 +192,21 @@ def test_a_variable_that_another_modules_assembly_writes_is_not_taken_for_a_cons
     objects.run(*CLANG, "-flto=thin", "-c", "flag.c", "set.c")
     linked_both_ways(objects, *LINK, "main.o", "mix.o", "flag.o", "set.o")
     assert objects.run("./image").stdout.startswith("7 ")
+
+
+def test_the_linkers_own_output_option_names_the_image_and_its_map_may_be_printed(objects):
+    objects.write("a.out", "another program")
+    words = (*LINK, "main.o", "mix.o", "-Wl,-o,image,-M")
+    done = objects.cc(*words)
+    assert "image.lto.o:(.text.main)" in done.stdout and not done.stderr
+    assert objects.stats()["baseline_bytes"] > objects.stats()["bytes"] == objects.size("image")
+    for more, plans in ((), "replay"), (("-Wl,--lto-partitions=2",), "off"):
+        assert objects.cc(*words, *more, check=False, PASSOPT_STRICT="1", PASSOPT_PLANS=plans).returncode == 1
+        assert objects.read("a.out") == b"another program" and not (objects / "image").exists()
+
+
+def test_bisect_names_no_exclusion_for_a_decision_about_a_whole_link(objects):
+    objects.run(*LINK, "main.o", "mix.o", "-o", "plain")
+    build = f"passopt cc {' '.join(LINK)} main.o mix.o"
+    said = objects.run(objects.passopt, "bisect", "--build", build, "--test", "cmp a.out plain").stdout
+    assert "a.out" in said and "PASSOPT_DISABLE=1" in said and "[exclude]" not in said
