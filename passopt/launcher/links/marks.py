@@ -25,7 +25,7 @@ from passopt.launcher.baseline import run_as_typed
 from passopt.launcher.calls import LTO_OBJECT, Call, Exempt
 from passopt.launcher.counts import count
 from passopt.launcher.journal import note
-from passopt.launcher.links.inputs import file_of
+from passopt.launcher.links.inputs import file_of, first_module
 from passopt.launcher.results import CompilerFailed
 from passopt.launcher.units import open_driver
 from passopt.plans.call_graph import CallGraph
@@ -33,6 +33,7 @@ from passopt.plans.exclusions import FunctionPatterns, spread
 from passopt.storage import write_atomically
 
 _BLOCK_ID = 112  # LLVM's own end below 30
+_NO_LTO = ("-fno-lto", "-fno-whole-program-vtables", "-fno-virtual-function-elimination")  # the last two need LTO
 _OPENING = b'{"passopt":1,'
 
 
@@ -72,7 +73,7 @@ def _mark_for(call: Call, settings: Settings, built: bytes) -> Mark:
         return Mark(patterns)
     with open_driver(call, settings) as (_, compiler, pool), tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         fixed = pool.names(built).functions if settings.source_excluded else frozenset()
-        flags = (*call.flags, "-fno-lto")  # the front end's bitcode is then one module
+        flags = (*call.flags, *_NO_LTO)  # the front end's bitcode is then one module
         expansion = expand(compiler, flags, source, call.language)
         bitcode = front_end_bitcode(compiler, flags, source, call.language, expansion=expansion)
         names, is_excluded = pool.names(bitcode), FunctionPatterns(patterns.functions)
@@ -99,8 +100,8 @@ def compile_marked(call: Call, settings: Settings) -> None:
     note(call.image or call.output, call.source, LTO_OBJECT)
     with suppress(PassoptError, OSError):  # the link then excludes the whole object, and says so
         if (built := (output := Path(call.output)).read_bytes()).startswith(BITCODE_MAGIC[0]):
-            written = output.stat()
-            write_atomically(output, built + _block(json.encode(_mark_for(call, settings, built))), like=written)
+            written, mark = output.stat(), _mark_for(call, settings, first_module(built))
+            write_atomically(output, built + _block(json.encode(mark)), like=written)
 
 
 def marks_of(inputs: Mapping[str, bytes], names: Mapping[str, ModuleNames]) -> Mark:

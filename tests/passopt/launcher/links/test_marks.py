@@ -65,3 +65,16 @@ def test_a_link_of_objects_that_passopt_never_saw_is_left_alone_under_exclusions
     sources.run(*compiling())
     sources.cc("clang-22", "-Oz", "-flto", "-fuse-ld=lld", *OBJECTS)
     assert [reason[:38] for reason in sources.stats()["fallbacks"]] == ["no object was compiled through passopt"]
+
+
+def test_an_exclusion_holds_where_devirtualisation_splits_the_module(sources):
+    classes = """
+        extern "C" void tick(void); struct Pin { virtual void pause(int) = 0; };
+        namespace { struct Led : Pin { void pause(int n) { while (n--) tick(); } } led; }
+        Pin *volatile pin = &led; extern "C" { volatile int port; void blink(int n) { pin->pause(n); } }"""
+    sources.write("led.cpp", classes)
+    sources.write("passopt.toml", "exclude.functions = ['Led::pause']")
+    flags = ("-flto=thin", "-fwhole-program-vtables", "-fvisibility=hidden", "-fno-rtti")
+    sources.cc("clang-22", "-Oz", *flags, "-w", "-c", "main.c", "mix.c", "led.cpp", "tick.c")
+    frozen, said = frozen_by(sources, "-flto=thin")
+    assert not said and "tick" in frozen and any("Led5pause" in name for name in frozen)
