@@ -79,7 +79,9 @@ def merge(
     folder.mkdir()
     script, merged = folder / "visible.ld", folder / "merged.bc"
     quoted = " ".join(f'"{name}"' for name in sorted(visible))
-    script.write_text(f"EXTERN({quoted}) VERSION {{ {{ local: *; }}; }}", "utf-8", "surrogateescape")
+    versions = {name.rpartition("@")[2] for name in visible if "@" in name}  # from .symver, and lld wants them defined
+    nodes = " ".join(["passopt { local: *; };", *(f"{version} {{}};" for version in sorted(versions))])
+    script.write_text(f"EXTERN({quoted}) VERSION {{ {nodes} }}", "utf-8", "surrogateescape")
     options = ("-shared", "--plugin-opt=emit-llvm", "--lto-newpm-passes=globaldce", *use_order_options(lld))
     inputs = pool.threads.map(prepared, range(len(modules)))
     if (done := run_program([lld.words[0], *inputs, str(script), *options, "-o", str(merged)])).returncode:

@@ -89,16 +89,17 @@ def test_a_cxx_library_keeps_its_versions_constructors_and_exceptions(project, k
         struct Note { Note(const char *text) { puts(text); } ~Note() { puts("gone"); } } first("first");
         extern "C" void risky(unsigned x) { Note inner("inner"); throw mix(x, x + 4); }"""
     project.write("risky.cpp", thrower)
-    project.write("later.cpp", 'extern "C" int puts(const char *); int later = puts("later");')
+    older = 'extern "C" void older() {} __asm__(".symver older, risky@V0");'
+    project.write("later.cpp", f'extern "C" int puts(const char *); int later = puts("later"); {older}')
     caller = 'extern "C" void risky(unsigned); int main(int n, char **) { try { risky(n); } catch (unsigned x) { %s } }'
     project.write("user.cpp", caller % '__builtin_printf("%u", x);')
-    project.write("exports.map", "V1 { global: risky; local: *; };")
+    project.write("exports.map", "V0 {}; V1 { global: risky; local: *; } V0;")
     project.run(*CLANG, kind, "-fPIC", "-fcf-protection", "-c", "risky.cpp", "later.cpp", "mix.c")
     words = ("clang++-22", "-Oz", kind, "-fuse-ld=lld", "-shared", "-Wl,--version-script=exports.map,-soname=lib.so")
     linked_both_ways(project, *words, "risky.o", "later.o", "mix.o", output="lib.so")
     project.run("clang++-22", "user.cpp", "lib.so", "-o", "user")
     printed = project.run("./user", LD_LIBRARY_PATH=".").stdout
-    assert project.run("llvm-nm-22", "-DUj", "lib.so").stdout.split() == ["risky@@V1"]
+    assert set(project.run("llvm-nm-22", "-DUj", "lib.so").stdout.split()) == {"risky@@V1", "risky@V0"}
     (project / "plain").rename(project / "lib.so")
     assert printed.startswith("first\nlater\ninner\ngone\n")
     assert printed == project.run("./user", LD_LIBRARY_PATH=".").stdout
