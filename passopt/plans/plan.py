@@ -17,7 +17,7 @@ PLAN_VERSION = 3
 class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
     """The early module pipeline: `prepare`, then `pipeline` with the inlining decisions.
 
-    With no `prepare`, the compiler's own passes run in its place.
+    With no `prepare`, the compiler's own passes run in its place, and the inlining decisions follow `pipeline`.
     """
 
     prepare: str = ""
@@ -25,6 +25,7 @@ class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
     pipeline: str = ""
     backend: tuple[str, ...] = ()  # options of the code generator, as clang's -mllvm takes them
     # Functions that get the compiler's own inlining and passes in place of `pipeline`, with the callees to inline.
+    # With no `prepare` they have had those already, and are only spared `pipeline`.
     stock: dict[str, tuple[str, ...]] = {}
 
     @property

@@ -71,9 +71,8 @@ def _episodes(
 
 
 def _proposals(episode: Episode, proposer: Proposer, seed: int) -> Iterator[Proposal]:
-    if (
-        episode.task.optimised and not episode.steps
-    ):  # the compiler's own result is hard to beat, so it is measured first
+    # The compiler's own result is hard to beat, so it is measured first.
+    if episode.task.optimised and not episode.steps:
         yield Proposal((), fading_priority(episode))
     yield from proposer.proposals(episode, np.random.default_rng([seed, zlib.crc32(episode.task.name.encode())]))
 

@@ -8,7 +8,7 @@ from dataclasses import replace as with_fields
 import numpy as np
 from msgspec.structs import replace
 
-from passopt.catalogue import STOCK
+from passopt.catalogue import STOCK, Passes
 from passopt.engines.interface import Measurement
 from passopt.errors import CompileFailure
 from passopt.levers.codegen_options import options_for, toggled
@@ -32,6 +32,10 @@ _EARLY_MARGIN = 0.004  # a pipeline that does more leaves less to the search of 
 _CODEGEN_MARGIN = 0.0005
 
 
+def _general_list(actions: ActionSet, without: str) -> Passes:
+    return STOCK if without == "function" else actions.general
+
+
 def starting_plan(builder: Builder, first: Plan, actions: ActionSet, without: str = "") -> Plan:
     """Return `first` with the policy's per-project defaults, and its general list for every function."""
     stage = actions.defaults.applied_to(first.early, builder.unit.baseline.architecture, builder.secrets)
@@ -39,7 +43,7 @@ def starting_plan(builder: Builder, first: Plan, actions: ActionSet, without: st
     plan = replace(first, stage=replace(stage, pipeline=builder.pool.spell(stage.pipeline), backend=options))
     if stage.optimised:
         return plan
-    general = builder.spell(",".join(STOCK if without == "function" else actions.general))
+    general = builder.spell(",".join(_general_list(actions, without)))
     return replace(
         plan, default=general, ending=LATE_PIPELINES["plain" if without == "ending" else actions.defaults.ending]
     )
@@ -54,7 +58,6 @@ class SizeSearch:
     def __init__(self, evaluator: Evaluator, first: Plan, proposer: Proposer, options: SearchOptions) -> None:
         self._evaluator, self._builder, self._budget = evaluator, evaluator.builder, evaluator.budget
         self._first, self._proposer, self._options = first, proposer, options
-        self._general = STOCK if options.without == "function" else proposer.actions.general
         self._rivals: list[Candidate] = []  # whole objects that were built on the way
 
     def run(self) -> list[Candidate]:
@@ -69,8 +72,8 @@ class SizeSearch:
         if best.built and not best.plan.early.optimised:
             affordable = late[: budget.left // evaluator.tries_for_unit]
             self._rivals += [evaluator.build(replace(best.plan, ending=ending)) for ending in affordable]
-        if best.built and (repaired := _changed(searched.plan, best.plan)) and best.plan.early.pipeline:
-            found.append(self._if_flawless(self._search_again(best.plan, repaired)))
+        if best.built and (put_back := sorted(best.plan.early.stock.keys() - searched.plan.early.stock.keys())):
+            found.append(self._if_flawless(self._search_again(best.plan, put_back)))
         # The compiler's own IR is the other starting point. Each function can fall back on its code from there.
         gained = best.plan.early.pipeline and best.size < _SMALL_GAIN * evaluator.size_to_beat
         if first.early.pipeline and not gained:
@@ -130,8 +133,8 @@ class SizeSearch:
 
     def _search_inlining(self, plan: Plan) -> InliningSearch:
         options, architecture = self._options, self._builder.unit.baseline.architecture
-        self._general = () if plan.early.optimised else self._general
-        search = InliningSearch(self._builder, plan, self._general, self._budget, self._evaluator.checker)
+        general = () if plan.early.optimised else _general_list(self._proposer.actions, options.without)
+        search = InliningSearch(self._builder, plan, general, self._budget, self._evaluator.checker)
         rng = np.random.default_rng(options.seed)
         if options.without != "inlining" and plan.early.pipeline:
             search.run(
@@ -172,12 +175,8 @@ class SizeSearch:
         return candidate
 
     def _if_flawless(self, candidate: Candidate) -> Candidate:
+        """Return `candidate` if it needs no repair. One would only lead back to the plan that it came from."""
         flawed = not candidate.built or self._evaluator.checker.flaws(candidate.built)
         return (
             Candidate(candidate.plan, None) if flawed or candidate.size >= self._evaluator.size_to_beat else candidate
         )
-
-
-def _changed(before: Plan, after: Plan) -> list[str]:
-    """Return the functions that a repair has put back."""
-    return sorted(after.early.stock.keys() - before.early.stock.keys())
