@@ -99,16 +99,23 @@ def _moved(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw]:
         yield Flaw(f"it moves {min(names)} to the section {section}", frozenset(names))
 
 
-def _sharing_code(code: Code, name: str) -> frozenset[str]:
-    """Return the functions that have a piece of outlined code in common with `name`."""
+def _sharing_code(code: Code, name: str) -> dict[str, set[str]]:
+    """Return each piece of outlined code that `name` has, as text, with all the functions that have it."""
     texts = dict.fromkeys(code.symbols, "")
     for each in texts:
         with suppress(Unreadable):
             texts[each] = "".join(map(repr, code.function(each).operations[:-1]))
-    pieces = [
+    pieces = (
         text for each, text in texts.items() if each.startswith(MACHINE_OUTLINED) and text and text in texts[name]
-    ]
-    return frozenset(each for each in code.functions if any(piece in texts[each] for piece in pieces))
+    )
+    return {piece: {each for each in code.functions if piece in texts[each]} for piece in pieces}
+
+
+def _changing_outlining(candidate: Code, baseline: Code, name: str) -> frozenset[str]:
+    """Return the functions that share a piece of `name` in only one object, or if there are none all that share any."""
+    ours, theirs = _sharing_code(candidate, name), _sharing_code(baseline, name)
+    pieces = ours.keys() ^ theirs.keys() or ours.keys()
+    return frozenset(each for piece in pieces for side in (ours, theirs) for each in side.get(piece, ()))
 
 
 def _same_operations(candidate: Code, baseline: Code, name: str) -> bool:
@@ -128,7 +135,7 @@ def _changed(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw]:
         excluded = name in rules.excluded
         resized = excluded and candidate.symbols[name].size != baseline.symbols[name].size
         if resized or not _same_operations(candidate, baseline, name):
-            blamed = _sharing_code(candidate, name) | _sharing_code(baseline, name) | {name}
+            blamed = _changing_outlining(candidate, baseline, name) | {name}
             yield Flaw(f"it changes the {'excluded' if excluded else 'placed'} function {name}", blamed)
 
 

@@ -11,7 +11,7 @@ from passopt.levers.early_pipeline import SECOND_ROUND, EarlyPipeline, usual_pip
 from passopt.levers.function_passes import FunctionPasses
 from passopt.levers.inlining import Inlining
 from passopt.levers.late_pipeline import LATE_PIPELINES, LatePipeline
-from passopt.levers.skipped_passes import SkippedPasses
+from passopt.levers.skipped_passes import SKIPPABLE, SkippedPasses
 from passopt.objectives.objective import Objective
 from passopt.plans.plan import ModuleStage, Plan
 from passopt.search.budget import Budget
@@ -34,6 +34,9 @@ class SizeObjective(Objective):
         options = (
             () if self.unnamed else taken_by(unit.compiler, first_options(unit.baseline.architecture, self.secrets))
         )
+        if any(self.source.functions[name].blocks > 2 for name in self.frozen & self.source.functions.keys()):
+            # A frozen function can be spared only these. The others would lay out its branches in another way.
+            options = tuple(each for each in options if each in SKIPPABLE and self.can_skip)
         stage = ModuleStage(backend=options)
         if unit.from_linker:  # its inputs have had the compiler's passes already, so a lighter start would save nothing
             options = tuple(each for each in options if each != SHORT_TAILS)  # there it fails checks, and saves little

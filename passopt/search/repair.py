@@ -104,7 +104,7 @@ class Repair:
         return mended if mended != plan else None
 
     def run(self, plan: AnyPlan, built: ObjectFile, most: float = math.inf) -> tuple[AnyPlan, ObjectFile, list[Flaw]]:
-        """Return the last plan tried and its object, with the flaws of `built` unless that plan passes below `most`.
+        """Return the last plan tried and its object, with the last flaws found unless that plan passes below `most`.
 
         The first repair may save bytes. Later ones cost them, so they end once the unit's cost is `most`.
         """
@@ -112,7 +112,7 @@ class Repair:
         def too_large() -> bool:
             return isinstance(cost := self._builder.unit.cost(built), int) and cost >= most
 
-        flaws = first = self._checker.flaws(built, linked=not too_large())
+        flaws = last = self._checker.flaws(built, linked=not too_large())
         for rounds in range(MAX_REPAIRS):
             if not flaws or (rounds and too_large()):
                 break
@@ -120,5 +120,5 @@ class Repair:
             if not (mended := self._mended(plan, [flaw for flaw in flaws if flaw.functions] or flaws, rounds)):
                 break
             plan, built = mended, self._builder.build(mended)
-            flaws = self._checker.flaws(built, linked=not too_large())
-        return plan, built, first if flaws or too_large() else []
+            last = (flaws := self._checker.flaws(built, linked=not too_large())) or last
+        return plan, built, last if flaws or too_large() else []
