@@ -14,7 +14,8 @@ from passopt.plans.plan import ModuleStage, Plan
 LOGGER = Path(__file__).parents[3] / "examples/logger.c"
 TARGETS = ("x86_64-linux-gnu", "aarch64-none-elf", "thumbv6m-none-eabi", "thumbv7em-none-eabi", "riscv32-none-elf")
 LOOP = """void put(long); {} long {}(const short *v, int n, long m) {{
-    long s = 0; for (int i = 0; i < n; i++) for (int j = 3; j < m; j++) put(s += v[5 * i + j] * 0x12345 ^ m); return s; }}"""
+    long s = 0;
+    for (int i = 0; i < n; i++) for (int j = 3; j < m; j++) put(s += v[5 * i + j] * 0x12345 ^ m); return s; }}"""
 ODD_NAME = '__attribute__((noinline)) long odd(const short *, int, long) __asm__("f) on loop é");'
 
 
