@@ -13,7 +13,16 @@ TOO_LARGE = re.compile(r"will not fit in region|range overlaps with|unable to mo
 
 _OVERFLOW = re.compile(r"will not fit in region '(.*)': overflowed by (\d+) bytes")
 _ASSERTION = re.compile(rb'ASSERT\s*\([^"]*"([^"]*)"')
-_UP_TO_LENGTH = rb"\b%b\s*(?:\([^)]*\))?\s*:[^{}]*?\b(?:LENGTH|len|l)\s*="
+_COMMENT = rb"/\*.*?\*/|#[^\n]*"
+_NAME = rb"\w[\w.$-]*"
+_AFTER_NAME = rb" (?:\([^()]*\) )?: (?:ORIGIN|org|o) =".replace(b" ", rb"(?>\s|%b)*+" % _COMMENT)
+# A region's length is any expression, and ends where the next region starts. A comment is matched to be stepped over.
+_REGION = re.compile(
+    rb"(?<![\w*.])(?:%b|(?P<head>(?P<name>%b)%b(?>%b|[^}])*?\b(?:LENGTH|len|l)\s*=)"
+    % (_COMMENT, _NAME, _AFTER_NAME, _COMMENT)
+    + rb"(?P<length>(?>%b|[^}])*?)(?=\}|\Z|\b(?:INCLUDE\b|%b%b)))" % (_COMMENT, _NAME, _AFTER_NAME),
+    re.DOTALL,
+)
 _BINARY = (b"\x7fELF", b"!<", b"BC\xc0\xde")
 _SPARE_BYTES = 1 << 16  # so that a candidate which is larger than the baseline gets a size too
 
@@ -35,14 +44,15 @@ def fails_for_size(run: Run) -> bool:
 def roomier(run: Run, folder: Path) -> list[str]:
     """Return options under which the regions that overflow in `run` are large enough. They need the new `folder`."""
     excess = {name: int(count) for name, count in sorted(_OVERFLOW.findall(run.messages), key=lambda x: int(x[1]))}
+
+    def lengthened(found: re.Match[bytes]) -> bytes:
+        if not (count := excess.get(os.fsdecode(found["name"] or b""))):
+            return found[0]
+        return b"%b %d + (%b\n) " % (found["head"], count + _SPARE_BYTES, found["length"])
+
     options = []
     for number, (path, text) in enumerate(_scripts(run) if excess else ()):
-        longer = text
-        for name, count in excess.items():
-            longer = re.sub(
-                _UP_TO_LENGTH % re.escape(os.fsencode(name)), rb"\g<0> %d +" % (count + _SPARE_BYTES), longer
-            )
-        if longer != text:
+        if (longer := _REGION.sub(lengthened, text)) != text:
             folder.mkdir(exist_ok=True)
             (copy := folder / f"{number}.ld").write_bytes(longer)
             # lld lists what it has read by tidier paths than those that it remaps.

@@ -119,7 +119,8 @@ def test_an_image_that_fits_only_with_passopts_code_links(project):
     board = Board(project, plain=True)
     project.run(*board.link, "-o", "plain")
     room = board.text_bytes("plain") - 1
-    for length, more in ((room, ""), ("64K", f'ASSERT(SIZEOF(.text) <= {room}, "too large")')):
+    chosen = f"DEFINED(size) ? size : {room} /* FLASH : ORIGIN = 0, LENGTH = 1K */"
+    for length, more in ((chosen, ""), ("64K", f'ASSERT(SIZEOF(.text) <= {room}, "too large")')):
         board.flash(length, more)
         assert project.run(*board.link, "-o", "image", check=False).returncode
         done = project.cc(*board.link, "-Wl,--fatal-warnings", "-o", "image")
