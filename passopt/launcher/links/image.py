@@ -37,6 +37,8 @@ class InputSection(NamedTuple):
     @property
     def kind(self) -> str | None:
         """Such as `text` or `bss` where the compiler chose the section's name, and None where the programmer did."""
+        if self.name == "COMMON":  # of -fcommon. Once ThinLTO's modules are merged, these are plain variables
+            return "bss"
         if not (found := _USUAL_SECTION.fullmatch(self.name)):
             return None
         rest = found[2] or "startup"

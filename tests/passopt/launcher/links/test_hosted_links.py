@@ -66,13 +66,14 @@ def test_symbols_resolve_as_they_do_with_the_bitcode_in_the_link(objects):
 
 def test_thin_and_full_inputs_are_merged_with_their_statics_kept_apart(objects):
     counter = "static volatile int n = {0}; static __attribute__((noinline)) int next(void) {{ return n += {0}; }}"
-    objects.write("idle.c", 'static volatile int nop; void idle(void) { __asm__("nop"); nop++; }')
+    idle = 'static volatile int nop; int common; void idle(void) { __asm__("nop"); nop += common++; }'
+    objects.write("idle.c", idle)
     for name, step in (("a", 1), ("b", 10)):
         objects.write(f"lib/{name}.c", f"{counter.format(step)} int {name}(void) {{ return next(); }}")
     printing = 'int printf(const char *, ...), a(void), b(void); void c(void) { printf("%d ", a() + a() * b()); }'
-    printing += '__asm__("nop");'
+    printing += '__asm__("nop"); int common; __attribute__((destructor)) void d(void) { printf("%d", common); }'
     objects.write("c.c", printing.replace("void c", "__attribute__((constructor)) void c"))
-    objects.run(*CLANG, "-flto=thin", "-c", "lib/a.c", "lib/b.c", "c.c", "mix.c", "idle.c")
+    objects.run(*CLANG, "-flto=thin", "-fcommon", "-c", "lib/a.c", "lib/b.c", "c.c", "mix.c", "idle.c")
     objects.run("llvm-ar-22", "rcT", "lib/thin.a", "a.o", "b.o")
     before = files_of(objects)
     inputs = ("early.o", "c.o", "main.o", "mix.o", "lib/thin.a", "idle.o", "-Wl,-u,idle")
