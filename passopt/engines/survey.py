@@ -81,7 +81,7 @@ class ModuleFacts(Protocol):
 QUOTED = rb'"[^"]*"'
 NAME = rb'@("[^"]*"|[-\w$.]+)'
 DEFINITION = re.compile(
-    rb'^define ((?:[^@\n"]++|%s)*+)%s(\([^\n]*) \{\n(.*?)^\}$' % (QUOTED, NAME), re.MULTILINE | re.DOTALL
+    rb'^define ((?>(?:[^@\n"]++|%s)*))%s(\([^\n]*) \{\n(.*?)^\}$' % (QUOTED, NAME), re.MULTILINE | re.DOTALL
 )
 CONTEXT_INTRINSIC = re.compile(
     r"llvm\.(?:\w*returnaddress|frameaddress|is\.constant|objectsize|va_start|stacksave|coro)"

@@ -126,7 +126,7 @@ def test_the_table_the_json_and_the_report_name_a_function_that_was_put_back(inf
     (row,) = (line for line in infer(*words)[1].splitlines() if "put back to the compiler's way" in line)
     assert row.startswith("forward ")
     assert [each["name"] for each in infer_json(*words)["functions"] if each["put_back"]] == ["forward"]
-    assert "<summary>put back to the compiler" in Path("a.html").read_text()
+    assert "put back to the compiler&#39;s way" in Path("a.html").read_text()
 
 
 def test_flags_in_a_response_file_count_as_the_others_do(infer_json):

@@ -97,7 +97,7 @@ def test_cc_takes_its_plan_from_the_server_or_says_why_not(run_passopt, toolchai
     baseline = read_object((tmp_path / "a.o").read_bytes()).size
     served = run_passopt("cc", *command, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "working locally" not in served.stderr and "passopt.search.size_search\n" not in served.stderr
-    assert "passopt.search.replay\n" in served.stderr and read_object((tmp_path / "a.o").read_bytes()).size < baseline
+    assert "passopt.search.repair\n" in served.stderr and read_object((tmp_path / "a.o").read_bytes()).size < baseline
     alone = run_passopt("cc", *command, "-o", "b.o", cwd=tmp_path, env={"PASSOPT_SERVER": absent_server})
     assert alone.returncode == 0 and "working locally: no server answers" in alone.stderr
     assert (tmp_path / "b.o").read_bytes() == (tmp_path / "a.o").read_bytes()

@@ -114,6 +114,8 @@ def test_the_outliner_moves_no_code_in_or_out_of_an_excluded_function(system_rig
     assert rig.build(unit, plan).functions["timed"] != unit.baseline.functions["timed"]
     objective = SizeObjective(unit, rig.pool, SearchOptions(excluded={"timed"}.__contains__))
     checker, built = Checker(unit.baseline, objective.rules), objective.build(plan)
-    assert checker.flaws(built)[0] == Flaw("it changes the excluded function timed", frozenset({"timed", "other"}))
+    assert checker.flaws(built)[0] == Flaw(
+        "it changes the excluded function timed", frozenset({"timed", "other"}), "symbols"
+    )
     _, mended, flaws = Repair(objective, checker).run(plan, built)
     assert not flaws and mended.functions["timed"] == unit.baseline.functions["timed"]
