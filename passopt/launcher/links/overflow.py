@@ -15,7 +15,7 @@ _OVERFLOW = re.compile(r"will not fit in region '(.*)': overflowed by (\d+) byte
 _ASSERTION = re.compile(rb'ASSERT\s*\([^"]*"([^"]*)"')
 _COMMENT = rb"/\*.*?\*/|#[^\n]*"
 _NAME = rb"\w[\w.$-]*"
-_AFTER_NAME = rb" (?:\([^()]*\) )?: (?:ORIGIN|org|o) =".replace(b" ", rb"(?>\s|%b)*+" % _COMMENT)
+_AFTER_NAME = rb" (?:\([^()]*\) )?: (?:ORIGIN|org|o) =".replace(b" ", rb"(?>(?:\s|%b)*)" % _COMMENT)
 # A region's length is any expression, and ends where the next region starts. A comment is matched to be stepped over.
 _REGION = re.compile(
     rb"(?<![\w*.])(?:%b|(?P<head>(?P<name>%b)%b(?>%b|[^}])*?\b(?:LENGTH|len|l)\s*=)"
