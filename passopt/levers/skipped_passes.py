@@ -23,9 +23,14 @@ SKIPPABLE = {
 }
 
 
+def usual_skips(plan: Plan) -> tuple[str, ...]:
+    """Return those of the unit's options that leave a pass out."""
+    return tuple(option for option in plan.early.backend if option in SKIPPABLE)
+
+
 def skips_of(plan: Plan, name: str) -> tuple[str, ...]:
     """Return the options that leave a pass out for one function: its own, or else the unit's."""
-    return plan.skips.get(name, tuple(option for option in plan.early.backend if option in SKIPPABLE))
+    return plan.skips.get(name, usual_skips(plan))
 
 
 def options_with(plan: Plan, skips: Sequence[str]) -> tuple[str, ...]:
@@ -39,7 +44,7 @@ class SkippedPasses(Lever):
     name, cause = "skip", "cause:    the code generator's option {passes}"
 
     def apply(self, plan: Plan, builder: Builder, recipe: Recipe) -> None:
-        usual = tuple(option for option in recipe.codegen if option in SKIPPABLE)
+        usual = usual_skips(plan)
         wanted = plan.skips | dict.fromkeys(builder.frozen, ())
         own = {name: skips for name, skips in wanted.items() if {*skips} != {*usual}}
         if own and builder.can_skip:

@@ -11,7 +11,7 @@ from passopt.checks.flaw import Flaw
 from passopt.checks.machine.code import Unreadable
 from passopt.levers import codegen_options
 from passopt.levers.late_pipeline import LATE_PIPELINES
-from passopt.levers.skipped_passes import SKIPPABLE, skips_of
+from passopt.levers.skipped_passes import SKIPPABLE, skips_of, usual_skips
 from passopt.objects.object_file import ObjectFile
 from passopt.plans.builder import Builder
 from passopt.plans.plan import AnyPlan, ModuleStage, Plan
@@ -25,7 +25,7 @@ def _next_skips(plan: Plan, name: str, first_step: bool) -> tuple[str, ...]:
     """Return what a function skips next: what its unit does, then nothing, then a layout that is not the compiler's."""
     now = skips_of(plan, name)
     if first_step:
-        return now and skips_of(replace(plan, skips={}), name)
+        return now and usual_skips(plan)
     return _NO_LAYOUT if now in ((), _NO_LAYOUT) and codegen_options.SMALL_LAYOUT in plan.early.backend else ()
 
 

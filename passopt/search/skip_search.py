@@ -20,7 +20,7 @@ Change = tuple[str, str]  # a function, and the option to toggle for it
 
 _BLOCKS, _LOOPS = FEATURE_NAMES.index("blocks"), FEATURE_NAMES.index("loops")
 _NEEDS_A_LOOP = ("-disable-machine-licm", "-disable-lsr")
-_NEEDS_BRANCHES = ("-disable-machine-sink", "-disable-block-placement", "-enable-shrink-wrap=false")
+_NEEDS_BRANCHES = ("-disable-machine-sink", "-disable-block-placement")
 _FEWEST_INSTRUCTIONS = 8
 # Bytes saved for a thousand instructions tried, on the development programs. What saved next to nothing is left out.
 _WORTH: dict[str, dict[str, float]] = {
