@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from cli.options import add_options, measured
+from cli.options import add_options, measured, trained_policy
 from cli.output import print_json, printable
 from passopt.adaptation.run import ADAPTED, Adaptation, Adapter, Gains
 from passopt.adaptation.splits import Clock, project_splits
@@ -34,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--minutes", type=measured(0.001, 1440), default=5.0, metavar="N", help="at most about this long (default: 5)")
     add("--cpu-time", action="store_true", help="count the minutes in CPU time over all processes")
     start.add_argument("--method", choices=METHODS, help="maml starts from meta-trained weights (default: fine-tuning)")
-    start.add_argument("--policy", type=Path, metavar="DIR", help="the policy to start from (default: the shipped one)")
+    start.add_argument(
+        "--policy", type=trained_policy, metavar="DIR", help="the policy to start from (default: shipped)"
+    )
     add("--test-share", type=measured(0, 0.8), default=0.0, metavar="X", help="the share of code kept for a test")
     add_options(parser, "--target", "--seed", "--engine", "--cc", "--jobs", "--json")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from cli.options import add_options, counted, measured
+from cli.options import add_options, counted, measured, trained_policy
 from cli.output import print_json
 from passopt.bench.builds.platforms import MODES
 from passopt.bench.comparisons import METHODS
@@ -28,8 +28,9 @@ if TYPE_CHECKING:
     from passopt.bench.subjects import Benchmark
 
 _SPEED_SUBJECTS = ("tune", "tune-without-counts", "predictions", "profilers", "false-wins")
-_SIZE_SUBJECTS = ("gains", "ablation", "checks", "speed", "scaling", "builds", "link-scaling", "launcher")
-_SUBJECTS = (*_SPEED_SUBJECTS, *_SIZE_SUBJECTS, "learners", "intake", "adapt")
+_SIZE_SUBJECTS = ("gains", "ablation", "checks", "speed", "scaling", "builds", "link-scaling", "launcher", "script")
+_SUBJECTS = (*_SPEED_SUBJECTS, *_SIZE_SUBJECTS, "keep-speed", "learners", "intake", "environment", "adapt")
+_OWN_SPLITS = {"learners": "development", "profilers": "development", "environment": "training"}
 _REPORT_VERSION = 1
 
 
@@ -69,10 +70,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--learners", nargs="+", choices=VARIANTS, default=list(VARIANTS), help="the learners to compare")
     add("--steps", type=counted(16, 10**9), default=3000, metavar="N", help="each learner's steps (default: 3000)")
     add("--minutes", type=measured(0.001, 1440), default=10.0, metavar="N", help="CPU time to adapt (default: 10)")
-    add("--workloads", nargs="+", default=[], metavar="NAME", help="time only these workloads")
+    add("--workloads", nargs="+", default=[], metavar="NAME", help="run only these workloads")
     add("--candidates", type=counted(1, 100_000), default=100, metavar="N", help="tune's budget (default: 100)")
-    add("--speed-policy", type=Path, metavar="DIR", help="the speed policy (default: the shipped one)")
-    add("--policy", type=Path, metavar="DIR", help="a policy or a training run (default: the shipped policy)")
+    add("--speed-policy", type=trained_policy, metavar="DIR", help="the speed policy (default: shipped)")
+    add("--policy", type=trained_policy, metavar="DIR", help="a policy or a training run (default: shipped)")
     add("--cached", action="store_true", help="share compiles among searches: same results, no CPU times")
     add("--report-only", action="store_true", help="measure nothing, and report what DIR has")
     add_options(parser, "--engine", "--cc", "--jobs", "--json")
@@ -98,6 +99,10 @@ def _report(name: str, benchmark: "Benchmark", speed: "SpeedBenchmark", argument
         from ppo.bench.intake import intake_report
 
         return intake_report(benchmark)
+    if name == "environment":
+        from env_service.bench import environment_report
+
+        return environment_report(benchmark, arguments.engine, arguments.cc)
     if name == "builds":
         from passopt.bench.builds.report import builds_report
 
@@ -106,6 +111,14 @@ def _report(name: str, benchmark: "Benchmark", speed: "SpeedBenchmark", argument
         from passopt.bench.builds.report import link_scaling_report
 
         return link_scaling_report(benchmark, arguments.modes, arguments.kilobytes)
+    if name == "script":
+        from passopt.bench.scripts import script_report
+
+        return script_report(benchmark)
+    if name == "keep-speed":
+        from passopt.bench.keep_speed import keep_speed_report
+
+        return keep_speed_report(benchmark, arguments.workloads)
     if name == "adapt":
         from passopt.bench.subjects import adaptation_report
 
@@ -152,7 +165,7 @@ def run(arguments: Namespace) -> int:
         if not (report := _report(name, benchmark, speed, arguments)):
             continue
         figures[name] = msgspec.to_builtins(report.figures)
-        split = "development" if name in ("learners", "profilers") else selection.split
+        split = _OWN_SPLITS.get(name, selection.split)
         policy = speed.policy if name in _SPEED_SUBJECTS else identity
         text = f"## {name} ({selection.engine}, policy {policy}, {split} split)\n\n{report.markdown}\n"
         write_atomically(folder / f"{name}.md", text.encode())

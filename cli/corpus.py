@@ -45,10 +45,10 @@ def _build(arguments: argparse.Namespace) -> tuple[Corpus, dict[str, str]]:
         if arguments.paths:
             sources = user_sources(arguments.paths, arguments.target, arguments.flags)
             return build_user_corpus(sources, arguments.output, toolchain.compiler, pool)
-        sources = [s for s in standard_sources() if not arguments.target or s.target == target_name(arguments.target)]
-        if not sources:
+        standard = [s for s in standard_sources() if not arguments.target or s.target == target_name(arguments.target)]
+        if not standard:
             raise InputError(f"the standard corpus has no code for {arguments.target}")
-        corpus, failures = build_corpus(sources, arguments.output, toolchain.compiler, pool)
+        corpus, failures = build_corpus(standard, arguments.output, toolchain.compiler, pool)
     warn_of_failures(failures)
     return corpus, failures
 

@@ -8,7 +8,7 @@ import msgspec
 from tabulate import tabulate
 from tqdm import tqdm
 
-from cli.options import add_options, counted
+from cli.options import add_options, counted, trained_policy
 from cli.output import print_json
 from passopt import __version__, catalogue
 from passopt.bench.results import Journal
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=counted(0, MAX_BUDGET), default=EFFORTS["fast"], metavar="N", help="tries; 0: no search")
     add("--random-builds", type=counted(0, 1000), default=1, metavar="N", help="random builds of each (default 1)")
     add("--objective", choices=OBJECTIVES, default="size", help="whose passes to test (default size)")
-    add("--policy", type=Path, metavar="DIR", help="the policy to test (default: the shipped one)")
+    add("--policy", type=trained_policy, metavar="DIR", help="the policy to test (default: shipped)")
     add("--unchecked-pass", action="append", default=[], metavar="PASS", help="also draw this uncatalogued pass")
     add("-o", "--output", type=Path, default=Path("difftest-results"), metavar="DIR", help="where findings are saved")
     add("--resume", action="store_true", help="note each result in DIR, and count those already there as done")

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 import warnings
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from contextlib import AbstractContextManager
 from dataclasses import fields, replace
 from pathlib import Path
@@ -44,7 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     efforts = ", ".join(f"{name} {tries}" for name, tries in EFFORTS.items())
     amount("--effort", choices=tuple(EFFORTS), help=f"tries for each function: {efforts}")
     amount("--budget", type=int, metavar="N", help="tries for each function, on average")
-    add("--policy", metavar="DIR|random", help="a policy, a training run or a portfolio (default: the shipped policy)")
+    add("--policy", metavar="DIR|random|fixed", help="a policy, a training run or a portfolio (default: shipped)")
     add("--seed", type=int, metavar="N", help="the seed of the search (default: 0)")
     add(
         "--objective",
@@ -54,6 +54,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--plan", type=Path, metavar="FILE", help="replay this plan, with no search; for a project, a folder")
     add("--plan-out", type=Path, metavar="FILE", help="save the plan; for a project, a folder")
+    add("--script", type=Path, metavar="FILE.sh", help="write a script that builds the object with clang and opt alone")
     add("--engine", choices=ENGINES, help="the compiler's own libLLVM, or the embedded llvmlite (default: auto)")
     add("--cc", metavar="PATH", help="the clang to use")
     add("--jobs", type=int, metavar="N", help="the number of compile workers (default: one for each core)")
@@ -68,6 +69,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--exclude", action="append", metavar="PATTERN", help="leave these functions as the compiler made them")
     add("--no-secrets", action="store_true", help="the code holds no secrets: it may gain branches and lose wipes")
+    add(
+        "--keep-speed", action=BooleanOptionalAction, help="take only savings that should cost no time (-Os implies it)"
+    )
     add("--unchecked-passes", action="store_true", help="let a plan or policy run passes from outside the catalogue")
     add("--report", type=Path, metavar="FILE.html", help="write a self-contained HTML page")
     add("--json", action="store_true", help="print one JSON document")
@@ -86,6 +90,8 @@ def run(arguments: Namespace) -> int:
         arguments.usage_error("--in-place is for a compile_commands.json")
     if arguments.objective == "speed" and arguments.report:
         arguments.usage_error("--report shows bytes saved, so it is for size")
+    if arguments.script and is_project:
+        arguments.usage_error("--script is for one file: for a project, use --plan-out")
     if arguments.ray is not None and not is_project:
         arguments.usage_error("--ray is for a compile_commands.json")
     if is_project:
@@ -126,7 +132,7 @@ def _naming_the_output(flags: list[str], output: Path) -> list[str]:
 def _run_file(arguments: Namespace, driver: Driver, excluded: bool) -> None:
     source = arguments.input
     output = arguments.output or Path(f"{source.stem}.o")
-    outputs = filter(None, (output, arguments.plan_out, arguments.report))
+    outputs = filter(None, (output, arguments.plan_out, arguments.report, arguments.script))
     check_destinations(outputs, filter(None, (source, arguments.plan)))
     plan = load_plan(arguments.plan) if arguments.plan else None
     with progress_bar("tries") as bar:
@@ -136,7 +142,9 @@ def _run_file(arguments: Namespace, driver: Driver, excluded: bool) -> None:
             bar.update(spent - bar.n)
 
         flags = _naming_the_output(arguments.flags, output)
-        result = driver.optimise_source(source, flags, plan=plan, progress=advance, output=output, excluded=excluded)
+        result = driver.optimise_source(
+            source, flags, plan=plan, progress=advance, output=output, excluded=excluded, script=arguments.script
+        )
     contents = {arguments.plan_out: result.plan.encode()} if arguments.plan_out else {}
     if arguments.report:
         whole = ProjectResult((FileResult(str(source), str(output), result),), result.seconds)
@@ -186,7 +194,8 @@ def _print_for_speed(output: object, results: list[Result]) -> None:
         print_table(("function", "passes"), rows, ("left", "left"))
     predicted = any(result.predicted for result in results)
     how = "predicted, not measured: `passopt tune` times one on your workload" if predicted else "one that tune timed"
-    print(f"{printable(output)}: {sum(result.bytes for result in results):,} bytes. The plan for speed is {how}")
+    verdict = "" if all(result.fallback for result in results) else f". The plan for speed is {how}"
+    print(f"{printable(output)}: {sum(result.bytes for result in results):,} bytes{verdict}")
 
 
 def _page(source: Path, project: ProjectResult) -> bytes:

@@ -18,6 +18,7 @@ COMMANDS = {
     "doctor": "list the compilers and engines found, and what to install",
     "adapt": "fit a policy to your own code, in a few minutes",
     "train": "train or evaluate a policy",
+    "combine": "put trained advisors into a policy",
     "serve": "run the gRPC services",
     "corpus": "build, split and describe a corpus",
     "mine": "search a corpus for actions and for examples to clone",

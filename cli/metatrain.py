@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cli.options import add_options, counted
+from cli.options import add_options, counted, trained_policy
 from cli.output import print_json, print_table, printable
 from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import InputError
@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("corpus", type=Path, metavar="CORPUS", help="a folder that `passopt corpus` built")
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the policy")
-    add("--policy", type=Path, metavar="DIR", help="the policy to start from (default: the shipped one)")
+    add("--policy", type=trained_policy, metavar="DIR", help="the policy to start from (default: shipped)")
     add("--targets", nargs="+", default=[], metavar="NAME", help="as the corpus names them (default: all)")
     add("--functions", type=counted(2, 10_000), default=40, metavar="N", help="in each task (default: 40)")
     add("--updates", type=counted(1, 10**6), default=40, metavar="N", help="outer updates (default: 40)")

@@ -10,7 +10,7 @@ from passopt.compiler.toolchain import EMBEDDED_LIBRARY, find_toolchain
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus
 from passopt.engines.pool import EnginePool
-from passopt.mining.examples import Examples, action_examples, inlining_examples
+from passopt.mining.examples import Examples, action_examples
 from passopt.mining.sequences import mine_sequences, polish
 from passopt.policy.actions import ActionSet, action_names
 
@@ -48,10 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
             action_examples(sampler, actions, scaled(3200), seed + 1)
             + action_examples(embedded_sampler, actions, scaled(250), seed + 1)
         )
-        overrides = inlining_examples(sampler, actions, scaled(400), seed)
 
     from ppo.cloning import clone_policy  # TensorFlow is slow to load, and the search above needs its memory
 
-    clone_policy(actions, examples, overrides, seed).save(arguments.output)
+    clone_policy(actions, examples, seed).save(arguments.output)
     print(f"wrote a policy cloned from {len(examples.inputs)} examples to {arguments.output}")
     return 0

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from passopt.compiler.toolchain import ENGINES
+from passopt.driver.policies import SHIPPED
 
 Number = TypeVar("Number", int, float)
 
@@ -25,6 +26,11 @@ def counted(least: int, most: int) -> Callable[[str], int]:
 
 def measured(least: float, most: float) -> Callable[[str], float]:
     return _within(float, least, most)
+
+
+def trained_policy(text: str) -> Path | None:
+    """Return the folder that a flag names, or None for `shipped`."""
+    return None if text == SHIPPED else Path(text)
 
 
 EPISODE_OPTIONS = ("--corpus", "--target", "--workloads", "--profiler", "--noise")  # of `serve` and `train`

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, get_args
 
 import msgspec
 
-from cli.options import add_options, counted, measured
+from cli.options import add_options, counted, measured, trained_policy
 from cli.output import print_json, print_table, printable
 from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import InputError
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("corpus", type=Path, nargs="?", metavar="CORPUS", help="a folder that `passopt corpus` built")
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the portfolio and its run")
-    add("--policy", type=Path, metavar="DIR", help="the first member (default: the shipped policy)")
+    add("--policy", type=trained_policy, metavar="DIR", help="the first member (default: shipped)")
     for setting in _SETTINGS:
         kind, about = get_args(setting.type)
         number = (counted if kind is int else measured)(about.ge, about.le)

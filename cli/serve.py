@@ -2,10 +2,12 @@
 
 import argparse
 import os
+import platform
 import signal
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,10 +16,12 @@ from cli.main import configure_grpc
 from cli.options import EPISODE_OPTIONS, add_options
 from passopt.compiler.toolchain import Compiler, find_toolchain
 from passopt.errors import CompileFailure, InputError, PassoptError
+from ppo.config import ADVISORS
 
 if TYPE_CHECKING:
     from env_service.environment.service import EpisodeSource
     from env_service.limits import ServerLimits
+    from passopt.corpus.store import Corpus
     from passopt.engines.pool import EnginePool
     from passopt.policy.actions import ActionSet
 
@@ -32,8 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics here")
     add("--log-level", choices=("debug", "info", "warning", "error"), default="info", help="debug logs every call")
     add("--limit", action="append", default=[], metavar="NAME=N", help="change a limit, such as searches=64")
-    add("--policy", type=Path, metavar="DIR", help="a policy or a training run (default: the shipped policy)")
-    add("--objective", choices=("size", "speed"), default="size", help="what episodes reward (default: size)")
+    add("--policy", metavar="DIR|random|fixed", help="a policy or a training run (default: shipped)")
+    purpose = parser.add_mutually_exclusive_group().add_argument
+    purpose("--objective", choices=("size", "speed"), default="size", help="what episodes reward (default: size)")
+    purpose("--advisor", choices=ADVISORS, help="serve the episodes that train this advisor of the size policy")
     add_options(parser, *EPISODE_OPTIONS)
     add("--pipeline", action="append", default=[], metavar="TEXT", help="function passes to add to the actions")
     add("--unchecked-passes", action="store_true", help="allow passes from outside the catalogue")
@@ -54,14 +60,26 @@ def _exit_with_parent(socket: Path) -> None:
 def _warn_of_bad_pipelines(pipelines: list[str], pool: "EnginePool") -> None:
     from passopt.engines.interface import Transform
 
+    empty = f'target triple = "{platform.machine()}-linux-gnu"'.encode()
     for pipeline in pipelines:
         if not pool.info.runs_modules:
             warnings.warn(f"{pool.info.name} masks {pipeline!r} unless it has all of those passes", stacklevel=1)
             continue
         try:
-            pool.transform(b"", Transform(pipeline=f"function({pipeline})"))
+            pool.transform(empty, Transform(pipeline=f"function({pipeline})"))
         except CompileFailure as failure:
             warnings.warn(f"steps with {pipeline!r} will fail: {failure}", stacklevel=1)
+
+
+def _corpora(arguments: argparse.Namespace, compiler: Compiler, pool: "EnginePool") -> Callable[[], list["Corpus"]]:
+    """Return what gives the corpora. The user's are opened now, and the built-in one when it is first needed."""
+    from passopt.corpus.sources import built_in_corpus, open_corpora
+
+    if arguments.corpus:
+        corpora = open_corpora(arguments.corpus, compiler, pool, arguments.target)
+        return lambda: corpora
+    build = built_in_corpus(compiler, pool, arguments.target)
+    return lambda: [build()]
 
 
 def _episode_source(
@@ -76,18 +94,17 @@ def _episode_source(
         return SpeedSource(actions, arguments.workloads, arguments.profiler, arguments.noise, compiler, pool)
     from env_service.environment.size import SizeSource
     from env_service.server.confinement import ClientCodeLoader
-    from passopt.corpus.sources import built_in_corpus, open_corpora
 
     if arguments.workloads or arguments.profiler or arguments.noise:
         raise InputError("--workloads, --profiler and --noise need --objective speed")
     actions = actions.with_pipelines(arguments.pipeline) if arguments.pipeline else actions
     _warn_of_bad_pipelines(arguments.pipeline, pool)
-    loader = ClientCodeLoader(compiler, pool, limits)
-    if arguments.corpus:
-        corpora = open_corpora(arguments.corpus, compiler, pool, arguments.target)
-        return nullcontext(SizeSource(actions, lambda: corpora, loader))
-    build = built_in_corpus(compiler, pool, arguments.target)
-    return nullcontext(SizeSource(actions, lambda: [build()], loader))
+    corpora = _corpora(arguments, compiler, pool)
+    if arguments.advisor:
+        from env_service.environment.advice import corpus_source
+
+        return corpus_source(arguments.advisor, corpora, compiler, pool)
+    return nullcontext(SizeSource(actions, corpora, ClientCodeLoader(compiler, pool, limits)))
 
 
 def _announce_and_wait(lines: list[str]) -> None:
@@ -142,6 +159,8 @@ def _serve(arguments: argparse.Namespace) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.pipeline and not arguments.unchecked_passes:
         arguments.usage_error("--pipeline needs --unchecked-passes: nobody has tested that its passes keep meaning")
+    if arguments.pipeline and arguments.advisor:
+        arguments.usage_error("--pipeline adds to the actions on passes, which an advisor's episodes do not have")
     if bool(arguments.tls_cert) != bool(arguments.tls_key):
         arguments.usage_error("--tls-cert and --tls-key go together")
     configure_grpc()

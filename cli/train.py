@@ -8,11 +8,16 @@ import warnings
 from functools import partial
 from math import inf
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cli.options import EPISODE_OPTIONS, add_options, measured
 from cli.output import print_json, printable
+from passopt.driver.policies import SHIPPED
 from passopt.errors import InputError
-from ppo.config import ALGORITHMS, SETTINGS, Setting, read_settings
+from ppo.config import ADVISORS, ALGORITHMS, SETTINGS, Setting, read_settings
+
+if TYPE_CHECKING:
+    from ppo.runs import RunReport
 
 _SCALARS = [setting for setting in SETTINGS.values() if setting.kind in (int, float)]
 
@@ -28,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-t", "--training", type=str.upper, choices=("Y", "N"), required=True, help="Y trains or resumes; N evaluates")
     add("-l", "--logdir", type=Path, default=Path("runs/default"), metavar="DIR", help="(default: %(default)s)")
-    add("--objective", choices=("size", "speed"), help="(default: the stored run's, else size)")
+    purpose = parser.add_mutually_exclusive_group()
+    purpose.add_argument("--objective", choices=("size", "speed"), help="(default: the stored run's, else size)")
+    purpose.add_argument("--advisor", choices=ADVISORS, dest="objective", help="train this advisor of the size policy")
     add_options(parser, *EPISODE_OPTIONS)
     add("--env", action="append", default=[], metavar="HOST:PORT", help="a running server (default: start one)")
     add(
@@ -58,6 +65,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
 
 
+def _verdict(report: "RunReport") -> str:
+    """Return the line that sets the policy's gain beside that of its start and of random choice."""
+    from ppo.evaluation import shown, speedup_of
+
+    def figure(gain: float) -> str:
+        return f"{speedup_of(gain):.3f}" if report.objective == "speed" else shown(gain, report.objective)
+
+    if report.objective in ADVISORS:
+        name, scope = "reward", f"in the mean of {report.functions} development episodes, after {report.tries} tries"
+    else:
+        name, episodes = ("speed-up", "programs") if report.objective == "speed" else ("gain", "functions")
+        scope = f"at {report.tries} tries on each of {report.functions} development {episodes}"
+    start = "" if report.starting_gain is None else f"{figure(report.starting_gain)} at the start and "
+    return f"{name} {figure(report.gain)}, against {start}{figure(report.random_gain)} for random, {scope}"
+
+
 def run(arguments: argparse.Namespace) -> int:
     if arguments.algorithm not in (None, *ALGORITHMS):
         raise InputError(f"there is no learner {arguments.algorithm!r}: choose from {', '.join(ALGORITHMS)}")
@@ -76,12 +99,15 @@ def run(arguments: argparse.Namespace) -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from passopt.policy.network import shipped_policy
     from ppo.checkpoint import Logdir
-    from ppo.evaluation import speedup_of
     from ppo.runs import evaluate, train
     from ppo.servers.sources import Servers
 
-    logdir = Logdir(arguments.logdir, arguments.unchecked_passes)
+    folder = arguments.logdir
+    if arguments.training == "N" and folder == Path(SHIPPED) and not folder.exists():  # a run may have that name
+        folder = shipped_policy("speed" if arguments.objective == "speed" else "size")
+    logdir = Logdir(folder, arguments.unchecked_passes)
     servers = Servers(
         arguments.env,
         objective=arguments.objective or "size",
@@ -99,10 +125,5 @@ def run(arguments: argparse.Namespace) -> int:
         print_json(dataclasses.asdict(report))
     else:
         print(f"{printable(report.policy)}: {report.steps} steps, {report.updates} updates, {report.episodes} episodes")
-        if report.objective == "speed":
-            result = f"speed-up {speedup_of(report.gain):.3f}, against {speedup_of(report.random_gain):.3f}"
-        else:
-            result = f"gain {report.gain:.2%}, against {report.random_gain:.2%}"
-        episodes = "programs" if report.objective == "speed" else "functions"
-        print(f"{result} for random, at {report.tries} tries on each of {report.functions} development {episodes}")
+        print(_verdict(report))
     return 0

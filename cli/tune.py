@@ -1,11 +1,15 @@
 """`passopt tune`: a faster program for one workload, with its gain confirmed at 95%."""
 
 import os
+import tempfile
 import time
 import warnings
 from argparse import ArgumentParser, Namespace
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from colorama import Fore
@@ -13,64 +17,96 @@ from colorama import Fore
 from cli.options import add_options, counted
 from cli.output import paint, print_json, print_table, printable, progress_bar
 from passopt.compiler.flags import level_of
-from passopt.compiler.toolchain import find_toolchain
-from passopt.driver.policies import load_proposer
+from passopt.compiler.toolchain import Compiler, find_toolchain
+from passopt.driver.policies import named_proposer
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, PassoptError
-from passopt.launcher.calls import speed_plan_path
 from passopt.objects.demangle import demangle
 from passopt.objects.object_file import read_contents
-from passopt.policy.actions import default_actions
-from passopt.policy.network import shipped_policy
-from passopt.policy.proposers import RandomProposer
 from passopt.storage import check_destinations, write_atomically
+from passopt.tuning.build import Build, SourceBuild
+from passopt.tuning.commands import commands_for, record_build
+from passopt.tuning.confirmation import PairedTiming
 from passopt.tuning.evaluator import DEFAULT_CANDIDATES, MOST_CANDIDATES, CandidateBudget, ProgramEvaluator
 from passopt.tuning.profilers import PROFILERS, open_profiler
-from passopt.tuning.program import compile_flags
+from passopt.tuning.program import compile_flags, has_lto
+from passopt.tuning.project import Project, ProjectBuild
 from passopt.tuning.scratch import named_paths
 from passopt.tuning.tuning import Tuned, tune
-from passopt.tuning.workload import Workload, load_workloads, parse_command
+from passopt.tuning.workload import MAX_RUNS, Command, Workload, load_workloads, parse_command
 
 _SHORTEST_RUN = 0.05  # seconds
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.usage = "passopt tune SOURCE... --run 'CMD {exe}' [options] [-- COMPILER FLAGS]"
+    parser.usage = (
+        "passopt tune SOURCE... --run 'CMD {exe}' [options] [-- COMPILER FLAGS]\n"
+        "       passopt tune --build 'CMD' --exe PATH --run 'CMD {exe}' [options]"
+    )
     parser.epilog = "Words after -- go to the compiler and the linker. The baseline is -O3, unless they name -O2."
     add = parser.add_argument
-    add("sources", nargs="+", type=Path, metavar="SOURCE", help="the C and C++ files, or one workload's .toml")
-    add("--run", dest="run_command", metavar="'CMD {exe}'", help="the workload: {exe} stands for the program")
+    add("sources", nargs="*", type=Path, metavar="SOURCE", help="the C and C++ files, or one workload's .toml")
+    add("--build", metavar="'CMD'", help="in place of sources: rebuilds everything through passopt cc, as make -B does")
+    add("--exe", type=Path, metavar="PATH", help="the program that --build links")
+    add_run = partial(add, action="append", default=[], metavar="'CMD {exe}'")
+    add_run("--run", dest="runs", help="the workload: {exe} stands for the program. Repeat it for more inputs")
+    add_run("--holdout", dest="holdouts", help="a run that is timed only at the end, and must not be slower")
     add("--check", metavar="'CMD'", help="reads a run's output and exits 0 if it is right (default: equal to -O3's)")
     add("--writes", action="append", default=[], metavar="FILE", help="a file outside the run's folder to compare too")
     add("-o", "--output", type=Path, metavar="EXE", help="the program (default: the first source's name)")
     candidates = counted(1, MOST_CANDIDATES)
     add("--budget", type=candidates, default=DEFAULT_CANDIDATES, metavar="N", help="how many candidates to build")
-    add("--policy", metavar="DIR|random", help="a speed policy or training run (default: the shipped policy)")
+    add("--policy", metavar="DIR|random|fixed", help="a speed policy or training run (default: shipped)")
     add("--profiler", type=str.lower, choices=PROFILERS, default="wall", help="what guides the search (default: wall)")
     add("--no-branch-counts", action="store_true", help="do not let the passes know which way the branches go")
     add("--no-secrets", action="store_true", help="the code holds no secrets, so it may branch where -O3 does not")
     add_options(parser, "--seed", "--cc", "--json")
 
 
+def _build_command(arguments: Namespace) -> Command:
+    """Return the words of `--build`, or none if the arguments name sources."""
+    if arguments.build is None and arguments.exe is None:
+        if not arguments.sources:
+            arguments.usage_error("name the sources, or give --build and --exe")
+        return ()
+    if arguments.build is None or arguments.exe is None:
+        arguments.usage_error("--build and --exe go together")
+    if arguments.sources or arguments.flags or arguments.output or arguments.cc:
+        arguments.usage_error("with --build, the build names the sources, the compiler, its flags and the output")
+    try:
+        return parse_command(arguments.build, "--build", needs_executable=False)
+    except InputError as error:
+        arguments.usage_error(str(error))
+        raise
+
+
 def _workload(arguments: Namespace) -> Workload:
-    first, *others = sources = tuple(dict.fromkeys(arguments.sources))
-    if first.suffix.lower() == ".toml":
-        if others or arguments.run_command or arguments.check or arguments.writes or arguments.flags:
+    sources = tuple(dict.fromkeys(arguments.sources))
+    first, *others = sources or [arguments.exe]
+    if sources and first.suffix.lower() == ".toml":
+        if others or arguments.runs or arguments.holdouts or arguments.check or arguments.writes or arguments.flags:
             arguments.usage_error("a workload's file names its own sources, flags and commands")
         if len(workloads := load_workloads(first)) != 1:
             raise InputError(f"{first} has {len(workloads)} workloads, and tune takes one")
         return workloads[0]
-    if arguments.run_command is None:
+    if not arguments.runs:
         arguments.usage_error("the following arguments are required: --run")
     try:
-        run = parse_command(arguments.run_command, "--run")
+        runs = list(dict.fromkeys(parse_command(text, "--run") for text in arguments.runs))
+        holdouts = tuple(dict.fromkeys(parse_command(text, "--holdout") for text in arguments.holdouts))
         check = () if arguments.check is None else parse_command(arguments.check, "--check", needs_executable=False)
     except InputError as error:
         arguments.usage_error(str(error))
+    if len(runs) + len(holdouts) > MAX_RUNS:
+        arguments.usage_error(f"there are more runs and holdouts than the limit of {MAX_RUNS}")
+    if not set(runs).isdisjoint(holdouts):
+        arguments.usage_error("a --holdout must differ from every --run")
     return Workload(
-        name=first.stem,
+        name=first.stem if sources else first.name,
         sources=sources,
-        run=run,
+        run=runs[0],
+        more_runs=tuple(runs[1:]),
+        holdouts=holdouts,
         flags=tuple(arguments.flags),
         check=check,
         outputs=tuple(arguments.writes),
@@ -89,57 +125,98 @@ def _check_default_output(path: Path) -> None:
     raise InputError(f"will not replace {path}, which is not a compiled program: name the output with -o")
 
 
-def _save_plans(workload: Workload, tuned: Tuned) -> list[str]:
+def _save_plans(build: Build, tuned: Tuned) -> list[str]:
     saved = []
-    for source in workload.sources:
-        path = Path(speed_plan_path(source))
-        if source not in tuned.plans:
+    for path, source in dict(zip(build.plan_paths, build.sources, strict=True)).items():
+        if path not in tuned.plans:
             if path.exists():  # it may serve another program
                 warnings.warn(f"{path} is from an earlier tuning, and passopt cc still replays it", stacklevel=1)
             continue
         try:
             path.parent.mkdir(exist_ok=True)
-            tuned.plans[source].save(path)
+            tuned.plans[path].save(path)
             saved.append(str(path))
         except (OSError, PassoptError) as error:
             warnings.warn(f"the plan of {source} was not saved: {error}", stacklevel=1)
     return saved
 
 
+def _timings(tuned: Tuned) -> list[tuple[str, bool, PairedTiming]]:
+    """Return each run's command, whether it is a holdout, and the best candidate's timing on it."""
+    groups = ((tuned.runs, False), (tuned.holdouts, True))
+    return [(command, held, each) for group, held in groups if group for command, each in group.each.items()]
+
+
+def _in_words(timing: PairedTiming, level: str) -> str:
+    low, high = timing.interval
+    return f"{timing.speedup:.3f}x the speed of {level}: 95% interval {low:.3f} to {high:.3f}, {timing.pairs} pairs"
+
+
 def _print(tuned: Tuned, level: str, output: Path, plans: list[str]) -> None:
     rows = [(printable(demangle(f.name), 60), f"{f.share:.0%}", f.summary) for f in tuned.functions]
     if rows:
         print_table(("function", "share", "passes"), rows, ("left", "right", "left"))
-    if timing := tuned.timing:
-        low, high = timing.interval
-        print(f"{timing.speedup:.3f}x the speed of {level}: 95% interval {low:.3f} to {high:.3f}, {timing.pairs} pairs")
+    timings = _timings(tuned)
+    for command, held, timing in timings if len(timings) > 1 else ():
+        print(f"{'holdout' if held else 'run'} {printable(command, 60)}: {_in_words(timing, level)}")
+    if tuned.runs:
+        print(_in_words(tuned.runs.overall, level))
     verdict = f"kept {level}: {tuned.fallback}" if tuned.fallback else "faster"
+    verdict += " once you build it all again" * (not tuned.fallback and not tuned.executable)
     print(f"{printable(output)}: {paint(verdict, Fore.YELLOW if tuned.fallback else Fore.GREEN)}")
     for path in plans:
         print(f"plan: {printable(os.path.relpath(path))}")
 
 
-def run(arguments: Namespace) -> int:
-    workload, started = _workload(arguments), time.monotonic()
-    level, output = str(level_of(compile_flags(workload))), arguments.output or Path(workload.name)
-    named = named_paths((*workload.run, *workload.check, *workload.outputs), workload.folder or Path())
+def _check_output(arguments: Namespace, workload: Workload, output: Path) -> None:
+    words = chain(workload.run, *workload.more_runs, *workload.holdouts, workload.check, workload.outputs)
+    named = named_paths(words, workload.folder or Path())
     check_destinations([output], [*workload.sources, *arguments.sources, *filter(os.path.isfile, named)])
     if not arguments.output:
         _check_default_output(output)
-    proposer = (
-        RandomProposer(default_actions("speed"))
-        if arguments.policy == "random"
-        else load_proposer(Path(arguments.policy or shipped_policy("speed")), False, "speed")
-    )
-    toolchain = find_toolchain(arguments.cc)
-    profiler = open_profiler(arguments.profiler, toolchain.compiler)
-    with (
-        EnginePool(toolchain.library) as pool,
-        ProgramEvaluator(workload, toolchain.compiler, pool, profiler, arguments.no_secrets) as evaluator,
-        progress_bar("candidates", arguments.budget) as bar,
-    ):
-        if evaluator.runner.baseline_seconds < _SHORTEST_RUN and not profiler.short:
-            warnings.warn("the run is too short to time well: give it 0.3 s of work or more", stacklevel=1)
+
+
+@contextmanager
+def _opened(arguments: Namespace, workload: Workload, build: Command, output: Path) -> Iterator[ProgramEvaluator]:
+    """Give the evaluator of the user's sources, or of the program that `build` makes."""
+    with ExitStack() as stack:
+        open_build: Callable[[Workload, Compiler, EnginePool], Build] = SourceBuild
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="passopt-")))
+        if build:
+            project = Project(record_build(build), output, scratch)
+            toolchain, open_build = project.toolchain(), partial(ProjectBuild, project)
+        else:
+            toolchain = find_toolchain(arguments.cc)
+            if has_lto(workload):
+                commands = commands_for(workload, toolchain.compiler, output)
+                open_build = partial(ProjectBuild, Project(commands, output, scratch, built=False))
+        profiler = open_profiler(arguments.profiler, toolchain.compiler)
+        pool = stack.enter_context(EnginePool(toolchain.library))
+        yield stack.enter_context(
+            ProgramEvaluator(workload, toolchain.compiler, pool, profiler, arguments.no_secrets, open_build)
+        )
+
+
+def _warn(evaluator: ProgramEvaluator) -> None:
+    """Say what will make the search gain less, before it takes its time."""
+    shortest = min(runner.baseline_seconds for runner in (*evaluator.runners, *evaluator.holdouts))
+    if shortest < _SHORTEST_RUN and not evaluator.profiler.short:
+        warnings.warn("the run is too short to time well: give it 0.3 s of work or more", stacklevel=1)
+    for source, reason in evaluator.left_alone.items() if evaluator.files else ():  # else the result says it
+        warnings.warn(f"{source} is left as it is: {reason}", stacklevel=1)
+
+
+def run(arguments: Namespace) -> int:
+    build, workload, started = _build_command(arguments), _workload(arguments), time.monotonic()
+    level = "the plain build" if build else str(level_of(compile_flags(workload)))
+    output = arguments.exe or arguments.output or Path(workload.name)
+    if arguments.profiler != "wall" and (build or has_lto(workload)):
+        arguments.usage_error("with --build or -flto, the only profiler is wall")
+    if not build:
+        _check_output(arguments, workload, output)
+    proposer = named_proposer(arguments.policy, False, "speed")
+    with _opened(arguments, workload, build, output) as evaluator, progress_bar("candidates", arguments.budget) as bar:
+        _warn(evaluator)
         budget = CandidateBudget(arguments.budget, progress=lambda _: bar.update())
         tuned = tune(evaluator, proposer, budget, arguments.seed, not arguments.no_branch_counts)
     if wrong := evaluator.failures["wrong output"] + evaluator.failures["crash"]:
@@ -147,21 +224,26 @@ def run(arguments: Namespace) -> int:
             f"{wrong} candidates crashed or gave other output, and were dropped: check for undefined behaviour",
             stacklevel=1,
         )
-    if not arguments.output:  # minutes have passed
-        _check_default_output(output)
-    write_atomically(output, tuned.executable)
-    if output.is_file():  # whoever may read it may run it
-        output.chmod((mode := output.stat().st_mode) | (mode & 0o444) >> 2)
-    plans = _save_plans(workload, tuned)
+    if not build:
+        if not arguments.output:  # minutes have passed
+            _check_default_output(output)
+        write_atomically(output, tuned.executable)
+        if output.is_file():  # whoever may read it may run it
+            output.chmod((mode := output.stat().st_mode) | (mode & 0o444) >> 2)
+    plans = _save_plans(evaluator.build, tuned)
     if not arguments.json:
         _print(tuned, level, output, plans)
         return 0
+    kept, held = tuned.of_result(tuned.runs), tuned.of_result(tuned.holdouts)
     print_json(
         {
-            "speedup": tuned.speedup,
-            "interval": tuned.interval,
+            "speedup": kept.speedup,
+            "interval": kept.interval,
+            "holdout_speedup": held.speedup if workload.holdouts else None,
+            "holdout_interval": held.interval if workload.holdouts else None,
+            "runs": [{"command": name, "holdout": is_held, **asdict(each)} for name, is_held, each in _timings(tuned)],
             "fallback": tuned.fallback,
-            "best_candidate": tuned.timing and asdict(tuned.timing),
+            "best_candidate": tuned.runs and asdict(tuned.runs.overall),
             "candidates": budget.spent,
             "failures": evaluator.failures,
             "seconds": time.monotonic() - started,

@@ -1,5 +1,6 @@
 """The Python client of both services, and the replies that it gives. Any gRPC status but OK becomes a StatusError."""
 
+import builtins
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +24,7 @@ Reply = TypeVar("Reply")
 _QUICK_SECONDS = 60.0
 _COMPILE_SECONDS = 1800.0  # the first reset may build a corpus
 _LANGUAGES = {"ir": sequence_pb2.LANGUAGE_IR, "c": sequence_pb2.LANGUAGE_C, "c++": sequence_pb2.LANGUAGE_CXX}
+OBSERVATIONS = ("ir", "bitcode", "assembly", "autophase", "graph")
 _TLS = "tls://"
 _OPTIONS = (*MESSAGE_OPTIONS, ("grpc.max_reconnect_backoff_ms", 2000))  # so that a restarted server is soon found
 _NO_PROXY = ("grpc.enable_http_proxy", 0)  # gRPC would also take https_proxy and http_proxy, which are for the web
@@ -56,6 +58,9 @@ class Description:
     action_names: tuple[str, ...]
     feature_names: tuple[str, ...]
     unchecked_passes: bool
+    autophase_names: tuple[str, ...] = ()
+    node_labels: tuple[str, ...] = ()
+    node_types: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,11 +103,32 @@ class StepResult:
     terminated: bool
     truncated: bool
     speedup: float = 0.0  # for speed: of the program, over -O3
+    rewards: tuple[float, ...] = ()  # for an advisor: of the candidates that were answered
+    tries: int = 0  # for an advisor: that the episode has spent so far
 
     @property
     def failure(self) -> str | None:
         """The failure of the first function whose compile failed, or None."""
         return next((function.failure for function in self.functions if function.failure), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A function's control and data flow. The arrays are read-only."""
+
+    nodes: NDArray[np.int32]  # rows of label, type, bits, value and block
+    edges: NDArray[np.int32]  # rows of source, target, kind and position
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """One function as it is now. What was not asked for is None."""
+
+    ir: str | None
+    bitcode: bytes | None
+    assembly: str | None
+    autophase: NDArray[np.int64] | None
+    graph: Graph | None
 
 
 @dataclass(frozen=True)
@@ -132,6 +158,9 @@ class OptimiseResult:
     objective: str = "size"
     predicted: bool = False  # nothing was run to measure the plan's gain, as for speed
     policy: str = ""  # changes when the server takes up a new one
+    script: str = ""  # this and the rest are empty unless they were asked for
+    bitcode: builtins.bytes = b""
+    compiler_flags: tuple[str, ...] = ()  # with which `clang -c` makes the object from `bitcode`
 
 
 @dataclass(frozen=True)
@@ -151,7 +180,10 @@ def _copied(kind: type[Reply], message: object, **converted: object) -> Reply:
 def _result_of(reply: sequence_pb2.OptimiseResponse) -> OptimiseResult:
     functions = tuple(_copied(FunctionSequence, each) for each in reply.functions)
     objective = "speed" if reply.objective == sequence_pb2.OBJECTIVE_SPEED else "size"
-    return _copied(OptimiseResult, reply, functions=functions, fallback=reply.fallback or None, objective=objective)
+    flags, fallback = tuple(reply.compiler_flags), reply.fallback or None
+    return _copied(
+        OptimiseResult, reply, functions=functions, fallback=fallback, objective=objective, compiler_flags=flags
+    )
 
 
 def states_of(functions: Any) -> tuple[FunctionState, ...]:
@@ -165,6 +197,24 @@ def states_of(functions: Any) -> tuple[FunctionState, ...]:
         )
         for function in functions
     )
+
+
+def _observations_of(reply: environment_pb2.Observations) -> Observations:
+    nodes, edges = np.frombuffer(reply.nodes, "<i4"), np.frombuffer(reply.edges, "<i4")
+    return Observations(
+        ir=reply.ir or None,
+        bitcode=reply.bitcode or None,
+        assembly=reply.assembly or None,
+        autophase=np.array(reply.autophase, np.int64) if reply.autophase else None,
+        graph=Graph(nodes.reshape(-1, 5), edges.reshape(-1, 4)) if reply.nodes else None,
+    )
+
+
+def check_observations(kinds: Iterable[str]) -> None:
+    """Raise InputError unless each of `kinds` names an observation."""
+    for kind in kinds:
+        if kind not in OBSERVATIONS:
+            raise InputError(f"unknown observation {kind!r}: choose from {', '.join(OBSERVATIONS)}")
 
 
 def _plain_target(address: str) -> tuple[str, bool]:
@@ -245,12 +295,24 @@ class Client:
 
     def describe(self, timeout: float = _QUICK_SECONDS) -> Description:
         reply = self._call(self._environment.Describe, environment_pb2.DescribeRequest(), timeout)
-        actions, features = tuple(reply.action_names), tuple(reply.feature_names)
-        return _copied(Description, reply, action_names=actions, feature_names=features)
+        lists = ("action_names", "feature_names", "autophase_names", "node_labels", "node_types")
+        return _copied(Description, reply, **{name: tuple(getattr(reply, name)) for name in lists})
+
+    def _list(self, split: str) -> Any:
+        request = _message(environment_pb2.ListRequest, split=f"SPLIT_{split.upper()}")
+        return self._call(self._environment.List, request, _COMPILE_SECONDS)
+
+    def functions(self, split: str = "training") -> list[str]:
+        """Return the split's functions as `reset` takes them. Each ends in a colon and its symbol."""
+        return list(self._list(split).functions)
+
+    def programs(self, split: str = "training") -> list[str]:
+        """Return the split's files, or for speed its workloads, as `reset` takes them."""
+        return list(self._list(split).programs)
 
     def reset(
         self,
-        seed: int,
+        seed: int = 0,
         split: str = "training",
         length: int = DEFAULT_EPISODE_LENGTH,
         keep_best: bool = True,
@@ -258,8 +320,18 @@ class Client:
         *,
         include_task: bool = False,
         task: environment_pb2.Task | None = None,
+        function: str | None = None,
+        program: str | None = None,
+        keep_open: bool = False,
+        closing: Iterable[str] = (),
     ) -> ResetResult:
-        """Open an episode. The same seed, from 0 to 2**64 - 1, gives the same function."""
+        """Open an episode on what is named, or else on what the seed chooses, which is from 0 to 2**64 - 1.
+
+        With `keep_open`, the episode can be observed after its last step, and must be closed. This call closes
+        the episodes in `closing` first.
+        """
+        if "" in (function, program):
+            raise InputError("the name of the function or program is empty")
         request = _message(
             environment_pb2.ResetRequest,
             split=f"SPLIT_{split.upper()}",
@@ -269,16 +341,34 @@ class Client:
             whole_program=whole_program,
             include_task=include_task,
             task=task,
+            function=function,
+            program=program,
+            keep_open=keep_open,
+            closing=closing,
         )
         reply = self._call(self._environment.Reset, request, _COMPILE_SECONDS)
         sent = reply.task if reply.HasField("task") else None
         return ResetResult(reply.episode_id, reply.program, reply.target, states_of(reply.functions), sent)
 
     def step(self, episode_id: str, action: int) -> StepResult:
-        """Apply an action. A step that terminates or truncates the episode also closes it."""
+        """Apply an action. A step that terminates or truncates the episode also closes it, unless it is kept open."""
         request = _message(environment_pb2.StepRequest, episode_id=episode_id, action=action)
         reply = self._call(self._environment.Step, request, _COMPILE_SECONDS)
         return StepResult(states_of(reply.functions), reply.terminated, reply.truncated, reply.speedup)
+
+    def advise(self, episode_id: str, actions: Iterable[int]) -> StepResult:
+        """Answer each open candidate of an advisor's episode. The result's `functions` are the next candidates."""
+        request = _message(environment_pb2.StepRequest, episode_id=episode_id, actions=actions)
+        reply = self._call(self._environment.Step, request, _COMPILE_SECONDS)
+        states, rewards = states_of(reply.functions), tuple(reply.rewards)
+        return StepResult(states, reply.terminated, reply.truncated, rewards=rewards, tries=reply.tries)
+
+    def observe(self, episode_id: str, *kinds: str) -> tuple[Observations, ...]:
+        """Return the observations that `kinds` name, for each function of the episode as it is now."""
+        check_observations(kinds)
+        names = [f"OBSERVATION_KIND_{kind.upper()}" for kind in kinds]
+        request = _message(environment_pb2.ObserveRequest, episode_id=episode_id, kinds=names)
+        return tuple(map(_observations_of, self._call(self._environment.Observe, request, _COMPILE_SECONDS).functions))
 
     def fork(self, episode_id: str) -> str:
         request = environment_pb2.ForkRequest(episode_id=episode_id)
@@ -297,12 +387,15 @@ class Client:
         seed: int = 0,
         options: sequence_pb2.CompileOptions | None = None,
         include_object: bool = False,
+        include_script: bool = False,
+        include_bitcode: bool = False,
         timeout: float | None = None,
         objective: str | None = None,
         plan: str | None = None,
         frame_growth: int | None = None,
         excluded_functions: Iterable[str] = (),
         no_secrets: bool = False,
+        keep_speed: bool | None = None,
         progress: Callable[[Progress], object] | None = None,
     ) -> OptimiseResult:
         """Search IR (`ir`) or preprocessed source (`c`, `c++`). A `budget` takes the place of `effort`.
@@ -320,11 +413,14 @@ class Client:
             seed=seed,
             options=options,
             include_object=include_object,
+            include_script=include_script,
+            include_bitcode=include_bitcode,
             objective=objective and f"OBJECTIVE_{objective.upper()}",
             plan=plan,
             frame_growth=frame_growth,
             excluded_functions=excluded_functions,
             no_secrets=no_secrets,
+            keep_speed=keep_speed,
         )
         if progress is None:
             return _result_of(self._call(self._sequence.Optimise, request, timeout))

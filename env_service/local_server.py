@@ -44,6 +44,7 @@ def local_server(
     cc: str | None = None,
     jobs: int | None = None,
     objective: str | None = None,
+    advisor: str | None = None,
     workloads: Sequence[Path | str] = (),
     profiler: str | None = None,
     noise: Path | str | None = None,
@@ -54,8 +55,9 @@ def local_server(
     Its progress goes to this process's standard error. Each of `limits` is NAME=N.
     Naming `pipelines` implies `unchecked_passes`.
     """
+    policy = policy.absolute() if isinstance(policy, Path) else policy  # as text, `fixed` would be the control
     single = {"policy": policy, "target": target, "engine": engine, "cc": cc, "jobs": jobs}
-    single |= {"objective": objective, "profiler": profiler, "noise": noise}
+    single |= {"objective": objective, "advisor": advisor, "profiler": profiler, "noise": noise}
     words = [
         *(f"--corpus={path}" for path in corpus),
         *(f"--workloads={path}" for path in workloads),

@@ -16,18 +16,39 @@ from filelock import FileLock, Timeout
 from msgspec import Struct, structs
 
 from passopt.errors import InputError, PassoptError
+from passopt.policy.advice import ADVISOR_FEATURES
 from passopt.policy.defaults import ProjectDefaults
-from passopt.policy.episode import observation_names
-from passopt.policy.network import NETWORKS, RUN_POLICIES, SPEC_FILE, Floats, Layers, Policy, load_policy
+from passopt.policy.network import (
+    NETWORKS,
+    RUN_POLICIES,
+    SPEC_FILE,
+    AdvisorSpec,
+    Floats,
+    Layers,
+    Policy,
+    check_inputs,
+    inlining_advisor,
+    read_advisors,
+    read_policy,
+    stored_advisors,
+)
 from passopt.storage import parse_versioned, read_bytes, remove_partial_files, write_atomically
 from ppo.config import Config
 from ppo.rollout.actor import Rollout
 
-CHECKPOINT_VERSION = 2  # adds speed, other learners, options and defaults; a run with none is written as version 1
+# 2 adds speed, other learners, options and defaults, and 3 advisors. A run is written in the oldest that can hold it.
+CHECKPOINT_VERSION = 3
 _BEST, _LATEST = RUN_POLICIES
-_CHECKPOINT = "checkpoint.npz"
+_CHECKPOINT, _START = "checkpoint.npz", "start.npz"
 _AVERAGED_EPISODES = 200
 _LEAST_RATIO = 1e-6  # a function can shrink to nothing
+# Versions 1 and 2 had a network for the inlining advisor, and did not store the names of its inputs.
+_INLINER_FEATURES = (
+    *("forced", "local", "shared", "address_taken", "in_baseline", "baseline_bytes", "instructions", "blocks"),
+    *("staged_instructions", "staged_blocks", "arguments", "sites", "staged_sites", "callers", "constant_arguments"),
+    *("calls_made", "affected", "affected_instructions", "largest_caller", "copied_instructions", "inline_hint"),
+    *("no_return", "no_unwind", "unwind_table", "EM_X86_64", "EM_AARCH64", "EM_ARM", "EM_RISCV"),
+)
 
 
 class RunProgress(Struct, frozen=True):
@@ -42,6 +63,8 @@ class RunProgress(Struct, frozen=True):
     saved_bytes: float = 0.0
     failures: dict[str, int] = {}  # dropped episodes, or for speed failed steps, by reason
     log_ratios: float = 0.0  # of cost to baseline cost, summed over all episodes
+    tries: int = 0  # that an advisor's episodes have measured
+    gains: float = 0.0  # summed over all episodes
 
     def with_rollout(self, rollout: Rollout) -> Self:
         """Return the counters with the steps, episodes and failures of `rollout` added."""
@@ -55,16 +78,21 @@ class RunProgress(Struct, frozen=True):
                 baseline_bytes=progress.baseline_bytes + outcome.baseline_cost,
                 saved_bytes=progress.saved_bytes + round(outcome.gain * outcome.baseline_cost),
                 log_ratios=progress.log_ratios + math.log(max(_LEAST_RATIO, 1 - outcome.gain)),
+                gains=progress.gains + outcome.gain,
             )
         failures = dict(Counter(rollout.failures) + Counter(self.failures))
-        return structs.replace(progress, steps=self.steps + rollout.steps, failures=failures)
+        return structs.replace(
+            progress, steps=self.steps + rollout.steps, tries=self.tries + rollout.tries, failures=failures
+        )
 
     def with_update(self, config: Config) -> Self:
         factor = 1 if (self.updates + 1) % config.decay_period else config.decay_factor
         return structs.replace(self, updates=self.updates + 1, decay=self.decay * factor)
 
     def overall_gain(self, objective: str) -> float:
-        """Return the gain of all episodes so far: by total bytes, or for speed by geometric mean."""
+        """Return the gain of all episodes so far: by total bytes, for speed by geometric mean, else by mean."""
+        if objective in ADVISOR_FEATURES:
+            return self.gains / max(1, self.episodes)
         if objective == "speed":
             return 1 - math.exp(self.log_ratios / max(1, self.episodes))
         return self.saved_bytes / max(1, self.baseline_bytes)
@@ -77,6 +105,17 @@ class Origin(Struct, frozen=True):
     training: dict[str, Any]
 
 
+class RunSources(Struct, frozen=True):
+    """What a run trains on. Paths are absolute, and are bytes since a file's name need not be text."""
+
+    corpus: tuple[bytes, ...] = ()
+    target: str | None = None
+    workloads: tuple[bytes, ...] = ()
+    profiler: str | None = None
+    noise: bytes | None = None
+    remote: bool = False  # it has had only servers that the user named, whose corpus it does not know
+
+
 class _CheckpointHeader(Struct, frozen=True, kw_only=True):
     version: int
     objective: str = "size"
@@ -86,6 +125,8 @@ class _CheckpointHeader(Struct, frozen=True, kw_only=True):
     features: tuple[str, ...]
     actions: tuple[str, ...]
     habits: ProjectDefaults | None = None
+    advisors: dict[str, AdvisorSpec] = {}
+    sources: RunSources | None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +138,7 @@ class Checkpoint:
     origin: Origin | None
     progress: RunProgress
     learner: Mapping[str, Floats]  # the learner's own arrays, such as its optimisers' moments
+    sources: RunSources | None = None  # earlier releases did not store them
 
     @property
     def decay(self) -> float:
@@ -112,24 +154,28 @@ class Checkpoint:
 
     def exported(self) -> Policy:
         """Return the policy, with a note of how it was made."""
-        counts = {name: getattr(self.progress, name) for name in ("steps", "updates", "episodes")}
+        names = ("steps", "updates", "episodes", *(["tries"] if self.policy.is_advisor else []))
+        counts = {name: getattr(self.progress, name) for name in names}
         details = msgspec.to_builtins({"config": self.config, "origin": self.origin})
         return replace(self.policy, training={"method": self.config.algorithm} | counts | details)
 
     def save(self, path: Path) -> None:
         policy = self.policy
         is_plain = policy.objective == "size" and self.config.algorithm == "ppo" and not self.config.options
+        advisors, of_advisors = stored_advisors(policy)
         header = _CheckpointHeader(
+            advisors=advisors,
             habits=policy.defaults,
-            version=1 if is_plain and not policy.defaults else CHECKPOINT_VERSION,
+            version=3 if advisors or policy.is_advisor else 1 if is_plain and not policy.defaults else 2,
             objective=policy.objective,
             config=self.config,
             progress=self.progress,
             origin=self.origin,
+            sources=self.sources,
             features=policy.features,
             actions=policy.action_names,
         )
-        arrays: dict[str, Any] = {f"learner/{name}": array for name, array in self.learner.items()}
+        arrays: dict[str, Any] = {f"learner/{name}": array for name, array in self.learner.items()} | of_advisors
         for network in NETWORKS:
             arrays |= layer_arrays(network, getattr(policy, network))
         packed, text = io.BytesIO(), np.frombuffer(msgspec.json.encode(header), np.uint8)
@@ -159,7 +205,7 @@ def load_checkpoint(path: Path, unchecked: bool = False) -> Checkpoint:
             header = parse_versioned(document, _CheckpointHeader, "checkpoint", CHECKPOINT_VERSION, str(path))
             arrays = dict(archive)
         networks: dict[str, Any] = {network: stored_layers(arrays, network) for network in NETWORKS}
-        mean, deviation = arrays["mean"], arrays["deviation"]
+        mean, deviation, ranker = arrays["mean"], arrays["deviation"], stored_layers(arrays, "inliner")
     except PassoptError:
         raise
     except Exception as error:  # NumPy passes on whatever zipfile, a decompressor or Python's parser raises
@@ -176,15 +222,20 @@ def load_checkpoint(path: Path, unchecked: bool = False) -> Checkpoint:
         unchecked=unchecked,
         **networks,
     )
-    if policy.features != observation_names(policy.actions):
-        raise InputError(f"cannot resume from {path}: its features are not those that this passopt computes")
+    try:
+        check_inputs(policy)
+        policy = policy.with_advisors(*read_advisors(header.advisors, arrays).values())
+        if ranker:
+            policy = policy.with_advisors(inlining_advisor(ranker, _INLINER_FEATURES))
+    except InputError as error:
+        raise InputError(f"cannot resume from {path}: {error}") from error
     learner = {name.removeprefix("learner/"): array for name, array in arrays.items() if name.startswith("learner/")}
-    return Checkpoint(header.config, policy, header.origin, header.progress, learner)
+    return Checkpoint(header.config, policy, header.origin, header.progress, learner, header.sources)
 
 
 @dataclass(frozen=True)
 class Logdir:
-    """A run's folder: its checkpoint, its latest and best policies, and its TensorBoard events."""
+    """A run's folder: its first and last checkpoint, its latest and best policies, and its TensorBoard events."""
 
     path: Path
     unchecked: bool = False  # lets in passes from outside the catalogue
@@ -195,6 +246,13 @@ class Logdir:
 
     def checkpoint(self) -> Checkpoint | None:
         return load_checkpoint(self.path / _CHECKPOINT, self.unchecked) if self.has_checkpoint else None
+
+    def start(self) -> Policy | None:
+        """Return the policy that the run began with, unless an earlier release began it."""
+        return load_checkpoint(self.path / _START, self.unchecked).policy if (self.path / _START).exists() else None
+
+    def save_start(self, checkpoint: Checkpoint) -> None:
+        checkpoint.save(self.path / _START)
 
     def save(self, checkpoint: Checkpoint) -> None:
         checkpoint.save(self.path / _CHECKPOINT)
@@ -211,7 +269,7 @@ class Logdir:
 
     def best(self) -> Policy | None:
         folder = self.path / _BEST
-        return load_policy(folder, self.unchecked) if (folder / SPEC_FILE).exists() else None
+        return read_policy(folder, self.unchecked) if (folder / SPEC_FILE).exists() else None
 
     def save_best(self, policy: Policy) -> None:
         policy.save(self.path / _BEST)

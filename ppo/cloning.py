@@ -13,7 +13,7 @@ from passopt.mining.examples import Examples
 from passopt.policy.actions import ActionSet
 from passopt.policy.network import Floats, Layers, Policy, forward
 from ppo.model.backend import tf, traced
-from ppo.model.initialisation import DEVIATION_FLOOR, fresh_layers, fresh_policy, normalised_for
+from ppo.model.initialisation import fresh_layers, fresh_policy, normalised_for
 from ppo.model.networks import Network, dense
 
 Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -79,19 +79,8 @@ def _log_means(gains: Floats) -> Floats:
     return np.asarray(np.log((np.nansum(gains, axis=0) + 0.01) / (np.isfinite(gains).sum(axis=0) + 10)))
 
 
-def _clone_inliner(overrides: Examples, seed: int) -> Layers:
-    """Fit the ranker of inlining overrides, with the normalisation of its inputs folded into its first layer."""
-    mean, deviation = (
-        overrides.inputs.mean(axis=0),
-        np.maximum(overrides.inputs.std(axis=0), np.float32(DEVIATION_FLOOR)),
-    )
-    scaled = replace(overrides, inputs=(overrides.inputs - mean) / deviation)
-    (kernel, bias), *rest = _fit(scaled, (64, 32), _log_means(overrides.gains), _poisson, 0.05, seed)
-    return [(kernel / deviation[:, None], bias - (mean / deviation) @ kernel), *rest]
-
-
-def clone_policy(actions: ActionSet, examples: Examples, overrides: Examples, seed: int = 0) -> Policy:
-    """Fit a new policy to the measured `examples` of actions, and to those of inlining `overrides` if any."""
+def clone_policy(actions: ActionSet, examples: Examples, seed: int = 0) -> Policy:
+    """Fit a new policy to the measured `examples` of actions."""
     policy = normalised_for(fresh_policy(actions, _HIDDEN, seed), examples.inputs)
     seen = replace(examples, inputs=policy.normalise(examples.inputs))
     *hidden, (kernel, bias) = actor = _fit(seen, _HIDDEN, _log_means(seen.gains), _poisson, _INPUT_DROPOUT, seed)
@@ -102,6 +91,5 @@ def clone_policy(actions: ActionSet, examples: Examples, overrides: Examples, se
         policy,
         actor=[*hidden, (_SHARPNESS * kernel, _SHARPNESS * bias)],
         critic=_fit(values, (128, 64), values.gains.mean(axis=0), _relative_error, 0.0, seed),
-        inliner=_clone_inliner(overrides, seed) if len(overrides.inputs) else (),
-        training={"method": "cloned from search", "examples": len(seen.inputs), "overrides": len(overrides.inputs)},
+        training={"method": "cloned from search", "examples": len(seen.inputs)},
     )

@@ -14,6 +14,7 @@ from passopt.storage import read_bytes, read_toml
 
 MAX_CONFIG_BYTES = 1 << 20
 ALGORITHMS = ("ppo", "a2c", "a3c", "impala", "dqn", "apex")
+ADVISORS = ("function", "inlining", "unit")  # the keys of ADVISOR_FEATURES, which is slow to import
 Q_LEARNERS = ("dqn", "apex")
 OPTIONS = ("lstm_units", "repeats", "curiosity")  # of the other learners
 # What `passopt bench learners` compares: each learner, and PPO with each option.
@@ -51,6 +52,7 @@ class Config(Struct, frozen=True, kw_only=True):
     entropy_weight: Annotated[float, _about("bonus for keeping many actions likely", ge=0, le=10)] = 0.01
     kl_limit: Annotated[float, _about("ppo: an update ends once an epoch's mean KL is past this", gt=0, le=100)] = 0.05
     gradient_limit: Annotated[float, _about("largest norm of each network's gradient", gt=0, le=1000)] = 0.5
+    weight_decay: Annotated[float, _about("shrinks weights at each gradient, times the rate", ge=0, le=100)] = 0.0
     epochs: Annotated[int, _about("ppo: passes over the batch in each update", ge=1, le=100)] = 3
     batch_size: Annotated[int, _about("steps in each update, rounded up to whole episodes", ge=1, le=65536)] = 96
     minibatch_size: Annotated[int, _about("ppo, dqn, apex: most steps in one gradient", ge=1, le=65536)] = 64
@@ -66,8 +68,8 @@ class Config(Struct, frozen=True, kw_only=True):
     last_epsilon: Annotated[float, _about("share of random actions: dqn's last, apex's lowest", ge=0, le=1)] = 0.1
     exploration_share: Annotated[float, _about("dqn: share of the run over which epsilon falls", gt=0, le=1)] = 0.5
     target_period: Annotated[int, _about("dqn, apex: updates between copies to the target", ge=1, le=10**9)] = 10
-    replay_size: Annotated[int, _about("dqn, apex: steps kept for replay", ge=1, le=10**6)] = 50_000
-    replay_ratio: Annotated[float, _about("dqn, apex: steps replayed for each new one", gt=0, le=1000)] = 8.0
+    replay_size: Annotated[int, _about("dqn, apex, advisors: steps kept for replay", ge=1, le=10**6)] = 50_000
+    replay_ratio: Annotated[float, _about("dqn, apex, advisors: steps replayed per new one", gt=0, le=1000)] = 8.0
     priority_exponent: Annotated[float, _about("dqn, apex: 0 replays all alike, 1 by error", ge=0, le=1)] = 0.6
     importance_exponent: Annotated[float, _about("dqn, apex: 1 undoes all bias of priorities", ge=0, le=1)] = 0.4
     pipelines: Annotated[
@@ -101,6 +103,12 @@ _OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
     "for speed": {
         **{"steps": 400, "first_layer": 64, "second_layer": 0, "batch_size": 16, "actor_learning_rate": 2e-3},
         **{"decay_period": 10, "checkpoint_period": 10, "gain_limit": 0.25, "evaluation_functions": 6},
+    },
+    # A sample costs a compile, and most rewards are 0, so each is learned from several times.
+    "for advisors": {
+        **{"steps": 100_000, "first_layer": 128, "second_layer": 64, "batch_size": 1000, "minibatch_size": 256},
+        **{"epochs": 2, "replay_ratio": 4.0, "replay_size": 100_000, "entropy_weight": 0.1, "weight_decay": 1.0},
+        **{"actor_learning_rate": 1e-3, "decay_period": 10, "checkpoint_period": 10, "evaluation_functions": 12},
     },
     # A trained actor has much to lose, and its critic has not seen this corpus.
     "from a policy": {"actor_learning_rate": 5e-5, "critic_warmup": 5, "first_epsilon": 0.2},
@@ -169,6 +177,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def new_config(settings: Mapping[str, Any], objective: str = "size", from_a_policy: bool = False) -> Config:
     """Return the defaults for this learner, objective and start, with `settings` in their place where given."""
-    cases = (f"for {settings.get('algorithm')}", f"for {objective}", "from a policy" if from_a_policy else "")
+    purpose = "advisors" if objective in ADVISORS else objective
+    cases = (f"for {settings.get('algorithm')}", f"for {purpose}", "from a policy" if from_a_policy else "")
     defaults = {name: value for case in cases for name, value in _OTHER_DEFAULTS.get(case, {}).items()}
     return Config(**{**defaults, **settings})

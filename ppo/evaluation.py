@@ -8,15 +8,28 @@ from functools import partial
 import numpy as np
 
 from env_service.client import Client
+from passopt.cache import cache_key
 from passopt.policy.network import Policy, Scores
 from ppo.checkpoint import RunProgress
-from ppo.config import Config
+from ppo.config import ADVISORS, Config
 from ppo.rollout.actor import EnvironmentRunner, EpisodeGain, Rollout, any_legal, open_ended
+from ppo.rollout.advice import consult
 from ppo.servers.pool import Result, ServerPool
 
 
 def speedup_of(gain: float) -> float:
     return 1 / (1 - gain)
+
+
+def shown(gain: float, objective: str) -> str:
+    """Return a gain as people read it: an advisor's is a reward, and any other a share."""
+    return f"{gain:.3f}" if objective in ADVISORS else f"{gain:.2%}"
+
+
+def _digest(policy: Policy) -> bytes:
+    """Return a digest of all that decides the policy's actions."""
+    layers = (*policy.actor, *policy.lstm, *policy.repeater, (policy.mean, policy.deviation))
+    return cache_key([array.tobytes() for layer in layers for array in layer])
 
 
 def _identity(client: Client, draw: int, whole_program: bool, length: int) -> tuple[str, ...]:
@@ -40,14 +53,23 @@ def _search(client: Client, draw: int, whole_program: bool, policy: Policy | Non
     return EpisodeGain(best, runner.baseline_cost)
 
 
+def _consult(client: Client, draw: int, whole_program: bool, policy: Policy | None, config: Config) -> EpisodeGain:
+    rng = None if policy else np.random.default_rng((config.seed, draw))
+    return consult(client, draw, "development", policy, rng).outcomes[0]
+
+
 class Evaluation:
-    """Measures policies on fixed development episodes. An episode is one function, or for speed a whole program."""
+    """Measures policies on fixed development episodes: of a function, for speed a program, for an advisor a file."""
 
     def __init__(self, pool: ServerPool, config: Config, workers: int, objective: str = "size") -> None:
         self._pool, self._config, self._workers, self.objective = pool, config, workers, objective
         self._for_speed = objective == "speed"
-        draws = range(config.evaluation_functions)
-        self._draws = sorted(dict(zip(self._map(_identity, draws, config.episode_length), draws, strict=True)).values())
+        self._gains: dict[bytes | None, float] = {}
+        self._play = _consult if objective in ADVISORS else _search
+        self._draws = draws = list(range(config.evaluation_functions))
+        if objective not in ADVISORS:  # two episodes on one file have other candidates
+            identities = self._map(_identity, draws, config.episode_length)
+            self._draws = sorted(dict(zip(identities, draws, strict=True)).values())
 
     @property
     def functions(self) -> int:
@@ -55,9 +77,16 @@ class Evaluation:
         return len(self._draws)
 
     def gain(self, policy: Policy | None) -> float:
-        """Return the gain of each episode's best try, or else its baseline, over all. None is the random control."""
-        outcomes = self._map(_search, self._draws, policy, self._config)
-        return RunProgress().with_rollout(Rollout(0, outcomes=tuple(outcomes))).overall_gain(self.objective)
+        """Return the gain of each episode's best try, or else its baseline, over all. None is the random control.
+
+        An advisor's gain is the mean reward of an episode in which it gives its likeliest answers.
+        Fresh weights prefer no action, so they are the random control. No policy is measured twice.
+        """
+        policy = policy if policy and any(part.any() for part in policy.actor[-1]) else None
+        if (key := _digest(policy) if policy else None) not in self._gains:
+            rollout = Rollout(0, outcomes=tuple(self._map(self._play, self._draws, policy, self._config)))
+            self._gains[key] = RunProgress().with_rollout(rollout).overall_gain(self.objective)
+        return self._gains[key]
 
     def _map(self, job: Callable[..., Result], draws: Sequence[int], *arguments: object) -> list[Result]:
         threads = ThreadPoolExecutor(self._workers)

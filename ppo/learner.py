@@ -34,8 +34,9 @@ class Learner(ABC):
 
     def __init__(self, policy: Policy, config: Config, state: Mapping[str, Floats]) -> None:
         self._policy, self._config = policy, config
-        self._actor = Network("actor", actor_weights(policy), state, config.actor_learning_rate, config.gradient_limit)
-        self._critic = Network("critic", policy.critic, state, config.critic_learning_rate, config.gradient_limit)
+        limit, decay = config.gradient_limit, config.weight_decay
+        self._actor = Network("actor", actor_weights(policy), state, config.actor_learning_rate, limit, decay)
+        self._critic = Network("critic", policy.critic, state, config.critic_learning_rate, limit, decay)
         self._curiosity = Curiosity(policy, config, state) if config.curiosity else None
 
     def state(self) -> dict[str, Floats]:
@@ -71,4 +72,6 @@ class Learner(ABC):
         return self._critic.apply_gradients(of_critic) | (self._actor.apply_gradients(of_actor) if with_actor else {})
 
     def _exported(self) -> Policy:
-        return replace(self._policy, critic=self._critic.layers(), **self._actor.layers()._asdict())
+        return replace(
+            self._policy, gain_threshold=None, critic=self._critic.layers(), **self._actor.layers()._asdict()
+        )

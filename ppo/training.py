@@ -1,7 +1,9 @@
 """The training loop of every learner: drain the queue, update, publish, write TensorBoard's curves, checkpoint."""
 
+import math
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -18,8 +20,9 @@ from passopt.errors import PassoptError
 from passopt.policy.network import Policy
 from ppo.checkpoint import Checkpoint, Logdir, RunProgress
 from ppo.console import GOOD, NEWS, TROUBLE, say
-from ppo.evaluation import speedup_of
+from ppo.evaluation import shown, speedup_of
 from ppo.learner import Learner
+from ppo.learners.advisor import AdvisorLearner
 from ppo.learners.registry import LEARNERS
 from ppo.model.backend import tf
 from ppo.model.initialisation import normalised_for
@@ -29,6 +32,7 @@ from ppo.servers.pool import ServerPool
 from ppo.servers.spot_checks import RollbackNeeded
 
 _FAILURES_IN_A_ROW = 200
+CURVE_POINTS = 10
 # Fresh weights take their normalisation from the first batch, so that one is larger.
 _NORMALISATION_SHARE, _MOST_NORMALISATION_STEPS = 0.04, 4096
 
@@ -58,14 +62,20 @@ class Trainer:
         self._learner = self._learner_of(state.policy)
         # Measured again on each start: the corpus may be another than last time.
         self._best: Policy | None = logdir.best() or (state.policy if state.origin else None)
-        self.best_gain = evaluate(self._best) if self._best else -1.0
+        self.best_gain = evaluate(self._best) if self._best else -math.inf
 
-    def run(self, pool: ServerPool, workers: int) -> None:
+    def run(self, pool: ServerPool, workers: int, points: int = 1) -> None:
+        """Train to the last step. The development curve gets at least `points` after its start, over the whole run.
+
+        If that is more than the one at the end, it also gets one at step 0.
+        """
         config, first = self.state.config, self.state.progress.steps
+        # The steps by which one more point is due. A periodic checkpoint settles the next.
+        due = deque(sorted(step for step in {config.steps * (n + 1) // points for n in range(points)} if step > first))
         if gpus := tf.config.list_logical_devices("GPU"):
             say(f"the learner runs on {gpus[0].name}")
         actor = self._learner.actor(first, workers)
-        if self._is_fresh:  # there is no normalisation yet, so workers can compute nothing for the learner
+        if self._is_fresh and not actor.policy.is_advisor:  # there is no normalisation yet, so workers compute nothing
             actor = Actor(actor.policy, config, actor.environments, actor.synchronous)
         with (
             closing(Summaries(self._logdir.path, first)) as summaries,
@@ -73,10 +83,17 @@ class Trainer:
             RolloutWorkers(pool, actor, config, workers, first) as rollouts,
         ):
             try:
+                if points > 1 and not first:
+                    summaries.write(0, self._gains("development", self._evaluate(self.state.policy)))
                 while self.state.progress.steps < config.steps:
+                    acting = self.state.policy
                     self._learn(rollouts, workers, summaries, bar)
                     progress = self.state.progress
-                    if progress.steps >= config.steps or progress.updates % config.checkpoint_period == 0:
+                    while len(due) > 1 and due[1] <= progress.steps:  # the run has fewer updates than points
+                        summaries.write(due.popleft(), self._gains("development", self._evaluate(acting)))
+                    if due[0] <= progress.steps or progress.updates % config.checkpoint_period == 0:
+                        if len(due) > 1:
+                            due.popleft()
                         summaries.write(progress.steps, self._gains("development", self._checkpoint()))
                 if first >= config.steps:
                     self._checkpoint()
@@ -91,7 +108,8 @@ class Trainer:
         return not (self.state.progress.updates or self.state.origin)
 
     def _learner_of(self, policy: Policy) -> Learner:
-        return LEARNERS[self.state.config.algorithm](policy, self.state.config, self.state.learner)
+        kind = AdvisorLearner if policy.is_advisor else LEARNERS[self.state.config.algorithm]
+        return kind(policy, self.state.config, self.state.learner)
 
     def _gather(self, rollouts: RolloutWorkers, size: int, bar: "tqdm[None]") -> tuple[list[Rollout], RunProgress]:
         progress, taken, failures = self.state.progress, [], 0
@@ -131,10 +149,14 @@ class Trainer:
             "speed/steps_per_second": (progress.steps - state.progress.steps) / (time.monotonic() - started),
             **self._gains("overall", progress.overall_gain(state.policy.objective)),
             **{f"failures/{reason}": count for reason, count in progress.failures.items()},
+            **({"tries": progress.tries} if state.policy.is_advisor else {}),
         }
         actions = np.concatenate([episode.actions for episode in batch])
         summaries.write(progress.steps, {**scalars, **update.scalars, **rollouts.actor.scalars}, actions)
-        bar.set_postfix_str(f"update {progress.updates}, reward {progress.average_reward:.2%}", refresh=False)
+        bar.set_postfix_str(f"update {progress.updates}, reward {self._shown(progress.average_reward)}", refresh=False)
+
+    def _shown(self, gain: float) -> str:
+        return shown(gain, self.state.policy.objective)
 
     def _gains(self, name: str, gain: float) -> dict[str, float]:
         speedup = {f"speedup/{name}": speedup_of(gain)} if self.state.policy.objective == "speed" else {}
@@ -156,7 +178,9 @@ class Trainer:
             self._logdir.save_best(self._best)
         say(
             f"checkpoint at update {progress.updates}, step {progress.steps}: "
-            f"development gain {gain:.2%} (best {self.best_gain:.2%}), learning rate {self.state.learning_rate:.3g}"
+            f"development gain {self._shown(gain)} (best {self._shown(self.best_gain)}), "
+            f"learning rate {self.state.learning_rate:.3g}"
+            + (f", {progress.tries} tries" if progress.tries else "")
             + (f"; failed: {_dropped(progress)}" if progress.failures else ""),
             GOOD if is_best else NEWS,
         )
@@ -178,7 +202,7 @@ class Summaries:
     def __init__(self, folder: Path, step: int) -> None:
         folder = folder.resolve()  # TensorFlow would take some names for URLs
         for path in folder.glob(_EVENT_FILES.format("*")):
-            _forget_after(path, step)
+            _forget_after(path, step or -1)  # a run at step 0 writes that point again
         self._folder = folder
         with self._writing():
             self._file = tf.io.TFRecordWriter(str(folder / _EVENT_FILES.format(time.time_ns())))

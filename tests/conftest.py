@@ -95,3 +95,13 @@ def run_passopt(passopt_command, tmp_path_factory):
         return subprocess.run(command, capture_output=True, text=True, env=os.environ | cache | (env or {}), **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def llvm_tool(toolchain):
+    """Finds a program such as `opt`, of the system clang's version."""
+
+    def find(name):
+        return shutil.which(f"{name}-{toolchain.compiler.major}") or shutil.which(name) or pytest.skip(f"needs {name}")
+
+    return find

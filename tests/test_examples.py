@@ -100,6 +100,15 @@ def test_a_module_built_with_llvmlite_links_and_runs(link, tmp_path):
     assert subprocess.check_output([link(tmp_path / "main.c", tmp_path / "sums.o")]) == b"385 3025 25333"
 
 
+def test_an_agent_trains_in_the_environment_and_drives_a_search(tmp_path):
+    (source := tmp_path / "a.c").write_text(
+        "int sum(int *p, int n, int k) { int s = 0; for (int i = 0; i < n; i++) s += p[i] * (k + 3); return s; }"
+    )
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "train_agent.py", source, source, "3"], text=True)
+    sizes = {name: (int(before), int(after)) for name, before, after in re.findall(r"(\w+): (\d+) -> (\d+)", printed)}
+    assert list(sizes) == ["agent", "random", "shipped"] and sizes["agent"][1] < sizes["agent"][0]
+
+
 def test_bitcode_from_rustc_links_and_runs(toolchain, passopt_command, needs, tmp_path):
     rustc = needs("rustc", "cc", "size")
     version = subprocess.check_output([rustc, "-vV"], text=True)

@@ -1,39 +1,52 @@
 """Episodes for size. A step edits a function's passes and compiles it, and the reward is the bytes that it saves."""
 
 import copy
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Self
 
 from msgspec.structs import replace
-from numpy.random import Generator, default_rng
+from numpy.random import default_rng
 
-from env_service.environment.service import Opened, function_state
+from env_service.environment.service import Opened, description, function_state
+from env_service.environment.splits import CorpusSplit, CorpusSplits
 from env_service.server.confinement import ClientCodeLoader
-from env_service.v1.environment_pb2 import FunctionState, ResetRequest, ResetResponse, StepResponse, Task
+from env_service.v1.environment_pb2 import (
+    SPLIT_DEVELOPMENT,
+    DescribeResponse,
+    FunctionState,
+    ListResponse,
+    ResetRequest,
+    ResetResponse,
+    StepResponse,
+    Task,
+)
 from passopt.catalogue import Passes
-from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, CorpusEntry
 from passopt.engines.interface import Measurement, Slice
+from passopt.engines.observations import Observations
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, PassoptError
 from passopt.plans.task import FunctionTask
 from passopt.policy.actions import STOP, ActionSet
 from passopt.policy.episode import Episode
-from passopt.supervision import supervised
 
-_BASELINES_IN_MEMORY = 1 << 15
+_MEASUREMENTS_IN_MEMORY = 1 << 15
 _SAMPLES_BEFORE_GIVING_UP = 20
+
+Attempt = Callable[[Slice, Passes, Sequence[bytes]], Measurement]
 
 
 class RewardedEpisode:
     """The episode of one function, with rewards that are fractions of its size under the stock passes."""
 
-    def __init__(self, episode: Episode, baseline: Measurement, pool: EnginePool) -> None:
+    def __init__(
+        self, episode: Episode, baseline: Measurement, pool: EnginePool, attempt: Attempt | None = None
+    ) -> None:
         self.episode, self._baseline_cost, self._pool = episode, baseline.size, pool
+        self._attempt: Attempt = attempt or pool.attempt
         if episode.task.optimised:  # the search measures this first too, so it does not count as a client's step
             episode.record(episode.task.stock, baseline)
             episode.length += 1
@@ -58,7 +71,7 @@ class RewardedEpisode:
         else:
             passes, measurement = episode.candidate(action), None
             try:
-                measurement = self._pool.attempt(episode.task.slice, passes, episode.known)
+                measurement = self._attempt(episode.task.slice, passes, episode.known)
             except CompileFailure as error:
                 failure = error.reason
             changed = episode.record(passes, measurement, action)
@@ -94,31 +107,37 @@ class SizeEpisode:
         first = self.functions[0].episode
         return StepResponse(functions=states, terminated=first.stopped, truncated=first.truncated)
 
+    def observe(self, kinds: Sequence[str]) -> list[Observations]:
+        episodes = [function.episode for function in self.functions]
+        spread = self.pool.threads.map if len(episodes) > 1 else map
+        return list(spread(lambda episode: self.pool.observe(episode.task.slice, episode.passes, kinds), episodes))
+
 
 class SizeSource:
     """Opens episodes on a corpus. It calls `corpora` at the first sample, so a server that gets none builds none."""
 
-    objective = "size"
-
     def __init__(self, actions: ActionSet, corpora: Callable[[], Sequence[Corpus]], loader: ClientCodeLoader) -> None:
         self.actions, self._loader, self._pool = actions, loader, loader.pool
         self._available = actions.available(self._pool.info.passes, self._pool.info.runs_modules)
-        self._corpora, self._samplers, self._lock = cache(corpora), cache(self._new_samplers), threading.Lock()
-        self._measure = lru_cache(_BASELINES_IN_MEMORY)(self._measure_once)
+        self._splits = CorpusSplits(corpora, loader.compiler, loader.pool)
+        self._measure = lru_cache(_MEASUREMENTS_IN_MEMORY)(self._measure_once)
+
+    def describe(self) -> DescribeResponse:
+        return description("size", self.actions)
+
+    def names(self, split: str) -> ListResponse:
+        return self._splits[split].names()
 
     def sample(self, split: str, request: ResetRequest) -> Opened:
-        """Open an episode on the first function, or file, of the seed's sequence whose baseline compiles."""
-        rng = default_rng(request.seed)
-        for _ in range(_SAMPLES_BEFORE_GIVING_UP):
-            try:
-                entry, tasks = self._sample_tasks(split, request.whole_program, rng)
-            except InputError as error:  # the corpus is the server's input, so the request is not at fault
-                raise PassoptError(str(error)) from error
+        """Open an episode on the first of the request's choices whose baseline compiles."""
+        for entry, tasks in self._choices(self._splits[split], request):
             measured = (self._pool.threads.map if request.whole_program else map)(self._baseline, tasks)
             if functions := [(task, baseline) for task, baseline in zip(tasks, measured, strict=True) if baseline]:
                 episode, response = self._open(functions, request)
                 response.program, response.target = entry.label, entry.target
                 return episode, response
+        if name := request.function or request.program:
+            raise PassoptError(f"{name[:200]!r} does not compile, or passes may not change it")
         raise PassoptError(f"no function of the corpus's {split} split could be compiled")
 
     def from_task(self, request: ResetRequest) -> Opened:
@@ -130,36 +149,40 @@ class SizeSource:
 
     def _open(self, baselines: list[tuple[FunctionTask, Measurement]], request: ResetRequest) -> Opened:
         rules = self.actions, self._available, request.length, request.keep_best
-        functions = [RewardedEpisode(Episode(task, *rules), baseline, self._pool) for task, baseline in baselines]
+        # A trainer evaluates on the same few functions again and again, with much the same tries.
+        attempt = self._recall if request.split == SPLIT_DEVELOPMENT else None
+        functions = [
+            RewardedEpisode(Episode(task, *rules), baseline, self._pool, attempt) for task, baseline in baselines
+        ]
         shown = _task_message(baselines[0][0]) if request.include_task else None
         return SizeEpisode(functions, self._pool), ResetResponse(functions=[f.state() for f in functions], task=shown)
 
-    def _sample_tasks(self, split: str, whole: bool, rng: Generator) -> tuple[CorpusEntry, list[FunctionTask]]:
-        with self._lock, supervised(None):  # all clients need the corpus, so it is built even if the first one leaves
-            samplers, shares = self._samplers(split)
-        sampler = samplers[rng.choice(len(samplers), p=shares) if len(samplers) > 1 else 0]
-        if whole:
-            index = sampler.draw_entry(rng)
-            return sampler.entries[index], sampler.tasks(index)
-        entry, task = sampler.draw(rng)
-        return entry, [task]
-
-    def _new_samplers(self, split: str) -> tuple[list[TaskSampler], list[float]]:
-        """Return a sampler for each corpus that has the split, and each one's share of the functions."""
-        samplers = [
-            TaskSampler(corpus, corpus.entries(split), self._loader.compiler, self._pool)
-            for corpus in self._corpora()
-            if any(entry.functions for entry in corpus.entries(split))
-        ]
-        if not samplers:
-            raise PassoptError(f"the corpus has no function in its {split} split")
-        counts = [sum(len(entry.functions) for entry in sampler.entries) for sampler in samplers]
-        return samplers, [count / sum(counts) for count in counts]
+    def _choices(self, split: CorpusSplit, request: ResetRequest) -> Iterator[tuple[CorpusEntry, list[FunctionTask]]]:
+        """Yield what the request names, or else the seed's sequence of functions or files."""
+        place, rng = split.named(request), default_rng(request.seed)
+        try:
+            if place:
+                tasks = [task for task in place.sampler.tasks(place.entry) if place.function in (None, task.name)]
+                yield place.sampler.entries[place.entry], tasks
+                return
+            for _ in range(_SAMPLES_BEFORE_GIVING_UP):
+                sampler = split.draw_sampler(rng)
+                if request.whole_program:
+                    index = sampler.draw_entry(rng)
+                    yield sampler.entries[index], sampler.tasks(index)
+                else:
+                    entry, task = sampler.draw(rng)
+                    yield entry, [task]
+        except InputError as error:  # the corpus is the server's input, so the request is not at fault
+            raise PassoptError(str(error)) from error
 
     def _baseline(self, task: FunctionTask) -> Measurement | None:
         with suppress(CompileFailure):
             return self._measure(task.slice, task.stock)
         return None
+
+    def _recall(self, piece: Slice, passes: Passes, known: Sequence[bytes]) -> Measurement:
+        return self._measure(piece, passes)
 
     def _measure_once(self, piece: Slice, passes: Passes) -> Measurement:
         return replace(self._pool.attempt(piece, passes), content=b"")  # many are kept, and only their figures are read

@@ -15,9 +15,17 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from env_service.environment.service import Opened, function_state
-from env_service.v1.environment_pb2 import FunctionState, ResetRequest, ResetResponse, StepResponse
+from env_service.environment.service import Opened, description, function_state
+from env_service.v1.environment_pb2 import (
+    DescribeResponse,
+    FunctionState,
+    ListResponse,
+    ResetRequest,
+    ResetResponse,
+    StepResponse,
+)
 from passopt.compiler.toolchain import Compiler
+from passopt.engines.observations import Observations
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, PassoptError, ToolchainError
 from passopt.objectives.speed import WHOLE_RUN
@@ -63,6 +71,15 @@ class SpeedEpisode:
             state.reward = self._reward(function, before[function] - state.cost)
         return StepResponse(functions=states, truncated=not self._steps_left, speedup=self._hot.speedup)
 
+    def observe(self, kinds: Sequence[str]) -> list[Observations]:
+        evaluator, plans, found = self._hot.evaluator, self._hot.plans(), []
+        for function, episode in self._hot.episodes.items():
+            # Its list may hold options, and it needs the module's analyses, so it runs as a build would run it.
+            late, piece = evaluator.files[function.source].recipe(plans[function.source]).late, episode.task.slice
+            bitcode = evaluator.pool.transform(piece.bitcode, replace(late, pipeline=""))
+            found.append(evaluator.pool.observe(replace(piece, bitcode=bitcode), (), kinds))
+        return found
+
     def _apply(self, action: int) -> tuple[set[FunctionId], str]:
         """Try the action on each function that allows it. Return those whose IR changed, and any reason for failure."""
         hot, failure = self._hot, ""
@@ -103,8 +120,6 @@ class SpeedSource(ExitStack):
     A workload is built and profiled when it is first sampled. Closing the source removes the builds.
     """
 
-    objective = "speed"
-
     def __init__(
         self,
         actions: ActionSet,
@@ -126,10 +141,21 @@ class SpeedSource(ExitStack):
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._cores = threading.Semaphore(pool.jobs)  # more runs at once would only disturb each other
 
+    def describe(self) -> DescribeResponse:
+        return description("speed", self.actions)
+
+    def names(self, split: str) -> ListResponse:
+        return ListResponse(programs=self._names(split))
+
     def sample(self, split: str, request: ResetRequest) -> Opened:
         """Open the seed's workload. Seeds take them in turn: with branch counts, as `tune` mostly has, then without."""
         if not (names := self._names(split)):
             raise PassoptError(f"the server has no workload in its {split} split")
+        if request.function:
+            raise InputError("a server for speed opens whole workloads: name a program")
+        if request.program and request.program not in names:
+            raise InputError(f"the {split} split has no workload {request.program[:200]!r}")
+        names = [request.program] if request.program else names
         turn, first = divmod(request.seed, len(names))
         for name in names[first:] + names[:first]:
             # All clients need the workload, so it is built even if the first one leaves.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from env_service.server.monitoring import LOG, POLICY_LOADS
-from passopt.driver.policies import is_portfolio, load_proposer
+from passopt.driver.policies import CONTROLS, PolicyName, is_portfolio, load_proposer, named_proposer, policy_folder
 from passopt.errors import InputError, PassoptError
 from passopt.policy.network import Policy, find_policy, shipped_policy
 from passopt.policy.proposers import Proposer
@@ -18,16 +18,17 @@ from passopt.storage import read_bytes
 class ServedPolicy:
     """One version of the server's policy, with the digest by which replies name it."""
 
-    policy: Policy  # of a portfolio, the first
+    policy: Policy  # of a portfolio, the first; with a control, the shipped one
     proposer: Proposer
     identity: str
 
 
 class LivePolicy:
-    """Reads the policy in `folder` again when its files change, and keeps the old one if the new one is bad."""
+    """Reads the named policy again when its files change, and keeps the old one if the new one is bad."""
 
-    def __init__(self, objective: str = "size", folder: Path | None = None, unchecked: bool = False) -> None:
-        self.objective, self._folder, self._unchecked = objective, folder or shipped_policy(objective), unchecked
+    def __init__(self, objective: str = "size", name: PolicyName = None, unchecked: bool = False) -> None:
+        self.objective, self._name, self._unchecked = objective, name, unchecked
+        self._folder = policy_folder(name) or shipped_policy(objective)
         self._lock, self._stamp = threading.Lock(), self._stamp_now()
         self._served = self._load()
 
@@ -44,6 +45,8 @@ class LivePolicy:
 
     def _load(self) -> ServedPolicy:
         proposer = load_proposer(self._folder, self._unchecked, self.objective)
+        if self._name in CONTROLS:
+            return ServedPolicy(proposer.policy, named_proposer(self._name, objective=self.objective), str(self._name))
         specs = b"".join(read_bytes(file) for file in self._files() if file.suffix == ".json")  # they name the weights
         return ServedPolicy(proposer.policy, proposer, hashlib.sha256(specs).hexdigest()[:12])
 

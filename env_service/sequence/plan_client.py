@@ -43,6 +43,7 @@ def ask_for_plan(request: PlanRequest) -> PlanReply:
             frame_growth=options.frame_growth,
             excluded_functions=request.excluded,
             no_secrets=options.no_secrets,
+            keep_speed=options.keep_speed,
             progress=advance,
         )
     return PlanReply(result.plan, result.fallback, result.tries, result.timeouts)

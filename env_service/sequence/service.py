@@ -29,6 +29,7 @@ from passopt.objectives.objective import objective_named
 from passopt.objects.object_file import DEFAULT_FRAME_GROWTH
 from passopt.plans.exclusions import FunctionPatterns
 from passopt.plans.plan import Plan, parse_plan
+from passopt.script.writer import ScriptWriter, check_tools
 from passopt.search.budget import EFFORTS
 from passopt.search.options import SearchOptions
 from passopt.search.outcome import Outcome
@@ -108,6 +109,7 @@ def read_request(request: messages.OptimiseRequest, default_objective: str, limi
         frame_growth=request.frame_growth if request.HasField("frame_growth") else DEFAULT_FRAME_GROWTH,
         excluded=FunctionPatterns(excluded) if excluded else None,
         no_secrets=request.no_secrets,
+        keep_speed=request.keep_speed if request.HasField("keep_speed") else None,
     )
     code, language = request.data or request.text.encode(), _LANGUAGES[request.language]
     if not code.startswith(BITCODE_MAGIC):
@@ -185,12 +187,23 @@ class SequenceService:
     ) -> messages.OptimiseResponse:
         started, job = time.monotonic(), read_request(request, self._objective, self._limits)
         with while_wanted(context, self._limits), self._queue.turn(len(job.code) + len(request.plan)):
+            if request.include_script:
+                check_tools(self._loader.compiler, self._pool.info.name, ["llvm-readobj"])
             report(messages.Progress(phase=messages.PHASE_COMPILING))
             unit = self._loader.unit(job.code, job.language, job.compile_options)
             if request.include_object and len(unit.baseline.content) > MAX_MESSAGE_BYTES:
                 raise LimitError(f"the object is larger than the limit of {MAX_MESSAGE_BYTES >> 20} MiB for a message")
             outcome, policy = self._search(unit, job, report)
-        response = self._response(outcome, policy, request.include_object)
+            response = self._response(outcome, policy, request.include_object)
+            builder = objective_named(job.request.objective)(unit, self._pool, job.request.options)
+            writer = ScriptWriter(builder, outcome.plan, outcome.result)
+            if request.include_script:
+                response.script = writer.for_content(job.code, job.language)
+            if request.include_bitcode:
+                response.bitcode, flags = writer.bitcode()
+                response.compiler_flags.extend(flags)
+        if response.ByteSize() > MAX_MESSAGE_BYTES:
+            raise LimitError(f"the reply is larger than the limit of {MAX_MESSAGE_BYTES >> 20} MiB for a message")
         _record(response, job, context.peer(), time.monotonic() - started)
         return response
 

@@ -43,7 +43,12 @@ class UnknownEpisode(PassoptError):
     """A request names an episode that has ended, was closed, has expired or never existed."""
 
 
+class PrivateCorpus(PassoptError):
+    """A caller who may not see the corpus has asked to."""
+
+
 _STATUSES = (
+    (PrivateCorpus, grpc.StatusCode.PERMISSION_DENIED),
     (UnknownEpisode, grpc.StatusCode.NOT_FOUND),
     (LimitError, grpc.StatusCode.RESOURCE_EXHAUSTED),
     (InputError, grpc.StatusCode.INVALID_ARGUMENT),
@@ -162,6 +167,12 @@ class Interceptor(grpc.ServerInterceptor):  # type: ignore[misc]
 def may_see_code() -> bool:
     """Return whether the call in progress may have the corpus's IR and source."""
     return MAY_SEE_CODE.get()()
+
+
+def check_may_see_code() -> None:
+    """Raise PrivateCorpus unless the call in progress may have the corpus's IR and source."""
+    if not may_see_code():
+        raise PrivateCorpus("the corpus is shown only to the server's own user, unless the server has --token-file")
 
 
 @contextmanager

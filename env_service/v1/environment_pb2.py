@@ -24,39 +24,51 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpassopt/v1/environment.proto\x12\npassopt.v1\"\x11\n\x0f\x44\x65scribeRequest\"\xb5\x01\n\x10\x44\x65scribeResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12\x14\n\x0cllvm_version\x18\x03 \x01(\t\x12\x10\n\x08\x63ompiler\x18\x04 \x01(\t\x12\x11\n\tobjective\x18\x05 \x01(\t\x12\x14\n\x0c\x61\x63tion_names\x18\x06 \x03(\t\x12\x15\n\rfeature_names\x18\x07 \x03(\t\x12\x18\n\x10unchecked_passes\x18\x08 \x01(\x08\"\xc1\x01\n\x0cResetRequest\x12 \n\x05split\x18\x01 \x01(\x0e\x32\x11.passopt.v1.Split\x12\x0c\n\x04seed\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\r\x12\x16\n\tkeep_best\x18\x04 \x01(\x08H\x00\x88\x01\x01\x12\x15\n\rwhole_program\x18\x05 \x01(\x08\x12\x14\n\x0cinclude_task\x18\x06 \x01(\x08\x12\x1e\n\x04task\x18\x07 \x01(\x0b\x32\x10.passopt.v1.TaskB\x0c\n\n_keep_best\"\x97\x01\n\x04Task\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02ir\x18\x02 \x01(\x0c\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x03(\t\x12\x14\n\x0c\x61rchitecture\x18\x04 \x01(\t\x12\x11\n\toptimised\x18\x05 \x01(\x08\x12\x15\n\rbaseline_code\x18\x06 \x01(\r\x12\x13\n\x0b\x66rame_limit\x18\x07 \x01(\x04\x12\x0f\n\x07symbols\x18\x08 \x03(\t\"\x92\x01\n\rResetResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0f\n\x07program\x18\x02 \x01(\t\x12\x0e\n\x06target\x18\x03 \x01(\t\x12,\n\tfunctions\x18\x04 \x03(\x0b\x32\x19.passopt.v1.FunctionState\x12\x1e\n\x04task\x18\x05 \x01(\x0b\x32\x10.passopt.v1.Task\"\xb6\x01\n\rFunctionState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bobservation\x18\x02 \x01(\x0c\x12\x0c\n\x04mask\x18\x03 \x01(\x0c\x12\x15\n\rbaseline_cost\x18\x04 \x01(\r\x12\x0c\n\x04\x63ost\x18\x05 \x01(\r\x12\x0e\n\x06reward\x18\x06 \x01(\x01\x12\x0e\n\x06passes\x18\x07 \x01(\t\x12\x0f\n\x07\x63hanged\x18\x08 \x01(\x08\x12\x0f\n\x07\x66\x61ilure\x18\t \x01(\t\x12\r\n\x05share\x18\n \x01(\x01\"1\n\x0bStepRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\r\"t\n\x0cStepResponse\x12,\n\tfunctions\x18\x01 \x03(\x0b\x32\x19.passopt.v1.FunctionState\x12\x12\n\nterminated\x18\x02 \x01(\x08\x12\x11\n\ttruncated\x18\x03 \x01(\x08\x12\x0f\n\x07speedup\x18\x04 \x01(\x01\"!\n\x0b\x46orkRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\"\n\x0c\x46orkResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\"\n\x0c\x43loseRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\x0f\n\rCloseResponse*_\n\x05Split\x12\x15\n\x11SPLIT_UNSPECIFIED\x10\x00\x12\x12\n\x0eSPLIT_TRAINING\x10\x01\x12\x15\n\x11SPLIT_DEVELOPMENT\x10\x02\x12\x14\n\x10SPLIT_VALIDATION\x10\x03\x32\xc6\x02\n\x0b\x45nvironment\x12\x45\n\x08\x44\x65scribe\x12\x1b.passopt.v1.DescribeRequest\x1a\x1c.passopt.v1.DescribeResponse\x12<\n\x05Reset\x12\x18.passopt.v1.ResetRequest\x1a\x19.passopt.v1.ResetResponse\x12\x39\n\x04Step\x12\x17.passopt.v1.StepRequest\x1a\x18.passopt.v1.StepResponse\x12\x39\n\x04\x46ork\x12\x17.passopt.v1.ForkRequest\x1a\x18.passopt.v1.ForkResponse\x12<\n\x05\x43lose\x12\x18.passopt.v1.CloseRequest\x1a\x19.passopt.v1.CloseResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpassopt/v1/environment.proto\x12\npassopt.v1\"\x11\n\x0f\x44\x65scribeRequest\"\xf7\x01\n\x10\x44\x65scribeResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12\x14\n\x0cllvm_version\x18\x03 \x01(\t\x12\x10\n\x08\x63ompiler\x18\x04 \x01(\t\x12\x11\n\tobjective\x18\x05 \x01(\t\x12\x14\n\x0c\x61\x63tion_names\x18\x06 \x03(\t\x12\x15\n\rfeature_names\x18\x07 \x03(\t\x12\x18\n\x10unchecked_passes\x18\x08 \x01(\x08\x12\x17\n\x0f\x61utophase_names\x18\t \x03(\t\x12\x13\n\x0bnode_labels\x18\n \x03(\t\x12\x12\n\nnode_types\x18\x0b \x03(\t\"/\n\x0bListRequest\x12 \n\x05split\x18\x01 \x01(\x0e\x32\x11.passopt.v1.Split\"3\n\x0cListResponse\x12\x11\n\tfunctions\x18\x01 \x03(\t\x12\x10\n\x08programs\x18\x02 \x03(\t\"\x88\x02\n\x0cResetRequest\x12 \n\x05split\x18\x01 \x01(\x0e\x32\x11.passopt.v1.Split\x12\x0c\n\x04seed\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\r\x12\x16\n\tkeep_best\x18\x04 \x01(\x08H\x00\x88\x01\x01\x12\x15\n\rwhole_program\x18\x05 \x01(\x08\x12\x14\n\x0cinclude_task\x18\x06 \x01(\x08\x12\x1e\n\x04task\x18\x07 \x01(\x0b\x32\x10.passopt.v1.Task\x12\x10\n\x08\x66unction\x18\x08 \x01(\t\x12\x0f\n\x07program\x18\t \x01(\t\x12\x11\n\tkeep_open\x18\n \x01(\x08\x12\x0f\n\x07\x63losing\x18\x0b \x03(\tB\x0c\n\n_keep_best\"\x97\x01\n\x04Task\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02ir\x18\x02 \x01(\x0c\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x03(\t\x12\x14\n\x0c\x61rchitecture\x18\x04 \x01(\t\x12\x11\n\toptimised\x18\x05 \x01(\x08\x12\x15\n\rbaseline_code\x18\x06 \x01(\r\x12\x13\n\x0b\x66rame_limit\x18\x07 \x01(\x04\x12\x0f\n\x07symbols\x18\x08 \x03(\t\"\x92\x01\n\rResetResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0f\n\x07program\x18\x02 \x01(\t\x12\x0e\n\x06target\x18\x03 \x01(\t\x12,\n\tfunctions\x18\x04 \x03(\x0b\x32\x19.passopt.v1.FunctionState\x12\x1e\n\x04task\x18\x05 \x01(\x0b\x32\x10.passopt.v1.Task\"\xb6\x01\n\rFunctionState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bobservation\x18\x02 \x01(\x0c\x12\x0c\n\x04mask\x18\x03 \x01(\x0c\x12\x15\n\rbaseline_cost\x18\x04 \x01(\r\x12\x0c\n\x04\x63ost\x18\x05 \x01(\r\x12\x0e\n\x06reward\x18\x06 \x01(\x01\x12\x0e\n\x06passes\x18\x07 \x01(\t\x12\x0f\n\x07\x63hanged\x18\x08 \x01(\x08\x12\x0f\n\x07\x66\x61ilure\x18\t \x01(\t\x12\r\n\x05share\x18\n \x01(\x01\"B\n\x0bStepRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\r\x12\x0f\n\x07\x61\x63tions\x18\x14 \x03(\r\"\x94\x01\n\x0cStepResponse\x12,\n\tfunctions\x18\x01 \x03(\x0b\x32\x19.passopt.v1.FunctionState\x12\x12\n\nterminated\x18\x02 \x01(\x08\x12\x11\n\ttruncated\x18\x03 \x01(\x08\x12\x0f\n\x07speedup\x18\x04 \x01(\x01\x12\x0f\n\x07rewards\x18\x14 \x03(\x02\x12\r\n\x05tries\x18\x15 \x01(\r\"P\n\x0eObserveRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12*\n\x05kinds\x18\x02 \x03(\x0e\x32\x1b.passopt.v1.ObservationKind\">\n\x0fObserveResponse\x12+\n\tfunctions\x18\x01 \x03(\x0b\x32\x18.passopt.v1.Observations\"n\n\x0cObservations\x12\n\n\x02ir\x18\x01 \x01(\t\x12\x0f\n\x07\x62itcode\x18\x02 \x01(\x0c\x12\x10\n\x08\x61ssembly\x18\x03 \x01(\t\x12\x11\n\tautophase\x18\x04 \x03(\r\x12\r\n\x05nodes\x18\x05 \x01(\x0c\x12\r\n\x05\x65\x64ges\x18\x06 \x01(\x0c\"!\n\x0b\x46orkRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\"\n\x0c\x46orkResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\"\n\x0c\x43loseRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\x0f\n\rCloseResponse*_\n\x05Split\x12\x15\n\x11SPLIT_UNSPECIFIED\x10\x00\x12\x12\n\x0eSPLIT_TRAINING\x10\x01\x12\x15\n\x11SPLIT_DEVELOPMENT\x10\x02\x12\x14\n\x10SPLIT_VALIDATION\x10\x03*\xc5\x01\n\x0fObservationKind\x12 \n\x1cOBSERVATION_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13OBSERVATION_KIND_IR\x10\x01\x12\x1c\n\x18OBSERVATION_KIND_BITCODE\x10\x02\x12\x1d\n\x19OBSERVATION_KIND_ASSEMBLY\x10\x03\x12\x1e\n\x1aOBSERVATION_KIND_AUTOPHASE\x10\x04\x12\x1a\n\x16OBSERVATION_KIND_GRAPH\x10\x05\x32\xc5\x03\n\x0b\x45nvironment\x12\x45\n\x08\x44\x65scribe\x12\x1b.passopt.v1.DescribeRequest\x1a\x1c.passopt.v1.DescribeResponse\x12\x39\n\x04List\x12\x17.passopt.v1.ListRequest\x1a\x18.passopt.v1.ListResponse\x12<\n\x05Reset\x12\x18.passopt.v1.ResetRequest\x1a\x19.passopt.v1.ResetResponse\x12\x39\n\x04Step\x12\x17.passopt.v1.StepRequest\x1a\x18.passopt.v1.StepResponse\x12\x42\n\x07Observe\x12\x1a.passopt.v1.ObserveRequest\x1a\x1b.passopt.v1.ObserveResponse\x12\x39\n\x04\x46ork\x12\x17.passopt.v1.ForkRequest\x1a\x18.passopt.v1.ForkResponse\x12<\n\x05\x43lose\x12\x18.passopt.v1.CloseRequest\x1a\x19.passopt.v1.CloseResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'env_service.v1.environment_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SPLIT']._serialized_start=1224
-  _globals['_SPLIT']._serialized_end=1319
+  _globals['_SPLIT']._serialized_start=1771
+  _globals['_SPLIT']._serialized_end=1866
+  _globals['_OBSERVATIONKIND']._serialized_start=1869
+  _globals['_OBSERVATIONKIND']._serialized_end=2066
   _globals['_DESCRIBEREQUEST']._serialized_start=44
   _globals['_DESCRIBEREQUEST']._serialized_end=61
   _globals['_DESCRIBERESPONSE']._serialized_start=64
-  _globals['_DESCRIBERESPONSE']._serialized_end=245
-  _globals['_RESETREQUEST']._serialized_start=248
-  _globals['_RESETREQUEST']._serialized_end=441
-  _globals['_TASK']._serialized_start=444
-  _globals['_TASK']._serialized_end=595
-  _globals['_RESETRESPONSE']._serialized_start=598
-  _globals['_RESETRESPONSE']._serialized_end=744
-  _globals['_FUNCTIONSTATE']._serialized_start=747
-  _globals['_FUNCTIONSTATE']._serialized_end=929
-  _globals['_STEPREQUEST']._serialized_start=931
-  _globals['_STEPREQUEST']._serialized_end=980
-  _globals['_STEPRESPONSE']._serialized_start=982
-  _globals['_STEPRESPONSE']._serialized_end=1098
-  _globals['_FORKREQUEST']._serialized_start=1100
-  _globals['_FORKREQUEST']._serialized_end=1133
-  _globals['_FORKRESPONSE']._serialized_start=1135
-  _globals['_FORKRESPONSE']._serialized_end=1169
-  _globals['_CLOSEREQUEST']._serialized_start=1171
-  _globals['_CLOSEREQUEST']._serialized_end=1205
-  _globals['_CLOSERESPONSE']._serialized_start=1207
-  _globals['_CLOSERESPONSE']._serialized_end=1222
-  _globals['_ENVIRONMENT']._serialized_start=1322
-  _globals['_ENVIRONMENT']._serialized_end=1648
+  _globals['_DESCRIBERESPONSE']._serialized_end=311
+  _globals['_LISTREQUEST']._serialized_start=313
+  _globals['_LISTREQUEST']._serialized_end=360
+  _globals['_LISTRESPONSE']._serialized_start=362
+  _globals['_LISTRESPONSE']._serialized_end=413
+  _globals['_RESETREQUEST']._serialized_start=416
+  _globals['_RESETREQUEST']._serialized_end=680
+  _globals['_TASK']._serialized_start=683
+  _globals['_TASK']._serialized_end=834
+  _globals['_RESETRESPONSE']._serialized_start=837
+  _globals['_RESETRESPONSE']._serialized_end=983
+  _globals['_FUNCTIONSTATE']._serialized_start=986
+  _globals['_FUNCTIONSTATE']._serialized_end=1168
+  _globals['_STEPREQUEST']._serialized_start=1170
+  _globals['_STEPREQUEST']._serialized_end=1236
+  _globals['_STEPRESPONSE']._serialized_start=1239
+  _globals['_STEPRESPONSE']._serialized_end=1387
+  _globals['_OBSERVEREQUEST']._serialized_start=1389
+  _globals['_OBSERVEREQUEST']._serialized_end=1469
+  _globals['_OBSERVERESPONSE']._serialized_start=1471
+  _globals['_OBSERVERESPONSE']._serialized_end=1533
+  _globals['_OBSERVATIONS']._serialized_start=1535
+  _globals['_OBSERVATIONS']._serialized_end=1645
+  _globals['_FORKREQUEST']._serialized_start=1647
+  _globals['_FORKREQUEST']._serialized_end=1680
+  _globals['_FORKRESPONSE']._serialized_start=1682
+  _globals['_FORKRESPONSE']._serialized_end=1716
+  _globals['_CLOSEREQUEST']._serialized_start=1718
+  _globals['_CLOSEREQUEST']._serialized_end=1752
+  _globals['_CLOSERESPONSE']._serialized_start=1754
+  _globals['_CLOSERESPONSE']._serialized_end=1769
+  _globals['_ENVIRONMENT']._serialized_start=2069
+  _globals['_ENVIRONMENT']._serialized_end=2522
 # @@protoc_insertion_point(module_scope)

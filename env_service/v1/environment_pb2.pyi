@@ -40,6 +40,29 @@ SPLIT_DEVELOPMENT: Split.ValueType  # 2
 SPLIT_VALIDATION: Split.ValueType  # 3
 Global___Split: _TypeAlias = Split  # noqa: Y015
 
+class _ObservationKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ObservationKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    OBSERVATION_KIND_UNSPECIFIED: _ObservationKind.ValueType  # 0
+    OBSERVATION_KIND_IR: _ObservationKind.ValueType  # 1
+    OBSERVATION_KIND_BITCODE: _ObservationKind.ValueType  # 2
+    OBSERVATION_KIND_ASSEMBLY: _ObservationKind.ValueType  # 3
+    OBSERVATION_KIND_AUTOPHASE: _ObservationKind.ValueType  # 4
+    OBSERVATION_KIND_GRAPH: _ObservationKind.ValueType  # 5
+
+class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper): ...
+
+OBSERVATION_KIND_UNSPECIFIED: ObservationKind.ValueType  # 0
+OBSERVATION_KIND_IR: ObservationKind.ValueType  # 1
+OBSERVATION_KIND_BITCODE: ObservationKind.ValueType  # 2
+OBSERVATION_KIND_ASSEMBLY: ObservationKind.ValueType  # 3
+OBSERVATION_KIND_AUTOPHASE: ObservationKind.ValueType  # 4
+OBSERVATION_KIND_GRAPH: ObservationKind.ValueType  # 5
+Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
+
 @_typing.final
 class DescribeRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -67,6 +90,9 @@ class DescribeResponse(_message.Message):
     ACTION_NAMES_FIELD_NUMBER: _builtins.int
     FEATURE_NAMES_FIELD_NUMBER: _builtins.int
     UNCHECKED_PASSES_FIELD_NUMBER: _builtins.int
+    AUTOPHASE_NAMES_FIELD_NUMBER: _builtins.int
+    NODE_LABELS_FIELD_NUMBER: _builtins.int
+    NODE_TYPES_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Of passopt."""
     engine: _builtins.str
@@ -75,17 +101,29 @@ class DescribeResponse(_message.Message):
     compiler: _builtins.str
     """Such as "clang-22 22.1.0"."""
     objective: _builtins.str
-    """What a cost measures. "size": bytes of code, tables and unwind data. "speed": run time."""
+    """What a cost measures. "size": bytes of code, tables and unwind data. "speed": run time.
+    A server for an advisor gives its name: "function", "inlining" or "unit".
+    """
     unchecked_passes: _builtins.bool
     """Some actions may have passes from outside the catalogue."""
     @_builtins.property
     def action_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """An action is an index into these. Action 0 is "stop"."""
+        """An action is an index into these. Action 0 is "stop", or for an advisor "leave"."""
 
     @_builtins.property
     def feature_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One for each number in an observation."""
 
+    @_builtins.property
+    def autophase_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One for each number in Observations.autophase."""
+
+    @_builtins.property
+    def node_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the first and the second number of a graph's node are indices into."""
+
+    @_builtins.property
+    def node_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -97,14 +135,64 @@ class DescribeResponse(_message.Message):
         action_names: _abc.Iterable[_builtins.str] | None = ...,
         feature_names: _abc.Iterable[_builtins.str] | None = ...,
         unchecked_passes: _builtins.bool = ...,
+        autophase_names: _abc.Iterable[_builtins.str] | None = ...,
+        node_labels: _abc.Iterable[_builtins.str] | None = ...,
+        node_types: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_names", b"action_names", "compiler", b"compiler", "engine", b"engine", "feature_names", b"feature_names", "llvm_version", b"llvm_version", "objective", b"objective", "unchecked_passes", b"unchecked_passes", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_names", b"action_names", "autophase_names", b"autophase_names", "compiler", b"compiler", "engine", b"engine", "feature_names", b"feature_names", "llvm_version", b"llvm_version", "node_labels", b"node_labels", "node_types", b"node_types", "objective", b"objective", "unchecked_passes", b"unchecked_passes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DescribeResponse: _TypeAlias = DescribeResponse  # noqa: Y015
+
+@_typing.final
+class ListRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPLIT_FIELD_NUMBER: _builtins.int
+    split: Global___Split.ValueType
+    def __init__(
+        self,
+        *,
+        split: Global___Split.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["split", b"split"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRequest: _TypeAlias = ListRequest  # noqa: Y015
+
+@_typing.final
+class ListResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FUNCTIONS_FIELD_NUMBER: _builtins.int
+    PROGRAMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def functions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each is a program, a colon and a symbol. A server for speed has none, as only a run finds the hot functions."""
+
+    @_builtins.property
+    def programs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Files with their targets, such as "musl/src/stdio/vfprintf.c:x86-64", or for speed the workloads."""
+
+    def __init__(
+        self,
+        *,
+        functions: _abc.Iterable[_builtins.str] | None = ...,
+        programs: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "programs", b"programs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListResponse: _TypeAlias = ListResponse  # noqa: Y015
 
 @_typing.final
 class ResetRequest(_message.Message):
@@ -117,6 +205,10 @@ class ResetRequest(_message.Message):
     WHOLE_PROGRAM_FIELD_NUMBER: _builtins.int
     INCLUDE_TASK_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
+    FUNCTION_FIELD_NUMBER: _builtins.int
+    PROGRAM_FIELD_NUMBER: _builtins.int
+    KEEP_OPEN_FIELD_NUMBER: _builtins.int
+    CLOSING_FIELD_NUMBER: _builtins.int
     split: Global___Split.ValueType
     seed: _builtins.int
     """With one corpus and split, the same seed gives the same function."""
@@ -128,9 +220,19 @@ class ResetRequest(_message.Message):
     """Every function of one file, instead of one function."""
     include_task: _builtins.bool
     """Send the function's IR back, so that the client can have the episode done again elsewhere. Not with whole_program."""
+    function: _builtins.str
+    """Open this one of the split's ListResponse.functions, whatever the seed. With whole_program, open its file."""
+    program: _builtins.str
+    """Open this one of the split's ListResponse.programs, whole."""
+    keep_open: _builtins.bool
+    """The last step does not close the episode, so that Observe can show its result."""
     @_builtins.property
     def task(self) -> Global___Task:
         """Open the episode on this function, not on one of the corpus."""
+
+    @_builtins.property
+    def closing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids of episodes to close first, which saves a call of Close for each."""
 
     def __init__(
         self,
@@ -142,10 +244,14 @@ class ResetRequest(_message.Message):
         whole_program: _builtins.bool = ...,
         include_task: _builtins.bool = ...,
         task: Global___Task | None = ...,
+        function: _builtins.str = ...,
+        program: _builtins.str = ...,
+        keep_open: _builtins.bool = ...,
+        closing: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_best", b"_keep_best", "keep_best", b"keep_best", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_best", b"_keep_best", "include_task", b"include_task", "keep_best", b"keep_best", "length", b"length", "seed", b"seed", "split", b"split", "task", b"task", "whole_program", b"whole_program"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_best", b"_keep_best", "closing", b"closing", "function", b"function", "include_task", b"include_task", "keep_best", b"keep_best", "keep_open", b"keep_open", "length", b"length", "program", b"program", "seed", b"seed", "split", b"split", "task", b"task", "whole_program", b"whole_program"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keep_best: _TypeAlias = _typing.Literal["keep_best"]  # noqa: Y015
     _WhichOneofArgType__keep_best: _TypeAlias = _typing.Literal["_keep_best", b"_keep_best"]  # noqa: Y015
@@ -304,18 +410,24 @@ class StepRequest(_message.Message):
 
     EPISODE_ID_FIELD_NUMBER: _builtins.int
     ACTION_FIELD_NUMBER: _builtins.int
+    ACTIONS_FIELD_NUMBER: _builtins.int
     episode_id: _builtins.str
     action: _builtins.int
     """Applied to every function of the episode."""
+    @_builtins.property
+    def actions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For an advisor: an action for each open candidate, in the place of `action`."""
+
     def __init__(
         self,
         *,
         episode_id: _builtins.str = ...,
         action: _builtins.int = ...,
+        actions: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "episode_id", b"episode_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actions", b"actions", "episode_id", b"episode_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -329,15 +441,23 @@ class StepResponse(_message.Message):
     TERMINATED_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
     SPEEDUP_FIELD_NUMBER: _builtins.int
+    REWARDS_FIELD_NUMBER: _builtins.int
+    TRIES_FIELD_NUMBER: _builtins.int
     terminated: _builtins.bool
     """The action was "stop"."""
     truncated: _builtins.bool
     """The episode reached its length without stopping."""
     speedup: _builtins.float
     """For speed: the program's speed-up over -O3. 1.05 is 5% faster."""
+    tries: _builtins.int
+    """For an advisor: the tries that the episode has spent so far."""
     @_builtins.property
     def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___FunctionState]:
         """In the order that Reset gave."""
+
+    @_builtins.property
+    def rewards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For an advisor: the reward of each candidate that this step answered. `functions` has the next round's candidates."""
 
     def __init__(
         self,
@@ -346,14 +466,109 @@ class StepResponse(_message.Message):
         terminated: _builtins.bool = ...,
         truncated: _builtins.bool = ...,
         speedup: _builtins.float = ...,
+        rewards: _abc.Iterable[_builtins.float] | None = ...,
+        tries: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "speedup", b"speedup", "terminated", b"terminated", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "rewards", b"rewards", "speedup", b"speedup", "terminated", b"terminated", "tries", b"tries", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StepResponse: _TypeAlias = StepResponse  # noqa: Y015
+
+@_typing.final
+class ObserveRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EPISODE_ID_FIELD_NUMBER: _builtins.int
+    KINDS_FIELD_NUMBER: _builtins.int
+    episode_id: _builtins.str
+    @_builtins.property
+    def kinds(self) -> _containers.RepeatedScalarFieldContainer[Global___ObservationKind.ValueType]: ...
+    def __init__(
+        self,
+        *,
+        episode_id: _builtins.str = ...,
+        kinds: _abc.Iterable[Global___ObservationKind.ValueType] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode_id", b"episode_id", "kinds", b"kinds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ObserveRequest: _TypeAlias = ObserveRequest  # noqa: Y015
+
+@_typing.final
+class ObserveResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FUNCTIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Observations]:
+        """In the order that Reset gave."""
+
+    def __init__(
+        self,
+        *,
+        functions: _abc.Iterable[Global___Observations] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ObserveResponse: _TypeAlias = ObserveResponse  # noqa: Y015
+
+@_typing.final
+class Observations(_message.Message):
+    """One function after its list of passes. What was not asked for is empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IR_FIELD_NUMBER: _builtins.int
+    BITCODE_FIELD_NUMBER: _builtins.int
+    ASSEMBLY_FIELD_NUMBER: _builtins.int
+    AUTOPHASE_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    EDGES_FIELD_NUMBER: _builtins.int
+    ir: _builtins.str
+    """A module that defines this function alone, as text and as bitcode."""
+    bitcode: _builtins.bytes
+    assembly: _builtins.str
+    """Of that module."""
+    nodes: _builtins.bytes
+    """The graph, as little-endian 32-bit integers. A node has five: its label, its type, the bits of an integer type,
+    the value of an integer constant, and the block of an instruction or else -1.
+    """
+    edges: _builtins.bytes
+    """An edge has four: its source, its target, its kind and its position.
+    Kind 0 leads to an instruction that may run next, and kind 1 from an operand to its instruction.
+    Kind 2 leads from a block's last instruction to a phi, with the position of the operand that comes that way.
+    """
+    @_builtins.property
+    def autophase(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """In the order of DescribeResponse.autophase_names."""
+
+    def __init__(
+        self,
+        *,
+        ir: _builtins.str = ...,
+        bitcode: _builtins.bytes = ...,
+        assembly: _builtins.str = ...,
+        autophase: _abc.Iterable[_builtins.int] | None = ...,
+        nodes: _builtins.bytes = ...,
+        edges: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assembly", b"assembly", "autophase", b"autophase", "bitcode", b"bitcode", "edges", b"edges", "ir", b"ir", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Observations: _TypeAlias = Observations  # noqa: Y015
 
 @_typing.final
 class ForkRequest(_message.Message):

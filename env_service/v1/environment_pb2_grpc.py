@@ -29,7 +29,8 @@ class EnvironmentStub:
     """An episode is one function of the server's corpus, or every function of one file.
 
     Statuses: INVALID_ARGUMENT for a bad field; NOT_FOUND for an episode that has ended, was closed or has expired;
-    RESOURCE_EXHAUSTED past a limit; FAILED_PRECONDITION where the server's corpus or compiler cannot do the job.
+    RESOURCE_EXHAUSTED past a limit; FAILED_PRECONDITION where the server's corpus or compiler cannot do the job;
+    PERMISSION_DENIED for a caller who asks to see the corpus, and has no token and is not the server's own user.
     A compile that fails is no error: see FunctionState.failure.
     """
 
@@ -44,6 +45,11 @@ class EnvironmentStub:
                 request_serializer=passopt_dot_v1_dot_environment__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=passopt_dot_v1_dot_environment__pb2.DescribeResponse.FromString,
                 _registered_method=True)
+        self.List = channel.unary_unary(
+                '/passopt.v1.Environment/List',
+                request_serializer=passopt_dot_v1_dot_environment__pb2.ListRequest.SerializeToString,
+                response_deserializer=passopt_dot_v1_dot_environment__pb2.ListResponse.FromString,
+                _registered_method=True)
         self.Reset = channel.unary_unary(
                 '/passopt.v1.Environment/Reset',
                 request_serializer=passopt_dot_v1_dot_environment__pb2.ResetRequest.SerializeToString,
@@ -53,6 +59,11 @@ class EnvironmentStub:
                 '/passopt.v1.Environment/Step',
                 request_serializer=passopt_dot_v1_dot_environment__pb2.StepRequest.SerializeToString,
                 response_deserializer=passopt_dot_v1_dot_environment__pb2.StepResponse.FromString,
+                _registered_method=True)
+        self.Observe = channel.unary_unary(
+                '/passopt.v1.Environment/Observe',
+                request_serializer=passopt_dot_v1_dot_environment__pb2.ObserveRequest.SerializeToString,
+                response_deserializer=passopt_dot_v1_dot_environment__pb2.ObserveResponse.FromString,
                 _registered_method=True)
         self.Fork = channel.unary_unary(
                 '/passopt.v1.Environment/Fork',
@@ -70,12 +81,20 @@ class EnvironmentServicer:
     """An episode is one function of the server's corpus, or every function of one file.
 
     Statuses: INVALID_ARGUMENT for a bad field; NOT_FOUND for an episode that has ended, was closed or has expired;
-    RESOURCE_EXHAUSTED past a limit; FAILED_PRECONDITION where the server's corpus or compiler cannot do the job.
+    RESOURCE_EXHAUSTED past a limit; FAILED_PRECONDITION where the server's corpus or compiler cannot do the job;
+    PERMISSION_DENIED for a caller who asks to see the corpus, and has no token and is not the server's own user.
     A compile that fails is no error: see FunctionState.failure.
     """
 
     def Describe(self, request, context):
         """Versions, and the meaning of each action and of each number in an observation.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def List(self, request, context):
+        """Name what Reset can open in a split. Only for a caller who may see the corpus.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -89,7 +108,14 @@ class EnvironmentServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Step(self, request, context):
-        """Apply an action, compile and measure. An episode's last step closes it.
+        """Apply an action, compile and measure. An episode's last step closes it, unless it was opened with keep_open.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Observe(self, request, context):
+        """Show an episode's functions as they are now. Only for a caller who may see the corpus.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -117,6 +143,11 @@ def add_EnvironmentServicer_to_server(servicer, server):
                     request_deserializer=passopt_dot_v1_dot_environment__pb2.DescribeRequest.FromString,
                     response_serializer=passopt_dot_v1_dot_environment__pb2.DescribeResponse.SerializeToString,
             ),
+            'List': grpc.unary_unary_rpc_method_handler(
+                    servicer.List,
+                    request_deserializer=passopt_dot_v1_dot_environment__pb2.ListRequest.FromString,
+                    response_serializer=passopt_dot_v1_dot_environment__pb2.ListResponse.SerializeToString,
+            ),
             'Reset': grpc.unary_unary_rpc_method_handler(
                     servicer.Reset,
                     request_deserializer=passopt_dot_v1_dot_environment__pb2.ResetRequest.FromString,
@@ -126,6 +157,11 @@ def add_EnvironmentServicer_to_server(servicer, server):
                     servicer.Step,
                     request_deserializer=passopt_dot_v1_dot_environment__pb2.StepRequest.FromString,
                     response_serializer=passopt_dot_v1_dot_environment__pb2.StepResponse.SerializeToString,
+            ),
+            'Observe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Observe,
+                    request_deserializer=passopt_dot_v1_dot_environment__pb2.ObserveRequest.FromString,
+                    response_serializer=passopt_dot_v1_dot_environment__pb2.ObserveResponse.SerializeToString,
             ),
             'Fork': grpc.unary_unary_rpc_method_handler(
                     servicer.Fork,
@@ -149,7 +185,8 @@ class Environment:
     """An episode is one function of the server's corpus, or every function of one file.
 
     Statuses: INVALID_ARGUMENT for a bad field; NOT_FOUND for an episode that has ended, was closed or has expired;
-    RESOURCE_EXHAUSTED past a limit; FAILED_PRECONDITION where the server's corpus or compiler cannot do the job.
+    RESOURCE_EXHAUSTED past a limit; FAILED_PRECONDITION where the server's corpus or compiler cannot do the job;
+    PERMISSION_DENIED for a caller who asks to see the corpus, and has no token and is not the server's own user.
     A compile that fails is no error: see FunctionState.failure.
     """
 
@@ -170,6 +207,33 @@ class Environment:
             '/passopt.v1.Environment/Describe',
             passopt_dot_v1_dot_environment__pb2.DescribeRequest.SerializeToString,
             passopt_dot_v1_dot_environment__pb2.DescribeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def List(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/passopt.v1.Environment/List',
+            passopt_dot_v1_dot_environment__pb2.ListRequest.SerializeToString,
+            passopt_dot_v1_dot_environment__pb2.ListResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -224,6 +288,33 @@ class Environment:
             '/passopt.v1.Environment/Step',
             passopt_dot_v1_dot_environment__pb2.StepRequest.SerializeToString,
             passopt_dot_v1_dot_environment__pb2.StepResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Observe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/passopt.v1.Environment/Observe',
+            passopt_dot_v1_dot_environment__pb2.ObserveRequest.SerializeToString,
+            passopt_dot_v1_dot_environment__pb2.ObserveResponse.FromString,
             options,
             channel_credentials,
             insecure,

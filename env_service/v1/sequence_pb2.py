@@ -24,37 +24,37 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19passopt/v1/sequence.proto\x12\npassopt.v1\"\xbf\x01\n\x0e\x43ompileOptions\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0b\n\x03\x63pu\x18\x02 \x01(\t\x12\x10\n\x08standard\x18\x03 \x01(\t\x12*\n\nrelocation\x18\x04 \x01(\x0e\x32\x16.passopt.v1.Relocation\x12 \n\x05level\x18\x05 \x01(\x0e\x32\x11.passopt.v1.Level\x12\x19\n\x11\x66unction_sections\x18\x06 \x01(\x08\x12\x15\n\rdata_sections\x18\x07 \x01(\x08\"\x89\x03\n\x0fOptimiseRequest\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x12&\n\x08language\x18\x03 \x01(\x0e\x32\x14.passopt.v1.Language\x12$\n\x06\x65\x66\x66ort\x18\x04 \x01(\x0e\x32\x12.passopt.v1.EffortH\x01\x12\x10\n\x06\x62udget\x18\x05 \x01(\rH\x01\x12\x0c\n\x04seed\x18\x06 \x01(\x04\x12+\n\x07options\x18\x07 \x01(\x0b\x32\x1a.passopt.v1.CompileOptions\x12\x16\n\x0einclude_object\x18\x08 \x01(\x08\x12(\n\tobjective\x18\t \x01(\x0e\x32\x15.passopt.v1.Objective\x12\x0c\n\x04plan\x18\n \x01(\t\x12\x19\n\x0c\x66rame_growth\x18\x0b \x01(\x04H\x02\x88\x01\x01\x12\x1a\n\x12\x65xcluded_functions\x18\x0c \x03(\t\x12\x12\n\nno_secrets\x18\r \x01(\x08\x42\x06\n\x04\x63odeB\x07\n\x05triesB\x0f\n\r_frame_growth\"W\n\x10\x46unctionSequence\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x62\x61seline_bytes\x18\x02 \x01(\r\x12\r\n\x05\x62ytes\x18\x03 \x01(\r\x12\x0e\n\x06passes\x18\x04 \x01(\t\"\xae\x02\n\x10OptimiseResponse\x12\x16\n\x0e\x62\x61seline_bytes\x18\x01 \x01(\r\x12\r\n\x05\x62ytes\x18\x02 \x01(\r\x12/\n\tfunctions\x18\x03 \x03(\x0b\x32\x1c.passopt.v1.FunctionSequence\x12\x0c\n\x04plan\x18\x04 \x01(\t\x12\x0e\n\x06object\x18\x05 \x01(\x0c\x12\x10\n\x08\x66\x61llback\x18\x06 \x01(\t\x12\r\n\x05tries\x18\x07 \x01(\r\x12\x10\n\x08timeouts\x18\x08 \x01(\r\x12\x0e\n\x06\x65ngine\x18\t \x01(\t\x12\x14\n\x0cllvm_version\x18\n \x01(\t\x12(\n\tobjective\x18\x0b \x01(\x0e\x32\x15.passopt.v1.Objective\x12\x11\n\tpredicted\x18\x0c \x01(\x08\x12\x0e\n\x06policy\x18\r \x01(\t\"R\n\x08Progress\x12 \n\x05phase\x18\x01 \x01(\x0e\x32\x11.passopt.v1.Phase\x12\r\n\x05tries\x18\x02 \x01(\x04\x12\x15\n\rallowed_tries\x18\x03 \x01(\x04\"r\n\rOptimiseEvent\x12(\n\x08progress\x18\x01 \x01(\x0b\x32\x14.passopt.v1.ProgressH\x00\x12.\n\x06result\x18\x02 \x01(\x0b\x32\x1c.passopt.v1.OptimiseResponseH\x00\x42\x07\n\x05\x65vent*O\n\tObjective\x12\x19\n\x15OBJECTIVE_UNSPECIFIED\x10\x00\x12\x12\n\x0eOBJECTIVE_SIZE\x10\x01\x12\x13\n\x0fOBJECTIVE_SPEED\x10\x02*W\n\x08Language\x12\x18\n\x14LANGUAGE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bLANGUAGE_IR\x10\x01\x12\x0e\n\nLANGUAGE_C\x10\x02\x12\x10\n\x0cLANGUAGE_CXX\x10\x03*U\n\x06\x45\x66\x66ort\x12\x16\n\x12\x45\x46\x46ORT_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46ORT_FAST\x10\x01\x12\x12\n\x0e\x45\x46\x46ORT_DEFAULT\x10\x02\x12\x0e\n\nEFFORT_MAX\x10\x03*V\n\x05Level\x12\x15\n\x11LEVEL_UNSPECIFIED\x10\x00\x12\x0c\n\x08LEVEL_OZ\x10\x01\x12\x0c\n\x08LEVEL_OS\x10\x02\x12\x0c\n\x08LEVEL_O2\x10\x03\x12\x0c\n\x08LEVEL_O3\x10\x04*g\n\nRelocation\x12\x1a\n\x16RELOCATION_UNSPECIFIED\x10\x00\x12\x15\n\x11RELOCATION_STATIC\x10\x01\x12\x12\n\x0eRELOCATION_PIE\x10\x02\x12\x12\n\x0eRELOCATION_PIC\x10\x03*[\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x11\n\rPHASE_WAITING\x10\x01\x12\x13\n\x0fPHASE_COMPILING\x10\x02\x12\x13\n\x0fPHASE_SEARCHING\x10\x03\x32\x9d\x01\n\x08Sequence\x12\x45\n\x08Optimise\x12\x1b.passopt.v1.OptimiseRequest\x1a\x1c.passopt.v1.OptimiseResponse\x12J\n\x0eOptimiseStream\x12\x1b.passopt.v1.OptimiseRequest\x1a\x19.passopt.v1.OptimiseEvent0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19passopt/v1/sequence.proto\x12\npassopt.v1\"\xbf\x01\n\x0e\x43ompileOptions\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0b\n\x03\x63pu\x18\x02 \x01(\t\x12\x10\n\x08standard\x18\x03 \x01(\t\x12*\n\nrelocation\x18\x04 \x01(\x0e\x32\x16.passopt.v1.Relocation\x12 \n\x05level\x18\x05 \x01(\x0e\x32\x11.passopt.v1.Level\x12\x19\n\x11\x66unction_sections\x18\x06 \x01(\x08\x12\x15\n\rdata_sections\x18\x07 \x01(\x08\"\xe2\x03\n\x0fOptimiseRequest\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x12&\n\x08language\x18\x03 \x01(\x0e\x32\x14.passopt.v1.Language\x12$\n\x06\x65\x66\x66ort\x18\x04 \x01(\x0e\x32\x12.passopt.v1.EffortH\x01\x12\x10\n\x06\x62udget\x18\x05 \x01(\rH\x01\x12\x0c\n\x04seed\x18\x06 \x01(\x04\x12+\n\x07options\x18\x07 \x01(\x0b\x32\x1a.passopt.v1.CompileOptions\x12\x16\n\x0einclude_object\x18\x08 \x01(\x08\x12(\n\tobjective\x18\t \x01(\x0e\x32\x15.passopt.v1.Objective\x12\x0c\n\x04plan\x18\n \x01(\t\x12\x19\n\x0c\x66rame_growth\x18\x0b \x01(\x04H\x02\x88\x01\x01\x12\x1a\n\x12\x65xcluded_functions\x18\x0c \x03(\t\x12\x12\n\nno_secrets\x18\r \x01(\x08\x12\x16\n\x0einclude_script\x18\x0e \x01(\x08\x12\x17\n\x0finclude_bitcode\x18\x0f \x01(\x08\x12\x17\n\nkeep_speed\x18\x10 \x01(\x08H\x03\x88\x01\x01\x42\x06\n\x04\x63odeB\x07\n\x05triesB\x0f\n\r_frame_growthB\r\n\x0b_keep_speed\"W\n\x10\x46unctionSequence\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x62\x61seline_bytes\x18\x02 \x01(\r\x12\r\n\x05\x62ytes\x18\x03 \x01(\r\x12\x0e\n\x06passes\x18\x04 \x01(\t\"\xe7\x02\n\x10OptimiseResponse\x12\x16\n\x0e\x62\x61seline_bytes\x18\x01 \x01(\r\x12\r\n\x05\x62ytes\x18\x02 \x01(\r\x12/\n\tfunctions\x18\x03 \x03(\x0b\x32\x1c.passopt.v1.FunctionSequence\x12\x0c\n\x04plan\x18\x04 \x01(\t\x12\x0e\n\x06object\x18\x05 \x01(\x0c\x12\x10\n\x08\x66\x61llback\x18\x06 \x01(\t\x12\r\n\x05tries\x18\x07 \x01(\r\x12\x10\n\x08timeouts\x18\x08 \x01(\r\x12\x0e\n\x06\x65ngine\x18\t \x01(\t\x12\x14\n\x0cllvm_version\x18\n \x01(\t\x12(\n\tobjective\x18\x0b \x01(\x0e\x32\x15.passopt.v1.Objective\x12\x11\n\tpredicted\x18\x0c \x01(\x08\x12\x0e\n\x06policy\x18\r \x01(\t\x12\x0e\n\x06script\x18\x0e \x01(\t\x12\x0f\n\x07\x62itcode\x18\x0f \x01(\x0c\x12\x16\n\x0e\x63ompiler_flags\x18\x10 \x03(\t\"R\n\x08Progress\x12 \n\x05phase\x18\x01 \x01(\x0e\x32\x11.passopt.v1.Phase\x12\r\n\x05tries\x18\x02 \x01(\x04\x12\x15\n\rallowed_tries\x18\x03 \x01(\x04\"r\n\rOptimiseEvent\x12(\n\x08progress\x18\x01 \x01(\x0b\x32\x14.passopt.v1.ProgressH\x00\x12.\n\x06result\x18\x02 \x01(\x0b\x32\x1c.passopt.v1.OptimiseResponseH\x00\x42\x07\n\x05\x65vent*O\n\tObjective\x12\x19\n\x15OBJECTIVE_UNSPECIFIED\x10\x00\x12\x12\n\x0eOBJECTIVE_SIZE\x10\x01\x12\x13\n\x0fOBJECTIVE_SPEED\x10\x02*W\n\x08Language\x12\x18\n\x14LANGUAGE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bLANGUAGE_IR\x10\x01\x12\x0e\n\nLANGUAGE_C\x10\x02\x12\x10\n\x0cLANGUAGE_CXX\x10\x03*U\n\x06\x45\x66\x66ort\x12\x16\n\x12\x45\x46\x46ORT_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46ORT_FAST\x10\x01\x12\x12\n\x0e\x45\x46\x46ORT_DEFAULT\x10\x02\x12\x0e\n\nEFFORT_MAX\x10\x03*V\n\x05Level\x12\x15\n\x11LEVEL_UNSPECIFIED\x10\x00\x12\x0c\n\x08LEVEL_OZ\x10\x01\x12\x0c\n\x08LEVEL_OS\x10\x02\x12\x0c\n\x08LEVEL_O2\x10\x03\x12\x0c\n\x08LEVEL_O3\x10\x04*g\n\nRelocation\x12\x1a\n\x16RELOCATION_UNSPECIFIED\x10\x00\x12\x15\n\x11RELOCATION_STATIC\x10\x01\x12\x12\n\x0eRELOCATION_PIE\x10\x02\x12\x12\n\x0eRELOCATION_PIC\x10\x03*[\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x11\n\rPHASE_WAITING\x10\x01\x12\x13\n\x0fPHASE_COMPILING\x10\x02\x12\x13\n\x0fPHASE_SEARCHING\x10\x03\x32\x9d\x01\n\x08Sequence\x12\x45\n\x08Optimise\x12\x1b.passopt.v1.OptimiseRequest\x1a\x1c.passopt.v1.OptimiseResponse\x12J\n\x0eOptimiseStream\x12\x1b.passopt.v1.OptimiseRequest\x1a\x19.passopt.v1.OptimiseEvent0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'env_service.v1.sequence_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OBJECTIVE']._serialized_start=1225
-  _globals['_OBJECTIVE']._serialized_end=1304
-  _globals['_LANGUAGE']._serialized_start=1306
-  _globals['_LANGUAGE']._serialized_end=1393
-  _globals['_EFFORT']._serialized_start=1395
-  _globals['_EFFORT']._serialized_end=1480
-  _globals['_LEVEL']._serialized_start=1482
-  _globals['_LEVEL']._serialized_end=1568
-  _globals['_RELOCATION']._serialized_start=1570
-  _globals['_RELOCATION']._serialized_end=1673
-  _globals['_PHASE']._serialized_start=1675
-  _globals['_PHASE']._serialized_end=1766
+  _globals['_OBJECTIVE']._serialized_start=1371
+  _globals['_OBJECTIVE']._serialized_end=1450
+  _globals['_LANGUAGE']._serialized_start=1452
+  _globals['_LANGUAGE']._serialized_end=1539
+  _globals['_EFFORT']._serialized_start=1541
+  _globals['_EFFORT']._serialized_end=1626
+  _globals['_LEVEL']._serialized_start=1628
+  _globals['_LEVEL']._serialized_end=1714
+  _globals['_RELOCATION']._serialized_start=1716
+  _globals['_RELOCATION']._serialized_end=1819
+  _globals['_PHASE']._serialized_start=1821
+  _globals['_PHASE']._serialized_end=1912
   _globals['_COMPILEOPTIONS']._serialized_start=42
   _globals['_COMPILEOPTIONS']._serialized_end=233
   _globals['_OPTIMISEREQUEST']._serialized_start=236
-  _globals['_OPTIMISEREQUEST']._serialized_end=629
-  _globals['_FUNCTIONSEQUENCE']._serialized_start=631
-  _globals['_FUNCTIONSEQUENCE']._serialized_end=718
-  _globals['_OPTIMISERESPONSE']._serialized_start=721
-  _globals['_OPTIMISERESPONSE']._serialized_end=1023
-  _globals['_PROGRESS']._serialized_start=1025
-  _globals['_PROGRESS']._serialized_end=1107
-  _globals['_OPTIMISEEVENT']._serialized_start=1109
-  _globals['_OPTIMISEEVENT']._serialized_end=1223
-  _globals['_SEQUENCE']._serialized_start=1769
-  _globals['_SEQUENCE']._serialized_end=1926
+  _globals['_OPTIMISEREQUEST']._serialized_end=718
+  _globals['_FUNCTIONSEQUENCE']._serialized_start=720
+  _globals['_FUNCTIONSEQUENCE']._serialized_end=807
+  _globals['_OPTIMISERESPONSE']._serialized_start=810
+  _globals['_OPTIMISERESPONSE']._serialized_end=1169
+  _globals['_PROGRESS']._serialized_start=1171
+  _globals['_PROGRESS']._serialized_end=1253
+  _globals['_OPTIMISEEVENT']._serialized_start=1255
+  _globals['_OPTIMISEEVENT']._serialized_end=1369
+  _globals['_SEQUENCE']._serialized_start=1915
+  _globals['_SEQUENCE']._serialized_end=2072
 # @@protoc_insertion_point(module_scope)

@@ -233,6 +233,9 @@ class OptimiseRequest(_message.Message):
     FRAME_GROWTH_FIELD_NUMBER: _builtins.int
     EXCLUDED_FUNCTIONS_FIELD_NUMBER: _builtins.int
     NO_SECRETS_FIELD_NUMBER: _builtins.int
+    INCLUDE_SCRIPT_FIELD_NUMBER: _builtins.int
+    INCLUDE_BITCODE_FIELD_NUMBER: _builtins.int
+    KEEP_SPEED_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     data: _builtins.bytes
     """Bitcode, or text in any encoding that the compiler takes."""
@@ -250,6 +253,12 @@ class OptimiseRequest(_message.Message):
     """Bytes by which a stack frame may grow. 64 if unset."""
     no_secrets: _builtins.bool
     """The code holds no secrets, so the result may branch where the baseline does not, and may drop a clearing store."""
+    include_script: _builtins.bool
+    """The reply is to have script."""
+    include_bitcode: _builtins.bool
+    """The reply is to have bitcode and compiler_flags."""
+    keep_speed: _builtins.bool
+    """Take only the savings that should cost no time. If unset, LEVEL_OS does. A replay ignores it."""
     @_builtins.property
     def options(self) -> Global___CompileOptions: ...
     @_builtins.property
@@ -272,19 +281,26 @@ class OptimiseRequest(_message.Message):
         frame_growth: _builtins.int | None = ...,
         excluded_functions: _abc.Iterable[_builtins.str] | None = ...,
         no_secrets: _builtins.bool = ...,
+        include_script: _builtins.bool = ...,
+        include_bitcode: _builtins.bool = ...,
+        keep_speed: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth", "budget", b"budget", "code", b"code", "data", b"data", "effort", b"effort", "frame_growth", b"frame_growth", "options", b"options", "text", b"text", "tries", b"tries"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth", "_keep_speed", b"_keep_speed", "budget", b"budget", "code", b"code", "data", b"data", "effort", b"effort", "frame_growth", b"frame_growth", "keep_speed", b"keep_speed", "options", b"options", "text", b"text", "tries", b"tries"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth", "budget", b"budget", "code", b"code", "data", b"data", "effort", b"effort", "excluded_functions", b"excluded_functions", "frame_growth", b"frame_growth", "include_object", b"include_object", "language", b"language", "no_secrets", b"no_secrets", "objective", b"objective", "options", b"options", "plan", b"plan", "seed", b"seed", "text", b"text", "tries", b"tries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth", "_keep_speed", b"_keep_speed", "budget", b"budget", "code", b"code", "data", b"data", "effort", b"effort", "excluded_functions", b"excluded_functions", "frame_growth", b"frame_growth", "include_bitcode", b"include_bitcode", "include_object", b"include_object", "include_script", b"include_script", "keep_speed", b"keep_speed", "language", b"language", "no_secrets", b"no_secrets", "objective", b"objective", "options", b"options", "plan", b"plan", "seed", b"seed", "text", b"text", "tries", b"tries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__frame_growth: _TypeAlias = _typing.Literal["frame_growth"]  # noqa: Y015
     _WhichOneofArgType__frame_growth: _TypeAlias = _typing.Literal["_frame_growth", b"_frame_growth"]  # noqa: Y015
+    _WhichOneofReturnType__keep_speed: _TypeAlias = _typing.Literal["keep_speed"]  # noqa: Y015
+    _WhichOneofArgType__keep_speed: _TypeAlias = _typing.Literal["_keep_speed", b"_keep_speed"]  # noqa: Y015
     _WhichOneofReturnType_code: _TypeAlias = _typing.Literal["text", "data"]  # noqa: Y015
     _WhichOneofArgType_code: _TypeAlias = _typing.Literal["code", b"code"]  # noqa: Y015
     _WhichOneofReturnType_tries: _TypeAlias = _typing.Literal["effort", "budget"]  # noqa: Y015
     _WhichOneofArgType_tries: _TypeAlias = _typing.Literal["tries", b"tries"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__frame_growth) -> _WhichOneofReturnType__frame_growth | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_speed) -> _WhichOneofReturnType__keep_speed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_code) -> _WhichOneofReturnType_code | None: ...
     @_typing.overload
@@ -306,7 +322,7 @@ class FunctionSequence(_message.Message):
     bytes: _builtins.int
     """Of code. 0 if the result inlined it away."""
     passes: _builtins.str
-    """Text that `opt -passes=` accepts. It runs after the plan's early pipeline. Empty if there are none."""
+    """Text that `opt -passes=` accepts. Empty if there are none. It is one step of several: see OptimiseResponse.script."""
     def __init__(
         self,
         *,
@@ -340,6 +356,9 @@ class OptimiseResponse(_message.Message):
     OBJECTIVE_FIELD_NUMBER: _builtins.int
     PREDICTED_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
+    SCRIPT_FIELD_NUMBER: _builtins.int
+    BITCODE_FIELD_NUMBER: _builtins.int
+    COMPILER_FLAGS_FIELD_NUMBER: _builtins.int
     baseline_bytes: _builtins.int
     """Text and data of the compiler's own object."""
     bytes: _builtins.int
@@ -361,8 +380,18 @@ class OptimiseResponse(_message.Message):
     """The plan's gain is the policy's prediction, and nothing was run to measure it. True for speed."""
     policy: _builtins.str
     """Identifies the policy that was used, and changes when the server takes up a new one."""
+    script: _builtins.str
+    """A POSIX shell script, if include_script was set. `sh SCRIPT OUT.o INPUT` makes the object with clang and opt of
+    llvm_version, where INPUT is a file with the code that was sent.
+    """
+    bitcode: _builtins.bytes
+    """If include_bitcode was set: IR from which `clang -c`, with compiler_flags, makes the object."""
     @_builtins.property
     def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___FunctionSequence]: ...
+    @_builtins.property
+    def compiler_flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One word each. They include the options of the code generator, and the passes that single functions do without."""
+
     def __init__(
         self,
         *,
@@ -379,10 +408,13 @@ class OptimiseResponse(_message.Message):
         objective: Global___Objective.ValueType = ...,
         predicted: _builtins.bool = ...,
         policy: _builtins.str = ...,
+        script: _builtins.str = ...,
+        bitcode: _builtins.bytes = ...,
+        compiler_flags: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_bytes", b"baseline_bytes", "bytes", b"bytes", "engine", b"engine", "fallback", b"fallback", "functions", b"functions", "llvm_version", b"llvm_version", "object", b"object", "objective", b"objective", "plan", b"plan", "policy", b"policy", "predicted", b"predicted", "timeouts", b"timeouts", "tries", b"tries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_bytes", b"baseline_bytes", "bitcode", b"bitcode", "bytes", b"bytes", "compiler_flags", b"compiler_flags", "engine", b"engine", "fallback", b"fallback", "functions", b"functions", "llvm_version", b"llvm_version", "object", b"object", "objective", b"objective", "plan", b"plan", "policy", b"policy", "predicted", b"predicted", "script", b"script", "timeouts", b"timeouts", "tries", b"tries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

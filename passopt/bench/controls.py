@@ -9,9 +9,18 @@ import numpy as np
 from passopt.cache import cache_key
 from passopt.catalogue import Passes
 from passopt.policy.actions import MAX_PASSES
+from passopt.policy.advice import ADVISOR_FEATURES
 from passopt.policy.episode import Episode
 from passopt.policy.network import NETWORKS, Policy
-from passopt.policy.proposers import PolicyProposer, Proposal, Proposer, RandomProposer, fading_priority, open_masks
+from passopt.policy.proposers import (
+    FixedProposer,
+    PolicyProposer,
+    Proposal,
+    Proposer,
+    RandomProposer,
+    fading_priority,
+    open_masks,
+)
 
 FOUNDERS = 4  # of the mined lists, that a population begins with
 
@@ -40,15 +49,6 @@ def founding(episode: Episode, sizes: dict[Passes, float]) -> Iterator[Proposal]
     for action in open_actions(episode, "start")[: FOUNDERS - len(sizes)]:
         yield (proposal := proposal_of(episode, action))
         sizes[proposal.passes] = last_size(episode)
-
-
-@dataclass(frozen=True)
-class FixedProposer(RandomProposer):
-    """Tries the mined lists in order. On the training split, each adds the most to those before it."""
-
-    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
-        for action in open_actions(episode, "start"):
-            yield proposal_of(episode, action)
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,8 @@ def proposer_for(method: str, policy: Policy) -> Proposer:
 
 def method_identity(method: str, policy: Policy) -> str:
     """Return a hash of what `method` uses. A control uses no weights, so its results outlive a change of them."""
-    layers = (*(layer for network in NETWORKS for layer in getattr(policy, network)), (policy.mean, policy.deviation))
+    parts = [policy, *filter(None, map(policy.advisor, ADVISOR_FEATURES))]
+    layers = [layer for part in parts for network in NETWORKS for layer in getattr(part, network)]
+    layers += [(part.mean, part.deviation) for part in parts]
     weights = [array.tobytes() for layer in layers for array in layer] if method == "policy" else []
     return cache_key(policy.action_names, weights, *filter(None, [policy.defaults])).hex()[:12]

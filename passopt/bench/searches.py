@@ -38,6 +38,7 @@ from passopt.objectives.size import SizeObjective
 from passopt.objects.object_file import ObjectFile, read_object
 from passopt.policy.network import Policy
 from passopt.search.options import SearchOptions
+from passopt.storage import write_together
 from passopt.supervision import kill_on_hang_up
 
 CHECKS = "checks"  # left out like a lever, to measure what they cost
@@ -149,6 +150,12 @@ class SearchSetup:
     toolchain: Toolchain
     policy: Policy
     cache: Path | None = None
+    plans: Path | None = None  # the folder for the plans of the policy's whole searches with the first seed
+
+
+def plan_path(folder: Path, run: Run) -> Path:
+    """Return where a benchmark keeps the plan of `run`."""
+    return folder / f"{cache_key(msgpack.encode(run)).hex()[:24]}.plan.json"
 
 
 @dataclass(frozen=True)
@@ -212,6 +219,8 @@ class _Searcher:
         options = SearchOptions(run.budget, run.seed, without=run.without)
         outcome = (_Unchecked if run.without == CHECKS else SizeObjective)(unit, pool, options).search(proposer)
         seconds = cpu_seconds(pool.worker_pids) - before
+        if setup.plans and (run.method, run.seed, run.without) == ("policy", 0, ""):
+            write_together({plan_path(setup.plans, run): outcome.plan.to_json().encode()})
         if run.baseline not in self._baseline_instructions:
             self._baseline_instructions[run.baseline] = self._instructions(unit.optimised_bitcode)
         baseline_instructions = self._baseline_instructions[run.baseline]
@@ -248,9 +257,15 @@ def _measure(run: Run) -> Record:
         raise PassoptError(f"{run.project}/{run.file}: {error}") from None
 
 
-def complete(runs: Sequence[Run], setup: SearchSetup, journal: Journal[Record], jobs: int) -> None:
-    """Run those of `runs` that `journal` lacks. Without a cache, one that has no CPU time yet is run again."""
-    done = {record.run for record in journal.read() if setup.cache or record.cpu_seconds is not None}
+def complete(
+    runs: Sequence[Run], setup: SearchSetup, journal: Journal[Record], jobs: int, done: set[Run] | None = None
+) -> None:
+    """Run those of `runs` that `journal` lacks. Without a cache, one that has no CPU time yet is run again.
+
+    If the caller knows better which are `done`, all others are run.
+    """
+    if done is None:
+        done = {record.run for record in journal.read() if setup.cache or record.cpu_seconds is not None}
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start, (setup,)) as processes:
         try:

@@ -26,6 +26,7 @@ from passopt.policy.actions import default_actions
 from passopt.policy.network import SPEC_FILE, find_policy
 from passopt.policy.proposers import Proposer, RandomProposer
 from passopt.tuning.callgrind import CallgrindProfiler
+from passopt.tuning.confirmation import PairedTiming, confirm
 from passopt.tuning.evaluator import (
     GENERATE,
     CandidateBudget,
@@ -40,15 +41,7 @@ from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
 from passopt.tuning.program import LinkedProgram, linked, plain_program
 from passopt.tuning.running import Runner
 from passopt.tuning.suite import builtin_names, builtin_workloads
-from passopt.tuning.tuning import (
-    PairedTiming,
-    confirm,
-    confirm_best,
-    finalists,
-    select,
-    speedup_over,
-    whole_file_choices,
-)
+from passopt.tuning.tuning import confirm_best, finalists, select, speedup_over, whole_file_choices
 from passopt.tuning.workload import Workload
 
 TUNE, RANDOM, FILES, PGO, NO_COUNTS = "tune", "random", "whole-file choices", "-O3 with PGO", "no branch counts"
@@ -343,5 +336,5 @@ class SpeedBenchmark:
             for evaluator in self._evaluators([workload] if wanted > 0 else []):
                 for _ in range(wanted):  # nothing looks at the bytes, so equal ones get no short cut
                     if best := confirm_best(evaluator, [evaluator.keep({}) for _ in range(_FINALISTS)]):
-                        journal.append(NullTrial(workload.name, evaluator.runner.baseline_seconds, best[1]))
+                        journal.append(NullTrial(workload.name, evaluator.runner.baseline_seconds, best[1].overall))
         return Report(_false_win_summary(records), records) if (records := journal.read()) else None

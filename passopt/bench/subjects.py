@@ -17,7 +17,7 @@ from passopt.bench.comparisons import Record, compare, comparison_tables
 from passopt.bench.infer_costs import InferTimer, InferTiming
 from passopt.bench.launcher_costs import LauncherRecord, effort_names, launcher_table, measure_launcher
 from passopt.bench.results import Journal, Report, markdown_table
-from passopt.bench.searches import CHECKS, SearchSetup, Selection, complete
+from passopt.bench.searches import CHECKS, SearchSetup, Selection, complete, plan_path
 from passopt.corpus.projects import SourceFile
 from passopt.corpus.store import Corpus
 from passopt.objectives.size import SizeObjective
@@ -53,12 +53,29 @@ class Benchmark:
     def _corpus(self) -> Corpus:
         return Corpus.open(self.corpus_folder) if self.corpus_folder else self.selection.standard_corpus(self.jobs)
 
+    @property
+    def plans(self) -> Path:
+        return self.folder / "plans"
+
+    def _setup(self) -> SearchSetup:
+        cache = self.folder / "tries" if self.cached else None
+        return SearchSetup(self._corpus, self.selection.toolchain, self.selection.policy, cache, self.plans)
+
+    def planned(self) -> list[Record]:
+        """Return the policy's searches with the first seed, whose plans are in `plans`. It runs those that lack one."""
+        journal, budgets = Journal(self.folder / "searches.jsonl", Record), self.budgets or _DEFAULT_EFFORT
+        if self.measuring:
+            runs = self.selection.runs(self._corpus, [("policy", "")], budgets, 1)
+            done = {each.run for each in journal.read() if plan_path(self.plans, each.run).exists()}
+            complete(runs, self._setup(), journal, self.jobs, done)
+        latest = {each.run: each for each in self.selection.among(journal.read()) if each.run.budget in budgets}
+        return [record for run, record in latest.items() if plan_path(self.plans, run).exists()]
+
     def _records(self, variants: Sequence[tuple[str, str]], budgets: Sequence[int]) -> list[Record]:
         selection, journal = self.selection, Journal(self.folder / "searches.jsonl", Record)
         if self.measuring:
             runs = selection.runs(self._corpus, variants, self.budgets or budgets, self.seeds)
-            cache = self.folder / "tries" if self.cached else None
-            complete(runs, SearchSetup(self._corpus, selection.toolchain, selection.policy, cache), journal, self.jobs)
+            complete(runs, self._setup(), journal, self.jobs)
         return selection.among(journal.read())
 
     def gains(self) -> Report | None:

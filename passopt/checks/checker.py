@@ -12,6 +12,7 @@ from passopt.checks.machine.code import INDIRECT, Code, Unreadable
 from passopt.checks.machine.sources import Origins
 from passopt.checks.pairs import Pair, Program
 from passopt.checks.secrets import secret_flaw
+from passopt.checks.speed import speed_flaw
 from passopt.checks.stack import chain_flaws, frame_flaw, hidden_callee, lost_jump, may_recur
 from passopt.checks.symbols import symbol_flaws, users
 from passopt.objects.contents import Processor
@@ -33,24 +34,25 @@ class Checker:
         self._verdicts: dict[bytes, str] = {}
 
     @cached_property
-    def _code(self) -> Code:
+    def baseline_code(self) -> Code:
+        """The machine code of the baseline."""
         return Code(self._object)
 
     @cached_property
     def baseline(self) -> Program:
-        return self._program(self._code)
+        return self._program(self.baseline_code)
 
     def _program(self, code: Code) -> Program:
         return Program(code.symbols, lambda _: code, self.origins)
 
     @cached_property
     def _layout(self) -> LinkLayout:
-        return LinkLayout(self._code)
+        return LinkLayout(self.baseline_code)
 
     @cached_property
     def recurs(self) -> Callable[[str], bool]:
         """A test of whether a call to a function may recur in the baseline."""
-        return _recursion(self._code)
+        return _recursion(self.baseline_code)
 
     def _flaw(self, pair: Pair, recurs: Callable[[str], bool]) -> Flaw | None:
         blamed = frozenset({pair.name})
@@ -64,6 +66,8 @@ class Checker:
             return Flaw(reason, blamed, "stack")
         if reason := hidden_callee(pair):
             return Flaw(reason, blamed)
+        if self.rules.keep_speed and (reason := speed_flaw(pair)):
+            return Flaw(reason, blamed, "speed")
         return Flaw(reason, blamed, "secrets") if (reason := self._secret_flaw(pair)) else None
 
     def _secret_flaw(self, pair: Pair) -> str | None:
@@ -88,8 +92,8 @@ class Checker:
         return self._verdicts[key]
 
     def _no_longer_named(self, pair: Pair) -> set[str]:
-        ours, theirs = ({*map(self._code.canonical, names)} for names in pair.named)
-        return (theirs - ours - {pair.name, *pair.calls[0].sites}) & self._code.symbols.keys()
+        ours, theirs = ({*map(self.baseline_code.canonical, names)} for names in pair.named)
+        return (theirs - ours - {pair.name, *pair.calls[0].sites}) & self.baseline_code.symbols.keys()
 
     def compare(
         self, name: str, candidate: Program, reference: Program, recurs: Callable[[str], bool]
@@ -101,7 +105,9 @@ class Checker:
                 return (pair, flaw) if self._flaw(wider, recurs) else (wider, None)
         except Unreadable:
             same = (
-                candidate.home(name).content(name) == self._code.content(name) if reference is self.baseline else False
+                candidate.home(name).content(name) == self.baseline_code.content(name)
+                if reference is self.baseline
+                else False
             )
             return None, None if same else Flaw(f"{name} has code that passopt cannot read", frozenset({name}))
         return pair, flaw
@@ -111,7 +117,7 @@ class Checker:
         return list(self._flaws(Code(built), linked))
 
     def _flaws(self, code: Code, linked: bool) -> Iterator[Flaw]:
-        yield from (replace(flaw, kind="symbols") for flaw in symbol_flaws(code, self._code, self.rules))
+        yield from (replace(flaw, kind="symbols") for flaw in symbol_flaws(code, self.baseline_code, self.rules))
         candidate, recurs, pairs = self._program(code), _recursion(code), {}
         unseen = {name for name in code.functions if name not in self.baseline.functions}
         for name in code.functions:

@@ -14,7 +14,7 @@ class Flaw:
     reason: str
     functions: frozenset[str] = frozenset()  # those that a repair should leave to the compiler, if that can help
     # The check that found it. "stack" means that a frame grew, which the repair has its own remedy for.
-    kind: Literal["code", "symbols", "stack", "secrets", "link size"] = "code"
+    kind: Literal["code", "symbols", "stack", "secrets", "speed", "link size"] = "code"
 
     def __str__(self) -> str:
         """Return the check, and after a colon the reason and a function at fault."""
@@ -29,6 +29,7 @@ class Rules:
     frame_growth: int = DEFAULT_FRAME_GROWTH  # bytes, over a whole chain of calls
     secrets: bool = True  # the code may handle secrets
     for_size: bool = True  # if not, the object may grow, and unrolling and inlining may repeat its branches
+    keep_speed: bool = False  # no function or loop may run more instructions
     linked_later: bool = True  # it goes into images that passopt never measures
     same_calls: bool = False  # no code may move from one section to another
     excluded: frozenset[str] = frozenset()  # functions whose timing the user counts on

@@ -46,6 +46,10 @@ class LinkLayout:
         section = self._contents.sections[index]
         self.least[index] += 0 if section.in_group or section.merged else size - relaxed
 
+    def is_shared(self, function: str) -> bool:
+        """Return whether the linker keeps one copy of a function for all the files that have it."""
+        return self._contents.sections[self.code.symbols[function].section].in_group
+
     def _targets(self, index: int) -> set[int | str]:
         return {each.symbol.section or each.symbol.name for each in self._contents.relocations.get(index, ())} - {""}
 
@@ -159,6 +163,11 @@ def _padding_cause(candidate: LinkLayout, baseline: LinkLayout, growing: Collect
     return set(sorted(odd, key=lambda n: (baseline.code.symbols[n].size - candidate.code.symbols[n].size, n))[:1])
 
 
+def _larger(candidate: LinkLayout, baseline: LinkLayout) -> set[str]:
+    ours, theirs = candidate.code.symbols, baseline.code.symbols
+    return {name for name in candidate.code.functions if name not in theirs or ours[name].size > theirs[name].size}
+
+
 def link_flaws(candidate: LinkLayout, baseline: LinkLayout) -> Iterator[Flaw]:
     """Yield a flaw for the exported symbols whose use could make an image larger than with the baseline."""
     # Symbols of one section come and go together, so they share a bit.
@@ -171,14 +180,17 @@ def link_flaws(candidate: LinkLayout, baseline: LinkLayout) -> Iterator[Flaw]:
         growing |= roots & ~theirs.get(key, 0) if isinstance(key, str) else 0
     weights = (candidate.most, baseline.most), (candidate.least, baseline.least), (candidate.padded, baseline.padded)
     if any(costs.total() > funds.total() for costs, funds in weights):  # with no --gc-sections
-        yield Flaw("it is smaller only in what a linker shares or merges, so a link might have grown")
+        yield Flaw(
+            "it is smaller only in what a linker shares or merges, so a link might have grown",
+            frozenset(name for name in _larger(candidate, baseline) if not candidate.is_shared(name)),
+        )
         return
     for costs, funds in (*weights, (candidate.ram, baseline.ram)):
         growing |= _unpaid(_by_roots(costs, ours), _by_roots(funds, theirs))
     if growing:
         root = min((name for name in bits if bits[name] & growing), key=lambda name: (not name, name))
-        code, before = candidate.code, baseline.code.symbols
+        code = candidate.code
         used = [name for name in code.functions if ours.get(code.symbols[name].section, 0) & growing]
-        larger = {name for name in used if name not in before or code.symbols[name].size > before[name].size}
+        larger = _larger(candidate, baseline).intersection(used)
         blamed = larger or _padding_cause(candidate, baseline, used) or {n for n in used if bits.get(n, 0) & growing}
         yield Flaw(f"a program that uses only {root or 'its constructors'} might link larger", frozenset(blamed))

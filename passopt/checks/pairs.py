@@ -5,10 +5,11 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 
-from passopt.checks.machine.code import Code, Function, Unreadable
+from passopt.checks.machine.code import INDIRECT, Code, Function, Unreadable
 from passopt.checks.machine.dataflow import Behaviour, Dataflow
-from passopt.checks.machine.operations import SP, Compute, InstructionSet, Offset, Sum
+from passopt.checks.machine.operations import SP, Compute, FunctionCall, InstructionSet, Offset, Sum
 from passopt.checks.machine.sources import Origins
+from passopt.checks.machine.timing import Timing, timing_of
 from passopt.objects.object_file import MACHINE_OUTLINED
 
 MAX_INLINED_DEPTH = 64
@@ -52,6 +53,7 @@ class Program:
         self.functions, self.home, self.origins = functions, home, origins
         self._calls: dict[tuple[str, frozenset[str]], Calls] = {}
         self._behaviours: dict[tuple[str, frozenset[str]], Behaviour] = {}
+        self._timings: dict[tuple[str, frozenset[str], frozenset[str]], Timing] = {}
 
     def calls(self, name: str, inlined: frozenset[str] = frozenset(), depth: int = 0) -> Calls:
         """Return the calls of a function with the `inlined` callees in place. Raises Unreadable."""
@@ -106,6 +108,17 @@ class Program:
             ).behaviour()
         return self._behaviours[name, inlined]
 
+    def timing(self, name: str, inlined: frozenset[str], fatal: frozenset[str]) -> Timing:
+        """Return the instructions that a function runs, with those of the `inlined` callees."""
+        inlined = self.calls(name, inlined).through
+        if (key := (name, inlined, fatal)) not in self._timings:
+            self._timings[key] = timing_of(
+                self.home(name).function(name),
+                lambda callee: self.timing(callee, inlined, fatal) if callee in inlined else None,
+                fatal,
+            )
+        return self._timings[key]
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -152,6 +165,19 @@ class Pair:
     @property
     def behaviours(self) -> tuple[Behaviour, Behaviour]:
         return self.candidate.behaviour(self.name, self.inlined), self.baseline.behaviour(self.name, self.inlined)
+
+    @property
+    def timings(self) -> tuple[Timing, Timing]:
+        """Return the instructions that each runs. A callee with whose call either's code ends never returns."""
+        programs = self.candidate, self.baseline
+        ends = (
+            program.home(part).function(part).operations[-1:]
+            for program, calls in zip(programs, self.calls, strict=True)
+            for part in (self.name, *calls.through)
+        )
+        fatal = frozenset(str(each.target) for end in ends for each in end if type(each) is FunctionCall) - {INDIRECT}
+        ours, theirs = (program.timing(self.name, self.inlined, fatal) for program in programs)
+        return ours, theirs
 
     @property
     def named(self) -> tuple[set[str], set[str]]:

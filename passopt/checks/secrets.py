@@ -95,8 +95,9 @@ def secret_flaw(pair: Pair, rules: Rules) -> str | None:
     # A routine of the C library, or of the compiler's, has branches of its own.
     if routine := min((each for each in calls - before if not _COPIES.fullmatch(each)), default=None):
         return f"{pair.name} calls {routine} where the baseline does not"
-    ours, theirs = pair.with_partial_inlining.behaviours  # one of several calls to a wiping function may be gone
-    if ours.wiped < theirs.wiped:
+    inlined = pair.with_partial_inlining.inlined  # one of several calls to a wiping function may be gone
+    wiped = pair.baseline.behaviour(pair.name, inlined).wiped
+    if wiped and pair.candidate.behaviour(pair.name, inlined).wiped < wiped:
         return f"{pair.name} no longer clears memory that it is done with"
     if _branches_more(*pair.behaviours, pair.baseline.origins, repeats=not rules.for_size):
         return f"{pair.name} branches on a value where the baseline does not"

@@ -56,7 +56,7 @@ def _packed(corpus: Corpus) -> tuple[str, bytes]:
     manifest, packed = msgspec.json.encode(corpus.manifest), io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         archive.writestr(MANIFEST_FILE, manifest)
-        for blob in sorted({name for entry in corpus.manifest.entries for name in (entry.bitcode, entry.baseline)}):
+        for blob in sorted({name for entry in corpus.manifest.entries for name in entry.blobs}):
             archive.writestr(f"blobs/{blob}", read_bytes(corpus.folder / "blobs" / Path(blob).name))
     return hashlib.sha256(manifest).hexdigest(), packed.getvalue()  # the manifest names all else by its hash
 

@@ -13,6 +13,7 @@ _UNSUPPORTED = re.compile(
     r"|fmemory-profile|fpseudo-probe|falloc-token|fr[ow]pi$|split-dwarf|record-command-line|dwarf-debug-flags"
     r"|opt-record-file|stack-usage-file|save-temps|disable-llvm-(passes|optzns))"
 )
+_PROFILE_USE = re.compile(r"-fprofile-instrument-use(-path)?=")
 # Workers run IR passes without the user's -mllvm options. These steer only the code generator, or a cost.
 _HARMLESS_LLVM_OPTION = re.compile(
     r"--?((x86|arm|aarch64|riscv|mips|ppc)-|(enable-|disable-)?(machine|misched|post-|global-merge|linkonceodr-outl)"
@@ -63,9 +64,10 @@ def keeps_options(for_ir: Expansion, for_source: Expansion) -> bool:
     return all(map(_FRONT_END_ONLY.fullmatch, set(_options(for_ir)).symmetric_difference(_options(for_source))))
 
 
-def unsupported_option(expansion: Expansion, typed_level: str | None) -> str | None:
+def unsupported_option(expansion: Expansion, typed_level: str | None, for_speed: bool = False) -> str | None:
     """Return why passopt cannot work under these options, or None if none of them is known to stand in its way."""
-    if option := next(filter(_UNSUPPORTED.match, _options(expansion)), None):
+    options = (each for each in _options(expansion) if not (for_speed and _PROFILE_USE.match(each)))
+    if option := next(filter(_UNSUPPORTED.match, options), None):
         return f"{option.partition('=')[0]} needs the compiler's own pipeline"
     if len(expansion.front_ends) != 1:
         return "the compiler does not expand the command to one compilation"

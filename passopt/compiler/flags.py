@@ -16,6 +16,7 @@ _UNSUPPORTED = re.compile(
     r"|memory-profile|pseudo-probe|record-(gcc-switches|command-line)|alloc-token|r[ow]pi$)"
     r"|--?coverage|-pg$|-gsplit-dwarf|-grecord-(gcc-switches|command-line)"
 )
+_PROFILE_USE = re.compile(r"-fprofile-(instr-)?use(=.*)?", re.DOTALL)  # part of the baseline that a speed plan beats
 # Flags that write files beside the object, which must not happen twice, and those that passopt gives itself.
 # Their rarer spellings show in the expanded command, but for those that the driver acts on itself.
 _SIDE_EFFECT = re.compile(
@@ -37,8 +38,9 @@ def flag_against_object(flags: Sequence[str]) -> str | None:
     return next((each.words[0] for each in against), None)
 
 
-def reason_to_decline(flags: Sequence[str]) -> str | None:
+def reason_to_decline(flags: Sequence[str], for_speed: bool = False) -> str | None:
     """Return why passopt leaves a compilation with these flags alone, or None if it can work with them."""
+    flags = [flag for flag in flags if not (for_speed and _PROFILE_USE.fullmatch(flag))]
     if level_of(flags) == "-O0":
         return "-O0 turns every pass off: compile with -Os or -Oz"
     if flag := next(filter(_UNSUPPORTED.match, flags), None):

@@ -57,3 +57,8 @@ class Skipper:
             if skipped == wanted and b"BISECT" in log:
                 return output
         raise CompileFailure("error", "the code generator does not leave out the passes that it is told to")
+
+    def options(self, skips: Skips) -> tuple[str, ...]:
+        """Return options that quietly repeat the last run, which had these `skips`."""
+        wanted = _numbers(self._log, skips)[0]
+        return ("-opt-bisect-verbose=false", f"-opt-bisect={_all_but(wanted)}") if any(skips.values()) else ()

@@ -25,7 +25,7 @@ MAX_INPUT_BYTES = 256 << 20
 MAX_FUNCTIONS = 200_000
 _LEAST_FUNCTION_BYTES = 16  # of bitcode
 
-_NO_PASSES = ("-Xclang", "-disable-llvm-passes")
+NO_PASSES = ("-Xclang", "-disable-llvm-passes")
 _SHOW_PIPELINE = ("-mllvm", "-print-pipeline-passes")
 
 
@@ -50,6 +50,11 @@ class Unit:
     def expansion(self) -> Expansion:
         """The unit's command as the compiler's driver expands it."""
         return self.source_expansion or expand(self.compiler, self.flags, b"", "ir", self.directory)
+
+    @property
+    def minds_speed(self) -> bool:
+        """Whether the user asked for size that keeps speed, which is what -Os means."""
+        return level_of(self.flags) == "-Os"
 
     @property
     def quiet_flags(self) -> tuple[str, ...]:
@@ -105,12 +110,20 @@ class Unit:
 
     def generate(self, bitcode: bytes, backend: Sequence[str], more: Sequence[str] = ()) -> tuple[ObjectFile, bytes]:
         """Run the code generator once, and return the object and the log. Unknown options of `backend` are left out."""
-        content, frames, log = self._from_ir(bitcode, *_NO_PASSES, *mllvm_flags(more), backend=backend)
+        content, frames, log = self._from_ir(bitcode, *NO_PASSES, *mllvm_flags(more), backend=backend)
         return read_object(content, frames), log
 
     def emit(self, bitcode: bytes, backend: Sequence[str] = (), skips: Skips | None = None) -> ObjectFile:
         """Return the object that the compiler writes from `bitcode`. LLVM's C API lacks most of its options."""
         return self._skipper.run(skips or {}, lambda more: self.generate(bitcode, backend, more))
+
+    def emit_with_options(
+        self, bitcode: bytes, backend: Sequence[str], skips: Skips
+    ) -> tuple[ObjectFile, tuple[str, ...]]:
+        """Return what `emit` does, and the options of the code generator that give that object in one run."""
+        skipper = Skipper()
+        built = skipper.run(skips, lambda more: self.generate(bitcode, backend, more))
+        return built, (*taken_by(self.compiler, tuple(backend)), *skipper.options(skips))
 
     def cost(self, built: ObjectFile) -> int | str:
         """Return the bytes that the user pays for `built`, or the reason why it cannot be used."""
@@ -120,7 +133,7 @@ class Unit:
         """Return the assembly of the object that `emit` gives."""
 
         def generate(more: Sequence[str]) -> tuple[bytes, bytes]:
-            text, _, log = self._from_ir(bitcode, *_NO_PASSES, "-S", *mllvm_flags(more), backend=backend)
+            text, _, log = self._from_ir(bitcode, *NO_PASSES, "-S", *mllvm_flags(more), backend=backend)
             return text, log
 
         return self._skipper.run(skips or {}, generate)
@@ -137,7 +150,7 @@ def front_end_bitcode(
     """Return the IR before any pass. `expansion` is that of the same compilation, if the caller has it."""
     muting = (expansion or expand(compiler, flags, source, language, directory)).muting_flags
     # Bitcode forgets the order of each value's uses unless asked, and the order steers later passes.
-    more = ("-w", "-emit-llvm", *_NO_PASSES, "-Xclang", "-emit-llvm-uselists")
+    more = ("-w", "-emit-llvm", *NO_PASSES, "-Xclang", "-emit-llvm-uselists")
     return run_compiler(compiler, (*without_side_effects(flags), *muting, *more), source, language, directory)[0]
 
 

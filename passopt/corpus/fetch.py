@@ -63,6 +63,15 @@ def debian_path(path: Path, package: str) -> Path:
     return path
 
 
+def debian_archive(path: Path, package: str) -> Path:
+    """Return the top folder of a source archive that a Debian package installs, unpacked once."""
+    archive = debian_path(path, package).read_bytes()
+    folder = sources_folder() / f"{package}-{hashlib.sha256(archive).hexdigest()[:8]}"
+    if not folder.is_dir():
+        _unpack(archive, folder)
+    return folder
+
+
 def csmith_programs(count: int) -> Path:
     """Return a folder with one program for each seed from 1 to `count`."""
     folder = sources_folder() / f"csmith-{count}-{hashlib.sha256(repr(_CSMITH_OPTIONS).encode()).hexdigest()[:8]}"

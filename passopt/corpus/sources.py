@@ -12,6 +12,7 @@ import shutil
 import sys
 import warnings
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,17 +29,19 @@ from passopt.compiler.command import LANGUAGES, arguments_in, words_of
 from passopt.compiler.compile_commands import DATABASE_FILE, CompileCommand, read_compile_commands
 from passopt.compiler.flags import reason_to_decline, without_side_effects
 from passopt.compiler.toolchain import Compiler
-from passopt.compiler.unit import MAX_INPUT_BYTES, language_of, load_unit
-from passopt.corpus.projects import PROJECTS, PROJECTS_BY_NAME, SPLITS, SourceFile, source_files
-from passopt.corpus.store import MANIFEST_FILE, Corpus, CorpusEntry, Manifest, store_blob
-from passopt.corpus.targets import TARGETS, target_flags
+from passopt.compiler.unit import MAX_INPUT_BYTES, Unit, language_of, load_unit
+from passopt.corpus.links import Linker, SourceLink, source_links
+from passopt.corpus.projects import PROJECTS, PROJECTS_BY_NAME, SPLITS, Project, SourceFile, source_files
+from passopt.corpus.store import CORPUS_VERSION, MANIFEST_FILE, Corpus, CorpusEntry, Manifest, StoredLink, store_blob
+from passopt.corpus.targets import CORPUS_TARGETS, TARGETS, target_flags
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, LimitError, warn
 from passopt.objectives.size import SizeObjective
 from passopt.objects.contents import Processor
 from passopt.storage import attempting, read_bytes, write_atomically
 
-_SECOND_TARGETS = ("thumb2", "aarch64", "thumb2", "riscv32")
+_MAIN_TARGETS = ("x86-64", "thumb2", "riscv32")
+_ROTA = (*_MAIN_TARGETS, "cortex-m0", *_MAIN_TARGETS, "aarch64", *_MAIN_TARGETS, "cortex-m0")
 _PREPROCESSOR_WITH_VALUE = ("-I", "-isystem", "-idirafter", "-iquote", "-include", "-D", "-U")
 MAX_FILES = 50_000
 _ONE_IN = 5  # files, or functions where there are fewer files than this, go to development
@@ -52,16 +55,30 @@ _TARGET_NAMES: dict[str, str] = {Processor.X86_64: "x86-64", Processor.ARM: "thu
 _ARCHITECTURES = {"x86.64.*|amd64": "x86-64", "arm64|aarch64": "aarch64", "(arm|thumb).*": "thumb2", "i.86": "i386"}
 
 
-def standard_sources() -> list[SourceFile]:
-    """Return held-out files for every target, and training files for x86-64 and one other, to halve the time."""
+def _spread(project: Project) -> list[SourceFile]:
+    """Return a training project's largest files, each for the few targets that its name draws from the rota."""
+    versions: dict[str, dict[str, SourceFile]] = defaultdict(dict)
+    for target in project.targets:
+        for source in source_files(project, target):
+            versions[source.name][target] = source
+    sizes = {name: next(iter(each.values())).path.stat().st_size for name, each in versions.items()}
     sources = []
-    for project in PROJECTS:
-        for target in TARGETS:
-            for source in source_files(project, target):
-                second = _SECOND_TARGETS[zlib.crc32(source.name.encode()) % len(_SECOND_TARGETS)]
-                if project.split != "training" or target in ("x86-64", second):
-                    sources.append(source)
+    for name in sorted(sorted(sizes, key=lambda name: (-sizes[name], name))[: project.most_files]):
+        first = zlib.crc32(name.encode()) % len(_ROTA)
+        drawn = dict.fromkeys(target for target in _ROTA[first:] + _ROTA[:first] if target in versions[name])
+        sources += [versions[name][target] for target in list(drawn)[: project.targets_per_file]]
     return sources
+
+
+def standard_sources() -> list[SourceFile | SourceLink]:
+    """Return held-out files for every target, training files for a few targets each, and then the links."""
+    sources: list[SourceFile | SourceLink] = []
+    for project in PROJECTS:
+        if project.split == "training":
+            sources += _spread(project)
+        else:
+            sources += [source for target in TARGETS for source in source_files(project, target)]
+    return [*sources, *source_links()]
 
 
 def _code_generation_flags(flags: Iterable[str]) -> tuple[str, ...]:
@@ -69,10 +86,21 @@ def _code_generation_flags(flags: Iterable[str]) -> tuple[str, ...]:
     return words_of(each for each in arguments_in(flags) if each.name not in _PREPROCESSOR_WITH_VALUE)
 
 
-def _compile(source: SourceFile, folder: Path, compiler: Compiler, pool: EnginePool) -> CorpusEntry:
-    if reason := reason_to_decline(source.flags):
+def _compile(source: SourceFile | SourceLink, folder: Path, linker: Linker) -> CorpusEntry:
+    pool, link = linker.pool, None
+    unit: Unit
+    if isinstance(source, SourceLink):
+        unit = merged = linker.unit(source)
+        link = StoredLink(
+            optimised=store_blob(folder, merged.after_lto),
+            inlinings=store_blob(folder, msgspec.json.encode(sorted(merged.inlined))),
+            triple=merged.generator.front_end[-1],
+            settings=merged.generator.settings,
+        )
+    elif reason := reason_to_decline(source.flags):
         raise InputError(reason)
-    unit = load_unit(source.path, source.flags, compiler, pool, directory=source.directory)
+    else:
+        unit = load_unit(source.path, source.flags, linker.compiler, pool, directory=source.directory)
     objective = SizeObjective(unit, pool)
     functions = objective.staged(objective.first_plan()).functions.values() if unit.baseline.functions else ()
     return CorpusEntry(
@@ -85,7 +113,12 @@ def _compile(source: SourceFile, folder: Path, compiler: Compiler, pool: EngineP
         baseline=store_blob(folder, unit.baseline.content),
         baseline_bytes=unit.baseline.size,
         frames=dict(unit.baseline.frames),
-        functions={f.name: f.digest.hex() for f in functions if "optnone" not in f.attributes},
+        functions={
+            f.name: f.digest.hex()
+            for f in functions
+            if "optnone" not in f.attributes and f.name not in objective.frozen
+        },
+        link=link,
     )
 
 
@@ -108,7 +141,7 @@ def _without_duplicates(entries: Sequence[CorpusEntry]) -> list[CorpusEntry]:
 
 
 def build_corpus(
-    sources: Sequence[SourceFile], folder: Path, compiler: Compiler, pool: EnginePool
+    sources: Sequence[SourceFile | SourceLink], folder: Path, compiler: Compiler, pool: EnginePool
 ) -> tuple[Corpus, dict[str, str]]:
     """Build or rebuild the corpus in `folder`. Return it, and why each file that was left out failed."""
     notes = folder / "partial"  # so that an interrupted build goes on where it was
@@ -116,13 +149,15 @@ def build_corpus(
         (folder / "blobs").mkdir(parents=True, exist_ok=True)
         notes.mkdir(exist_ok=True)
     failures: dict[str, str] = {}
+    linker = Linker(compiler, pool)
 
-    def entry_for(source: SourceFile) -> CorpusEntry | None:
+    def entry_for(source: SourceFile | SourceLink) -> CorpusEntry | None:
         try:
-            content = hashlib.sha256(read_bytes((source.directory or Path()) / source.path)).digest()
+            files = source.files if isinstance(source, SourceLink) else (source,)
+            content = [hashlib.sha256(read_bytes((file.directory or Path()) / file.path)).digest() for file in files]
             note = notes / cache_key(repr(source), content, compiler.identity, pool.info.name).hex()
             if not note.exists():
-                write_atomically(note, msgspec.json.encode(_compile(source, folder, compiler, pool)))
+                write_atomically(note, msgspec.json.encode(_compile(source, folder, linker)))
             return msgspec.json.decode(read_bytes(note), type=CorpusEntry)
         except (InputError, CompileFailure) as error:
             failures[f"{source.project}/{source.name} ({source.target})"] = str(error)
@@ -136,7 +171,8 @@ def build_corpus(
     entries = _without_duplicates([entry for entry in built if entry and entry.functions])
     if not entries:
         raise InputError(f"no function to train on: {next(iter(failures.values()), 'the sources define none')}")
-    corpus = Corpus(folder, Manifest(compiler=compiler.version, entries=tuple(entries)))
+    version = CORPUS_VERSION if any(entry.link for entry in entries) else 1  # which older releases can read
+    corpus = Corpus(folder, Manifest(version=version, compiler=compiler.version, entries=tuple(entries)))
     corpus.save()
     shutil.rmtree(notes)
     return corpus, failures
@@ -144,7 +180,7 @@ def build_corpus(
 
 def target_name(target: str) -> str:
     """Return what a corpus calls the machine of a triple. The corpus's own names stand for themselves."""
-    machine = target if target in TARGETS else target.partition("-")[0]
+    machine = target if target in CORPUS_TARGETS else target.partition("-")[0]
     return next((name for pattern, name in _ARCHITECTURES.items() if re.fullmatch(pattern, machine)), machine)
 
 
@@ -152,10 +188,10 @@ def _built_in_sources(target: str | None) -> list[SourceFile]:
     """Return musl's largest files. It brings its own headers, so they build with no system compiler."""
     musl = PROJECTS_BY_NAME["musl"]
     root, name = musl.root(), target_name(target or platform.machine())
-    if name not in (*TARGETS, "riscv64"):
+    if name not in (*CORPUS_TARGETS, "riscv64"):
         raise InputError(f"the built-in corpus has no headers for {target or name}: name your own code with --corpus")
     assert musl.target_extras
-    machine = [f"--target={TARGETS[target].triple if target in TARGETS else target}"] if target else []
+    machine = [f"--target={CORPUS_TARGETS[target].triple if target in CORPUS_TARGETS else target}"] if target else []
     flags = (*machine, *musl.target_extras(root, name), *musl.flags.split(), "-DNDEBUG", "-w")
     files = [path for path in root.glob(musl.files) if not any(map(path.match, musl.without.split()))]
     sources = []
@@ -208,10 +244,15 @@ def user_sources(paths: Sequence[Path], target: str | None = None, flags: Sequen
             language = language_of(file, (*own, *flags))
             machine: Sequence[str] = ()  # IR has its own
             if target and language != "ir":
-                machine = target_flags(target, "c++" in language) if target in TARGETS else [f"--target={target}"]
+                machine = (
+                    target_flags(target, "c++" in language) if target in CORPUS_TARGETS else [f"--target={target}"]
+                )
             name = os.fsencode(file.relative_to(root)).decode(errors="replace")
             project = os.fsencode(root.name).decode(errors="replace")
-            sources.append(SourceFile(project, "training", file, name, "", (*own, *machine, *flags, "-w"), directory))
+            known = "cortex-m0" if machine and target == "cortex-m0" else ""  # its object looks like Thumb-2's
+            sources.append(
+                SourceFile(project, "training", file, name, known, (*own, *machine, *flags, "-w"), directory)
+            )
     if len(sources) > MAX_FILES:
         raise LimitError(f"{len(sources)} files are past the limit of {MAX_FILES} for a corpus")
     return list(dict.fromkeys(sources))
@@ -260,7 +301,9 @@ def build_user_corpus(
 ) -> tuple[Corpus, dict[str, str]]:
     """Build a corpus as `build_corpus` does, with a function in both training and development if there are two."""
     built, failures = build_corpus(sources, folder, compiler, pool)
-    entries = [replace(entry, target=_compiled_for(built, entry, compiler)) for entry in built.manifest.entries]
+    entries = [
+        replace(entry, target=entry.target or _compiled_for(built, entry, compiler)) for entry in built.manifest.entries
+    ]
     corpus = _with_entries(built, _split(entries))
     corpus.save()
     warn_of_failures(failures)

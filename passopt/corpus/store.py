@@ -9,25 +9,38 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 from tabulate import tabulate
 
+from passopt.compiler.invocation import expand
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import Unit
 from passopt.corpus.projects import SPLITS
 from passopt.errors import InputError
+from passopt.launcher.links.code_generator import CodeGenerator
+from passopt.launcher.links.unit import MergedUnit
 from passopt.objects.object_file import read_object
 from passopt.storage import read_bytes, read_versioned, write_atomically, write_json
 
-CORPUS_VERSION = 1
+CORPUS_VERSION = 2  # version 1 has no links
 MANIFEST_FILE = "corpus.json"
 
 
-class CorpusEntry(Struct, frozen=True):
-    """One file, compiled for one target."""
+class StoredLink(Struct, frozen=True):
+    """What lld did with a merged module, and how its code generator was set."""
+
+    optimised: str  # SHA-256 of the bitcode after lld's passes
+    inlinings: str  # SHA-256 of a JSON list of each callee and its caller
+    triple: str
+    settings: tuple[str, ...]  # for `clang -cc1`
+
+
+class CorpusEntry(Struct, frozen=True, omit_defaults=True):
+    """One file, or the merged module of one LTO link, compiled for one target."""
 
     project: str
     split: str
@@ -39,6 +52,11 @@ class CorpusEntry(Struct, frozen=True):
     baseline_bytes: int
     frames: dict[str, int]
     functions: dict[str, str]  # name to digest, of those that no earlier entry has
+    link: StoredLink | None = None
+
+    @property
+    def blobs(self) -> tuple[str, ...]:
+        return self.bitcode, self.baseline, *((self.link.optimised, self.link.inlinings) if self.link else ())
 
     @property
     def label(self) -> str:
@@ -46,7 +64,7 @@ class CorpusEntry(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
-    version: int = CORPUS_VERSION
+    version: int = 1
     compiler: str  # its version
     entries: tuple[CorpusEntry, ...]
 
@@ -55,6 +73,11 @@ def store_blob(folder: Path, content: bytes) -> str:
     digest = hashlib.sha256(content).hexdigest()
     write_atomically(folder / "blobs" / digest, zlib.compress(content, 1))
     return digest
+
+
+@cache
+def _front_end_program(compiler: Compiler) -> str:
+    return expand(compiler, (), b"", "ir").front_ends[0][0]  # the compiler may be a wrapper
 
 
 @dataclass(frozen=True)
@@ -92,7 +115,16 @@ class Corpus:
                 f"{self.folder} is from LLVM {self.manifest.compiler}, which LLVM {compiler.version} cannot read"
             )
         baseline = read_object(self._blob(entry.baseline), entry.frames)
-        return Unit(entry.label, compiler, entry.flags, self._blob(entry.bitcode), baseline)
+        common = (entry.label, compiler, entry.flags, self._blob(entry.bitcode), baseline)
+        if not (link := entry.link):
+            return Unit(*common)
+        front_end = (_front_end_program(compiler), "-cc1", "-triple", link.triple)
+        return MergedUnit(
+            *common,
+            after_lto=self._blob(link.optimised),
+            inlined=msgspec.json.decode(self._blob(link.inlinings), type=frozenset[tuple[str, str]]),
+            generator=CodeGenerator(compiler, front_end, link.settings, entry.flags),
+        )
 
 
 class Counts(Struct, frozen=True):

@@ -26,12 +26,14 @@ TARGETS = {
     "thumb2": Target("thumbv7em-none-eabi", ("-mcpu=cortex-m4", "-mthumb")),
     "riscv32": Target("riscv32-unknown-elf", ("-march=rv32imac",)),
 }
+# Benchmarks and differential tests cover TARGETS. The corpus has one more.
+CORPUS_TARGETS = TARGETS | {"cortex-m0": Target("thumbv6m-none-eabi", ("-mcpu=cortex-m0plus", "-mthumb"))}
 
 
 def target_flags(target: str, cxx: bool) -> tuple[str, ...]:
     """Return clang's flags for `target`. Linux uses the system's headers; bare metal uses newlib's and libc++'s."""
-    if not (machine := TARGETS.get(target)):
-        raise InputError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
+    if not (machine := CORPUS_TARGETS.get(target)):
+        raise InputError(f"unknown target {target!r}: choose from {', '.join(CORPUS_TARGETS)}")
     flags = (f"--target={machine.triple}", *machine.processor_flags)
     if not machine.bare_metal:
         return flags

@@ -71,7 +71,8 @@ class _Change:
 def _levers(change: _Change) -> Iterator[str]:
     """Yield those that the kept plans use, and what became of the files' functions."""
     for plan in change.plans:
-        yield from (each.part for each in objective_named(plan.objective).decisions(plan) if each.passes)
+        decisions = objective_named(plan.objective).decisions(plan)
+        yield from (each.part for each in decisions if each.passes or each.function)
         yield from ["a function put back"] * bool(plan.stage and plan.stage.stock)
     for outcome in change.outcomes:
         before, after = outcome.baseline.functions.keys(), outcome.result.functions.keys()

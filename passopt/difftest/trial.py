@@ -4,7 +4,8 @@ import random
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import Unit, language_of, load_unit
 from passopt.difftest.execution import NOT_LINKED, PATIENT_MILLISECONDS, Execution, execute
 from passopt.difftest.programs import SourceProgram
-from passopt.engines.interface import Measurement, Slice
+from passopt.engines.interface import Look, Measurement, Slice
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, PassoptError, ToolchainError
 from passopt.objectives.objective import Objective, objective_named
@@ -28,6 +29,7 @@ from passopt.search.reduction import fewest
 from passopt.storage import attempting, read_bytes, write_atomically
 
 _HASTY_MILLISECONDS = 60  # a generated program ends at once, or never
+_WITHOUT_PASSES = {"site": "an inlined site", "frame": "a frame pointer"}  # what to call these levers' decisions
 
 _PlannedObject = tuple[Plan, ObjectFile]
 
@@ -99,18 +101,31 @@ class WatchedPool(EnginePool):
         self.failures: Counter[str] = Counter()
         self.reduced_causes: set[str] = set()
 
-    def attempt(self, piece: Slice, passes: Sequence[str], known: Sequence[bytes] = ()) -> Measurement:
+    @contextmanager
+    def _counting(self) -> Iterator[None]:
         try:
-            return super().attempt(piece, passes, known)
+            yield
         except CompileFailure as failure:
             self.failures[cause_of(failure)] += 1
             raise
+
+    def look(self, piece: Slice, passes: Sequence[str], known: Sequence[bytes] = ()) -> Look:
+        with self._counting():
+            return super().look(piece, passes, known)
+
+    def attempt(self, piece: Slice, passes: Sequence[str], known: Sequence[bytes] = ()) -> Measurement:
+        with self._counting():
+            return super().attempt(piece, passes, known)
 
 
 def passes_in(plan: Plan, functions: Sequence[str] = ()) -> list[str]:
     """Return each pass, option and way of inlining that `plan` decides on, once for each use."""
     decisions = objective_named(plan.objective).decisions(plan, functions)
-    return [each.passes for each in decisions if each.part != "stage" and (each.function or each.part != "function")]
+    return [
+        _WITHOUT_PASSES.get(each.part, each.passes)
+        for each in decisions
+        if each.part != "stage" and (each.function or each.part != "function")
+    ]
 
 
 class BaseTrial:

@@ -24,7 +24,7 @@ from passopt.compiler.flags import level_of, without_side_files
 from passopt.compiler.side_files import SideFiles
 from passopt.compiler.toolchain import ENGINES, Toolchain, find_toolchain
 from passopt.compiler.unit import Unit, front_end_bitcode, language_of, load_unit
-from passopt.driver.policies import load_proposer, policy_files
+from passopt.driver.policies import agent_proposer, named_proposer, policy_files
 from passopt.driver.result import Result
 from passopt.driver.shared_server import SharedServer, symbols_of
 from passopt.engines.pool import EnginePool, available_cores
@@ -34,12 +34,14 @@ from passopt.objects.object_file import DEFAULT_FRAME_GROWTH, read_object
 from passopt.plans.admission import same_code
 from passopt.plans.exclusions import FunctionPatterns
 from passopt.plans.plan import Plan, parse_plan
+from passopt.script.writer import ScriptWriter, check_tools
 from passopt.search.budget import EFFORTS, MAX_BUDGET
 from passopt.search.options import SearchOptions
 from passopt.search.outcome import Outcome
 from passopt.storage import stamp
 
 if TYPE_CHECKING:
+    from passopt.policy.agent import Agent
     from passopt.policy.proposers import Proposer
 
 MAX_JOBS = 1024
@@ -56,7 +58,7 @@ class Options:
 
     effort: str = "default"
     budget: int | None = None  # tries for each function, in place of the effort's
-    policy: str | os.PathLike[str] | None = None  # a folder, or "random"
+    policy: "str | os.PathLike[str] | Agent | None" = None  # a folder, "shipped", "random", "fixed" or an agent
     seed: int = 0
     engine: str = "auto"
     cc: str | None = None
@@ -64,6 +66,7 @@ class Options:
     frame_growth: int = DEFAULT_FRAME_GROWTH
     exclude: Sequence[str] = ()
     no_secrets: bool = False
+    keep_speed: bool | None = None  # None keeps it at -Os only
     unchecked_passes: bool = False
     objective: str = "size"
 
@@ -75,8 +78,12 @@ class Options:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int) and least <= value <= most):
                 raise InputError(f"{name.replace('_', ' ')} must be a whole number from {least} to {most}")
+        if not (isinstance(self.policy, str | os.PathLike | None) or hasattr(self.policy, "score_actions")):
+            raise InputError(f"a {type(self.policy).__name__} as the policy needs the method score_actions")
         if not isinstance(self.no_secrets, bool):
             raise InputError("no_secrets must be True or False")
+        if not isinstance(self.keep_speed, bool | None):
+            raise InputError("keep_speed must be True, False or None")
         if isinstance(self.exclude, str):
             raise InputError("exclude takes a list of patterns, not one string")
 
@@ -94,7 +101,7 @@ class Request:
 class Driver:
     """Owns the engine pools, the proposer, the shared server and the cache. It is safe to call from many threads.
 
-    Without `cache` it stores nothing. With `proposer` in place of the options' policy, it stores only tries.
+    Without `cache` it stores nothing. With an agent, or `proposer` in the policy's place, it stores only tries.
     """
 
     def __init__(
@@ -105,12 +112,18 @@ class Driver:
         proposer: "Proposer | None" = None,
     ) -> None:
         self.options, self._cache, self._server, self._given_proposer = options, cache, server, proposer
+        self._policy_name: str | os.PathLike[str] | None = None
+        if isinstance(options.policy, str | os.PathLike | None):
+            self._policy_name = options.policy
+        else:  # an agent has nothing to key its results by, and may learn between two calls
+            self._given_proposer = agent_proposer(options.policy, options.objective)
         searching = SearchOptions(
             budget=options.budget or EFFORTS[options.effort],
             seed=options.seed,
             frame_growth=options.frame_growth,
             excluded=FunctionPatterns(options.exclude) if options.exclude else None,
             no_secrets=options.no_secrets,
+            keep_speed=options.keep_speed,
         )
         self.request = Request(options.objective, searching)  # the search that `options` describe
         self._pools: dict[str, EnginePool] = {}
@@ -139,17 +152,11 @@ class Driver:
     @cached_property
     def proposer(self) -> "Proposer":
         """The proposer for the options' policy. It is loaded once, and a replay never asks for it."""
-        folder, objective = self.options.policy, self.options.objective
         if self._given_proposer:
             return self._given_proposer
         with suppress(InputError, OSError):  # read first, so a policy that is being replaced cannot get old results
             self._policy_key  # noqa: B018
-        if folder == "random":
-            from passopt.policy.actions import default_actions
-            from passopt.policy.proposers import RandomProposer
-
-            return RandomProposer(default_actions(objective))
-        return load_proposer(Path(folder) if folder else None, self.options.unchecked_passes, objective)
+        return named_proposer(self._policy_name, self.options.unchecked_passes, self.options.objective)
 
     def toolchain(self, plan: Plan | None = None) -> Toolchain:
         """Return the toolchain that the options name. If they name none, a replay gets the engine of its plan."""
@@ -178,10 +185,12 @@ class Driver:
         side_files: bool = True,
         output: Path | None = None,
         excluded: bool = False,
+        script: Path | None = None,
     ) -> Result:
         """Compile `source` to a unit, optimise that unless it is `excluded`, and return the result as users see it.
 
         If the caller is to write the object to `output`, the result has the files that describe it too.
+        Among them, under the path `script`, is a shell script that builds it.
         """
         given = with_response_files(flags, directory or "")
         flags = without_side_files(given) if output else given
@@ -193,9 +202,11 @@ class Driver:
         elif objective == Options.objective and plan.objective in OBJECTIVES and plan.version > 1:
             objective = plan.objective  # the user has asked for no other, and version 1 had only the default
         toolchain = toolchain or self.toolchain(plan)
+        if script:
+            check_tools(toolchain.compiler, toolchain.engine)
         pool = self.pool(toolchain.library)
         flags = flags if level_of(flags) else (*flags, objective_named(objective).level)
-        unit = load_unit(source, flags, toolchain.compiler, pool, language, directory, side_files)
+        unit = plain = load_unit(source, flags, toolchain.compiler, pool, language, directory, side_files)
         described = SideFiles()
         if output and isinstance(source, Path):
             language = language or language_of(source, flags, unit.compiler.name)
@@ -212,13 +223,20 @@ class Driver:
         if outcome.stale:
             warnings.warn(f"the plan is stale: it was not made for {unit.name} as it is now", stacklevel=2)
         result = Result.of(outcome, time.monotonic() - started, server)
+        if script and isinstance(source, Path):
+            writer = ScriptWriter(
+                objective_named(objective)(plain, pool, request.options), outcome.plan, outcome.result
+            )
+            text = writer.for_file(source, language or language_of(source, flags, unit.compiler.name), script)
+            result = replace(result, side_files={script: text})
         if not described:
             return result
         content, files = described.of_compiler(unit.compiler, unit.quiet_flags, str(source), str(language), directory)
         if not outcome.fallback:
             content, ours = self.described(unit, pool, request, outcome, described)
             files |= ours
-        return replace(result, object_code=content, side_files={Path(directory or "", p): files[p] for p in files})
+        placed = {Path(directory or "", path): text for path, text in files.items()}
+        return replace(result, object_code=content, side_files={**result.side_files, **placed})
 
     def described(
         self, unit: Unit, pool: EnginePool, request: Request, outcome: Outcome, wanted: SideFiles
@@ -236,7 +254,9 @@ class Driver:
 
     def optimise(self, unit: Unit, pool: EnginePool, request: Request) -> tuple[Outcome, str | None]:
         """Return the outcome for `unit`, and the address of the shared server if that made its plan."""
-        objective, plan = objective_named(request.objective)(unit, pool, request.options), request.plan
+        plan = request.plan
+        options = replace(request.options, keep_speed=False) if plan else request.options  # a plan has made its choice
+        objective = objective_named(request.objective)(unit, pool, options)
         if plan and request.forced:
             return Outcome(unit.baseline, objective.build(plan), plan, pool.info.name), None
         if plan:
@@ -276,8 +296,7 @@ class Driver:
     @cached_property
     def _policy_key(self) -> bytes:
         """The digest of the policy's files. They are read once, as the proposer is."""
-        folder = self.options.policy
-        return cache_key(policy_files(Path(folder)) if folder and folder != "random" else folder)
+        return cache_key(policy_files(self._policy_name))
 
     def _key(self, unit: Unit, pool: EnginePool, request: Request) -> bytes:
         """Return the key of all that steers a search. The baseline vouches for any file that the compiler reads."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from passopt.cache import Cache
 from passopt.cache_place import home_folder, make_cache_folder
+from passopt.driver.policies import POLICY_WORDS
 from passopt.errors import InputError, PassoptError, warn
 from passopt.storage import read_toml
 
@@ -27,6 +28,7 @@ _VARIABLES = {
     "PASSOPT_POLICY": ("policy",),
     "PASSOPT_SERVER": ("server",),
     "PASSOPT_LIBLLVM": ("libllvm",),
+    "PASSOPT_KEEP_SPEED": ("keep_speed",),
     "PASSOPT_STRICT": ("strict",),
     "PASSOPT_CACHE_DIR": ("cache", "folder"),
     "PASSOPT_PLANS": ("plans", "mode"),
@@ -74,6 +76,7 @@ class BuildConfig(_Table, frozen=True):
     frame_growth: Annotated[int, Meta(ge=0)] | None = None
     unchecked: bool = False  # allow passes from outside the catalogue
     no_secrets: bool = False  # the code holds none, so it may gain branches and lose wipes
+    keep_speed: bool | None = None  # take only the savings that should cost no time. Unless it is set, -Os does
     strict: bool = False  # fail a call for size that passopt cannot work on, and a stale or missing plan
     jobs: Annotated[int, Meta(ge=1, le=1024)] | None = None  # workers: one for a compile, the free cores for a link
     cache: CacheSettings = CacheSettings()
@@ -124,7 +127,7 @@ def _anchored(config: BuildConfig, folder: Path) -> BuildConfig:
 
     return replace(
         config,
-        policy=absolute(config.policy),
+        policy=config.policy if config.policy in POLICY_WORDS else absolute(config.policy),
         libllvm=absolute(config.libllvm),
         cache=replace(config.cache, folder=absolute(config.cache.folder) or home_folder()),
         plans=replace(config.plans, folder=absolute(config.plans.folder or ".")),
@@ -135,7 +138,8 @@ def _with_environment(config: BuildConfig) -> BuildConfig:
     for variable, (*tables, key) in _VARIABLES.items():
         if value := os.environ.get(variable, "").strip():
             document = msgspec.to_builtins(config)
-            value = value if key in ("effort", "budget", "mode", "server", "strict") else os.path.abspath(value)
+            is_word = key in ("effort", "budget", "mode", "server", "keep_speed", "strict")
+            value = value if is_word or (key == "policy" and value in POLICY_WORDS) else os.path.abspath(value)
             (document[tables[0]] if tables else document)[key] = value
             config = _checked(document | ({"budget": None} if key == "effort" else {}), variable, strict=False)
     return config

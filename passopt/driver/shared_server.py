@@ -94,7 +94,7 @@ class SharedServer:
         if (level := level_of(unit.flags)) not in ("-Os", "-Oz"):
             raise ServerError(f"a server searches against -Os or -Oz, not {level}")
         excluded = tuple(sorted(filter(options.excluded, symbols_of(unit, pool)))) if options.excluded else ()
-        asking = replace(options, progress=advance)
+        asking = replace(options, progress=advance, keep_speed=objective.keeps_speed)
         reply = self._ask(PlanRequest(self.address, pool.info, unit.bitcode, unit.flags, excluded, asking))
         plan = parse_plan(parse_json(reply.plan, answer := f"the answer from {self.address}"), answer)
         if plan.objective != objective.name:

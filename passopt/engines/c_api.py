@@ -9,7 +9,7 @@ DiagnosticHandler = ctypes.CFUNCTYPE(None, Ref, Ref)
 
 FUNCTION_INDEX = 0xFFFFFFFF
 RETURN_STATUS = 2
-OBJECT_FILE = 1
+ASSEMBLY_FILE, OBJECT_FILE = 0, 1
 CODEGEN_DEFAULT = 2
 RELOCATION_STATIC, RELOCATION_PIC = 1, 2
 SEVERITY_ERROR = 0
@@ -23,7 +23,8 @@ _REF_TO_REF = """GetDiagInfoDescription GetErrorMessage GetBufferStart WriteBitc
     GetNextGlobal GetFirstGlobalAlias GetNextGlobalAlias GetFirstGlobalIFunc GetNextGlobalIFunc
     AliasGetAliasee GetGlobalIFuncResolver GetModuleDataLayout GlobalGetValueType GetFirstUse GetNextUse
     GetUser GetCalledValue GetInstructionParent GetBasicBlockParent GetFirstBasicBlock GetNextBasicBlock
-    GetFirstInstruction GetNextInstruction IsAInlineAsm IsAConstantInt IsAValueAsMetadata"""
+    GetFirstInstruction GetNextInstruction IsAInlineAsm IsAConstantInt IsAValueAsMetadata IsAFunction IsAGlobalValue
+    IsAConstant TypeOf GetFirstParam GetNextParam"""
 _REF_TO_NOTHING = """ContextDispose DisposeMessage DisposeErrorMessage DisposeMemoryBuffer DisposeModule DeleteGlobal"""
 # Each has the result's type, and then the arguments' types.
 _SIGNATURES = {
@@ -63,6 +64,8 @@ _SIGNATURES = {
     "CreateEnumAttribute": (Ref, Ref, c_uint, c_uint64),
     "CreateStringAttribute": (Ref, Ref, c_char_p, c_uint, c_char_p, c_uint),
     "AddAttributeAtIndex": (None, Ref, c_uint, Ref),
+    "AddCallSiteAttribute": (None, Ref, c_uint, Ref),
+    "GetCallSiteEnumAttribute": (Ref, Ref, c_uint, c_uint),
     "GetEnumAttributeAtIndex": (Ref, Ref, c_uint, c_uint),
     "GetStringAttributeAtIndex": (Ref, Ref, c_uint, c_char_p, c_uint),
     "RemoveEnumAttributeAtIndex": (None, Ref, c_uint, c_uint),
@@ -83,6 +86,11 @@ _SIGNATURES = {
     "GetOperand": (Ref, Ref, c_uint),
     "GetOperandUse": (Ref, Ref, c_uint),
     "GetNumOperands": (c_int, Ref),
+    "GetNumSuccessors": (c_uint, Ref),
+    "GetSuccessor": (Ref, Ref, c_uint),
+    "GetIncomingBlock": (Ref, Ref, c_uint),
+    "GetTypeKind": (c_int, Ref),
+    "GetIntTypeWidth": (c_uint, Ref),
     "MetadataAsValue": (Ref, Ref, Ref),
     "GetMDString": (Ref, Ref, POINTER(c_uint)),
     "ConstIntGetZExtValue": (c_uint64, Ref),

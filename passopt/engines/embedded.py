@@ -9,12 +9,15 @@ import llvmlite.binding as llvm
 
 from passopt.catalogue import INSTCOMBINE, split_pipeline
 from passopt.engines.features import extract_features
+from passopt.engines.flow_graph import INTEGER_KIND
 from passopt.engines.interface import (
     BITCODE_MAGIC,
     IN_LLVM,
     KEEP_USE_ORDER,
+    CallSite,
     EngineInfo,
     LlvmError,
+    Look,
     Measurement,
     Slice,
     Transform,
@@ -22,6 +25,7 @@ from passopt.engines.interface import (
     measure_slice,
 )
 from passopt.engines.names import ModuleNames
+from passopt.engines.observations import Observations, observe
 from passopt.engines.survey import (
     NAME,
     QUOTED,
@@ -57,6 +61,12 @@ _ADDERS = {
     "loop(loop-rotate<header-duplication>)": "loop_rotate",
     "loop(loop-deletion)": "loop_deletion",
     "loop(loop-reduce)": "loop_strength_reduce",
+}
+_OPERAND_LABELS = {
+    "constant_int": "integer",
+    "function": "function",
+    **dict.fromkeys(("global_alias", "global_ifunc", "global_variable"), "global"),
+    **dict.fromkeys(("metadata_as_value", "inline_asm"), "other"),
 }
 # Each skips what is quoted, so that no name or string can pass for syntax. Only a callee has a bracket after its name.
 _CALLEE = re.compile(rb"%s|%s(\(?)" % (QUOTED, NAME))
@@ -106,6 +116,51 @@ def _has_assembly(function: llvm.ValueRef) -> bool:
     instructions = (each for block in function.blocks for each in block.instructions)
     calls = (each for each in instructions if each.opcode in ("call", "invoke", "callbr"))
     return any(operand.value_kind == llvm.ValueKind.inline_asm for each in calls for operand in each.operands)
+
+
+class _EmbeddedSlice:
+    """The SliceReader on llvmlite."""
+
+    def __init__(self, module: llvm.ModuleRef, function: llvm.ValueRef, machine: llvm.TargetMachine) -> None:
+        self._module, self._function, self._machine = module, function, machine
+
+    def ir(self) -> bytes:
+        return str(self._module).encode()
+
+    def bitcode(self) -> bytes:
+        return bytes(self._module.as_bitcode())
+
+    def assembly(self) -> bytes:
+        return str(self._machine.emit_assembly(self._module)).encode()
+
+    def arguments(self) -> list[llvm.ValueRef]:
+        return list(self._function.arguments)
+
+    def blocks(self) -> dict[llvm.ValueRef, list[llvm.ValueRef]]:
+        return {block: list(block.instructions) for block in self._function.blocks}
+
+    def opcode(self, instruction: llvm.ValueRef) -> str:
+        return str(instruction.opcode)
+
+    def operands(self, instruction: llvm.ValueRef) -> list[llvm.ValueRef]:
+        return list(instruction.operands)
+
+    def successors(self, terminator: llvm.ValueRef) -> list[llvm.ValueRef]:
+        blocks = [each for each in terminator.operands if each.value_kind == llvm.ValueKind.basic_block]
+        return blocks[::-1] if terminator.opcode == "br" else blocks  # a branch stores its targets last to first
+
+    def incoming(self, phi: llvm.ValueRef) -> list[llvm.ValueRef]:
+        return list(phi.incoming_blocks)
+
+    def label(self, operand: llvm.ValueRef) -> str:
+        return _OPERAND_LABELS.get(operand.value_kind.name, "constant")
+
+    def type(self, value: llvm.ValueRef) -> tuple[int, int]:
+        kind = int((of_value := value.type).type_kind)
+        return kind, of_value.type_width if kind == INTEGER_KIND else 0
+
+    def text(self, value: llvm.ValueRef) -> bytes:
+        return str(value).encode()
 
 
 class EmbeddedEngine:
@@ -194,8 +249,25 @@ class EmbeddedEngine:
             found = text_slices(_EmbeddedModule(parsed).text(), names)
         return [Slice(name, module, extract_features(function)) for name, function, module in found]
 
+    def call_sites(self, bitcode: bytes) -> list[CallSite]:
+        return []
+
+    def look(self, bitcode: bytes, passes: str, known: list[bytes]) -> Look:
+        with self._parse(bitcode) as module:
+            function = next(function for function in module.functions if not function.is_declaration)
+            self._run(function, passes, self._machine(module, bitcode))
+            with IN_LLVM:
+                digest = ir_digest(text := str(function).encode())
+                return Look(digest) if digest in known else Look(digest, module.as_bitcode(), extract_features(text))
+
     def attempt(
-        self, bitcode: bytes, name: str, passes: str, known: list[bytes], own_backend: list[str] | None
+        self,
+        bitcode: bytes,
+        name: str,
+        passes: str,
+        known: list[bytes],
+        own_backend: list[str] | None,
+        attributes: dict[str, str],
     ) -> Measurement:
         with self._parse(bitcode) as module:
             function = next(function for function in module.functions if not function.is_declaration)
@@ -211,3 +283,10 @@ class EmbeddedEngine:
                 compiled = machine.emit_object(module)
         size, code, _ = measure_slice(compiled)
         return Measurement(digest, size, code, features=extract_features(text), content=compiled)
+
+    def observe(self, bitcode: bytes, passes: str, kinds: list[str]) -> Observations:
+        with self._parse(bitcode) as module:
+            function = next(function for function in module.functions if not function.is_declaration)
+            machine = self._machine(module, bitcode)
+            self._run(function, passes, machine)
+            return observe(_EmbeddedSlice(module, function, machine), kinds)

@@ -7,11 +7,13 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from passopt.engines.names import ModuleNames
+from passopt.engines.observations import Observations
 from passopt.engines.survey import FunctionSummary, ModuleHeader
 from passopt.errors import InputError
 from passopt.objects.object_file import read_contents
 
 InliningDecision = Literal["always", "never"]
+Sites = dict[str, tuple[str, ...]]  # for a caller, the callees to inline into it
 
 # The order of a value's uses steers code generation, so a function that no pass changed keeps its code only with this.
 KEEP_USE_ORDER = "-preserve-bc-uselistorder"  # LLVM has it from version 22
@@ -26,6 +28,7 @@ class EngineInfo(Struct, frozen=True):
     passes: frozenset[str]  # those of the catalogue that it can run
     substitutes: dict[str, str]  # for each pass that it rejects, what runs in its place, or ""
     runs_modules: bool  # false: it can only add function passes to the compiler's optimised IR
+    last_passes: str = ""  # what it adds to each function's list, from the comma on
 
 
 class Transform(Struct, frozen=True):
@@ -35,6 +38,8 @@ class Transform(Struct, frozen=True):
     default: str = ""  # for the functions not named
     pipeline: str = ""
     inlining: dict[str, InliningDecision] = {}
+    sites: Sites = {}  # those direct calls get `alwaysinline` before `pipeline`, unless they have `noinline`
+    attributes: dict[str, dict[str, str]] = {}  # string attributes that functions get first, unless they have that key
     keep: frozenset[str] = frozenset()  # functions and variables that may not be dropped, nor their signatures changed
     frozen: frozenset[str] = frozenset()  # functions that no pass may touch
     backend: tuple[str, ...] | None = None  # some also steer the inliner's costs; None: any will do
@@ -53,6 +58,38 @@ class Slice(Struct, frozen=True, array_like=True):
     features: tuple[int, ...]
     backend: tuple[str, ...] = ()  # the options to compile it with
     own_backend: tuple[str, ...] | None = None  # in their place, if they differ only in the passes that they leave out
+    attributes: dict[str, str] = {}  # that the function gets, as in a Transform
+
+    def __hash__(self) -> int:
+        return hash(self.bitcode)  # a dictionary has none
+
+
+class Look(Struct, frozen=True, array_like=True):
+    """A slice's IR after some passes, not yet compiled."""
+
+    digest: bytes
+    bitcode: bytes = b""
+    features: tuple[int, ...] = ()
+    declared: tuple[str, ...] = ()  # the functions that the passes brought in, such as puts for printf
+
+
+# Those of the inliner's features that tell of one call, its caller or its callee.
+SITE_FEATURE_NAMES = tuple(
+    """sroa_savings sroa_losses load_elimination call_penalty call_argument_setup lowered_call_arg_setup
+    indirect_call_penalty jump_table_penalty case_cluster_penalty switch_default_dest_penalty switch_penalty
+    unsimplified_common_instructions num_loops dead_blocks simplified_instructions constant_args
+    constant_offset_ptr_args callsite_cost last_call_to_static_bonus is_multiple_blocks threshold
+    callee_basic_block_count callsite_height nr_ctant_params caller_users caller_conditionally_executed_blocks
+    caller_basic_block_count callee_conditionally_executed_blocks callee_users""".split()
+)
+
+
+class CallSite(Struct, frozen=True, array_like=True):
+    """The calls of one callee in one caller, with the features that SITE_FEATURE_NAMES names."""
+
+    caller: str
+    callee: str
+    features: tuple[float, ...]
 
 
 class Measurement(Struct, frozen=True, array_like=True):
@@ -94,10 +131,25 @@ class Engine(Protocol):
     def slices(self, bitcode: bytes, names: list[str]) -> list[Slice]:
         """Return a slice for each of `names` that the module defines."""
 
+    def call_sites(self, bitcode: bytes) -> list[CallSite]:
+        """Return what the inliner's advisor says of the module's calls, or nothing if this LLVM has no advisor."""
+
+    def look(self, bitcode: bytes, passes: str, known: list[bytes]) -> Look:
+        """Run `passes` on a slice. If the result's digest is `known`, return that alone."""
+
     def attempt(
-        self, bitcode: bytes, name: str, passes: str, known: list[bytes], own_backend: list[str] | None
+        self,
+        bitcode: bytes,
+        name: str,
+        passes: str,
+        known: list[bytes],
+        own_backend: list[str] | None,
+        attributes: dict[str, str],
     ) -> Measurement:
         """Run `passes` on a slice and compile it. If the result's digest is `known`, return that alone."""
+
+    def observe(self, bitcode: bytes, passes: str, kinds: list[str]) -> Observations:
+        """Run `passes` on a slice, and return the observations of the result that `kinds` name."""
 
 
 class LlvmError(Exception):

@@ -13,19 +13,24 @@ from msgspec.structs import replace
 
 from passopt import catalogue
 from passopt.engines import c_api
+from passopt.engines.call_sites import ADVISOR, call_sites
 from passopt.engines.features import extract_features
 from passopt.engines.interface import (
     KEEP_USE_ORDER,
+    CallSite,
     EngineInfo,
     LlvmError,
+    Look,
     Measurement,
+    Sites,
     Slice,
     Transform,
     ir_digest,
     measure_slice,
 )
-from passopt.engines.llvm_module import Llvm, Module
+from passopt.engines.llvm_module import Llvm, Module, ModuleSlice
 from passopt.engines.names import ModuleNames, module_names, rename_statics
+from passopt.engines.observations import Observations, observe
 from passopt.engines.survey import FunctionSummary, ModuleHeader, module_header, survey_module
 
 _UNDISCARDABLE = {c_api.LINK_ONCE_ODR: c_api.WEAK_ODR, c_api.LINK_ONCE_ANY: c_api.WEAK_ANY}
@@ -65,6 +70,7 @@ class LibLlvmEngine:
             ),
             substitutes=substitutes,
             runs_modules=True,
+            last_passes=self._last_passes,
         )
 
     def _accepts(self, pipeline: str) -> bool:
@@ -119,6 +125,7 @@ class LibLlvmEngine:
                 name = module.name(function)
                 if name in transform.not_outlined:
                     module.add_attribute(function, b"nooutline")
+                module.add_missing(function, transform.attributes.get(name, {}))
                 if name not in transform.frozen:
                     passes = transform.functions.get(name, transform.default)
                     groups[passes, transform.function_options.get(name, ())].append(function)
@@ -126,7 +133,9 @@ class LibLlvmEngine:
                 with self._llvm.options(transform.options + options):
                     self._run_on_functions(module, passes, functions, transform.analyses)
             if transform.pipeline:
-                with self._constrained(module, transform), self._llvm.options(transform.options):
+                self._mark_sites(module, transform.sites)
+                alone = transform.backend is None  # whichever worker it came to
+                with self._constrained(module, transform), self._llvm.options(transform.options, alone):
                     module.run(transform.pipeline)
             module.verify()
             with self._llvm.options([KEEP_USE_ORDER]):
@@ -142,6 +151,11 @@ class LibLlvmEngine:
                 for other in set(module.definitions()).difference(functions):
                     marks.enter_context(module.attribute(other, b"optnone"))
                 module.run(f"{analyses},function({passes})".lstrip(","))
+
+    def _mark_sites(self, module: Module, sites: Sites) -> None:
+        for call, caller, callee in module.direct_calls(set().union(*sites.values())):
+            if callee in sites.get(caller, ()) and not module.call_has(call, b"noinline"):
+                module.mark_call(call, b"alwaysinline")
 
     @contextmanager
     def _constrained(self, module: Module, transform: Transform) -> Iterator[None]:
@@ -224,8 +238,32 @@ class LibLlvmEngine:
                 api.LLVMSetLinkage(constant, c_api.AVAILABLE_EXTERNALLY)  # still folds, but takes no room
             yield Slice(names[0], module.bitcode(), extract_features(module.text(function)))
 
+    def call_sites(self, bitcode: bytes) -> list[CallSite]:
+        if not self._accepts(f"coro-cond({ADVISOR})"):  # that parses it, and runs it only on coroutines
+            return []
+        with self._llvm.parse(bitcode) as module:
+            self._api.LLVMStripModuleDebugInfo(module.handle)
+            return call_sites(module)
+
+    def look(self, bitcode: bytes, passes: str, known: list[bytes]) -> Look:
+        with self._llvm.parse(bitcode) as module:
+            before = set(map(module.name, module.members("Function")))
+            self._run_on_functions(module, passes, functions := module.definitions())
+            if (digest := ir_digest(text := module.text(functions[0]))) in known:
+                return Look(digest)
+            names = map(module.name, module.members("Function"))
+            declared = tuple(name for name in names if name not in before and not name.startswith("llvm."))
+            with self._llvm.options([KEEP_USE_ORDER]):
+                return Look(digest, module.bitcode(), extract_features(text), declared)
+
     def attempt(
-        self, bitcode: bytes, name: str, passes: str, known: list[bytes], own_backend: list[str] | None
+        self,
+        bitcode: bytes,
+        name: str,
+        passes: str,
+        known: list[bytes],
+        own_backend: list[str] | None,
+        attributes: dict[str, str],
     ) -> Measurement:
         with self._llvm.parse(bitcode) as module:
             functions = module.definitions()
@@ -237,9 +275,15 @@ class LibLlvmEngine:
             digest = ir_digest(text)
             if digest in known:
                 return Measurement(digest)
+            module.add_missing(functions[0], attributes)
             module.verify()
             with nullcontext() if own_backend is None else self._llvm.options(own_backend, alone=True):
                 content, frame = module.compile(functions[0])
         size, code, symbols = measure_slice(content)
         brought_in = sorted(symbol for symbol in symbols - declared if not _NOT_A_LIBRARY_CALL.match(symbol))
         return Measurement(digest, size, code, frame, extract_features(text), tuple(brought_in), content)
+
+    def observe(self, bitcode: bytes, passes: str, kinds: list[str]) -> Observations:
+        with self._llvm.parse(bitcode) as module:
+            self._run_on_functions(module, passes, module.definitions())
+            return observe(ModuleSlice(module), kinds)

@@ -3,11 +3,12 @@
 import ctypes
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_size_t, c_uint, c_void_p, string_at
 
 from passopt.engines import c_api
+from passopt.engines.flow_graph import INTEGER_KIND, OPCODES
 from passopt.engines.interface import BITCODE_MAGIC, IN_LLVM, LlvmError
 from passopt.engines.survey import CONTEXT_INTRINSIC, FunctionFacts, PrintedFunction, symbol_name
 
@@ -158,22 +159,54 @@ class Module:
             return bool(self.api.LLVMGetEnumAttributeAtIndex(function, c_api.FUNCTION_INDEX, kind))
         return bool(self.api.LLVMGetStringAttributeAtIndex(function, c_api.FUNCTION_INDEX, name, len(name)))
 
+    def _new_attribute(self, name: bytes, value: bytes) -> int:
+        api, context = self.api, self.api.LLVMGetModuleContext(self.handle)
+        if kind := api.LLVMGetEnumAttributeKindForName(name, len(name)):
+            return int(api.LLVMCreateEnumAttribute(context, kind, 0))
+        return int(api.LLVMCreateStringAttribute(context, name, len(name), value, len(value)))
+
     def add_attribute(self, function: int, name: bytes, value: bytes = b"") -> bool:
         """Give `function` an attribute, and return whether it lacked it before."""
-        api, present = self.api, self.has_attribute(function, name)
-        context = api.LLVMGetModuleContext(self.handle)
-        if kind := api.LLVMGetEnumAttributeKindForName(name, len(name)):
-            attribute = api.LLVMCreateEnumAttribute(context, kind, 0)
-        else:
-            attribute = api.LLVMCreateStringAttribute(context, name, len(name), value, len(value))
-        api.LLVMAddAttributeAtIndex(function, c_api.FUNCTION_INDEX, attribute)
+        present = self.has_attribute(function, name)
+        self.api.LLVMAddAttributeAtIndex(function, c_api.FUNCTION_INDEX, self._new_attribute(name, value))
         return not present
+
+    def add_missing(self, function: int, attributes: Mapping[str, str]) -> None:
+        """Give `function` those of these string attributes that it has no value for."""
+        for name, value in attributes.items():
+            if not self.has_attribute(function, name.encode()):
+                self.add_attribute(function, name.encode(), value.encode())
 
     def remove_attribute(self, function: int, name: bytes) -> None:
         if kind := self.api.LLVMGetEnumAttributeKindForName(name, len(name)):
             self.api.LLVMRemoveEnumAttributeAtIndex(function, c_api.FUNCTION_INDEX, kind)
         else:
             self.api.LLVMRemoveStringAttributeAtIndex(function, c_api.FUNCTION_INDEX, name, len(name))
+
+    def call_has(self, call: int, name: bytes) -> bool:
+        kind = self.api.LLVMGetEnumAttributeKindForName(name, len(name))
+        return bool(self.api.LLVMGetCallSiteEnumAttribute(call, c_api.FUNCTION_INDEX, kind))
+
+    def mark_call(self, call: int, name: bytes, value: bytes = b"") -> None:
+        self.api.LLVMAddCallSiteAttribute(call, c_api.FUNCTION_INDEX, self._new_attribute(name, value))
+
+    def direct_calls(self, callees: Container[str] | None = None) -> Iterator[tuple[int, str, str]]:
+        """Yield each direct call of the defined `callees`, or of any defined function, with its caller and callee."""
+        for callee in self.definitions():
+            if callees is None or self.name(callee) in callees:
+                for call in filter(None, self._users(callee)):
+                    yield call, self.name(self._function_of(call)), self.name(callee)
+
+    def _users(self, callee: int) -> Iterator[int | None]:
+        """Yield the call for each use of a function as a callee, and None for each other use."""
+        api = self.api
+        for use in _chain(api.LLVMGetFirstUse(callee), api.LLVMGetNextUse):
+            is_call = api.LLVMGetInstructionOpcode(user := api.LLVMGetUser(use)) in (c_api.CALL, c_api.INVOKE)
+            # A call's last operand is its callee.
+            yield user if is_call and use == api.LLVMGetOperandUse(user, api.LLVMGetNumOperands(user) - 1) else None
+
+    def _function_of(self, instruction: int) -> int:
+        return int(self.api.LLVMGetBasicBlockParent(self.api.LLVMGetInstructionParent(instruction)))
 
     def _machine(self) -> int:
         return self.llvm.machine(self.triple(), self.flag(b"PIC Level") is not None)
@@ -215,19 +248,24 @@ class Module:
         self.api.LLVMDisposeMemoryBuffer(buffer)
         return content
 
-    def compile(self, function: int) -> tuple[bytes, int]:
-        """Return the module's object, and the bytes of the stack frame of `function`."""
-        # The C API has no stack usage report, but this warning gives the number.
-        self.add_attribute(function, b"warn-stack-size", b"0")
+    def emit(self, file_type: int) -> bytes:
+        """Run the code generator, and return the object or the assembly."""
         buffer, message = c_void_p(), c_void_p()
         with IN_LLVM:
             failed = self.api.LLVMTargetMachineEmitToMemoryBuffer(
-                self._machine(), self.handle, c_api.OBJECT_FILE, byref(message), byref(buffer)
+                self._machine(), self.handle, file_type, byref(message), byref(buffer)
             )
         if failed:
             raise self.llvm.fail(message)
         content = self._take_buffer(buffer)
         self.llvm.raise_reported_error()
+        return content
+
+    def compile(self, function: int) -> tuple[bytes, int]:
+        """Return the module's object, and the bytes of the stack frame of `function`."""
+        # The C API has no stack usage report, but this warning gives the number.
+        self.add_attribute(function, b"warn-stack-size", b"0")
+        content = self.emit(c_api.OBJECT_FILE)
         frames = [int(found[1]) for _, text in self.llvm.diagnostics if (found := _FRAME_REPORT.search(text))]
         return content, max(frames, default=0)
 
@@ -266,16 +304,14 @@ class Module:
 
     def _uses(self, names: Mapping[int, str]) -> tuple[dict[int, Counter[str]], set[int]]:
         """Return each function's direct calls, and the functions that have any other use."""
-        api, calls, taken = self.api, defaultdict[int, Counter[str]](Counter), set()
+        calls, taken = defaultdict[int, Counter[str]](Counter), set()
         for callee in self.members("Function") + self.members("GlobalAlias") + self.members("GlobalIFunc"):
             name = names.get(callee) or self.name(callee)
             if name.startswith("llvm.") and not CONTEXT_INTRINSIC.match(name):
                 continue
-            for use in _chain(api.LLVMGetFirstUse(callee), api.LLVMGetNextUse):
-                is_call = api.LLVMGetInstructionOpcode(user := api.LLVMGetUser(use)) in (c_api.CALL, c_api.INVOKE)
-                # A call's last operand is its callee.
-                if is_call and use == api.LLVMGetOperandUse(user, api.LLVMGetNumOperands(user) - 1):
-                    calls[api.LLVMGetBasicBlockParent(api.LLVMGetInstructionParent(user))][name] += 1
+            for call in self._users(callee):
+                if call:
+                    calls[self._function_of(call)][name] += 1
                 else:
                     taken.add(callee)
         return calls, taken
@@ -299,3 +335,53 @@ class Module:
         text = holder.text()
         api.LLVMDisposeModule(holder.handle)
         return text.partition(b"\nattributes #0 = { ")[2].removesuffix(b" }\n")
+
+
+class ModuleSlice:
+    """The SliceReader of a module that defines one function. A block has the same address as a value."""
+
+    def __init__(self, module: Module) -> None:
+        self._module, self._api, self._function = module, module.api, module.definitions()[0]
+
+    def ir(self) -> bytes:
+        return self._module.text()
+
+    def bitcode(self) -> bytes:
+        return self._module.bitcode()
+
+    def assembly(self) -> bytes:
+        return self._module.emit(c_api.ASSEMBLY_FILE)
+
+    def arguments(self) -> Iterator[int]:
+        return _chain(self._api.LLVMGetFirstParam(self._function), self._api.LLVMGetNextParam)
+
+    def blocks(self) -> dict[int, list[int]]:
+        api = self._api
+        return {
+            block: list(_chain(api.LLVMGetFirstInstruction(block), api.LLVMGetNextInstruction))
+            for block in _chain(api.LLVMGetFirstBasicBlock(self._function), api.LLVMGetNextBasicBlock)
+        }
+
+    def opcode(self, instruction: int) -> str:
+        number: int = self._api.LLVMGetInstructionOpcode(instruction)
+        return OPCODES[number] if number < len(OPCODES) else "other"
+
+    def operands(self, instruction: int) -> list[int]:
+        return [self._api.LLVMGetOperand(instruction, at) for at in range(self._api.LLVMGetNumOperands(instruction))]
+
+    def successors(self, terminator: int) -> list[int]:
+        return [self._api.LLVMGetSuccessor(terminator, at) for at in range(self._api.LLVMGetNumSuccessors(terminator))]
+
+    def incoming(self, phi: int) -> list[int]:
+        return [self._api.LLVMGetIncomingBlock(phi, at) for at in range(self._api.LLVMGetNumOperands(phi))]
+
+    def label(self, operand: int) -> str:
+        classes = {"ConstantInt": "integer", "Function": "function", "GlobalValue": "global", "Constant": "constant"}
+        return next((classes[name] for name in classes if getattr(self._api, f"LLVMIsA{name}")(operand)), "other")
+
+    def type(self, value: int) -> tuple[int, int]:
+        kind = self._api.LLVMGetTypeKind(of_value := self._api.LLVMTypeOf(value))
+        return kind, self._api.LLVMGetIntTypeWidth(of_value) if kind == INTEGER_KIND else 0
+
+    def text(self, value: int) -> bytes:
+        return self._module.text(value)

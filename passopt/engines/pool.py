@@ -21,8 +21,9 @@ from msgspec import Raw, msgpack
 
 from passopt.cache import Cache, cache_key, code_identity
 from passopt.catalogue import substituted
-from passopt.engines.interface import EngineInfo, Measurement, Slice, Transform
+from passopt.engines.interface import CallSite, EngineInfo, Look, Measurement, Slice, Transform
 from passopt.engines.names import ModuleNames
+from passopt.engines.observations import Observations
 from passopt.engines.survey import FunctionSummary, ModuleHeader
 from passopt.errors import CompileFailure, ToolchainError
 from passopt.supervision import (
@@ -202,7 +203,7 @@ class EnginePool:
     ) -> Result:
         if self.cache is None:
             return self._call(result, method, ir, *more, backend=backend)
-        key = cache_key(self._identity, method, ir, more)
+        key = cache_key(self._identity, method, ir, more, backend)
         if (stored := self.cache.get(key)) is not None:
             return msgpack.decode(stored, type=result)
         answer = self._call(result, method, ir, *more, backend=backend)
@@ -294,14 +295,28 @@ class EnginePool:
     def slices(self, bitcode: bytes, names: Sequence[str]) -> list[Slice]:
         return self._remembered(list[Slice], "slices", bitcode, names) if names else []
 
+    def observe(self, piece: Slice, passes: Sequence[str], kinds: Sequence[str]) -> Observations:
+        text = self.spell(",".join(passes))
+        return self._call(Observations, "observe", piece.bitcode, text, kinds, backend=piece.backend)
+
+    def call_sites(self, bitcode: bytes) -> list[CallSite]:
+        return self._remembered(list[CallSite], "call_sites", bitcode)
+
+    def look(self, piece: Slice, passes: Sequence[str], known: Sequence[bytes] = ()) -> Look:
+        """Run `passes` on a slice, and compile nothing. Of IR that is `known`, only the digest comes back."""
+        text = self.spell(",".join(passes))
+        return self._remembered(Look, "look", piece.bitcode, text, known, backend=piece.backend)
+
     def attempt(self, piece: Slice, passes: Sequence[str], known: Sequence[bytes] = ()) -> Measurement:
         """Compile a slice after `passes`. Where the IR comes out as `known`, only its digest may come back."""
         text = self.spell(",".join(passes))
-        job = (piece.bitcode, piece.name, text, known, piece.own_backend)
+        job = (piece.bitcode, piece.name, text, known, piece.own_backend, piece.attributes)
         run = partial(self._call, Measurement, "attempt", *job, backend=piece.backend)
         if self.cache is None:
             return run()
-        key = cache_key(self._identity, "attempt", piece.bitcode, piece.backend, piece.own_backend, text)
+        key = cache_key(
+            self._identity, "attempt", piece.bitcode, piece.backend, piece.own_backend, piece.attributes, text
+        )
         if (stored := self.cache.get(key)) is not None:
             measurement = msgpack.decode(stored, type=Measurement)
             if measurement.features or measurement.digest in known:

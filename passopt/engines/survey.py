@@ -37,8 +37,9 @@ class FunctionSummary(Struct, frozen=True, array_like=True):
     attributes: frozenset[str]
     settings: str  # CPU features and floating-point modes: code moves only between functions that agree on them
     placed: bool  # by the programmer: in a section, naked, or an interrupt handler
-    context_sensitive: bool  # has assembly, or asks about its frame, its caller or what is constant
+    context_sensitive: bool  # has assembly or a convention that takes the frame pointer, or asks about its context
     checks_bounds: bool  # by __builtin_object_size
+    sets_frame_pointer: bool  # its flags have said whether it keeps one
 
 
 class PrintedFunction(NamedTuple):
@@ -92,6 +93,7 @@ _CALL = re.compile(rb" (?:call|invoke) [^@\n]*" + NAME + rb"\(([^\n]*)")
 _CONSTANT_ARGUMENT = re.compile(rb" (?:-?\d[\w.+-]*|null|true|false|@[^\s,()]+)[,)]")
 _NUMBERING = re.compile(rb"[#!]\d+|@\.str[.\d]*| +; preds = [^\n]*")
 _INSTRUCTION = re.compile(rb"^  [%a-z]", re.MULTILINE)
+_TAKES_FRAME_POINTER = (b" ghccc ", b" cc11 ", b" cc 11 ")  # Haskell's and Erlang's pass an argument in it
 _LABEL_ADDRESS = re.compile(rb"%s|blockaddress\(%s" % (QUOTED, NAME))
 
 _ATTRIBUTE = re.compile(r'"[^"]*"(?:="[^"]*")?|[^\s(]+(?:\([^)]*\))?')
@@ -167,6 +169,8 @@ def survey_module(module: ModuleFacts) -> list[FunctionSummary]:
         attributes, settings, placing = _sorted_attributes(facts.attributes)
         constants = _constant_arguments(body, facts.calls)
         intrinsics = list(filter(CONTEXT_INTRINSIC.match, facts.calls))
+        odd_convention = any(each in b" " + prefix or each in body for each in _TAKES_FRAME_POINTER)
+        takes_labels = labelled and any(_LABEL_ADDRESS.findall(body))
         summaries.append(
             FunctionSummary(
                 name=symbol_name(spelling),
@@ -181,10 +185,9 @@ def survey_module(module: ModuleFacts) -> list[FunctionSummary]:
                 attributes=attributes,
                 settings=settings,
                 placed=placing or facts.is_interrupt_handler or facts.section not in _UNPLACED_SECTIONS,
-                context_sensitive=bool(
-                    facts.has_assembly or intrinsics or (labelled and any(_LABEL_ADDRESS.findall(body)))
-                ),
+                context_sensitive=bool(facts.has_assembly or intrinsics or odd_convention or takes_labels),
                 checks_bounds=any(name.startswith("llvm.objectsize") for name in intrinsics),
+                sets_frame_pointer=b'"frame-pointer"=' in facts.attributes,
             )
         )
     return summaries

@@ -169,7 +169,7 @@ def _improve(call: Call, settings: dict[str, Settings]) -> None:
         compile_marked(call, settings[call.source])
     elif call.source:
         _compile_source(call, settings[call.source])
-    elif call.tuned:
+    elif call.tuned and not call.link_plan:
         from passopt.launcher.units import link_tuned
 
         link_tuned(call, settings)

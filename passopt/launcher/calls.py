@@ -14,6 +14,7 @@ COMPILER_FAILED = "the compiler failed"
 EXCLUDED = "the file is excluded"
 UNREADABLE = "a response file that passopt cannot read"
 SETTINGS_FILE = "passopt.toml"
+RECORD_VARIABLE = "PASSOPT_RECORD_CALLS"  # a folder that `passopt tune --build` shares with the calls of its build
 
 _SPEED_LEVELS = ("-O2", "-O3")
 # What these write would describe the compiler's code, not ours.
@@ -44,6 +45,7 @@ class Call:
         self.language = ""
         self.for_speed = level_of(flags) in _SPEED_LEVELS
         self.tuned: list[tuple[str, str]] = []  # the sources that have a speed plan, with their languages
+        self.link_plan = ""  # the speed plan of a link with LTO, whose merged module is then all of `tuned`
         self.lto = False  # the source becomes bitcode
         self.compiles = False  # the link has sources among its inputs
         self.image = ""  # the output of the link that this call is a step of
@@ -90,6 +92,19 @@ def speed_plan_path(source: str | os.PathLike[str]) -> str:
     return os.path.join(folder, "passopt-plans", f"{name}.speed.json")
 
 
+def link_plan_name(output: str | os.PathLike[str]) -> str:
+    """Return the path of a link's speed plan, from a folder at or above the one that the link runs in."""
+    return os.path.join("passopt-plans", f"{os.path.basename(output)}.link.speed.json")
+
+
+def find_link_plan(output: str | os.PathLike[str], folder: str) -> str:
+    """Return the nearest speed plan for a link that runs in `folder`, or nothing."""
+    while not os.path.isfile(path := os.path.join(folder, link_plan_name(output))):
+        if folder == (folder := os.path.dirname(folder)):
+            return ""
+    return path
+
+
 def _check_compiler(command: list[str]) -> None:
     """Raise Declined if the compiler's name shows that it is not clang. Asking it costs a process, so that waits."""
     program = command[0]
@@ -110,13 +125,24 @@ def _check_flags(flags: list[str], linking: bool, tuned: bool) -> None:
         raise Declined(f"{level} has no speed plan")
     if level not in ("-Os", "-Oz", *_SPEED_LEVELS) and not (linking and level is None):
         raise Declined(f"{level or '-O0'} does not ask for size")
-    if reason := reason_to_decline(flags if linking and tuned else without_side_files(flags)):
+    if reason := reason_to_decline(flags if linking and tuned else without_side_files(flags), tuned):
         raise Declined(reason)
     unsupported: tuple[str, ...] = _UNKNOWN_EFFECT if linking and not tuned else _REPORTS + _UNKNOWN_EFFECT
     if linking and tuned:
         unsupported += tuple(set(flags).difference(without_side_files(flags)))
     if flag := next((flag for flag in flags if flag.startswith(unsupported) and flag != "-dumpdir"), None):
         raise Declined(f"{flag.partition('=')[0]} needs the compiler's own pipeline")
+
+
+def reason_not_to_replay(flags: list[str], linking: bool) -> str | None:
+    """Return why a call with these flags would not replay a source's speed plan, or None if it would."""
+    if (level := level_of(flags)) not in _SPEED_LEVELS:
+        return f"{level or '-O0'} does not ask for speed: compile it with -O2 or -O3"
+    try:
+        _check_flags(flags, linking, tuned=True)
+    except Declined as reason:
+        return str(reason)
+    return None
 
 
 def _parsed(given: list[str]) -> CommandLine:
@@ -178,7 +204,10 @@ def _link_call(line: CommandLine, given: list[str], lto: bool) -> Call:
             raise Declined(NOT_LLD)
     if not all(os.path.isfile(each.path) and each.path != "-" for each in filter(is_source, line.inputs)):
         raise Declined("the input is not a file")
-    _check_flags(link.flags, linking=not has_code, tuned=False)
+    may_replay = (link.for_speed or not (has_code or level_of(link.flags))) and (lto or not has_code)
+    if may_replay and RECORD_VARIABLE not in os.environ and (plan := find_link_plan(link.output, os.getcwd())):
+        link.link_plan, link.tuned = plan, [("", "ir")]
+    _check_flags(link.flags, linking=not has_code, tuned=bool(link.tuned))
     return link
 
 
@@ -193,7 +222,8 @@ def settings_files(source: str) -> set[str]:
 
 
 def _tuned(line: CommandLine) -> list[tuple[str, str]]:
-    tunable = line.inputs if level_of(words_of(line.options)) in _SPEED_LEVELS else []
+    replays = level_of(words_of(line.options)) in _SPEED_LEVELS and RECORD_VARIABLE not in os.environ
+    tunable = line.inputs if replays else []
     return [
         (each.path, each.language) for each in tunable if each.language and os.path.isfile(speed_plan_path(each.path))
     ]

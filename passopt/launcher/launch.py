@@ -6,7 +6,7 @@ import os
 
 from passopt.compiler.caches import refuse_behind_a_cache, without_caches
 from passopt.errors import InputError, ToolchainError
-from passopt.launcher.calls import Declined, Exempt, read_calls
+from passopt.launcher.calls import RECORD_VARIABLE, Declined, Exempt, read_calls
 from passopt.launcher.passing import Passed
 
 TYPE_CHECKING = False  # importing typing would slow every call of a build
@@ -44,6 +44,10 @@ def launch(words: list[str], ask_server: "AskServer | None" = None) -> int:
     if "-c" in words or any(word.startswith("@") for word in words):  # a cache keeps nothing but objects
         refuse_behind_a_cache()
     own = without_caches(words)
+    if records := os.environ.get(RECORD_VARIABLE):
+        from passopt.launcher.recording import record_call
+
+        record_call(records, own)
     try:
         if os.environ.get("PASSOPT_DISABLE", "0") not in ("", "0"):
             raise Exempt("PASSOPT_DISABLE is set")

@@ -163,7 +163,7 @@ def order_for(call: Call, settings: Settings) -> Order:
         plan = trial / f"{_bisect_name(call)}.json"
         return Order(plan, forced=True) if plan.exists() else Order(refusal="bisect")
     if call.tuned:
-        return Order(Path(speed_plan_path(call.source)))
+        return Order(Path(call.link_plan or speed_plan_path(call.source)))
     if settings.config.plans.mode != "replay":
         return Order()
     plan = plan_path(call, settings)

@@ -59,6 +59,10 @@ class NotForSize(PassoptError):
     """A link turns out to hold no code that was compiled for size."""
 
 
+class NotForSpeed(PassoptError):
+    """A link that has a speed plan turns out to hold only code that was compiled for size."""
+
+
 class CompilerFailed(Exception):
     """The user's own command gave no output. `status` is its exit code, or minus the signal that killed it."""
 
@@ -78,8 +82,7 @@ def kept_after(error: Exception) -> CallResult:
 def result_key(config: BuildConfig, *inputs: object) -> bytes:
     """Return the key of `inputs`, passopt itself, the policy, and every setting that might steer a search."""
     steering = replace(config, policy="", jobs=1, strict=False, cache=CacheSettings(), plans=PlanSettings())
-    policy = policy_files(Path(config.policy)) if config.policy else None
-    return cache_key("result", code_identity(), policy, repr(steering), inputs)
+    return cache_key("result", code_identity(), policy_files(config.policy), repr(steering), inputs)
 
 
 def recall(config: BuildConfig, key: bytes) -> CallResult | None:

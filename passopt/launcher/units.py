@@ -38,7 +38,7 @@ from passopt.launcher.plans import (
 )
 from passopt.launcher.results import CallResult, kept_after
 from passopt.objectives.size import SizeObjective
-from passopt.objects.contents import Symbol
+from passopt.objects.contents import Processor, Symbol
 from passopt.objects.object_file import ObjectFile, read_object
 from passopt.plans.admission import is_plainly_understood
 from passopt.plans.plan import load_plan
@@ -64,6 +64,7 @@ def open_driver(
         frame_growth=Options.frame_growth if config.frame_growth is None else min(config.frame_growth, 2**32),
         exclude=config.exclude.functions,
         no_secrets=config.no_secrets,
+        keep_speed=config.keep_speed,
         unchecked_passes=config.unchecked,
         objective="speed" if call.tuned else "size",
     )
@@ -72,7 +73,7 @@ def open_driver(
         library = toolchain_for(compiler, library=config.libllvm or None).library
     except ToolchainError as error:
         if call.tuned:  # the user has timed this plan, and expects its speed
-            warn(f"{call.source} is left as it is: {error}")
+            warn(f"{call.source or call.output} is left as it is: {error}")
         raise
     with (
         tempfile.TemporaryDirectory(prefix="passopt-") as scratch,
@@ -206,9 +207,11 @@ def _silent_front_end(call: Call) -> tuple[bytes, str] | None:
         return output.read_bytes(), command.dependency_file
 
 
-def _recorded_baseline(recorded: ReplayDigest) -> ObjectFile:
-    weak = Symbol("", binding="weak")
-    return ObjectFile(b"", "", recorded.baseline_bytes, 0, dict.fromkeys(recorded.weak_symbols, weak), frozenset(), {})
+def _recorded_baseline(recorded: ReplayDigest, triple: str) -> ObjectFile:
+    """Return what building a plan reads of the baseline. Only a frame pointer depends on the processor."""
+    weak = dict.fromkeys(recorded.weak_symbols, Symbol("", binding="weak"))
+    architecture = Processor.X86_64 if triple.startswith("x86_64") else ""
+    return ObjectFile(b"", architecture, recorded.baseline_bytes, 0, weak, frozenset(), {})
 
 
 def quick_replay(call: Call, settings: Settings, plan_path: Path) -> CallResult | None:
@@ -224,7 +227,8 @@ def quick_replay(call: Call, settings: Settings, plan_path: Path) -> CallResult 
         if not (front_end := _silent_front_end(call)):
             return None
         bitcode, dependency_file = front_end
-        unit = Unit(call.source, compiler, tuple(call.flags), bitcode, _recorded_baseline(recorded), None, expansion)
+        baseline = _recorded_baseline(recorded, "".join(expansion.values("-triple")[-1:]))
+        unit = Unit(call.source, compiler, tuple(call.flags), bitcode, baseline, None, expansion)
         if not is_plainly_understood(unit) or SizeObjective(unit, pool).fingerprint != plan.fingerprint:
             return None
         outcome, _ = driver.optimise(unit, pool, replace(driver.request, plan=plan, forced=True))

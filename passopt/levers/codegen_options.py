@@ -25,6 +25,8 @@ _ANY_TARGET = (
     "-machine-sink-split=false",
     "-disable-machine-sink",
     "-disable-machine-cse",
+    "-aggressive-machine-cse",
+    "-enable-misched=false",
     "-disable-machine-licm",
     "-enable-shrink-wrap=false",
     "-split-spill-mode=size",

@@ -60,9 +60,10 @@ def compilers_way(clean_up: Passes, late: Passes) -> str:
 
 _COMPILERS_WAY = compilers_way(_STOCK, STOCK_PIECES["late"])
 # For IR that is optimised already. It changes no signature and passes no value between functions, so one that it
-# leaves alone keeps its code. lld's passes leave work for two more rounds of it.
-ANOTHER_ROUND = f"{_COMPILERS_WAY},globaldce"
-SECOND_ROUND = f"{_COMPILERS_WAY},{ANOTHER_ROUND}"
+# leaves alone keeps its code. lld's passes leave work for two more rounds.
+SECOND_ROUND = f"{_COMPILERS_WAY},{_COMPILERS_WAY},globaldce"
+# For a function that a call site was inlined into, by whether it was optimised already.
+CLEAN_UPS = {False: _LEAN, True: (INSTCOMBINE, CFG, *_STOCK, *STOCK_PIECES["late"])}
 
 
 @dataclass(frozen=True)

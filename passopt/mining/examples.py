@@ -1,7 +1,6 @@
 """Examples to clone a policy from: states of a search, each with what many actions really gained there."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,25 +9,16 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from passopt.corpus.sampling import TaskSampler
-from passopt.errors import CompileFailure
 from passopt.mining.evaluator import LARGEST_GAIN, FunctionEvaluator, draw_evaluators
 from passopt.policy.actions import STOP, ActionSet
 from passopt.policy.episode import Episode
 from passopt.policy.network import REWARD_SCALE, Floats
-from passopt.policy.proposers import override_inputs
-from passopt.search.budget import Budget
-from passopt.search.inlining_search import InliningSearch
 
-Rows = list[tuple[Floats, Floats]]  # inputs and gains, from one function or file
+Rows = list[tuple[Floats, Floats]]  # inputs and gains, from one function
 
 _GENERATION = 50
 _EDITS_AT_EACH_LEVEL = (22, 16, 16)  # a level is reached by the best edit of the one before
 _VIEWS = 3  # of each measured state, with different histories
-_OVERRIDE_TRIES = 3  # for each function
-_OVERRIDE_ROUNDS = 4
-_FILES_AT_ONCE = 2  # a run of the stage keeps only one worker busy
-_LARGEST_UNIT = 25_000  # bytes
-_LARGEST_SAVING = 200
 
 
 @dataclass(frozen=True)
@@ -37,7 +27,7 @@ class Examples:
 
     inputs: Floats
     gains: Floats  # for each output; NaN where it was not measured
-    groups: NDArray[np.int64]  # rows of one group come from one function or file
+    groups: NDArray[np.int64]  # rows of one group come from one function
 
     @classmethod
     def of(cls, groups: Iterable[Rows]) -> "Examples":
@@ -112,26 +102,3 @@ def action_examples(sampler: TaskSampler, actions: ActionSet, functions: int, se
                     totals, counts = totals + np.nan_to_num(np.minimum(gains, 3)), counts + ~np.isnan(gains)
             progress.update(len(generation))
     return groups
-
-
-def inlining_examples(sampler: TaskSampler, actions: ActionSet, files: int, seed: int) -> Examples:
-    rng = np.random.default_rng([seed, 2])
-    drawn = dict.fromkeys(sampler.draw_entry(rng) for _ in range(10 * files))
-    entries = [index for index in drawn if sampler.entries[index].baseline_bytes <= _LARGEST_UNIT][:files]
-
-    def examples_of(index: int) -> Rows:
-        objective, draws = sampler.objective(index), np.random.default_rng([seed, 2, index])
-        baseline = objective.unit.baseline
-        tries = _OVERRIDE_TRIES * len(baseline.functions)
-        try:
-            search = InliningSearch(objective, objective.first_plan(), actions.general, Budget(tries))
-        except CompileFailure:
-            return []
-        if not search.plan.early.optimised:
-            search.run(lambda overrides: (draws.random(len(overrides)) ** 3).tolist(), tries, _OVERRIDE_ROUNDS)
-        inputs = override_inputs([result.override for result in search.results], baseline.architecture)
-        saved = np.clip([[result.saved_bytes] for result in search.results], 0, _LARGEST_SAVING).astype(np.float32)
-        return list(zip(inputs, saved, strict=True))
-
-    with ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
-        return Examples.of(list(tqdm(threads.map(examples_of, entries), "inlining", len(entries), disable=None)))

@@ -48,6 +48,12 @@ class Objective(Builder):
     def frame_growth(self) -> int:
         return self.options.frame_growth
 
+    @property
+    def keeps_speed(self) -> bool:
+        """Whether a saving of bytes must cost no time."""
+        asked = self.options.keep_speed
+        return self.never_larger and (self.unit.minds_speed if asked is None else asked)
+
     @abstractmethod
     def first_plan(self) -> Plan:
         """Return the plan that a search starts from."""
@@ -56,7 +62,7 @@ class Objective(Builder):
     def _candidates(self, evaluator: Evaluator, proposer: "Proposer") -> list[Candidate]:
         """Search, and return what `evaluator` has accepted or refused."""
 
-    def _evaluator(self, budget: Budget, plan: Plan | None = None) -> Evaluator:
+    def evaluator(self, budget: Budget, plan: Plan | None = None) -> Evaluator:
         """Return the evaluator of a search's candidates, or of `plan`."""
         return Evaluator(
             self,
@@ -86,6 +92,7 @@ class Objective(Builder):
         return Rules(
             self.frame_growth,
             self.secrets,
+            keep_speed=self.keeps_speed,
             linked_later=later,
             same_calls=same_calls,
             excluded=self.excluded,
@@ -121,7 +128,7 @@ class Objective(Builder):
     def _outcome(self, budget: Budget, plan: Plan | None, find: Callable[[Evaluator], list[Candidate]]) -> Outcome:
         try:
             if not (reason := reason_not_to_try(self)):
-                evaluator = self._evaluator(budget, plan)
+                evaluator = self.evaluator(budget, plan)
                 return evaluator.outcome(find(evaluator))
         except CompileFailure as failure:
             budget.note(failure)

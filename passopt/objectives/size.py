@@ -8,7 +8,9 @@ from passopt.checks.checker import Checker
 from passopt.compiler.toolchain import taken_by
 from passopt.levers.codegen_options import SHORT_TAILS, CodegenOptions, first_options
 from passopt.levers.early_pipeline import SECOND_ROUND, EarlyPipeline, usual_pipeline
+from passopt.levers.frame_pointers import FramePointers
 from passopt.levers.function_passes import FunctionPasses
+from passopt.levers.inlined_sites import InlinedSites
 from passopt.levers.inlining import Inlining
 from passopt.levers.late_pipeline import LATE_PIPELINES, LatePipeline
 from passopt.levers.skipped_passes import SKIPPABLE, SkippedPasses
@@ -27,14 +29,17 @@ class SizeObjective(Objective):
 
     name, level = "size", "-Oz"
     never_larger = True
-    levers = (EarlyPipeline(), CodegenOptions(), Inlining(), FunctionPasses(), SkippedPasses(), LatePipeline())
+    levers = (
+        *(EarlyPipeline(), CodegenOptions(), Inlining(), InlinedSites()),
+        *(FunctionPasses(), FramePointers(), SkippedPasses(), LatePipeline()),
+    )
 
     def first_plan(self) -> Plan:
         unit, info = self.unit, self.pool.info
         options = (
             () if self.unnamed else taken_by(unit.compiler, first_options(unit.baseline.architecture, self.secrets))
         )
-        if any(self.source.functions[name].blocks > 2 for name in self.frozen & self.source.functions.keys()):
+        if self.frozen_branches:
             # A frozen function can be spared only these. The others would lay out its branches in another way.
             options = tuple(each for each in options if each in SKIPPABLE and self.can_skip)
         stage = ModuleStage(backend=options)
@@ -42,7 +47,9 @@ class SizeObjective(Objective):
             options = tuple(each for each in options if each != SHORT_TAILS)  # there it fails checks, and saves little
             stage = ModuleStage(pipeline="" if self.unnamed else self.pool.spell(SECOND_ROUND), backend=options)
         elif self.may_restage:
-            stage = ModuleStage(PREPARE, {}, self.pool.spell(usual_pipeline(self.source.functions)), options)
+            stage = ModuleStage(
+                PREPARE, pipeline=self.pool.spell(usual_pipeline(self.source.functions)), backend=options
+            )
         plan = Plan(
             engine=info.name,
             llvm=info.llvm_version,
@@ -53,8 +60,8 @@ class SizeObjective(Objective):
         )
         return Repair(self, Checker(unit.baseline, self.rules)).put_back(plan, self.frozen) if self.frozen else plan
 
-    def _evaluator(self, budget: Budget, plan: Plan | None = None) -> Evaluator:
-        return replace(super()._evaluator(budget), size_to_beat=int(self.unit.cost(self.unit.baseline)))
+    def evaluator(self, budget: Budget, plan: Plan | None = None) -> Evaluator:
+        return replace(super().evaluator(budget), size_to_beat=int(self.unit.cost(self.unit.baseline)))
 
     def _candidates(self, evaluator: Evaluator, proposer: "Proposer") -> list[Candidate]:
         from passopt.search.size_search import SizeSearch  # a replay does without NumPy

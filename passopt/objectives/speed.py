@@ -1,6 +1,7 @@
 """The objective of speed. Only a workload can measure its cost, so `passopt tune` does the real search.
 
-With no workload, a plan is the policy's prediction, and one that was timed is replayed only where nothing has changed.
+With no workload, the compiler's own passes stay unless the policy predicts enough of a gain. A plan that was timed is
+replayed only where nothing has changed.
 """
 
 import hashlib
@@ -8,12 +9,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace as with_fields
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from passopt import catalogue
-from passopt.catalogue import Passes
 from passopt.checks.checker import Checker
 from passopt.compiler.flags import level_of
 from passopt.engines.features import FEATURE_NAMES
@@ -35,14 +36,16 @@ from passopt.plans.task import FunctionTask
 from passopt.search.budget import Budget
 from passopt.search.evaluator import Candidate, Evaluator
 from passopt.search.repair import Repair
+from passopt.storage import read_bytes
 
 if TYPE_CHECKING:
-    import numpy as np
-
+    from passopt.policy.actions import ActionSet
+    from passopt.policy.episode import Episode
     from passopt.policy.proposers import Proposer
 
 COMPILERS_OWN = "compiler's"  # the early pipeline that is all of -O3, so that a plan only adds passes
 WHOLE_RUN = 1_000_000  # costs are millionths of the run in which every function has the stock passes
+_NO_PREDICTED_GAIN = "the policy predicts no gain, and only passopt tune can measure one"
 _FRAME_GROWTH = 4096  # bytes: inlining and unrolling are meant to use more stack
 _ALL_OF_O3 = f"{o3.PREPARE},{compilers_way((*o3.SCALAR, *o3.LOOPS, *o3.REDUNDANCY), (*o3.VECTORS, *o3.UNROLLING))}"
 _VECTORISER_FLAG = re.compile(r"-f(no-)?(?:tree-)?(slp-)?vectorize")
@@ -55,6 +58,7 @@ class SpeedObjective(Objective):
     """Makes one unit faster."""
 
     name, level, plan_type, stock_passes = "speed", "-O3", SpeedPlan, o3.STOCK
+    for_speed = True
     levers = (
         # Functions that are put back get all of -O3 first, before any branch counts could steer it.
         EarlyPipeline(tuple(o3.EARLY_PIPELINES.values()), _ALL_OF_O3, (O3_INLINE_THRESHOLD,), stock_first=True),
@@ -80,9 +84,18 @@ class SpeedObjective(Objective):
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the code, and of the CPU and floating-point modes that it is for: a timing holds for no other."""
+        """A hash of the code, its CPU and floating-point modes and the user's profile: a timing holds for no other."""
         settings = sorted({function.settings for function in self.source.functions.values()})
-        return hashlib.sha256(repr((super().fingerprint, settings)).encode()).hexdigest()[:32]
+        more = [hashlib.sha256(self._users_profile).hexdigest()] if self._users_profile else []
+        if self.unit.from_linker:  # its level is the linker's to choose, and its profile is in the IR already
+            more += [str(level_of(self.unit.flags)), str(b"ProfileSummary" in self.unit.bitcode)]
+        return hashlib.sha256(repr((super().fingerprint, settings, *more)).encode()).hexdigest()[:32]
+
+    @cached_property
+    def _users_profile(self) -> bytes:
+        """The content of the file that -fprofile-use names, if there is one."""
+        paths = self.unit.expansion.values("-fprofile-instrument-use-path=")
+        return read_bytes(Path(self.unit.directory or "", paths[-1])) if paths else b""
 
     def first_plan(self, early: str = "stock", profile: bytes = b"") -> SpeedPlan:
         """Return the plan in which every function has the stock passes, after the early pipeline of this name."""
@@ -95,7 +108,8 @@ class SpeedObjective(Objective):
             stage=ModuleStage(backend=options),
             frozen=tuple(sorted(self.frozen)),
         )
-        if early == COMPILERS_OWN or not self.may_restage:
+        # Only the compiler's own pipeline reads the user's profile, and only other counts may take its place.
+        if early == COMPILERS_OWN or not self.may_restage or (self._users_profile and not profile):
             return plan
         prepare, pipeline = o3.WITH_COUNTS if profile else o3.PREPARE, self.pool.spell(o3.EARLY_PIPELINES[early])
         plan = plan.with_early(prepare=prepare, pipeline=pipeline)
@@ -135,7 +149,8 @@ class SpeedObjective(Objective):
         """Return the checks. An object that has been `linked` and run may call a little more than the baseline."""
 
         def linkable(name: str) -> bool:
-            return linked and (name in self.source.callers or bool(_IN_EVERY_HOSTED_LINK.fullmatch(name)))
+            usual = name in self.source.callers or bool(_IN_EVERY_HOSTED_LINK.fullmatch(name))
+            return name in self.unit.linkable or (linked and usual)
 
         return Checker(self.unit.baseline, with_fields(self.rules, for_size=False, linkable=linkable))
 
@@ -150,7 +165,7 @@ class SpeedObjective(Objective):
             raise CompileFailure("refused", flaws[0].reason)
         return plan, built
 
-    def _evaluator(self, budget: Budget, plan: Plan | None = None) -> Evaluator:
+    def evaluator(self, budget: Budget, plan: Plan | None = None) -> Evaluator:
         timed = isinstance(plan, SpeedPlan) and plan.speedup is not None
         return Evaluator(self, self._checker(linked=timed), budget, progress=self.options.progress)
 
@@ -164,37 +179,50 @@ class SpeedObjective(Objective):
         return None
 
     def _is_stale(self, plan: Plan) -> bool:
-        return bool(plan.stage and self._staleness(plan))
+        return bool(plan.stage and self._staleness(plan)) and not self._is_other_build(plan)
+
+    def _is_other_build(self, plan: Plan) -> bool:
+        return isinstance(plan, SpeedPlan) and self.fingerprint in plan.other_builds
 
     def _reason_against(self, plan: Plan) -> str | None:
+        if self._is_other_build(plan):
+            return "the plan is for another program's build of the source"
         if self.frozen and (plan.early.backend or not plan.early.optimised):
             return self._staleness(plan) or "the plan would change a function that is excluded or placed"
         return self._staleness(plan) or super()._reason_against(plan)
 
     def _candidates(self, evaluator: Evaluator, proposer: "Proposer") -> list[Candidate]:
-        """Give each function that has a loop the proposer's first choice among the edits that risk little."""
+        """Edit each function that has a loop and whose predicted gain passes the policy's own threshold."""
         import numpy as np  # a replay does without it
 
+        from passopt.policy.network import REWARD_SCALE
+        from passopt.policy.proposers import PolicyProposer
+
         plan, rng, lists = self.first_plan(), np.random.default_rng(self.options.seed), {}
+        if not isinstance(proposer, PolicyProposer) or (threshold := proposer.policy.gain_threshold) is None:
+            return [Candidate(plan, None, _NO_PREDICTED_GAIN)]
         tasks = [task for task in self.tasks(plan) if task.slice.features[FEATURE_NAMES.index("loops")]]
         if not tasks:
             return [Candidate(plan, None, "no function has a loop")]
         evaluator.budget.limit = len(tasks)
         for task in tasks:
-            lists[task.name] = self._first_edit(plan, task, proposer, rng)
+            episode = self._gentle_episode(plan, task, proposer.actions)
+            if float(proposer.policy.value(episode.observation())) / REWARD_SCALE > threshold:
+                lists[task.name] = next((each.passes for each in proposer.proposals(episode, rng)), task.stock)
             evaluator.budget.spend_on_function(task.instructions)
             evaluator.report()
+        if not lists:
+            return [Candidate(plan, None, _NO_PREDICTED_GAIN)]
         return [evaluator.accepted(evaluator.build(with_lists(plan, lists), free=True))]
 
-    def _first_edit(
-        self, plan: SpeedPlan, task: FunctionTask, proposer: "Proposer", rng: "np.random.Generator"
-    ) -> Passes:
+    def _gentle_episode(self, plan: SpeedPlan, task: FunctionTask, actions: "ActionSet") -> "Episode":
+        """Return the function's episode at the stock passes, in which only the edits that risk little are open."""
         from passopt.policy.actions import GENTLE_EDITS
         from passopt.policy.episode import Episode
 
-        actions, info = proposer.actions, self.pool.info
+        info = self.pool.info
         gentle = actions.available(info.passes, info.runs_modules) & [each in GENTLE_EDITS for each in actions.actions]
         episode = Episode(task, actions, gentle, retry=False)
         # With no profile, each function is treated as a typical hot one.
         episode.record(task.stock, self.preview(with_lists(plan, {task.name: task.stock}), task.slice, WHOLE_RUN // 3))
-        return next((proposal.passes for proposal in proposer.proposals(episode, rng)), task.stock)
+        return episode

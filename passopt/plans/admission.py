@@ -20,6 +20,7 @@ _NO_OPTIMISATION = (
 )
 _NO_FUNCTIONS = "there are no functions to optimise"
 NOTHING_TO_DO = (_NO_FUNCTIONS, _NO_OPTIMISATION)  # the reasons that lie in the code, not in passopt
+_PROFILE_PASSES = {"pgo-instr-use", "pgo-icall-prom", "pgo-memop-opt", "pgo-force-function-attrs"}
 # IR may have been instrumented before it came here, and then no option shows it.
 _INSTRUMENTATION = re.compile(
     r"__(a|hwa|t|m|n|ty|df)san_init|__sanitizer_cov_.*|__cyg_profile_func_.*|llvm_gcda_.*|__llvm_profile_raw_version"
@@ -31,10 +32,10 @@ def _pass_names(pipeline: str) -> set[str]:
     return set(re.findall(r"[\w-]+", re.sub(r"<[^>]*>", "", pipeline))) - {"verify"}
 
 
-def _foreign_pass(unit: Unit) -> str | None:
+def _foreign_pass(unit: Unit, for_speed: bool) -> str | None:
     if not (passes := _pass_names(unit.pipeline())):
         return "the compiler does not show its pipeline"
-    if foreign := passes - _pass_names(unit.stock_pipeline()):
+    if foreign := passes - _pass_names(unit.stock_pipeline()) - (_PROFILE_PASSES if for_speed else set()):
         return f"the pass {min(foreign)} needs the compiler's own pipeline"
     return None
 
@@ -68,8 +69,8 @@ def same_code(ours: ObjectFile, theirs: ObjectFile) -> bool:
     return _loaded_sections(ours) == _loaded_sections(theirs)
 
 
-def _reason_in_command(unit: Unit) -> str | None:
-    return unsupported_option(unit.expansion, level_of(unit.flags))
+def _reason_in_command(unit: Unit, for_speed: bool = False) -> str | None:
+    return unsupported_option(unit.expansion, level_of(unit.flags), for_speed)
 
 
 def is_plainly_understood(unit: Unit) -> bool:
@@ -82,11 +83,11 @@ def is_plainly_understood(unit: Unit) -> bool:
 def reason_not_to_try(builder: Builder) -> str | None:
     """Return why the compiler's result must stand, or None if passopt may look for a better one."""
     unit = builder.unit
-    if reason := reason_to_decline(unit.flags):
+    if reason := reason_to_decline(unit.flags, builder.for_speed):
         return reason
     if hook := min(filter(_INSTRUMENTATION.fullmatch, unit.baseline.symbols), default=None):
         return f"instrumented code needs the compiler's own pipeline: it has {hook}"
-    if reason := _reason_in_command(unit) or reason_not_to_check(unit.baseline):
+    if reason := _reason_in_command(unit, builder.for_speed) or reason_not_to_check(unit.baseline):
         return reason
     if not (unit.baseline.functions and builder.source.functions):
         return _NO_FUNCTIONS
@@ -95,6 +96,7 @@ def reason_not_to_try(builder: Builder) -> str | None:
     if unit.from_linker or (is_plain(unit.expansion) and not unit.expansion.wrapped):  # a link has had its null plan
         return None
     try:
-        return _foreign_pass(unit) or (None if same_code(unit.null_object, unit.baseline) else LOST_SETTING)
+        foreign = _foreign_pass(unit, builder.for_speed)
+        return foreign or (None if same_code(unit.null_object, unit.baseline) else LOST_SETTING)
     except CompileFailure as failure:
         return f"the module stage failed: {failure}"

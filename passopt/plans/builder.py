@@ -47,11 +47,17 @@ class StagedModule:
     def graph(self) -> CallGraph:
         return CallGraph(self.functions.values())
 
+    @cached_property
+    def call_sites(self) -> dict[tuple[str, str], tuple[float, ...]]:
+        """What LLVM's inliner knows of each caller and callee."""
+        return {(site.caller, site.callee): site.features for site in self.pool.call_sites(self.bitcode)}
+
 
 class Builder(ABC):
     """Builds one unit from plans, and knows which of its functions no plan may change. An objective is one."""
 
     levers: ClassVar[tuple[Lever, ...]] = ()  # in the order in which they take effect
+    for_speed: ClassVar[bool] = False  # so the user's own profile may steer the baseline
     stock_passes: ClassVar[Passes] = STOCK  # the compiler's own function passes at the objective's level
 
     def __init__(self, unit: Unit, pool: EnginePool, is_excluded: Callable[[str], bool] | None, secrets: bool) -> None:
@@ -114,6 +120,11 @@ class Builder(ABC):
         return self.placed | self.excluded | self.unnamed
 
     @cached_property
+    def frozen_branches(self) -> bool:
+        """Whether a frozen function has branches, which most options of the code generator would lay out anew."""
+        return any(self.source.functions[name].blocks > 2 for name in self.frozen & self.source.functions.keys())
+
+    @cached_property
     def fortified(self) -> bool:
         """Whether the unit checks buffer sizes. Such a check is dropped unless earlier passes worked the size out."""
         if any(map(_BOUNDS_CHECK.fullmatch, self.unit.baseline.undefined)):
@@ -158,22 +169,23 @@ class Builder(ABC):
         before = self._module(flags, jobs[:-1]).bitcode if jobs[:-1] else self.unit.bitcode
         return StagedModule(self.transform(before, msgpack.decode(jobs[-1], type=Transform)), self.pool)
 
-    def _before(self, recipe: Recipe, more: Sequence[Transform] = ()) -> StagedModule:
+    def module_of(self, recipe: Recipe, more: Sequence[Transform] = ()) -> StagedModule:
+        """Return the module after the jobs that `recipe` has so far ahead of the functions' passes, and `more`."""
         jobs = _encoded([*recipe.prepare, *[recipe.early] * bool(recipe.early.pipeline), *recipe.after_early, *more])
         return self._module((), jobs) if recipe.prepare else self._module(recipe.flags, (b"", *jobs))
 
     def staged(self, plan: Plan) -> StagedModule:
         """Return the module after the early pipeline, where each function's own passes start."""
-        return self._before(self.recipe(plan))
+        return self.module_of(self.recipe(plan))
 
-    def before_inlining(self, plan: Plan) -> CallGraph:
-        """Return the functions that the plan's inlining overrides act on."""
-        return self.staged(plan.with_early(inlining={})).graph if plan.early.optimised else self.graph()
+    def prepared(self) -> StagedModule:
+        """Return the module that the early pipeline inlines in."""
+        return self._module((), _encoded([Transform(pipeline=PREPARE)]))
 
     def finished(self, plan: Plan) -> bytes:
         """Return the IR that the code generator gets."""
         recipe = self.recipe(plan)
-        return self.transform(self._before(recipe, recipe.shared).bitcode, recipe.late)
+        return self.transform(self.module_of(recipe, recipe.shared).bitcode, recipe.late)
 
     def build(self, plan: Plan) -> ObjectFile:
         """Return the plan's object, with no check of it."""
@@ -190,7 +202,7 @@ class Builder(ABC):
 
     def tasks(self, plan: Plan, names: Iterable[str] | None = None) -> list[FunctionTask]:
         """Return a task for each of `names`, or of all functions, that passes may change after the early pipeline."""
-        staged, baseline = self._before(recipe := self.recipe(plan)), self.unit.baseline
+        staged, baseline = self.module_of(recipe := self.recipe(plan)), self.unit.baseline
         open_names = [
             name
             for name in (staged.functions if names is None else names)
@@ -200,7 +212,12 @@ class Builder(ABC):
         ]
         return [
             FunctionTask(
-                slice=replace(piece, backend=plan.early.backend, own_backend=recipe.slice_options.get(piece.name)),
+                slice=replace(
+                    piece,
+                    backend=plan.early.backend,
+                    own_backend=recipe.slice_options.get(piece.name),
+                    attributes=recipe.late.attributes.get(piece.name, {}),
+                ),
                 architecture=baseline.architecture,
                 optimised=plan.early.optimised,
                 baseline_code=baseline.functions.get(piece.name, 0),

@@ -48,17 +48,18 @@ class CallGraph:
                     pending.append(caller.name)
         return found & after.keys()
 
-    def allows(self, name: str, decision: InliningDecision) -> bool:
-        """Return whether the callee `name` may always, or never, be inlined."""
+    def allows(self, name: str, decision: InliningDecision, callers: Iterable[str] | None = None) -> bool:
+        """Return whether the callee `name` may always, or never, be inlined: into `callers`, or else into all."""
         callee = self.functions.get(name)
         if not callee or callee.linkage not in _FINAL_LINKAGES or callee.attributes & _DECIDED:
             return False
         if callee.placed or callee.context_sensitive:
             return False
+        into = self.callers.get(name, ()) if callers is None else map(self.functions.__getitem__, callers)
         return decision == "never" or all(
             caller.settings == callee.settings
             and caller is not callee
             and not caller.placed
             and "optnone" not in caller.attributes
-            for caller in self.callers.get(name, ())
+            for caller in into
         )

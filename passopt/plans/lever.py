@@ -20,7 +20,7 @@ class Recipe:
 
     prepare: list[Transform] = field(default_factory=list)  # if empty, the compiler's own passes run instead
     early: Transform = field(default_factory=Transform)  # inlining, and the early module pipeline
-    after_early: list[Transform] = field(default_factory=list)  # inlining into IR that is optimised already
+    after_early: list[Transform] = field(default_factory=list)  # inlining at single call sites
     shared: list[Transform] = field(default_factory=list)  # work that many candidates have in common
     late: Transform = field(default_factory=Transform)  # each function's passes, and the late module pipeline
     flags: tuple[str, ...] = ()  # for the compiler, after the user's

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from passopt.engines.interface import InliningDecision
+from passopt.engines.interface import InliningDecision, Sites
 from passopt.errors import InputError
 from passopt.storage import parse_versioned, read_json, write_json
 
@@ -17,7 +17,7 @@ PLAN_VERSION = 3
 class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
     """The early module pipeline: `prepare`, then `pipeline` with the inlining decisions.
 
-    With no `prepare`, the compiler's own passes run in its place, and the inlining decisions follow `pipeline`.
+    With no `prepare`, the compiler's own passes run in its place, and `inlining` has no effect.
     """
 
     prepare: str = ""
@@ -27,6 +27,7 @@ class ModuleStage(Struct, frozen=True, forbid_unknown_fields=True):
     # Functions that get the compiler's own inlining and passes in place of `pipeline`, with the callees to inline.
     # With no `prepare` they have had those already, and are only spared `pipeline`.
     stock: dict[str, tuple[str, ...]] = {}
+    sites: Sites = {}  # for a caller, the callees to inline into it after `pipeline`
 
     @property
     def optimised(self) -> bool:
@@ -46,6 +47,7 @@ class Plan(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     default: str = ""  # the passes of each function not named below
     functions: dict[str, str] = {}
     skips: dict[str, tuple[str, ...]] = {}  # for a function, in place of the options that leave a pass out
+    frame_pointers: tuple[str, ...] = ()  # functions that keep one, which shortens their unwind entries
     frozen: tuple[str, ...] = ()  # functions that stay as the compiler made them
     ending: str = ""  # the late module pipeline
 
@@ -73,6 +75,7 @@ class SpeedPlan(Plan, frozen=True, forbid_unknown_fields=True, kw_only=True):
     objective: str = "speed"
     level: Literal["-O2", "-O3"] = "-O3"  # of the code generator
     speedup: float | None = None  # of the whole program, as `tune` confirmed it. None: predicted, not measured
+    other_builds: tuple[str, ...] = ()  # fingerprints of the source as the same build compiles it for other programs
     inline_threshold: Annotated[int, Meta(ge=0, le=100_000)] | None = None
     options: dict[str, tuple[str, ...]] = {}  # for each function, thresholds of its passes
     profile: bytes = b""  # branch counts, for the stage's pgo-instr-use: LLVM's indexed format, compressed with zlib

@@ -101,10 +101,29 @@ class Episode:
         legal[STOP] = True
         return legal
 
-    def would_take(self, measurement: Measurement) -> bool:
-        """Return whether a try is new, and good enough to become the function's list."""
-        beaten = self.keep_best and self.current and measurement.size > self.current.size
-        return not beaten and measurement.digest not in self._seen and self.task.admits(measurement)
+    def can_run(self, action: int) -> bool:
+        return bool(self._available[action])
+
+    def pass_over(self, action: int | None) -> None:
+        """Mask an action whose list is being looked at, so that the next proposal is another."""
+        if action is not None:
+            self._tried[action] = True
+
+    def repeat(self, action: int | None, digest: bytes) -> None:
+        """Note a list that gave IR which was seen before. That is no try."""
+        known = self._seen.get(digest)
+        self.last = known if known and self.task.admits(known) else None
+        if known and action is not None and self.actions[action].kind == "start":
+            self._start_sizes[action] = self.last.size if self.last else np.inf
+
+    def miss(self) -> None:
+        """Count a try of other switches that gained nothing. It says nothing against the list."""
+        self.steps += 1
+        self.steps_since_gain += 1
+
+    def forget(self, digest: bytes) -> None:
+        """Let IR that was compiled before count as new, since the code generator now has other switches."""
+        self._seen.pop(digest, None)
 
     def record(self, passes: Passes, measurement: Measurement | None, action: int | None = None) -> bool:
         """Record one try, whose measurement is None if it failed, and return whether the function's IR changed."""
@@ -122,7 +141,7 @@ class Episode:
                 self._start_sizes[action] = self.last.size if self.last else np.inf
         if not self.last:
             return False
-        if self.current and self.last.digest == self.current.digest:
+        if self.current and self.last.digest == self.current.digest and self.last.size >= self.current.size:
             return False
         # New IR of equal size is taken: it opens other edits.
         if self.keep_best and self.current and (self.last.size + repeat > self.current.size):

@@ -1,7 +1,7 @@
-"""Proposers choose the next try: the policy, or the random control. The search loop is the same for all."""
+"""Proposers choose the next try: the policy, or a control. The search loop is the same for all."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,13 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from passopt.catalogue import Passes
-from passopt.levers.inlining import Override
 from passopt.policy.actions import STOP, ActionSet
-from passopt.policy.episode import ARCHITECTURES, Episode
-from passopt.policy.network import Policy, forward
+from passopt.policy.advice import Advice, Question, advice_from, only_tried
+from passopt.policy.episode import Episode
+from passopt.policy.network import Policy
 
 _TEMPERATURE = 0.2  # near greedy: a tried action is masked, so variety needs little noise
 _REOPENINGS = 2
+_LOOKS = 3
+# Clipped rewards hide rare large gains, so a candidate is worth at least this share of its usual saving.
+_LEAST_SHARES = {"function": 0.0, "inlining": 0.2, "unit": 0.8}
 
 
 @dataclass(frozen=True)
@@ -26,18 +29,20 @@ class Proposal:
 
 
 class Proposer(Protocol):
-    """Chooses the passes and the inlining overrides that a search tries."""
+    """Chooses what a search tries."""
 
     @property
     def actions(self) -> ActionSet: ...
 
-    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
-        """Yield tries for one function. The caller records each in `episode` before it asks for the next."""
+    @property
+    def looks(self) -> int:
+        """How many lists it wants to see the IR of, to choose one try among them."""
 
-    def override_scores(
-        self, overrides: Sequence[Override], architecture: str, rng: np.random.Generator
-    ) -> list[float]:
-        """Return the bytes that each inlining override is expected to save."""
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        """Yield lists for one function. With one look, each is recorded in `episode` before the next is asked for."""
+
+    def advise(self, question: Question, rng: np.random.Generator) -> Advice:
+        """Return the bytes that each candidate of `question` is expected to save."""
 
 
 def fading_priority(episode: Episode) -> float:
@@ -57,27 +62,33 @@ def open_masks(episode: Episode) -> Iterator[NDArray[np.bool_]]:
         episode.reopen()
 
 
-def override_inputs(overrides: Sequence[Override], architecture: str) -> NDArray[np.float32]:
-    return np.array(
-        [(*override.features, *(architecture == name for name in ARCHITECTURES)) for override in overrides], np.float32
-    )
-
-
 @dataclass(frozen=True)
 class RandomProposer:
     """The control: the same levers, masks and budget, with each choice made at random."""
 
     actions: ActionSet
 
+    looks = 1
+
     def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
         for mask in open_masks(episode):
             action = int(rng.choice(np.flatnonzero(mask)))
             yield Proposal(episode.candidate(action), fading_priority(episode), action)
 
-    def override_scores(
-        self, overrides: Sequence[Override], architecture: str, rng: np.random.Generator
-    ) -> list[float]:
-        return [float(score) for score in rng.random(len(overrides))]
+    def advise(self, question: Question, rng: np.random.Generator) -> Advice:
+        return only_tried(rng.permutation(question.usual) * rng.uniform(0.5, 1.5, len(question.usual)))
+
+
+@dataclass(frozen=True)
+class FixedProposer(RandomProposer):
+    """The stronger control: every choice in the one order that suited the training split best."""
+
+    def proposals(self, episode: Episode, rng: np.random.Generator) -> Iterator[Proposal]:
+        for action in self.actions.starts[episode.mask()[self.actions.starts]].tolist():
+            yield Proposal(episode.candidate(action), fading_priority(episode), action)
+
+    def advise(self, question: Question, rng: np.random.Generator) -> Advice:
+        return only_tried(question.usual)
 
 
 @dataclass(frozen=True)
@@ -103,10 +114,14 @@ class PolicyProposer:
             value = float(self.policy.value(observation))
             yield Proposal(episode.candidate(action), fading_priority(episode) * (0.5 + max(0.0, value)), action)
 
-    def override_scores(
-        self, overrides: Sequence[Override], architecture: str, rng: np.random.Generator
-    ) -> list[float]:
-        if not (self.policy.inliner and overrides):
-            return RandomProposer(self.actions).override_scores(overrides, architecture, rng)
-        scores = forward(self.policy.inliner, override_inputs(overrides, architecture))[:, 0]
-        return [math.exp(min(float(score), 20)) for score in scores]
+    @property
+    def looks(self) -> int:
+        stepwise = self.policy.lstm or self.policy.repeater  # these count on the result of each action before the next
+        return _LOOKS if self.policy.advisor("function") and not stepwise else 1
+
+    def advise(self, question: Question, rng: np.random.Generator) -> Advice:
+        if not (advisor := self.policy.advisor(question.advisor)):
+            return only_tried(question.usual)
+        advice = advice_from(advisor.advise(question.observe()), question.scale)
+        least = _LEAST_SHARES[question.advisor] * np.array(question.usual)
+        return advice._replace(if_tried=np.maximum(advice.if_tried, least))

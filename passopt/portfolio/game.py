@@ -16,7 +16,7 @@ from passopt.compiler.toolchain import Compiler
 from passopt.corpus.projects import PROJECTS_BY_NAME
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.store import Corpus, CorpusEntry
-from passopt.corpus.targets import TARGETS
+from passopt.corpus.targets import CORPUS_TARGETS
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, LimitError
 from passopt.mining.evaluator import (
@@ -48,7 +48,7 @@ class Family:
 def _family_of(entry: CorpusEntry, is_standard: bool) -> str | None:
     if not is_standard:
         return entry.project
-    bare_metal = entry.target in TARGETS and TARGETS[entry.target].bare_metal
+    bare_metal = entry.target in CORPUS_TARGETS and CORPUS_TARGETS[entry.target].bare_metal
     return "bare-metal" if bare_metal else PROJECTS_BY_NAME[entry.project].family
 
 

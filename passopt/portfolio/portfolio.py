@@ -5,7 +5,8 @@ On disk it is `portfolio.json`, and a policy folder for each member under `membe
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -17,9 +18,9 @@ from numpy.typing import NDArray
 from passopt.driver.policies import PORTFOLIO_FILE
 from passopt.engines.features import FEATURE_NAMES
 from passopt.errors import InputError, LimitError
-from passopt.levers.inlining import Override
 from passopt.plans.task import FunctionTask
 from passopt.policy.actions import ActionSet
+from passopt.policy.advice import Advice, Question
 from passopt.policy.episode import ARCHITECTURES, Episode
 from passopt.policy.network import Floats, Policy, load_policy
 from passopt.policy.proposers import PolicyProposer, Proposal, fading_priority, open_masks
@@ -161,13 +162,14 @@ class PortfolioProposer:
         while proposal := next(sources[rng.choice(len(sources), p=shares)], None):
             yield proposal
 
-    def override_scores(
-        self, overrides: Sequence[Override], architecture: str, rng: np.random.Generator
-    ) -> list[float]:
-        scores = [
-            PolicyProposer(policy).override_scores(overrides, architecture, rng) for policy in self.portfolio.policies
-        ]
-        return [float(score) for score in np.dot(self.portfolio.shares, scores)]
+    @property
+    def looks(self) -> int:
+        return PolicyProposer(self.policy).looks
+
+    def advise(self, question: Question, rng: np.random.Generator) -> Advice:
+        observed = replace(question, observe=cache(question.observe))
+        each = [PolicyProposer(policy).advise(observed, rng) for policy in self.portfolio.policies]
+        return Advice(*np.tensordot(self.portfolio.shares, each, 1))
 
 
 @dataclass(frozen=True)

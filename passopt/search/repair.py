@@ -29,6 +29,11 @@ def _next_skips(plan: Plan, name: str, first_step: bool) -> tuple[str, ...]:
     return _NO_LAYOUT if now in ((), _NO_LAYOUT) and codegen_options.SMALL_LAYOUT in plan.early.backend else ()
 
 
+def _restages(stage: ModuleStage) -> bool:
+    """Return whether the functions' own passes start from other IR than the compiler's."""
+    return bool(stage.pipeline or stage.sites) or not stage.optimised
+
+
 class Repair:
     """Mends plans for one unit. The same plan always gets the same repair, so a replay gets the same bytes."""
 
@@ -61,19 +66,24 @@ class Repair:
         """Return `plan` with these functions a step nearer to the compiler's way, or as it is if none is left."""
         holders, builder = sorted(self._holders(names)), self._builder
         passes = "" if builder.can_skip else codegen_options.passes_in_place_of(plan.early.backend)
-        mended = self._with_stock(plan, holders) if plan.early.pipeline or not plan.early.optimised else plan
+        mended = self._with_stock(plan, holders) if _restages(plan.early) else plan
         lists, skips = dict(plan.functions), dict(plan.skips)
+        framed = dict.fromkeys(plan.frame_pointers)
         for name in (name for name in holders if name not in builder.frozen):
             if new := plan.passes_of(name) != passes:
                 lists[name] = passes
             new |= name in mended.early.stock and name not in plan.early.stock
             if builder.can_skip and (fewer := _next_skips(plan, name, new)) != skips_of(plan, name):
                 skips[name] = fewer
-        return replace(mended, functions=lists, skips=skips)
+            if not new:
+                framed.pop(name, None)
+        return replace(mended, functions=lists, skips=skips, frame_pointers=tuple(framed))
 
     def _with_stock(self, plan: AnyPlan, names: Sequence[str]) -> AnyPlan:
         """Return `plan` with these functions spared its early pipeline."""
-        stage = plan.early
+        stage, spared = plan.early, set(names)
+        sites = {name: tuple(each for each in callees if each not in spared) for name, callees in stage.sites.items()}
+        plan = plan.with_early(sites={name: kept for name, kept in sites.items() if kept and name not in spared})
         if stage.optimised:
             return plan.with_early(stock=dict.fromkeys(names, ()) | stage.stock)
         stock = {name: tuple(sorted({*self._inlined_into(name)} - {name})) for name in names}
@@ -85,6 +95,12 @@ class Repair:
 
     def _mended(self, plan: AnyPlan, flaws: Sequence[Flaw], rounds: int) -> AnyPlan | None:
         """Return the plan after the smallest step back that is left, or None if there is none."""
+        grown = {name for flaw in flaws if flaw.kind in ("stack", "link size") for name in flaw.functions}
+        if framed := grown.intersection(plan.frame_pointers):
+            # It takes a slot of the frame and some bytes of code, so it is the likeliest cause.
+            others = {name for flaw in flaws for name in flaw.functions} - framed
+            kept_pointers = tuple(name for name in plan.frame_pointers if name not in framed)
+            return self.put_back(replace(plan, frame_pointers=kept_pointers), others)
         stage, blamed = plan.early, {name for flaw in flaws for name in flaw.functions}
         stubborn = [flaw for flaw in flaws if self.put_back(plan, flaw.functions) == plan]
         mended = self.put_back(plan, blamed)
@@ -98,7 +114,7 @@ class Repair:
         options = codegen_options.one_fewer(stage.backend, kept, any(flaw.kind == "stack" for flaw in stubborn))
         if options != stage.backend and not late:
             return self.put_back(mended.with_early(backend=options), blamed)
-        if stage.pipeline or not stage.optimised:
+        if _restages(stage):
             start = ModuleStage(backend=tuple(option for option in stage.backend if option in kept))
             return self.put_back(replace(mended, stage=start, default="", ending=""), blamed)
         return mended if mended != plan else None

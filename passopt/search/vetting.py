@@ -36,6 +36,10 @@ class Vetting:
         self._assumed: dict[str, Measurement] = {}
         self._reference = Program(self._staged.functions, self._stock_code, checker.origins)
 
+    @property
+    def baseline_code(self) -> Code:
+        return self._checker.baseline_code
+
     def know(self, tasks: list[FunctionTask]) -> None:
         """Take slices that the caller has cut already."""
         self._tasks |= {task.name: task for task in tasks}
@@ -93,5 +97,5 @@ class Vetting:
             )
         except Unreadable:
             return replace(measurement, refused=bool(verdict()[0]))
-        rules = (checker.rules.frame_growth, checker.rules.secrets, checker.rules.same_calls)
+        rules = (checker.rules.frame_growth, checker.rules.secrets, checker.rules.same_calls, checker.rules.keep_speed)
         return replace(measurement, refused=bool(checker.remembered(("try", key, rules), verdict)))

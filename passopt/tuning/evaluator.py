@@ -4,33 +4,30 @@ import subprocess
 import tempfile
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
 from msgspec import msgpack
 
 from passopt.compiler.toolchain import Compiler
-from passopt.compiler.unit import Unit, front_end_bitcode, language_of
 from passopt.engines.pool import EnginePool
-from passopt.errors import CompileFailure, InputError, ToolchainError
+from passopt.errors import CompileFailure, InputError, PassoptError, ToolchainError
 from passopt.objectives.speed import SpeedObjective
 from passopt.plans.admission import reason_not_to_try
 from passopt.plans.plan import SpeedPlan
 from passopt.search.options import SearchOptions
+from passopt.tuning.build import Build, SourceBuild
 from passopt.tuning.profilers import Profiler
 from passopt.tuning.program import (
     ELSEWHERE,
+    FunctionId,
     LinkedProgram,
     Part,
     Profile,
-    check_workload,
-    compile_flags,
-    linked,
-    plain_part,
 )
 from passopt.tuning.running import RunFailure, Runner, on_threads
 from passopt.tuning.scratch import plainly_named
@@ -80,28 +77,45 @@ def total(profile: Profile) -> float:
 
 
 class ProgramEvaluator:
-    """Builds and profiles a workload's candidates. Entering it builds and profiles the baseline."""
+    """Builds and profiles a workload's candidates. Entering it builds and profiles the baseline.
+
+    `open_build` says how the program is made.
+    """
 
     def __init__(
-        self, workload: Workload, compiler: Compiler, pool: EnginePool, profiler: Profiler, no_secrets: bool = False
+        self,
+        workload: Workload,
+        compiler: Compiler,
+        pool: EnginePool,
+        profiler: Profiler,
+        no_secrets: bool = False,
+        open_build: Callable[[Workload, Compiler, EnginePool], Build] = SourceBuild,
     ) -> None:
+        self._open_build = open_build
+        self.left_alone: dict[Path, str] = {}  # the hot sources that are not among `files`, each with the reason
         self.options = SearchOptions(no_secrets=no_secrets)
         self.workload, self.compiler, self.pool, self.profiler = workload, compiler, pool, profiler
         self.failures: Counter[str] = Counter()
         self._failed: dict[Path, RunFailure] = {}
         self._exact: dict[Path, Profile] = {}
         self._stack = ExitStack()
-        self._part = lru_cache(maxsize=4 * len(workload.sources))(self._build_part)
 
     def __enter__(self) -> Self:
         workload, compiler, profiler = self.workload, self.compiler, self.profiler
-        check_workload(workload)
         with ExitStack() as stack:
             try:
-                parts = list(self.pool.threads.map(partial(plain_part, workload, compiler), workload.sources))
-                self.baseline = stack.enter_context(linked(workload, compiler, parts))
+                self.build = build = self._open_build(workload, compiler, self.pool)
+                self._part = lru_cache(maxsize=4 * len(build.parts))(self._build_part)
+                self.baseline = stack.enter_context(build.linked(build.parts))
                 self.runner = Runner(workload, self.baseline.executable, profiler.short)
-                self.baseline_profile = profiler.profile(self.baseline, self.runner)
+                more, self.holdouts = (
+                    [Runner(workload.running(command), self.baseline.executable) for command in commands]
+                    for commands in (workload.more_runs, workload.holdouts)
+                )
+                self.runners = [self.runner, *more]
+                profiles = [profiler.profile(self.baseline, runner) for runner in self.runners]
+                self._weights = [total(profiles[0]) / total(profile) for profile in profiles]
+                self.baseline_profile = self._summed(profiles)
             except CompileFailure as failure:
                 raise InputError(str(failure)) from failure
             except RunFailure as failure:
@@ -112,6 +126,14 @@ class ProgramEvaluator:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    def _summed(self, profiles: Sequence[Profile]) -> Profile:
+        """Return one profile for those of all runs, in which a short run counts as much as a long one."""
+        costs = defaultdict[FunctionId, float](float)
+        for weight, profile in zip(self._weights, profiles, strict=True):
+            for function, cost in profile.items():
+                costs[function] += weight * cost
+        return dict(costs)
+
     @cached_property
     def files(self) -> dict[int, SpeedObjective]:
         """The sources that matter to the run's time, and may be changed."""
@@ -119,15 +141,15 @@ class ProgramEvaluator:
         for function, cost in self.baseline_profile.items():
             shares[function.source] += cost / total(self.baseline_profile)
         shares.pop(ELSEWHERE.source, None)
-        hot = [index for index in sorted(shares) if shares[index] >= _HOT_FILE_SHARE]
-        files = {index: SpeedObjective(self._unit(index), self.pool, self.options) for index in hot}
-        return {index: file for index, file in files.items() if not reason_not_to_try(file)}
-
-    def _unit(self, index: int) -> Unit:
-        workload, flags = self.workload, compile_flags(self.workload)
-        source = workload.sources[index]
-        bitcode = front_end_bitcode(self.compiler, flags, source, language_of(source, flags), workload.folder)
-        return Unit(str(source), self.compiler, flags, bitcode, self.baseline.parts[index].object, workload.folder)
+        files = {}
+        for index in (index for index in sorted(shares) if shares[index] >= _HOT_FILE_SHARE):
+            try:
+                if reason := reason_not_to_try(file := self.build.objective(index, self.options)):
+                    raise PassoptError(reason)
+                files[index] = file
+            except PassoptError as error:
+                self.left_alone[self.build.sources[index]] = str(error)
+        return files
 
     def _build_part(self, index: int, encoded: bytes) -> tuple[SpeedPlan, Part]:
         file = self.files[index]
@@ -140,7 +162,7 @@ class ProgramEvaluator:
             try:
                 built = self.pool.threads.map(lambda index: self._part(index, msgpack.encode(plans[index]))[1], plans)
                 parts = dict(enumerate(self.baseline.parts)) | dict(zip(plans, built, strict=True))
-                program = stack.enter_context(linked(self.workload, self.compiler, list(parts.values())))
+                program = stack.enter_context(self.build.linked(list(parts.values())))
             except CompileFailure as failure:
                 self.failures[failure.reason] += 1
                 raise
@@ -156,7 +178,7 @@ class ProgramEvaluator:
         if failure := self._failed.get(program.executable):
             raise failure
         try:
-            return self.profiler.profile(program, self.runner)
+            return self._summed([self.profiler.profile(program, runner) for runner in self.runners])
         except RunFailure as failure:
             self.failures[failure.reason] += 1
             if program is not self.baseline:
@@ -178,14 +200,16 @@ class ProgramEvaluator:
     @cached_property
     def shares_a_core(self) -> bool:
         """Whether two runs can take turns on a core: the program has no threads, and writes only in its own folder."""
-        return not self.baseline.waits and self.runner.isolated
+        return not self.baseline.waits and all(runner.isolated for runner in self.runners)
 
 
-def counted_run(program: LinkedProgram, runner: Runner) -> bytes:
-    """Return the indexed profile of one run. Functions that never ran are left out, so none is taken for cold."""
+def counted_run(program: LinkedProgram, *runners: Runner) -> bytes:
+    """Return the indexed profile of the runs. Functions that never ran are left out, so none is taken for cold."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         with plainly_named(Path(scratch, "%m.raw")) as pattern:
-            runner.run(program.executable, environment={"LLVM_PROFILE_FILE": str(pattern)}, slowdown=_COUNTING_SLOWDOWN)
+            variables = {"LLVM_PROFILE_FILE": str(pattern)}
+            for runner in runners:
+                runner.run(program.executable, environment=variables, slowdown=_COUNTING_SLOWDOWN)
         merged, raw = Path(scratch, "merged"), Path(scratch).glob("*.raw")
         asked = subprocess.run([*program.compiler.command, "-print-prog-name=llvm-profdata"], capture_output=True)
         tool = asked.stdout.strip() or b"llvm-profdata"
@@ -205,8 +229,8 @@ def branch_counts(evaluator: ProgramEvaluator) -> bytes:
         if file.may_restage:
             parts[index] = replace(parts[index], object=file.counting_object())
     try:
-        with linked(evaluator.workload, evaluator.compiler, parts, GENERATE) as program:
-            return zlib.compress(counted_run(program, evaluator.runner))
+        with evaluator.build.linked(parts, GENERATE) as program:
+            return zlib.compress(counted_run(program, *evaluator.runners))
     except CompileFailure as failure:
         major = evaluator.compiler.major
         raise ToolchainError(f"LLVM's profile runtime does not link: install libclang-rt-{major}-dev") from failure

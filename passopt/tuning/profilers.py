@@ -71,6 +71,7 @@ class WallClockProfiler:
             environment = {
                 "LD_PRELOAD": str(library),
                 "PASSOPT_PROGRAM": str(program.executable),
+                "PASSOPT_LIBRARIES": "".join(f"{path.name}/" for path in program.libraries),
                 "PASSOPT_SAMPLES": samples.name,
                 "PASSOPT_PERIOD_NS": str(int(period * 1e9)),
             }

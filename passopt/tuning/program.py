@@ -17,13 +17,17 @@ from passopt.compiler.flags import flag_against_object, level_of, reason_to_decl
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler
 from passopt.compiler.unit import MAX_INPUT_BYTES, language_of
+from passopt.engines.names import PROMOTED
 from passopt.errors import CompileFailure, InputError
+from passopt.objects.contents import Symbol
 from passopt.objects.object_file import ObjectFile, read_contents, read_object
 from passopt.storage import read_bytes
 from passopt.tuning.workload import Workload
 
 STRIPPING = ("-s", "-Wl,-s", "-Wl,--strip-all")  # profilers need the symbols
 
+LTO_FLAGS = ("-flto", "-flto=")
+_IMAGE_SHIFT = 48  # as in sampler.c
 _WAITING = re.compile(
     r"fork|(pthread|thrd)_create|_ZNSt6thread.*|__kmpc_fork_call|"
     r"(u|nano|clock_nano|thrd_)?sleep|p?(poll|select)|epoll_p?wait"
@@ -60,22 +64,40 @@ class LinkedProgram:
     compiler: Compiler
     parts: tuple[Part, ...]  # one for each source
     executable: Path
+    # The executable and then its own shared libraries, each with the parts that it holds. None: it alone holds all.
+    images: Mapping[Path, Sequence[int]] | None = None
+
+    @property
+    def libraries(self) -> list[Path]:
+        return list(self.images or ())[1:]
 
     @cached_property
     def _functions(self) -> list[tuple[int, int, FunctionId]]:
-        """Each function's start, end and id, by address. The linker keeps the objects' order, and the first copy."""
+        """Each function's start, end and id, by address."""
+        images = self.images or {self.executable: range(len(self.parts))}
+        return sorted(
+            (start := (number << _IMAGE_SHIFT) + symbol.value, start + symbol.size, FunctionId(index, symbol.name))
+            for number, (image, held) in enumerate(images.items())
+            for symbol, index in self._definitions(image, held)
+        )
+
+    def _definitions(self, image: Path, held: Sequence[int]) -> Iterator[tuple[Symbol, int]]:
+        """Yield each function of an image with its part. The linker keeps the objects' order, and the first copy."""
         definers = defaultdict(list)
-        for index, part in enumerate(self.parts):
-            for name in part.object.functions:
-                definers[name, part.object.defined[name].binding == "local"].append(index)
+        for index in held:
+            for name in (built := self.parts[index].object).functions:
+                definers[name, built.defined[name].binding == "local"].append(index)
         for (name, _), sources in definers.items():  # a weak function gives way
             sources.sort(key=lambda index: self.parts[index].object.defined[name].binding == "weak")
-        found = []
-        for symbol in dict.fromkeys(read_contents(self.executable.read_bytes()).symbols):  # two tables may have one
-            local = definers[symbol.name, True] if symbol.binding == "local" else []
-            if symbol.size and (sources := local or definers[symbol.name, False]):
-                found.append((symbol.value, symbol.value + symbol.size, FunctionId(sources.pop(0), symbol.name)))
-        return sorted(found)
+        for symbol in dict.fromkeys(read_contents(image.read_bytes()).symbols):  # two tables may have one
+            name = symbol.name.partition(PROMOTED)[0]
+            local = definers[name, True] if symbol.binding == "local" else []
+            # Where ThinLTO's modules are merged, a function that one called in another has become static.
+            if symbol.size and (sources := local or definers[name, False] or definers[name, True]):
+                # An archive's members come in the order in which they are needed, if at all.
+                alike = (at for at in sources if self.parts[at].object.functions[name] == symbol.size)
+                sources.remove(index := next(alike, sources[0]))
+                yield symbol, index
 
     @cached_property
     def waits(self) -> bool:
@@ -83,7 +105,7 @@ class LinkedProgram:
         return any(_WAITING.fullmatch(name) for part in self.parts for name in part.object.undefined)
 
     def function_at(self, address: int) -> FunctionId:
-        """Return the function at an address of the executable's file, as it is before loading."""
+        """Return the function at an address as it is before loading. Its top bits number the image."""
         index = bisect.bisect(self._functions, address, key=lambda function: function[0]) - 1
         return self._functions[index][2] if index >= 0 and address < self._functions[index][1] else ELSEWHERE
 
@@ -92,12 +114,16 @@ def compile_flags(workload: Workload) -> tuple[str, ...]:
     return workload.flags if level_of(workload.flags) else (*workload.flags, "-O3")
 
 
+def has_lto(workload: Workload) -> bool:
+    return last_of(arguments_in(workload.flags), *LTO_FLAGS, "-fno-lto").name in LTO_FLAGS
+
+
 def check_workload(workload: Workload) -> None:
     """Refuse what passopt cannot build a faster program from, before any time is spent."""
     flags = compile_flags(workload)
     if (level := level_of(flags)) not in ("-O2", "-O3"):
         raise InputError(f"{level} does not ask for speed: give -O2 or -O3, or no level")
-    if reason := reason_to_decline(flags):
+    if reason := reason_to_decline(flags, for_speed=True):
         raise InputError(reason)
     every = flags + workload.link_flags
     if flag := flag_against_object(every) or last_of(arguments_in(every), "-shared").name:

@@ -29,6 +29,7 @@ from passopt.tuning.scratch import Copy, Scratch, Stamp, is_file, named_paths, p
 from passopt.tuning.workload import EXECUTABLE, Command, Workload
 
 MAX_OUTPUT_BYTES = 4 << 30  # for each file that a run writes
+LIBRARIES = "passopt-libraries"  # a folder beside a program, with those of its shared libraries that are tuned
 _TURN_SECONDS = 0.01  # long beside refilling the caches, and short beside a busy machine's changes of pace
 _calls = itertools.count()
 _started: WeakSet[TiedProcess] = WeakSet()
@@ -131,6 +132,15 @@ def execute(
         return seconds
 
 
+@contextmanager
+def copied(program: Path) -> Iterator[Path]:
+    """Give a copy of `program`, with its own libraries, that lasts as long as the block."""
+    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
+        if (libraries := program.with_name(LIBRARIES)).is_dir():
+            shutil.copytree(libraries, Path(scratch, LIBRARIES))
+        yield Path(shutil.copy(program, scratch))
+
+
 def _keeping(paths: Collection[Path]) -> AbstractContextManager[None]:
     return attempting(f"keep {', '.join(map(str, paths))} as one run leaves it")
 
@@ -215,8 +225,8 @@ class Runner:
         self.baseline_seconds = 0.0  # until it is known
         try:
             self._expected = self._first_run(baseline)
-            with tempfile.TemporaryDirectory(prefix="passopt-") as elsewhere:  # as each candidate will be
-                self.baseline_seconds = self.run(Path(shutil.copy(baseline, elsewhere)))
+            with copied(baseline) as elsewhere:  # as each candidate will be
+                self.baseline_seconds = self.run(elsewhere)
         except RunFailure as failure:
             varies = failure.reason == "wrong output" and not workload.check
             advice = ", even between runs of the baseline: leave out times and the program's path, or give a check"
@@ -225,6 +235,10 @@ class Runner:
             warnings.warn(
                 f"{workload.name} prints and writes nothing, so only its exit status is checked", stacklevel=1
             )
+
+    @property
+    def command(self) -> Command:
+        return self._command
 
     @property
     def isolated(self) -> bool:

@@ -1,5 +1,7 @@
 /* Preloaded into a workload's command. In the program being profiled, a timer notes where it is running.
- * At exit the addresses are appended to the file PASSOPT_SAMPLES; 0 stands for time outside the program. */
+ * At exit the addresses are appended to the file PASSOPT_SAMPLES; 0 stands for time outside the program.
+ * The shared libraries in PASSOPT_LIBRARIES, each followed by a slash, count as part of the program. The top bits of
+ * an address number its image: 0 for the executable, then the libraries in that order. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <link.h>
@@ -7,23 +9,30 @@
 #include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
 
-enum { CAPACITY = 1 << 22, STACK_WORDS = 256 };
+enum { CAPACITY = 1 << 22, STACK_WORDS = 256, MOST_IMAGES = 1024, IMAGE_SHIFT = 48 };
 
 static uint64_t samples[CAPACITY];
 static unsigned long taken;
-static uintptr_t bias, code_start, code_end;
+static struct image { uint64_t shift; uintptr_t start, end; } images[MOST_IMAGES];
+static int image_count;
 static const char *destination;
 static pid_t owner;
 static timer_t timer;
 static clockid_t sampled_clock;
 static struct timespec step;
 
-static int in_program(uintptr_t address) { return address >= code_start && address < code_end; }
+/* Returns the address as it is recorded, or 0 if it is not in the program's code. */
+static uint64_t in_program(uintptr_t address) {
+    for (const struct image *image = images; image < images + image_count; image++)
+        if (address >= image->start && address < image->end) return address + image->shift;
+    return 0;
+}
 
 static void note(int number, siginfo_t *information, void *opaque) {
     const mcontext_t *machine = &((ucontext_t *)opaque)->uc_mcontext;
@@ -39,17 +48,29 @@ static void note(int number, siginfo_t *information, void *opaque) {
         if ((uintptr_t)word % 4096 == 0) break;
     }
     unsigned long slot = __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED);
-    if (slot < CAPACITY) samples[slot] = in_program(address) ? address - bias : 0;
+    if (slot < CAPACITY) samples[slot] = in_program(address);
 }
 
-static int find_code(struct dl_phdr_info *program, size_t size, void *unused) {
-    bias = program->dlpi_addr;
-    for (const ElfW(Phdr) *part = program->dlpi_phdr; part < program->dlpi_phdr + program->dlpi_phnum; part++)
+/* Returns the place of a library's name in the list, from 1, or 0 if it is not there. */
+static uint64_t number_of(const char *path, const char *list) {
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    size_t length = strlen(name);
+    for (uint64_t number = 1; list && (slash = strchr(list, '/')); number++, list = slash + 1)
+        if (slash == list + length && !memcmp(list, name, length)) return number;
+    return 0;
+}
+
+static int find_code(struct dl_phdr_info *found, size_t size, void *libraries) {
+    uint64_t number = image_count ? number_of(found->dlpi_name, libraries) : 0; /* the executable comes first */
+    if (image_count && !number) return 0;
+    struct image *image = &images[image_count++];
+    image->shift = (number << IMAGE_SHIFT) - found->dlpi_addr;
+    for (const ElfW(Phdr) *part = found->dlpi_phdr; part < found->dlpi_phdr + found->dlpi_phnum; part++)
         if (part->p_type == PT_LOAD && part->p_flags & PF_X) {
-            code_start = bias + part->p_vaddr;
-            code_end = code_start + part->p_memsz;
+            image->start = found->dlpi_addr + part->p_vaddr;
+            image->end = image->start + part->p_memsz;
         }
-    return 1; /* the program comes first */
+    return image_count == MOST_IMAGES;
 }
 
 static void arm(void) {
@@ -67,7 +88,7 @@ __attribute__((constructor)) static void start(void) {
     destination = getenv("PASSOPT_SAMPLES");
     if (!program || !period || !destination || stat(program, &wanted) || stat("/proc/self/exe", &running)) return;
     if (wanted.st_dev != running.st_dev || wanted.st_ino != running.st_ino) return;
-    dl_iterate_phdr(find_code, NULL);
+    dl_iterate_phdr(find_code, getenv("PASSOPT_LIBRARIES"));
     struct sigaction action = {.sa_sigaction = note, .sa_flags = SA_SIGINFO | SA_RESTART};
     step.tv_nsec = atol(period);
     sampled_clock = getenv("PASSOPT_CPU_CLOCK") ? CLOCK_PROCESS_CPUTIME_ID : CLOCK_MONOTONIC;

@@ -4,13 +4,8 @@ The whole-file choices are the early module pipeline, branch counts, inlining an
 move cost between functions, so only the whole run's cost judges them.
 """
 
-import math
-import random
-import shutil
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,14 +20,11 @@ from passopt.levers import codegen_options
 from passopt.objectives.speed import COMPILERS_OWN
 from passopt.plans.plan import SpeedPlan
 from passopt.policy.proposers import Proposer
+from passopt.tuning.confirmation import PairedTiming, RunTimings, confirm_runs
 from passopt.tuning.evaluator import CandidateBudget, Failure, Plans, ProgramEvaluator, TunedBuild, branch_counts, total
 from passopt.tuning.hot_functions import HotFunctions, tune_functions
-from passopt.tuning.program import ELSEWHERE, STRIPPING, FunctionId, LinkedProgram, Profile, linked
-from passopt.tuning.running import RunFailure, Runner, on_threads, threads_on_one_core
-
-_CONFIRMING_SECONDS = 20.0  # that the pairs may take, within these counts
-_FEWEST_PAIRS, _MOST_PAIRS = 10, 40
-_TRIMMED = 0.2  # at each end: a stall of the machine spoils one pair, by a lot
+from passopt.tuning.program import ELSEWHERE, FunctionId, LinkedProgram, Profile
+from passopt.tuning.running import RunFailure, Runner
 
 _WORTH_A_SECOND_LOOK, _WORTH_KEEPING = 1.006, 1.004
 _FRESH_RUNS = 2
@@ -46,59 +38,6 @@ _PROGRAM_SHARE = 0.3  # of the candidates, at most
 _FEWEST_FOR_THE_PROGRAM = 4
 _SELECTION_RUNS = 4
 _SMALLEST_SHARE_SHOWN = 0.01
-
-
-@dataclass(frozen=True)
-class PairedTiming:
-    """A speed-up over the baseline, with its 95% interval."""
-
-    speedup: float
-    interval: tuple[float, float]
-    pairs: int
-
-    @property
-    def is_faster(self) -> bool:
-        return self.interval[0] > 1
-
-
-def paired_timing(baseline_seconds: Sequence[float], seconds: Sequence[float]) -> PairedTiming:
-    """Return the trimmed mean of the pairs' log ratios, with its Tukey-McLaughlin interval."""
-    from scipy.stats import mstats  # slow to load
-
-    logs = [math.log(theirs / ours) for theirs, ours in zip(baseline_seconds, seconds, strict=True)]
-    low, high = map(float, mstats.trimmed_mean_ci(logs, limits=(_TRIMMED, _TRIMMED), alpha=0.05))
-    return PairedTiming(math.exp((low + high) / 2), (math.exp(low), math.exp(high)), len(logs))
-
-
-def _seconds(runner: Runner, program: Path, turns: Executor | None = None) -> float:
-    # Where a file's pages lie in memory sways its speed for as long as it lasts, so each run has a new copy.
-    with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-        return runner.run(Path(shutil.copy(program, scratch)), turns=turns)
-
-
-def _round(runner: Runner, programs: Sequence[Path], in_turns: bool) -> list[float]:
-    if not in_turns:
-        return [_seconds(runner, program) for program in programs]
-    with threads_on_one_core(1) as turns:
-        return on_threads(lambda program: _seconds(runner, program, turns), programs)
-
-
-def confirm(
-    runner: Runner, baseline: Path, candidates: Sequence[Path], in_turns: bool = False, rounds: int | None = None
-) -> list[PairedTiming]:
-    """Time each candidate against the baseline, by fresh runs: whole, or `in_turns` of some milliseconds on one core.
-
-    A round runs each program once, in random order. The number of rounds is fixed beforehand, since stopping at a good
-    moment would make false wins.
-    """
-    rounds = rounds or min(_MOST_PAIRS, max(_FEWEST_PAIRS, int(_CONFIRMING_SECONDS / 2 / runner.baseline_seconds)))
-    programs = (baseline, *candidates)
-    seconds: list[list[float]] = [[] for _ in programs]
-    for _ in range(rounds):
-        order = random.sample(range(len(programs)), len(programs))
-        for index, taken in zip(order, _round(runner, [programs[at] for at in order], in_turns), strict=True):
-            seconds[index].append(taken)
-    return [paired_timing(seconds[0], own) for own in seconds[1:]]
 
 
 def speedup_over(evaluator: ProgramEvaluator, candidate: LinkedProgram, reference: LinkedProgram, runs: int) -> float:
@@ -230,16 +169,14 @@ def select(evaluator: ProgramEvaluator, candidates: Sequence[TunedBuild]) -> Tun
     return max(scores, key=lambda score: score[0])[1] if scores else None
 
 
-def confirm_best(
-    evaluator: ProgramEvaluator, candidates: Sequence[TunedBuild]
-) -> tuple[TunedBuild, PairedTiming] | None:
+def confirm_best(evaluator: ProgramEvaluator, candidates: Sequence[TunedBuild]) -> tuple[TunedBuild, RunTimings] | None:
     """Return the best candidate, timed by runs that had no part in choosing it, or None if none ran right."""
     if winner := select(evaluator, candidates):
-        baseline = evaluator.baseline.executable
-        is_short = evaluator.profiler.short and evaluator.workload.short_run
-        runner = Runner(evaluator.workload, baseline) if is_short else evaluator.runner
+        baseline, (first, *more) = evaluator.baseline, evaluator.runners
+        if evaluator.profiler.short and evaluator.workload.short_run:
+            first = Runner(evaluator.workload, baseline.executable)
         try:
-            return winner, confirm(runner, baseline, [winner.program.executable], evaluator.shares_a_core)[0]
+            return winner, confirm_runs([first, *more], baseline.executable, winner.program.executable, baseline.waits)
         except RunFailure as failure:
             evaluator.failures[failure.reason] += 1
     return None
@@ -259,28 +196,18 @@ class HotFunction:
 class Tuned:
     """What `passopt tune` writes and reports: the tuned program if its gain is confirmed, and else the baseline."""
 
-    executable: bytes
-    plans: Mapping[Path, SpeedPlan]  # by source; none if the baseline is kept
-    timing: PairedTiming | None  # of the best candidate, kept or not
+    executable: bytes  # empty where the user's own build makes it
+    plans: Mapping[Path, SpeedPlan]  # by the path that each belongs at; none if the baseline is kept
+    runs: RunTimings | None  # of the best candidate, kept or not
+    holdouts: RunTimings | None  # likewise
     fallback: str | None  # why the baseline is kept
     functions: tuple[HotFunction, ...]
 
-    @property
-    def speedup(self) -> float:
-        """The speed-up of the program that is written."""
-        return self.timing.speedup if self.timing and not self.fallback else 1.0
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        low, high = self.timing.interval if self.timing else (1.0, 1.0)
-        return low, max(high, 1.0)
-
-
-def _executable(evaluator: ProgramEvaluator, program: LinkedProgram) -> bytes:
-    """Link `program` again with any stripping flags, which the profiled build had to leave out."""
-    stripping = [flag for flag in evaluator.workload.flags + evaluator.workload.link_flags if flag in STRIPPING]
-    with linked(evaluator.workload, evaluator.compiler, program.parts, stripping) as final:
-        return final.executable.read_bytes()
+    def of_result(self, timings: RunTimings | None) -> PairedTiming:
+        """Return what `runs` or `holdouts` mean for the program that is kept. The baseline's speed-up is 1."""
+        timing = timings.overall if timings else PairedTiming(1.0, (1.0, 1.0), 0)
+        low, high = timing.interval
+        return PairedTiming(1.0, (min(low, 1.0), max(high, 1.0)), timing.pairs) if self.fallback else timing
 
 
 def _functions(sources: Sequence[Path], profile: Profile, plans: Plans) -> tuple[HotFunction, ...]:
@@ -294,27 +221,57 @@ def _functions(sources: Sequence[Path], profile: Profile, plans: Plans) -> tuple
     return tuple(found)
 
 
-def _reason_to_keep(evaluator: ProgramEvaluator, timing: PairedTiming | None) -> str | None:
-    if not evaluator.files:
-        unseen = evaluator.profiler.name == "wall" and set(evaluator.baseline_profile) == {ELSEWHERE}
-        hint = ": is it very short, linked statically, or ended by _exit?" * unseen
-        return f"the profile shows no time in code that passopt may change{hint}"
-    if not timing:
+def _reason_for_no_candidate(evaluator: ProgramEvaluator) -> str:
+    if evaluator.files:
         return "no candidate was built and ran right"
-    if timing.interval[1] < 1:
+    for source, reason in evaluator.left_alone.items():
+        return f"{source} is left as it is: {reason}"
+    unseen = evaluator.profiler.name == "wall" and set(evaluator.baseline_profile) == {ELSEWHERE}
+    hint = ": is it very short, linked statically, or ended by _exit?" * unseen
+    return f"the profile shows no time in code that passopt may change{hint}"
+
+
+def reason_against(runs: RunTimings, holdouts: RunTimings | None) -> str | None:
+    """Return why a candidate with these timings is not kept, or None if it is."""
+    if runs.overall.is_slower:
         return "the best candidate is slower"
-    return None if timing.is_faster else "the interval includes 1, so the gain is not confirmed"
+    for command, timing in (*runs.each.items(), *(holdouts.each.items() if holdouts else ())):
+        if timing.is_slower:
+            return f"the best candidate is slower on {command}"
+    if holdouts and holdouts.overall.is_slower:
+        return "the best candidate is slower on the holdouts"
+    return None if runs.overall.is_faster else "the interval includes 1, so the gain is not confirmed"
+
+
+def judged(evaluator: ProgramEvaluator, candidates: Sequence[TunedBuild]) -> Tuned:
+    """Time the best of `candidates` on the runs and the holdouts, and return it or else the baseline."""
+    baseline, build = evaluator.baseline, evaluator.build
+    winner, runs = confirm_best(evaluator, candidates) or (None, None)
+    holdouts = None
+    reason: str | None = _reason_for_no_candidate(evaluator)
+    if winner and runs:
+        try:
+            if evaluator.holdouts:
+                programs = (baseline.executable, winner.program.executable)
+                holdouts = confirm_runs(evaluator.holdouts, *programs, baseline.waits)
+            reason = reason_against(runs, holdouts)
+        except RunFailure as failure:
+            evaluator.failures[failure.reason] += 1
+            reason = f"the best candidate fails on a holdout: {failure}"
+    kept, profile, plans = TunedBuild({}, baseline), evaluator.baseline_profile, {}
+    if winner and runs and not reason:
+        kept, profile, speedup = winner, evaluator.profile(winner.program), round(runs.overall.speedup, 4)
+        for index, plan in winner.plans.items():
+            others = tuple(sorted(build.other_builds(index) - {plan.fingerprint}))
+            plans[build.plan_paths[index]] = replace(plan, speedup=speedup, other_builds=others)
+    functions = _functions(build.sources, profile, kept.plans)
+    return Tuned(build.deliverable(kept.program), plans, runs, holdouts, reason, functions)
 
 
 def tune(
     evaluator: ProgramEvaluator, proposer: Proposer, budget: CandidateBudget, seed: int, count_branches: bool = True
 ) -> Tuned:
-    winner = timing = None
+    """Search within `budget`, and return the program to keep."""
     if evaluator.files and (start := whole_file_choices(evaluator, budget, count_branches)).plans:
-        winner, timing = confirm_best(evaluator, finalists(evaluator, start, proposer, budget, seed)) or (None, None)
-    reason, sources = _reason_to_keep(evaluator, timing), evaluator.workload.sources
-    kept, profile, plans = TunedBuild({}, evaluator.baseline), evaluator.baseline_profile, {}
-    if winner and timing and not reason:
-        kept, profile = winner, evaluator.profile(winner.program)
-        plans = {sources[at]: replace(plan, speedup=round(timing.speedup, 4)) for at, plan in winner.plans.items()}
-    return Tuned(_executable(evaluator, kept.program), plans, timing, reason, _functions(sources, profile, kept.plans))
+        return judged(evaluator, finalists(evaluator, start, proposer, budget, seed))
+    return judged(evaluator, [])

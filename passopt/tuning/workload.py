@@ -8,7 +8,7 @@ import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,6 +26,7 @@ Command = tuple[str, ...]
 MAX_FILE_BYTES = 1 << 20
 MAX_WORKLOADS = 1000
 MAX_SOURCES = 1000  # of one workload
+MAX_RUNS = 16  # of one workload, holdouts included
 
 _Words = str | list[str]
 
@@ -37,6 +38,8 @@ class Workload:
     name: str
     sources: tuple[Path, ...]
     run: Command  # {exe} stands for the program
+    more_runs: tuple[Command, ...] = ()  # on other input. Each counts as much as `run`
+    holdouts: tuple[Command, ...] = ()  # runs that have no part in the search, and are timed only at its end
     flags: tuple[str, ...] = ()  # for compiling and linking; -O3 unless they name a level
     link_flags: tuple[str, ...] = ()  # they go after the objects
     short_run: Command = ()  # the same work, but less of it, for slow profilers. Without it, `run`
@@ -47,6 +50,10 @@ class Workload:
     seconds: float = 600.0  # for a run of the baseline. A candidate's deadline follows from what that took
     split: str = "training"
     project: str = ""
+
+    def running(self, command: Command) -> "Workload":
+        """Return the workload whose one run is `command`, named so that an error says which run it is."""
+        return replace(self, name=shlex.join(command), run=command, short_run=(), more_runs=(), holdouts=())
 
 
 def parse_command(text: str, what: str, needs_executable: bool = True) -> Command:

@@ -49,7 +49,7 @@ def small_corpus(sources: Sequence[Corpus], target: str, compiler: Compiler, fol
         found = [(corpus, entry) for corpus in sources for entry in corpus.entries(split, target)]
         files = Counter[str]()
         for corpus, entry in sorted(found, key=lambda pair: -len(pair[1].functions)):
-            if entry.baseline_bytes > _MOST_FILE_BYTES or files[entry.project] == most:
+            if entry.link or entry.baseline_bytes > _MOST_FILE_BYTES or files[entry.project] == most:
                 continue
             unit = corpus.unit(entry, compiler)
             sizes = unit.baseline.functions

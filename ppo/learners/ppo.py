@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from passopt.policy.network import Floats, Policy
 from ppo.config import Config
@@ -21,6 +22,10 @@ from ppo.model.samples import (
 )
 from ppo.rollout.actor import Trajectory
 
+Prepared = tuple[
+    Samples, NDArray[np.intp], dict[str, float]
+]  # with the rows to learn from, and scalars for TensorBoard
+
 
 class PpoLearner(Learner):
     """Takes several epochs of clipped steps on each batch, and stops early if the policy has moved too far."""
@@ -31,10 +36,7 @@ class PpoLearner(Learner):
 
     def _learn(self, batch: Sequence[Trajectory], number: int) -> dict[str, float]:
         config, rng = self._config, np.random.default_rng((self._config.seed, number))
-        samples = joined(gae_samples(episode, self._policy, config, config.gae_lambda) for episode in batch)
-        explained = explained_variance(samples.returns - samples.advantages, samples.returns)
-        kept = most_informative(samples.advantages, config.drop_share)
-        samples = samples._replace(advantages=standardised(samples.advantages))
+        samples, kept, scalars = self._samples(batch, rng)
 
         reports: list[dict[str, float]] = []
         for _ in range(config.epochs):
@@ -43,20 +45,30 @@ class PpoLearner(Learner):
             if np.mean([report.get("ppo/kl", 0) for report in reports[-len(epoch) :]]) > config.kl_limit:
                 break
 
-        scalars = averaged(reports) | {"ppo/explained_variance": explained, "ppo/gradient_steps": len(reports)}
+        scalars |= averaged(reports) | {"ppo/gradient_steps": len(reports)}
         if "ppo/ratio" in scalars:
             scalars["ppo/first_ratio"] = float(reports[0]["ppo/ratio"])
         return scalars
+
+    def _samples(self, batch: Sequence[Trajectory], rng: np.random.Generator) -> Prepared:
+        config = self._config
+        samples = joined(gae_samples(episode, self._policy, config, config.gae_lambda) for episode in batch)
+        scalars = {"ppo/explained_variance": explained_variance(samples.returns - samples.advantages, samples.returns)}
+        kept = most_informative(samples.advantages, config.drop_share)
+        return samples._replace(advantages=standardised(samples.advantages)), kept, scalars
+
+    def _actor_loss(self, samples: Samples, log_ratios: tf.Tensor, entropy: tf.Tensor) -> tf.Tensor:
+        advantages, config = samples.weights * samples.advantages, self._config
+        surrogate = losses.clipped_surrogate_loss(tf.exp(log_ratios), advantages, config.clip)
+        return surrogate - config.entropy_weight * entropy
 
     def _gradient_step(self, samples: Samples, with_actor: bool) -> dict[str, tf.Tensor]:
         config, weights = self._config, (self._actor.weights, self._critic.weights)
         with tf.GradientTape() as tape:
             log_probabilities, entropy = log_probabilities_and_entropy(self._actor.weights, samples)
             log_ratios = log_probabilities - samples.log_probabilities
-            ratios = tf.exp(log_ratios)
-            surrogate = losses.clipped_surrogate_loss(ratios, samples.weights * samples.advantages, config.clip)
-            of_actor, of_critic = surrogate - config.entropy_weight * entropy, critic_loss(weights[1], samples)
-        gradients = tape.gradient((of_actor, of_critic), weights)
+            of_actor, of_critic = self._actor_loss(samples, log_ratios, entropy), critic_loss(weights[1], samples)
+        gradients, ratios = tape.gradient((of_actor, of_critic), weights), tf.exp(log_ratios)
         actor_scalars = {
             "loss/actor": of_actor,
             "ppo/ratio": tf.reduce_mean(ratios),

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from passopt.policy.actions import ActionSet
+from passopt.policy.advice import ADVICE, ADVISOR_FEATURES
 from passopt.policy.episode import observation_names
 from passopt.policy.network import Floats, Layers, Policy
 
@@ -29,15 +30,25 @@ def fresh_layers(sizes: Sequence[int], rng: np.random.Generator) -> Layers:
 
 def fresh_policy(actions: ActionSet, hidden_layers: Sequence[int], seed: int) -> Policy:
     """Return a policy that acts uniformly, so that its first episodes stay on-policy when its normalisation is set."""
-    features, rng = observation_names(actions), np.random.default_rng(seed)
+    return replace(
+        _uniform(observation_names(actions), actions.names, hidden_layers, seed), unchecked=actions.unchecked
+    )
+
+
+def fresh_advisor(name: str, hidden_layers: Sequence[int], seed: int) -> Policy:
+    """Return an advisor that reads all its features, and answers uniformly."""
+    return replace(_uniform(ADVISOR_FEATURES[name], ADVICE, hidden_layers, seed), objective=name)
+
+
+def _uniform(features: tuple[str, ...], actions: tuple[str, ...], hidden_layers: Sequence[int], seed: int) -> Policy:
+    rng = np.random.default_rng(seed)
     return Policy(
         features=features,
-        action_names=actions.names,
+        action_names=actions,
         mean=np.zeros(len(features), np.float32),
         deviation=np.ones(len(features), np.float32),
         actor=fresh_layers((len(features), *hidden_layers, len(actions)), rng),
         critic=fresh_layers((len(features), *hidden_layers, 1), rng),
-        unchecked=actions.unchecked,
     )
 
 

@@ -35,11 +35,17 @@ class Network(Generic[Weights]):
     """Layers as TensorFlow variables, trained by Adam. `state` is empty, or holds an earlier `optimiser_state()`."""
 
     def __init__(
-        self, name: str, layers: Weights, state: Mapping[str, Floats], learning_rate: float, gradient_limit: float
+        self,
+        name: str,
+        layers: Weights,
+        state: Mapping[str, Floats],
+        learning_rate: float,
+        gradient_limit: float,
+        weight_decay: float = 0.0,
     ) -> None:
         self.name, self._gradient_limit = name, gradient_limit
         self.weights: Weights = tf.nest.map_structure(tf.Variable, layers)
-        self.optimiser = keras.optimizers.Adam(learning_rate, epsilon=1e-5)
+        self.optimiser = keras.optimizers.Adam(learning_rate, epsilon=1e-5, weight_decay=weight_decay or None)
         self.optimiser.build(tf.nest.flatten(self.weights))
         self._stored = {f"{name}_steps": self.optimiser.iterations}  # by the names that checkpoints give them
         for ours, theirs in (("mean", "momentum"), ("square", "velocity")):

@@ -32,9 +32,9 @@ class Gradients(NamedTuple):
 
 @dataclass(frozen=True)
 class Trajectory:
-    """One function's steps. Masks and log-probabilities are those of the moment of acting."""
+    """One function's steps, or an advisor's answers in one round. Masks and log-probabilities are those of acting."""
 
-    observations: Floats  # not normalised; one more than there are steps
+    observations: Floats  # not normalised; for a function, one more than there are steps
     masks: NDArray[np.bool_]
     actions: NDArray[np.int32]
     log_probabilities: Floats  # in this function's own state, whichever function the action was drawn for
@@ -68,6 +68,7 @@ class Rollout:
     trajectories: tuple[Trajectory, ...] = ()
     outcomes: tuple[EpisodeGain, ...] = ()
     failures: tuple[str, ...] = ()
+    tries: int = 0  # that an advisor's episode has measured
 
 
 def open_ended(client: Client, seed: int, split: str, steps: int, whole_program: bool = False) -> ResetResult:

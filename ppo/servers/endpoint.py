@@ -11,6 +11,7 @@ from env_service.client import Client, Description, StatusError
 from env_service.limits import ServerLimits
 from env_service.local_server import local_server
 from passopt.errors import PassoptError, ServerError
+from passopt.policy.advice import ADVISOR_FEATURES
 from passopt.policy.network import Policy
 from ppo.console import GOOD, TROUBLE, say
 from ppo.servers.pool import Result, ServerLost, width_of_this_machine
@@ -70,7 +71,7 @@ class Endpoint:
             raise ServerError(
                 f"{self.name} has other actions than this run: start every server with the same --policy as the run's"
             )
-        if served.feature_names != self._policy.features:
+        if served.feature_names != ADVISOR_FEATURES.get(self._policy.objective, self._policy.features):
             raise ServerError(f"{self.name} (passopt {served.version[:40]!r}) has other features")
 
     def _watch(self) -> None:
@@ -110,7 +111,7 @@ def check_objective(name: str, objective: str, served: Description) -> None:
     if served.objective != objective:
         raise ServerError(
             f"{name} measures {served.objective[:40]!r}, and this run is for {objective}: "
-            "give `serve` and `train` the same --objective"
+            "give `serve` and `train` the same --objective or --advisor"
         )
 
 
@@ -121,10 +122,13 @@ def own_server(name: str, policy: Policy, **options: Any) -> Endpoint:
     def started() -> Iterator[Client]:
         with ExitStack() as stack:
             with tempfile.TemporaryDirectory(prefix="passopt-") as folder:
-                policy.save(Path(folder))
-                server = local_server(
-                    policy=folder, objective=policy.objective, unchecked_passes=policy.unchecked, **options
-                )
+                if policy.is_advisor:
+                    server = local_server(advisor=policy.objective, **options)
+                else:
+                    policy.save(Path(folder))
+                    server = local_server(
+                        policy=folder, objective=policy.objective, unchecked_passes=policy.unchecked, **options
+                    )
                 address = stack.enter_context(server)
             yield stack.enter_context(Client(address))
 

@@ -229,6 +229,8 @@ class CheckedServer:
 
 def _reference_server(served: Description, policy: Policy, stack: ExitStack) -> ServerPool:
     """Start a server here with the setup of `served`. Raise ToolchainError if it would give other episodes."""
+    if policy.is_advisor:
+        raise ToolchainError("an advisor's episodes cannot be played again elsewhere")
     if policy.objective != "size":
         raise ToolchainError("no two machines time a program alike")
     try:

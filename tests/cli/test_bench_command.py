@@ -7,7 +7,9 @@ import pytest
 
 from cli.drills.samples import MATRIX_PRODUCT
 from cli.main import main
-from passopt.bench import infer_costs
+from env_service import bench as environment_bench
+from env_service.client import OBSERVATIONS
+from passopt.bench import infer_costs, keep_speed
 from passopt.bench.builds import report
 from passopt.bench.builds.platforms import CORTEX_M4
 from passopt.bench.builds.programs import PROGRAMS, Edit, Program
@@ -19,6 +21,7 @@ from passopt.corpus.projects import PROJECTS, SourceFile
 from passopt.corpus.sources import build_corpus
 from passopt.objectives.size import SizeObjective
 from passopt.policy.network import load_policy
+from passopt.tuning.suite import builtin_workloads
 
 # The argument is known only after inlining, when the compiler no longer passes constants on. Any search does.
 GAINING = f"""{MATRIX_PRODUCT}
@@ -115,6 +118,17 @@ def test_speed_sets_a_try_beside_opt_and_llc_and_infer_beside_clang(bench, sourc
     assert bench("speed --efforts 1") == figures
 
 
+def test_the_script_of_a_search_that_gains_has_made_is_run_with_no_new_search(
+    bench, sources, tmp_path, monkeypatch, llvm_tool
+):
+    llvm_tool("opt")
+    monkeypatch.setattr(Selection, "sources", lambda self, targets: sources[:1])
+    bench("gains --efforts 1 --methods policy")
+    (record,) = bench("script --efforts 1")
+    (search,) = searches(tmp_path)
+    assert record["bytes"] == record["promised_bytes"] == search["bytes"] < search["baseline_bytes"]
+
+
 # It prints which compiler built it, as a program that one of them broke would differ.
 TELLTALE = """#include <stdio.h>
 volatile int limit = 7;
@@ -132,10 +146,26 @@ def test_builds_runs_every_image_and_marks_one_that_prints_something_else(bench,
     (baselines,), (build,), (medians,) = figures["baselines"], figures["builds"], figures["medians"]
     assert build["plain_image"] == baselines["images"]["full"] and medians["link_cost"] > 0
     assert build["image"]["printed"] == build["edited_image"]["printed"] == baselines["images"]["none"]["printed"]
+    plain, code = build["plain_image"], build["image"]["code_bytes"]
+    assert 0 < plain["code_bytes"] < plain["bytes"] and medians["code_gain"] == 1 - code / plain["code_bytes"]
     failed = re.findall(r"([\d,]+) FAIL", (tmp_path / "builds.md").read_text())
     assert failed == [f"{baselines['images']['gcc']['bytes']:,}"]
     assert bench("builds --modes full --efforts fast") == figures
     assert "choose from telltale" in bench("builds --projects absent", status=1)
+
+
+def test_keep_speed_counts_the_instructions_that_run(bench, tmp_path, monkeypatch, needs):
+    needs("arm-none-eabi-gcc", "qemu-system-arm", CORTEX_M4.library_folder)
+    loop = '__asm__ volatile("1: nop; nop; subs %0, #1; bne 1b" : "+l"(rounds) :: "cc");'
+    (source := tmp_path / "counted.c").write_text(f"void work(int rounds) {{ {loop} }}")
+    (usual,) = builtin_workloads(names=["stb-dxt"])
+    workloads = [
+        dataclasses.replace(usual, name=name, sources=(source, usual.sources[-1]), short_run=("", rounds))
+        for name, rounds in (("stb-dxt", "1000"), ("littlefs", "9000"))
+    ]
+    monkeypatch.setattr(keep_speed, "builtin_workloads", lambda *_: workloads)
+    few, many = bench("keep-speed --efforts 1")
+    assert many["kept"]["instructions"] - few["baseline"]["instructions"] == pytest.approx(4 * 8000, abs=2)
 
 
 def test_no_program_of_builds_is_one_that_the_policy_trained_on():
@@ -147,6 +177,13 @@ def test_link_scaling_links_a_program_of_about_the_size_asked_for(bench):
     (build,) = bench("link-scaling --kilobytes 1 --efforts 1")
     assert 1_500 < build["image"]["bytes"] <= build["plain_image"]["bytes"] < 3_000  # 1 KB is the C runtime's
     assert build["cost"]["link_resident_bytes"] > 0 and build["relink_seconds"] > 0
+
+
+def test_environment_gives_the_cost_of_a_step_and_of_each_observation_once(bench, sources, monkeypatch):
+    monkeypatch.setattr(environment_bench, "EPISODES", 1)
+    costs = bench(f"environment --corpus {sources[1].path}")
+    assert list(costs["milliseconds"]) == ["step", *OBSERVATIONS, "all"] and min(costs["milliseconds"].values()) > 0
+    assert costs["instructions"] > 0 and bench("environment") == costs
 
 
 def test_launcher_costs_that_were_measured_are_shown_and_not_measured_again(bench, tmp_path):

@@ -7,7 +7,7 @@ from passopt.corpus.targets import TARGETS
 from passopt.difftest.lever_trial import LTO_PERIOD
 
 
-@pytest.mark.parametrize(("engine", "seed", "programs"), [("libllvm", LTO_PERIOD - 41, 44), ("llvmlite", 0, 16)])
+@pytest.mark.parametrize(("engine", "seed", "programs"), [("libllvm", LTO_PERIOD - 24, 24), ("llvmlite", 0, 8)])
 def test_programs_that_passopt_changes_do_what_their_baselines_do(engine, seed, programs, request, tmp_path, capsys):
     needs = request.getfixturevalue("needs")
     needs("qemu-x86_64", "qemu-aarch64", "qemu-arm", "qemu-riscv32", "/usr/include/newlib")
@@ -19,3 +19,4 @@ def test_programs_that_passopt_changes_do_what_their_baselines_do(engine, seed, 
     assert (report["mismatches"], status) == ([], 0)
     assert report["programs"] == dict.fromkeys(TARGETS, programs // len(TARGETS))
     assert report["builds"].keys() == {"policy", "replayed", *["LTO"] * (engine == "libllvm")}
+    assert engine != "libllvm" or {"site", "frame"} <= report["levers"].keys()

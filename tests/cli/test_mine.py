@@ -19,8 +19,9 @@ def test_a_policy_mined_from_a_tiny_corpus_runs_on_both_engines(run_passopt, tmp
     assert mined.returncode == 0, mined.stderr
 
     policy = load_policy(tmp_path / "policy")
-    assert policy.training["examples"] > 0 and policy.training["overrides"] > 0
-    assert all(np.isfinite(part).all() for layer in (*policy.actor, *policy.critic, *policy.inliner) for part in layer)
+    assert policy.training["examples"] > 0
+    layers = (*policy.actor, *policy.critic)
+    assert all(np.isfinite(part).all() for layer in layers for part in layer)
     for engine in ("libllvm", "llvmlite"):
         words = ("3.c", "--policy", "policy", "--engine", engine, "--budget", 4, "--jobs", 1, "--json")
         result = json.loads(run_passopt("infer", *words, cwd=tmp_path).stdout)

@@ -158,12 +158,13 @@ def test_a_dependency_file_names_the_object(infer, tmp_path):
     assert (tmp_path / "a.d").read_text().startswith("a.o: a.c")
 
 
-@pytest.mark.parametrize("no_secrets", [False, True])
-def test_the_server_learns_whether_the_code_holds_secrets(server, monkeypatch, no_secrets):
+@pytest.mark.parametrize("wanted", [False, True])
+def test_the_server_learns_of_secrets_and_of_speed_to_keep(server, monkeypatch, wanted):
     sent, send = [], Client._follow
     monkeypatch.setattr(Client, "_follow", lambda client, *more: sent.append(more[0]) or send(client, *more))
     with Driver(
-        Options(no_secrets=no_secrets, budget=1, jobs=1), None, SharedServer(server, ask_for_plan, print)
+        Options(no_secrets=wanted, keep_speed=wanted, budget=1, jobs=1), None, SharedServer(server, ask_for_plan, print)
     ) as ours:
         assert ours.optimise_source(TWINS.encode(), (), language="c").server == server
-    assert read_request(sent[0], "size", ServerLimits()).request.options.no_secrets == no_secrets
+    options = read_request(sent[0], "size", ServerLimits()).request.options
+    assert options.no_secrets is options.keep_speed is wanted

@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,13 +104,3 @@ def libllvm_rig(request):
 @pytest.fixture(scope="session", params=["system", "oldest", "embedded"])
 def rig(request):
     return request.getfixturevalue(f"{request.param}_rig")
-
-
-@pytest.fixture(scope="session")
-def llvm_tool(toolchain):
-    """Finds a program such as `opt`, of the system clang's version."""
-
-    def find(name):
-        return shutil.which(f"{name}-{toolchain.compiler.major}") or shutil.which(name) or pytest.skip(f"needs {name}")
-
-    return find

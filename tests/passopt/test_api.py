@@ -1,12 +1,17 @@
 import subprocess
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import passopt
 from passopt.catalogue import STOCK
 from passopt.driver.result import summarise_passes
 from passopt.objects.demangle import demangle
+from passopt.policy.actions import default_actions
+from passopt.policy.episode import observation_names
 
 IR = """
 define i32 @sum(ptr %p, i32 %n, i32 %k) minsize optsize nounwind {
@@ -31,6 +36,11 @@ done:
 }
 """
 FAST = passopt.Options(effort="fast", jobs=1)
+ACTIONS = default_actions()
+
+
+def with_agent(score_actions):
+    return replace(FAST, budget=8, policy=SimpleNamespace(score_actions=score_actions))
 
 
 def test_importing_the_package_imports_nothing_else():
@@ -47,6 +57,17 @@ def test_text_a_file_and_a_replayed_plan_give_one_object(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["a.ll"]
 
 
+def test_an_agent_chooses_the_tries_and_is_asked_again_after_it_has_learnt():
+    scores, shapes = np.zeros(len(ACTIONS)), set()
+    options = with_agent(lambda observation: shapes.add(observation.shape) or scores)
+    results = []
+    for kind in ("drop:", "start:"):
+        scores[:] = [name.startswith(kind) for name in ACTIONS.names]
+        results.append(passopt.optimise_module(IR, options=options))
+    assert shapes == {(len(observation_names(ACTIONS)),)}
+    assert results[0].plan != results[1].plan
+
+
 def test_bitcode_is_taken_as_bytes(system_rig):
     result = passopt.optimise_module(system_rig.unit("int f(int x) { return x; }").bitcode, options=FAST)
     assert [function.name for function in result.functions] == ["f"]
@@ -61,6 +82,9 @@ def test_bitcode_is_taken_as_bytes(system_rig):
         (lambda: passopt.optimise_module(IR, plan="plan.json"), "not valid JSON"),
         (lambda: passopt.optimise_module(IR, plan='{"version": 1, "objective": "speed"}'), "not for size"),
         (lambda: passopt.optimise_file("absent.c"), "cannot read"),
+        (lambda: passopt.Options(policy=print), "needs the method score_actions"),
+        (lambda: passopt.optimise_module(IR, options=with_agent(lambda _: 3)), r"their shape is \(\)"),
+        (lambda: passopt.optimise_module(IR, options=with_agent(lambda _: [np.nan] * len(ACTIONS))), "NaN"),
         (lambda: passopt.Options(effort="hard"), "unknown effort"),
         (lambda: passopt.Options(budget=1.5), "whole number"),
         (lambda: passopt.Options(exclude="isr_*"), "list of patterns"),

@@ -1,10 +1,12 @@
 import json
 import math
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +15,14 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from env_service.client import Client
 from env_service.local_server import local_server
-from passopt.errors import PassoptError, ServerError
+from passopt.errors import InputError, PassoptError, ServerError
 from passopt.policy.actions import ActionSet
 from passopt.policy.network import load_policy
-from ppo.checkpoint import Logdir, RunProgress
+from ppo.checkpoint import Logdir, RunProgress, RunSources
 from ppo.model.initialisation import fresh_policy
 from ppo.rollout.actor import EpisodeGain, Rollout
 from ppo.runs import evaluate, train
+from ppo.servers.pool import ServerPool
 from ppo.servers.sources import Servers
 from ppo.training import Summaries
 
@@ -52,6 +55,9 @@ def test_a_very_short_run_updates_logs_and_leaves_a_policy(training_server, tmp_
         *(f"gradient_norm/{network}_{layer}" for network in ("actor", "critic") for layer in range(3)),
     }
 
+    assert report.starting_gain == report.random_gain
+    assert [step for step, _ in curves(tmp_path)["gain/development"]] == list(range(0, 51, 5))
+
     assert train(Logdir(tmp_path), Servers([training_server]), {"steps": 70}).steps == 70
     assert np.array_equal(load_policy(tmp_path / "policy").mean, policy.mean)
 
@@ -71,7 +77,62 @@ def test_training_turns_a_policy_that_gains_nothing_into_one_that_gains_what_the
         before = evaluate(Logdir(first), Servers([address]), settings)
         settings |= {"actor_learning_rate": 0.05, "critic_warmup": 0}
         after = train(Logdir(tmp_path / "run"), Servers([address]), settings, str(first))
-    assert before.gain == 0 < after.gain == pytest.approx(1 - best.cost / best.baseline_cost)
+        assert evaluate(Logdir(tmp_path / "run"), Servers([address]), {}) == after
+    assert before.gain == after.starting_gain == 0 < after.gain == pytest.approx(1 - best.cost / best.baseline_cost)
+    assert before.starting_gain is None
+    steps, gains = zip(*curves(tmp_path / "run")["gain/development"], strict=True)
+    assert len(steps) == 11 and list(steps) == sorted(set(steps))
+    assert (steps[0], gains[0], steps[-1], gains[-1]) == (0, 0, 96, pytest.approx(after.gain))
+
+
+class Refused(Exception):
+    """Ends a run at the moment when it would start its server."""
+
+
+def sources_of(job, logdir, **given):
+    """Return the sources with which `job` would start the server of the run in `logdir`."""
+
+    class Unstarted(Servers):
+        def connected(self, policy, workers=0):
+            raise Refused(self.corpus, self.target)
+
+    with pytest.raises(Refused) as refusal:
+        job(logdir, Unstarted(**given), {})
+    return refusal.value.args
+
+
+def test_a_run_remembers_its_corpus_and_target_and_one_that_is_gone_is_an_error(training_client, tmp_path, monkeypatch):
+    class Given(Servers):
+        def connected(self, policy, workers=0):
+            return ServerPool.of([training_client])
+
+    first, second = tmp_path / os.fsdecode(b"caf\xe9.c"), tmp_path / "b.c"
+    first.touch(), second.touch(), monkeypatch.chdir(tmp_path)
+    fresh_policy(ActionSet(training_client.describe().action_names), (8,), 0).save(tmp_path / "first")
+    logdir, settings = Logdir(tmp_path / "run"), SMALL | {"steps": 4, "workers": 1}
+    train(logdir, Given(corpus=[Path(first.name)], target="thumb2"), settings, "first")
+    monkeypatch.chdir("/")
+    assert sources_of(train, logdir) == sources_of(evaluate, logdir) == ([first], "thumb2")
+
+    first.unlink()
+    before = contents(logdir.path)
+    with pytest.raises(InputError, match="which is gone: if it has moved, give --corpus"):
+        train(logdir, Servers(), {"steps": 8})
+    assert contents(logdir.path) == before
+    train(logdir, Given(corpus=[second]), {})
+    assert sources_of(train, logdir) == ([second], "thumb2")
+
+
+def test_a_run_that_does_not_know_its_corpus_never_takes_the_built_in_one_silently(tmp_path, capsys):
+    shutil.copy(Path(__file__).parents[1] / "formats/checkpoint-1.npz", tmp_path / "checkpoint.npz")
+    logdir = Logdir(tmp_path)
+    for target in (None, "thumb2"):
+        assert sources_of(train, logdir, target=target) == ((), target)
+        assert "did not store its corpus" in capsys.readouterr().err
+    logdir.save(replace(logdir.checkpoint(), sources=RunSources(remote=True)))
+    for target in (None, "thumb2"):
+        with pytest.raises(InputError, match="give --env again, or --corpus"):
+            sources_of(train, logdir, target=target)
 
 
 def test_the_starting_policy_stays_the_best_until_one_beats_it(training_server, preferring, tmp_path):
@@ -106,7 +167,7 @@ def test_overall_gain_is_by_bytes_and_failures_are_counted_by_reason():
     progress = RunProgress()
     for each in (episode(0.5, 100), Rollout(1, failures=("crash",)), episode(0, 300), Rollout(3, failures=("crash",))):
         progress = progress.with_rollout(each)
-    assert progress == RunProgress(8, 0, 2, 1.0, 0.25, 400, 50, {"crash": 2}, math.log(0.5))
+    assert progress == RunProgress(8, 0, 2, 1.0, 0.25, 400, 50, {"crash": 2}, math.log(0.5), gains=0.5)
 
 
 def test_curves_go_on_from_the_checkpoint_even_if_the_last_record_was_torn(tmp_path):
@@ -130,26 +191,21 @@ def wait_for_step(process, folder, step):
         time.sleep(0.2)
 
 
-def test_the_command_survives_kill_9_saves_on_sigterm_and_evaluates_without_a_change(
+def test_the_command_resumes_a_killed_run_saves_on_sigterm_and_evaluates_without_a_change(
     passopt_command, run_passopt, tiny_corpus, training_server, tmp_path
 ):
-    folder, config = tmp_path / "my run", tmp_path / "config.toml"
-    settings = SMALL | {"decay_period": 2, "decay_factor": 0.99, "checkpoint_period": 7, "actor_learning_rate": 0.01}
-    config.write_text("".join(f"{name} = {value}\n" for name, value in settings.items()))
-    command = [passopt_command, "train", "-t", "y", "-l", folder]
+    folder, config, logdir = tmp_path / "my run", tmp_path / "config.toml", Logdir(tmp_path / "my run")
+    settings = SMALL | {"decay_period": 2, "decay_factor": 0.99, "actor_learning_rate": 0.01, "workers": 1}
+    train(logdir, Servers([training_server]), settings | {"steps": 28})
+    last_saved = logdir.checkpoint()
+    train(logdir, Servers([training_server]), {"steps": 40})
+    logdir.save(last_saved)  # as `kill -9` leaves it, with curves past the checkpoint. The drills send the real signal
+    killed = last_saved.progress
 
-    with subprocess.Popen(
-        [*command, "--env", training_server, "--check-share", "0", "--config", config, "--steps", "100000"],
-        env=os.environ | {"KERAS_BACKEND": "jax"},  # the user's choice for other work
-    ) as process:
-        try:
-            wait_for_step(process, folder, 1)
-        finally:
-            process.kill()
-    killed = Logdir(folder).checkpoint().progress
-    assert killed.updates % 7 == 0
-
-    with subprocess.Popen([*command, "--corpus", tiny_corpus], stderr=subprocess.PIPE, text=True) as process:
+    config.write_text("checkpoint_period = 7\nsteps = 100000\n")
+    command = [passopt_command, "train", "-t", "y", "-l", folder, "--config", config, "--corpus", tiny_corpus]
+    variables = os.environ | {"KERAS_BACKEND": "jax"}  # the user's choice for other work
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=variables) as process:
         try:
             wait_for_step(process, folder, killed.steps + 1)
             loaded = Path(f"/proc/{process.pid}/maps").read_text()
@@ -160,6 +216,7 @@ def test_the_command_survives_kill_9_saves_on_sigterm_and_evaluates_without_a_ch
     assert "tensorflow" in loaded and "llvmlite" not in loaded and "libLLVM" not in loaded
     saved = Logdir(folder).checkpoint().progress
     assert f"resuming at step {killed.steps}," in errors and f"saved at step {saved.steps}:" in errors
+    assert f"on {tiny_corpus}" in errors
     assert "Traceback" not in errors and "WARNING" not in errors and "\x1b" not in errors
 
     steps, rates = zip(*curves(folder)["learning_rate/actor"], strict=True)
@@ -172,7 +229,7 @@ def test_the_command_survives_kill_9_saves_on_sigterm_and_evaluates_without_a_ch
     report = json.loads(result.stdout)
     assert (report["steps"], report["updates"], report["episodes"]) == (saved.steps, saved.updates, saved.episodes)
     assert report["learning_rate"] == pytest.approx(0.01 * 0.99 ** (saved.updates // 2))
-    assert report["gain"] == report["random_gain"] == 0  # no action shrinks these functions, and one grows them
+    assert report["gain"] == report["starting_gain"] == report["random_gain"] == 0  # no action shrinks these functions
     assert contents(folder) == before and "tensorflow" not in result.stderr
 
 

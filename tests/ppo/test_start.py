@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 
 from passopt.errors import InputError
-from passopt.levers.inlining import OVERRIDE_FEATURE_NAMES
 from passopt.policy.actions import ActionSet
-from passopt.policy.episode import ARCHITECTURES
-from passopt.policy.network import forward, load_policy
+from passopt.policy.network import forward, inlining_advisor, load_policy
 from ppo import checkpoint
 from ppo.checkpoint import Logdir
 from ppo.config import Config
@@ -28,9 +26,9 @@ def teacher(tmp_path):
     def noisy(layers):
         return [tuple(rng.normal(size=array.shape).astype(np.float32) for array in layer) for layer in layers]
 
-    inliner = noisy(fresh_layers((len(OVERRIDE_FEATURE_NAMES) + len(ARCHITECTURES), 1), rng))
+    advisor = inlining_advisor(noisy(fresh_layers((2, 1), rng)), ("sites", "local"))
     policy = normalised_for(policy, rng.normal(size=(4, len(policy.features))).astype(np.float32))
-    policy = replace(policy, actor=noisy(policy.actor), critic=noisy(policy.critic), inliner=inliner)
+    policy = replace(policy, actor=noisy(policy.actor), critic=noisy(policy.critic)).with_advisors(advisor)
     replace(policy, training={"method": "cloned"}).save(tmp_path / "teacher")
     return str(tmp_path / "teacher")
 
@@ -68,12 +66,12 @@ def test_a_policy_grown_for_own_pipelines_scores_its_old_actions_as_before(teach
     assert new.value(observation) == pytest.approx(old.value(known), abs=1e-3)
 
 
-def test_exports_keep_the_inliner_normalisation_and_origin_through_a_checkpoint(teacher, tmp_path):
+def test_exports_keep_the_advisors_normalisation_and_origin_through_a_checkpoint(teacher, tmp_path):
     logdir = Logdir(tmp_path)
     logdir.save(new_run(teacher, {}, OWN_CODE, False))
     logdir.save(logdir.checkpoint())
     old, new = load_policy(Path(teacher)), load_policy(tmp_path)
-    assert np.array_equal(old.inliner[0][0], new.inliner[0][0])
+    assert np.array_equal(*(policy.advisors["inlining"].actor[0][0] for policy in (old, new)))
     assert np.array_equal(old.mean, new.mean) and np.array_equal(old.deviation, new.deviation)
     assert new.training["origin"] == {"name": "teacher", "training": {"method": "cloned"}}
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from passopt.bench.builds.platforms import MODES
-from passopt.bench.builds.programs import Program
+from passopt.bench.builds.programs import SOURCES, Program
 from passopt.bench.builds.trees import Tree
 from passopt.bench.usage import Usage
 from passopt.errors import ToolchainError
@@ -17,7 +17,6 @@ from passopt.objects.object_file import read_object
 GCC = "gcc"
 IMAGE = "image.elf"
 
-_SOURCES = Path(__file__).parent / "sources"
 _FLAGS = "-DNDEBUG -ffunction-sections -fdata-sections -fomit-frame-pointer -I. -w"
 _RUN_SECONDS = 120
 
@@ -28,6 +27,7 @@ class Image:
 
     bytes: int
     printed: str | None  # a digest of its output, or None if it failed
+    code_bytes: int | None = None  # of its executable sections; an older journal lacks them
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class Build:
 
     @property
     def _gcc(self) -> str:
-        return self.program.platform.gcc_prefix + ("g++" if self.program.exports else "gcc")
+        return self.program.platform.gcc_prefix + ("g++" if self.program.is_cxx else "gcc")
 
     @property
     def _clang(self) -> str:
         clang = Path(self.tree.cc)
-        return str(clang.with_name(clang.name.replace("clang", "clang++")) if self.program.exports else clang)
+        return str(clang.with_name(clang.name.replace("clang", "clang++")) if self.program.is_cxx else clang)
 
     @property
     def _flags(self) -> list[str]:
@@ -62,7 +62,7 @@ class Build:
     def sources(self) -> list[str]:
         program, folder = self.program, self.tree.folder
         found = (path.relative_to(folder) for pattern in program.files.split() for path in folder.glob(pattern))
-        theirs = sorted(str(path) for path in found if not (_SOURCES / path).exists())
+        theirs = sorted(str(path) for path in found if not (SOURCES / path).exists())
         drivers = [] if program.exports else program.drivers.split()
         return [*program.platform.start_up.split(), *drivers, *theirs]
 
@@ -93,7 +93,7 @@ class Build:
         missing = [tool for tool in (self._gcc, *platform.emulator.split()[:1]) if not shutil.which(tool)]
         if missing or (platform.library_folder and not platform.library_folder.exists()):
             raise ToolchainError(f"{self.program.name} needs more packages: apt install {platform.packages}")
-        for folder in (self.program.root(), _SOURCES):
+        for folder in (self.program.root(), SOURCES):
             shutil.copytree(folder, self.tree.folder, dirs_exist_ok=True)
         if names := "".join(f"{pattern}; " for pattern in self.program.exports.split()):
             (self.tree.folder / "exports.map").write_text(f'{{ global: extern "C++" {{ {names}}}; local: *; }};\n')
@@ -128,7 +128,8 @@ class Build:
 
     def image(self) -> Image:
         """Measure and run what was last linked."""
-        size = read_object(self.content()).size
+        linked = read_object(self.content())
+        code_bytes = sum(each.size for each in linked.contents.sections if each.loaded and each.is_code)
         try:
             printed = subprocess.check_output(
                 self.run_command(),
@@ -138,5 +139,5 @@ class Build:
                 timeout=_RUN_SECONDS,
             )
         except subprocess.SubprocessError:
-            return Image(size, None)
-        return Image(size, hashlib.sha256(printed).hexdigest()[:16])
+            return Image(linked.size, None, code_bytes)
+        return Image(linked.size, hashlib.sha256(printed).hexdigest()[:16], code_bytes)

@@ -59,6 +59,11 @@ class LaunchedBuild:
     def gain(self) -> float:
         return 1 - self.image.bytes / self.plain_image.bytes
 
+    @property
+    def code_gain(self) -> float | None:
+        ours, plain = self.image.code_bytes, self.plain_image.code_bytes
+        return 1 - ours / plain if ours and plain else None
+
 
 @contextmanager
 def _trees(selection: Selection, **variables: str) -> Iterator[tuple[Tree, Tree]]:

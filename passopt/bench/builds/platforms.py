@@ -1,6 +1,6 @@
 """Where the benchmark's programs run, and the flags that they are built with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 MODES = {"none": "-Oz", "full": "-Oz -flto", "thin": "-Oz -flto=thin"}  # of LTO, with clang's flags for each
@@ -60,6 +60,7 @@ RISCV32 = Platform(
     packages="gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf qemu-system-misc",
 )
 HOSTED = Platform("Linux program", flags="-fPIE", link_flags="-pie -Wl,--hash-style=gnu -lm", packages="g++")
+HOSTED_CXX = replace(HOSTED, name="Linux C++ program", flags="-fPIE -std=c++14")
 SHARED = Platform(
     name="Linux library",
     flags="-fPIC -fno-semantic-interposition -fvisibility-inlines-hidden -std=c++14",

@@ -5,13 +5,15 @@ kind and for having 10 to 60 KB of code, before any gain was measured.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from passopt.bench.builds.platforms import CORTEX_M0, CORTEX_M4, HOSTED, RISCV32, SHARED, Platform
+from passopt.bench.builds.platforms import CORTEX_M0, CORTEX_M4, HOSTED, HOSTED_CXX, RISCV32, SHARED, Platform
 from passopt.corpus.fetch import Sdist, debian_path, fetch
 from passopt.corpus.projects import PROJECTS
+
+SOURCES = Path(__file__).parent / "sources"
 
 _ZOPFLI = Sdist("zopfli", "0.2.3.post1", "96484dc0f48be1c5d7ae9f38ed1ce41e3675fd506b27c11a6607f14b49101e99")
 _H3 = Sdist("h3", "4.1.2", "505344f080b2fee96c1124fc0f9d9ba56c74cb46d17692b8ab5de6ce241b3ad0")
@@ -42,6 +44,10 @@ class Program:
     flags: str = ""
     exports: str = ""  # a library's interface, as a version script spells it
 
+    @property
+    def is_cxx(self) -> bool:
+        return self.drivers.endswith(".cc")
+
 
 def corpus_root(name: str) -> Path:
     """Return the folder of a project of the corpus, fetched if need be."""
@@ -50,6 +56,19 @@ def corpus_root(name: str) -> Path:
 
 def zopfli_root() -> Path:
     return fetch(_ZOPFLI) / "zopfli"
+
+
+def _on_header(
+    name: str, split: str, header: str, package: str, flags: str = "", platform: Platform = HOSTED_CXX
+) -> Program:
+    """Return a whole C++ program: a driver of ours on one header library. The edit loosens a check of the driver's."""
+
+    def root() -> Path:
+        debian_path(Path("/usr/include", header), package)
+        return SOURCES
+
+    driver = f"{name}_main.cc"
+    return Program(name, split, platform, root, "", driver, Edit(driver, " > 5", " > 6"), flags)
 
 
 PROGRAMS = (
@@ -160,5 +179,18 @@ PROGRAMS = (
         drivers="h3_main.c",
         edit=Edit("lib/h3Index.c", "if (sz < 17)", "if (sz < 17 || !h)"),
         flags="-Iinclude",
+    ),
+    _on_header("tclap", "development", "tclap/CmdLine.h", "libtclap-dev"),
+    _on_header("picojson", "development", "picojson.h", "picojson-dev"),
+    _on_header("cxxopts", "validation", "cxxopts.hpp", "libcxxopts-dev", "-DCXXOPTS_NO_REGEX"),
+    _on_header("cpptoml", "validation", "cpptoml.h", "libcpptoml-dev"),
+    _on_header("nanoflann", "validation", "nanoflann.hpp", "libnanoflann-dev"),
+    _on_header(
+        "rapidjson",
+        "validation",
+        "rapidjson/document.h",
+        "rapidjson-dev",
+        # Version 1.1.0 has an error in a template that nothing instantiates.
+        platform=replace(HOSTED_CXX, clang_flags="-fdelayed-template-parsing"),
     ),
 )

@@ -22,8 +22,9 @@ _BASELINE_NAMES = {mode: f"clang {flags}" for mode, flags in MODES.items()} | {G
 _MODE_NAMES = {"none": "no LTO", "full": "full LTO", "thin": "ThinLTO"}
 _LEGEND = (
     "Bytes are those of every section that is loaded. FAIL marks an image that failed its driver's checks, or printed "
-    "something other than clang -Oz's does. Gain is against the same build without passopt. CPU time is in plain "
-    "builds of the whole program, measured just before. A relink follows a one-line edit, and includes its compile."
+    "something other than clang -Oz's does. Gain is against the same build without passopt. Code gain counts "
+    "only code. CPU time is in plain builds of the whole program, measured just before. A relink follows "
+    "a one-line edit, and includes its compile."
 )
 
 
@@ -39,6 +40,7 @@ class Medians:
     link_cost: float
     build_cost: float
     relink_cost: float
+    code_gain: float | None
 
 
 def _selected(selection: Selection) -> list[Program]:
@@ -77,7 +79,10 @@ def _costs(build: LaunchedBuild) -> list[float]:
 
 def _medians(builds: Sequence[LaunchedBuild], baselines: dict[str, Baselines]) -> Medians:
     rows = [(b.gain, 1 - b.image.bytes / baselines[b.program].images[GCC].bytes, *_costs(b)) for b in builds]
-    return Medians(builds[0].mode, builds[0].budget, len(builds), *map(median, zip(*rows, strict=True)))
+    gain, over_gcc, link, whole, relink = map(median, zip(*rows, strict=True))
+    known = [build.code_gain for build in builds if build.code_gain is not None]
+    code_gain = median(known) if len(known) == len(builds) else None
+    return Medians(builds[0].mode, builds[0].budget, len(builds), gain, over_gcc, link, whole, relink, code_gain)
 
 
 def _passes(image: Image, baselines: Baselines) -> bool:
@@ -104,7 +109,8 @@ def _sizes_table(programs: Sequence[Program], baselines: dict[str, Baselines], b
 def _group_table(builds: Sequence[LaunchedBuild], baselines: dict[str, Baselines]) -> str:
     def figures(found: Medians) -> list[str]:
         costs = (found.link_cost, found.build_cost, found.relink_cost)
-        return [f"{found.gain:.2%}", f"{found.gain_over_gcc:.2%}", *(f"{cost:.1f}" for cost in costs)]
+        code_gain = "-" if found.code_gain is None else f"{found.code_gain:.2%}"
+        return [f"{found.gain:.2%}", code_gain, f"{found.gain_over_gcc:.2%}", *(f"{cost:.1f}" for cost in costs)]
 
     rows = [
         [
@@ -116,7 +122,7 @@ def _group_table(builds: Sequence[LaunchedBuild], baselines: dict[str, Baselines
         for build in builds
     ]
     headers = (
-        *("program", "gain", "over gcc", "first link", "whole build", "relink", "plain CPU s"),
+        *("program", "gain", "code gain", "over gcc", "first link", "whole build", "relink", "plain CPU s"),
         *("plain link MB", "link MB", "both runs", "fallback"),
     )
     return markdown_table(headers, [*rows, ["median", *figures(_medians(builds, baselines)), *[""] * 5]])

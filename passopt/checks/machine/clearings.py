@@ -37,15 +37,11 @@ def cleared_bytes(clearings: Iterable[Clearing]) -> int:
     return total
 
 
-def _rest(each: Clearing, pointer: Value, width: int) -> Iterator[Clearing]:
-    """Yield the parts of a clearing that an access to a known place may leave alone."""
-    base, start, _ = pointer
-    if base != each.base or each.length is None or not -width < start - each.offset < each.length:
-        yield each
-        return
+def _rest(each: Clearing, start: int, width: int) -> Iterator[Clearing]:
+    """Yield the parts of a clearing that an access to some of its bytes leaves alone."""
     if start > each.offset:
         yield each._replace(length=start - each.offset)
-    if (after := each.offset + each.length - start - width) > 0:
+    if (after := each.offset + (each.length or 0) - start - width) > 0:
         yield each._replace(offset=start + width, length=after)
 
 
@@ -75,11 +71,18 @@ class Clearings:
         """Forget the bytes that are used. A variable that is used on one path was set up, not wiped, on all."""
         if before := self.pending:
             self.overwrite(pointer, width)
+        if self.pending is not before:
             self._variables |= {each for each in before - self.pending if (each.length or 0) <= _WIDEST_VARIABLE}
 
     def overwrite(self, pointer: Value, width: int) -> None:
-        if pointer[0] and any(each.base == pointer[0] for each in self.pending):
-            self.pending = frozenset(part for each in self.pending for part in _rest(each, pointer, width))
+        base, start, _ = pointer
+        touched = [
+            each
+            for each in (self.pending if base else ())
+            if each.base == base and each.length is not None and -width < start - each.offset < each.length
+        ]
+        if touched:
+            self.pending = self.pending.difference(touched).union(*(_rest(each, start, width) for each in touched))
 
     def free(self, pointer: Value) -> None:
         if sources := pointer[2]:

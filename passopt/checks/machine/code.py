@@ -5,10 +5,10 @@ import re
 import struct
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from itertools import pairwise
+from functools import cached_property, lru_cache, reduce
+from itertools import pairwise, repeat
 from operator import or_
 
 from passopt.checks.machine.aarch64 import AARCH64
@@ -41,6 +41,7 @@ from passopt.objects.object_file import MACHINE_OUTLINED, ObjectFile
 INDIRECT = "a pointer"  # stands for the callee of a call through one
 
 _CONTROL = (Branch, Jump, FunctionCall)
+_NEED_CONTEXT = frozenset({Literal, Constant, *_CONTROL})  # the operations whose meaning depends on their object
 _NEVER_RETURNS = re.compile(
     r"abort|_?exit|_?longjmp|__assert_(fail|func)|__\w*chk_fail|_Unwind_Resume|__clang_call_terminate"
     r"|__cxa_(throw\w*|rethrow|end_cleanup|bad_\w+)|_Z(St|NSt3__1)\d+(__throw_|terminate|__libcpp_verbose_abort)\w+"
@@ -58,10 +59,13 @@ class Function:
     """One function's operations, with outlined code inlined. A target is an index among them, or a callee's name."""
 
     operations: list[Operation]
+    instructions: Sequence[int] = ()  # for each operation, how many begin with it
+    detours: Sequence[int] = ()  # likewise, those that only lead to outlined code and back
 
     @cached_property
     def digest(self) -> bytes:
-        return hashlib.blake2b(repr(self.operations).encode(errors="replace"), digest_size=16).digest()
+        text = repr((self.operations, self.instructions, self.detours))
+        return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).digest()
 
     @cached_property
     def calls(self) -> Counter[str]:
@@ -99,6 +103,8 @@ class Function:
 
 def _with_tail_calls(operations: list[Operation]) -> list[Operation]:
     """Return `operations` with the jumps through a pointer told from those through a table: they give up the frame."""
+    if not any(type(each) is Jump and each.target is None for each in operations):
+        return operations
     has_cases, given_up = bool(Function(operations).orphans), False
     for index, each in enumerate(operations):
         if type(each) is Jump and each.target is None and not each.cases and (given_up or not has_cases):
@@ -114,8 +120,9 @@ def _with_tail_calls(operations: list[Operation]) -> list[Operation]:
 
 def _with_whole_conditions(operations: list[Operation]) -> list[Operation]:
     """Return `operations` with each run under one condition in its last place, so that no stale value seems to last."""
-    targets = Function(operations).targets
-    for index in range(1, len(operations)):
+    conditional = [index for index, each in enumerate(operations) if type(each) is Predicated and index]
+    targets = Function(operations).targets if conditional else set()
+    for index in conditional:
         run, second = operations[index - 1 : index + 1]
         if type(run) is not Predicated or type(second) is not Predicated or index in targets:
             continue
@@ -126,11 +133,18 @@ def _with_whole_conditions(operations: list[Operation]) -> list[Operation]:
     return operations
 
 
-def _disassembler(architecture: str, *modes: str) -> Callable[[bytes, int], Iterable[tuple[int, int, str, str]]]:
+@lru_cache(maxsize=256)  # most functions are the same after a repair, and many tries give the same code
+def _decoded(machine: InstructionSet, content: bytes, start: int) -> list[tuple[int, int, Operations]]:
+    """Return the address, size and operations of each instruction in `content`. Raises Unreadable."""
     import capstone  # a replay whose digest matches checks nothing, and need not pay for it
 
+    architecture, *modes = machine.capstone
     mode = reduce(or_, (getattr(capstone, f"CS_MODE_{each}") for each in modes), 0)
-    return capstone.Cs(getattr(capstone, f"CS_ARCH_{architecture}"), mode).disasm_lite  # type: ignore[no-any-return]
+    found = capstone.Cs(getattr(capstone, f"CS_ARCH_{architecture}"), mode).disasm_lite(content, start)
+    decoded = [(address, size, machine.translate(mnemonic, text)) for address, size, mnemonic, text in found]
+    if not decoded or decoded[-1][0] + decoded[-1][1] != start + len(content):
+        raise Unreadable
+    return decoded
 
 
 def _instruction_set(contents: Contents) -> InstructionSet:
@@ -210,11 +224,9 @@ class Code:
         ]
         for (first, is_data), (last, _) in pairwise(runs):
             if not is_data and first < last:
-                content, address, size = self.contents.content[base + first : base + last], first, 0
-                for address, size, mnemonic, text in _disassembler(*machine.capstone)(content, first):
-                    yield address, size, machine.translate(mnemonic, text)
-                if address + size != last:
+                if len(content := self.contents.content[base + first : base + last]) < last - first:
                     raise Unreadable
+                yield from _decoded(machine, content, first)
 
     def _target(self, symbol: Symbol, written: int | str | None, relocation: Relocation | None) -> int | str | None:
         """Return an address within the function, a callee's name, or None for a pointer."""
@@ -269,10 +281,15 @@ class Code:
         }
         done: list[Operation] = []
         indices, local, tables, reached = {}, [], {}, start
+        counts, detours = defaultdict[int, int](int), defaultdict[int, int](int)
         for address, size, operations in self._instructions(symbol):
             if address > reached and done and type(done[-1]) is Jump:
                 tables[len(done) - 1] = self._cases(symbol, reached, address)
             indices[address], reached = len(done), address + size
+            counts[len(done)] += 1
+            if _NEED_CONTEXT.isdisjoint(map(type, operations)):
+                done += operations
+                continue
             for operation in operations:
                 if type(operation) is Literal:
                     done.append(self._literal(symbol, address, operation))
@@ -300,7 +317,11 @@ class Code:
                     local.append(len(done))
                     done.append(Branch(operation.sources, target) if type(operation) is Branch else Jump(target))
                 elif target and target.startswith(MACHINE_OUTLINED) and type(operation) is not Branch:
-                    done += self._outlined(target, returns=type(operation) is FunctionCall)
+                    shared, returns = self.function(target), type(operation) is FunctionCall
+                    detour = 1 + (returns and type(shared.operations[-1]) is Return)
+                    counts[len(done)] += sum(shared.instructions) - detour
+                    detours[len(done)] += detour
+                    done += self._outlined(target, returns)
                 elif type(operation) is FunctionCall:
                     done.append(FunctionCall(target or INDIRECT))
                 else:
@@ -314,7 +335,8 @@ class Code:
         for index, cases in tables.items():
             if type(jump := done[index]) is Jump and jump.target is None:
                 done[index] = jump._replace(cases=tuple(sorted(indices[each] for each in cases & indices.keys())))
-        return Function(_with_whole_conditions(_with_tail_calls(done)))
+        instructions, extra = (list(map(each.get, range(len(done)), repeat(0))) for each in (counts, detours))
+        return Function(_with_whole_conditions(_with_tail_calls(done)), instructions, extra)
 
     def _outlined(self, name: str, returns: bool) -> list[Operation]:
         """Return the operations of code that the machine outliner shared, which has no branches of its own."""

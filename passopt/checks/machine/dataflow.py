@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, reduce
+from itertools import compress
+from operator import is_not
 
 from passopt.checks.machine import operations as op
 from passopt.checks.machine.clearings import Clearing, Clearings, cleared_bytes
@@ -122,10 +124,13 @@ class Dataflow:
             known, pending = self._entries[index]
             if changed := not more <= pending:
                 self._entries[index] = known, pending | more
-            for key in [key for key, value in state.items() if known.get(key) is not value and key != SP]:
-                old = known.get(key)
-                if (value := joined(old, state[key]) if old else state[key]) != old:
-                    known[key], changed = value, True
+            # Most values are the very same, and this passes over those with no step in Python.
+            for key in compress(state, map(is_not, state.values(), map(known.get, state))):
+                old, new = known.get(key), state[key]
+                if old and (old[2] | new[2]) == old[2] and (not (old[0] or old[1]) or old[:2] == new[:2]):
+                    continue  # joining would change nothing
+                if key != SP:
+                    known[key], changed = joined(old, new) if old else new, True
         if changed:
             sweep, block = self._now
             heapq.heappush(self._queue, (sweep + (index <= block), index))
@@ -151,12 +156,13 @@ class Dataflow:
         """Apply one operation, and return whether the next one follows."""
         state = self._state
         if type(each) is op.Offset:
-            base, offset, sources = value = state.get(each.source, UNKNOWN)
-            if each.amount and base:
-                value = (base, offset + each.amount, sources)
-            if base == STACK and each.to != SP and each.to != "base":
+            to, source, amount = each
+            base, offset, sources = value = state.get(source, UNKNOWN)
+            if amount and base:
+                value = (base, offset + amount, sources)
+            if base == STACK and to != SP and to != "base":
                 self._lowest_object = min(self._lowest_object, value[1])
-            state[each.to] = value
+            state[to] = value
         elif type(each) is op.Compute:
             sources = self._sources(each.sources) if each.sources else OUTSIDE
             if sources & STACK and SP in each.sources:
@@ -167,7 +173,7 @@ class Dataflow:
                 state[register] = (0, 0, sources)
         elif type(each) is op.Load:
             pointer = self._pointer(each.address)
-            if not each.popped:
+            if self._clearings.pending and not each.popped:
                 self._clearings.read(pointer, each.width)
             state[each.to] = value = self._at(pointer, each.width)
             if pointer[0] > 0 and pointer[0] & ARGUMENTS:

@@ -58,7 +58,8 @@ def is_bitcode(path: str) -> bool:
         return file.read(4) in _BITCODE
 
 
-def _holds_bitcode(path: str) -> bool:
+def holds_bitcode(path: str) -> bool:
+    """Return whether a file is bitcode, or an archive with some."""
     try:
         if not os.path.isfile(path):  # what is read from a pipe is lost to the linker
             return False
@@ -75,7 +76,7 @@ def names_bitcode(arguments: Sequence[Argument]) -> bool:
     libraries = [word[3:] if word[2:3] == ":" else f"lib{word[2:]}.a" for word in words if word.startswith("-l")]
     paths = [each.value for each in arguments if each.name in ("", "-Xlinker")]
     paths += [*words, *(os.path.join(folder, library) for library in libraries for folder in folders)]
-    return any(map(_holds_bitcode, dict.fromkeys(paths)))
+    return any(map(holds_bitcode, dict.fromkeys(paths)))
 
 
 def file_of(name: str) -> str:

@@ -30,6 +30,7 @@ from passopt.launcher.results import (
     CallResult,
     CompilerFailed,
     LinkFails,
+    NotForSpeed,
     kept_after,
     recall,
     remember,
@@ -61,7 +62,7 @@ def _progress(name: str) -> Iterator[Callable[[int, int], None] | None]:
         yield advance
 
 
-def _study(lld: Lld, inputs: LinkInputs, compiler: Compiler, pool: EnginePool, scratch: Path) -> Link:
+def study(lld: Lld, inputs: LinkInputs, compiler: Compiler, pool: EnginePool, scratch: Path) -> Link:
     """Run lld's own LTO, and set up the links that judge other objects. Raises PassoptError."""
     if not pool.info.runs_modules:
         raise PassoptError(f"a link needs libLLVM: install libllvm{compiler.major}")
@@ -90,18 +91,18 @@ def _search(
     with free_cores() as cores, _progress(call.output) as progress:
         settings = replace(settings, config=replace(config, jobs=config.jobs or cores))
         with open_driver(call, settings, lld.compiler(call)) as (driver, compiler, pool):
-            link = _study(lld, inputs, compiler, pool, scratch)
+            link = study(lld, inputs, compiler, pool, scratch)
             key = result_key(config, link.identity, order.identity, os.fsencode(lld.side_files.dwo))
             if hit := recall(config, key):
                 return link.judge, hit, True
-            unit, excluded = make_unit(link, pool, scratch)
+            unit, excluded = make_unit(link, pool, scratch, bool(call.link_plan))
             is_excluded = excluded.__contains__ if excluded or unit.fixed else None
             result = optimise(driver, unit, pool, order, is_excluded, progress, lld.side_files)
     remember(config, key, result)
     return link.judge, result, False
 
 
-def _judged(result: CallResult, judge: Judge, order: Order) -> CallResult:
+def _judged(result: CallResult, judge: Judge, may_grow: bool) -> CallResult:
     """Return `result` with the sizes of images, and with a fallback unless its image is to be written."""
     before = judge.baseline.size
     kept = replace(result, baseline_bytes=before, size=before)
@@ -109,7 +110,7 @@ def _judged(result: CallResult, judge: Judge, order: Order) -> CallResult:
         return kept
     if isinstance(verdict := judge.verdict(result.content), str):
         return replace(kept, fallback=f"the smaller module did not link alike: {verdict}")
-    if verdict >= before and not order.forced:
+    if verdict >= before and not may_grow:
         return replace(kept, fallback="the image was no smaller")
     if not judge.fits(result.content):
         return replace(kept, fallback=f"the image does not fit, even with {before - verdict} bytes fewer")
@@ -160,9 +161,12 @@ def link(call: Call, settings: Settings) -> None:
         try:
             if not order.refusal:
                 judge, result, cached = _search(call, settings, order, lld, inputs, Path(scratch))
-                if not (result := _judged(result, judge, order)).fallback:
+                if not (result := _judged(result, judge, order.forced or bool(call.link_plan))).fallback:
                     result = _write(call, lld, inputs, judge, result)
         except Exception as error:
+            if isinstance(error, NotForSpeed) and not call.for_speed:  # the plan is that of another build's program
+                call.link_plan, call.tuned = "", []
+                return link(call, settings)
             result, fails_anyway = kept_after(error), isinstance(error, LinkFails)
     if result.fallback and (status := run_as_typed(call.words)):
         if (result.unable or result.missing) and not fails_anyway:  # with passopt's code it might have fitted

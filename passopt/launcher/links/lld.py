@@ -159,7 +159,9 @@ def lld_for(call: Call) -> Lld:
         words = with_response_files(words)
     except InputError as error:
         raise Declined(UNREADABLE) from error
-    if word := next(filter(_UNSUPPORTED.match, words), None):
+    # clang passes -fprofile-use on like this, and that is part of the baseline that a speed plan beats.
+    judged = (word for word in words if not (call.link_plan and word.startswith("-plugin-opt=cs-profile-path=")))
+    if word := next(filter(_UNSUPPORTED.match, judged), None):
         option = re.match(r"(-+plugin-opt=)?[^=]*", word)
         raise Declined(f"LTO with the linker option {option and option[0]}")
     return Lld((program, *words), call.output)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from passopt.compiler.flags import level_of
 from passopt.compiler.unit import Unit
 from passopt.engines.interface import Transform
 from passopt.engines.names import ModuleNames
@@ -17,7 +18,7 @@ from passopt.launcher.links.lld import Lld
 from passopt.launcher.links.marks import Mark
 from passopt.launcher.links.modules import LinkInputs, LtoModule
 from passopt.launcher.links.thin import merge, new_names
-from passopt.launcher.results import NotForSize
+from passopt.launcher.results import NotForSize, NotForSpeed
 from passopt.objects.object_file import ObjectFile, read_object
 from passopt.plans.admission import LOST_SETTING, same_code
 from passopt.plans.call_graph import CallGraph
@@ -28,14 +29,12 @@ _ROUNDS_WITHOUT_OUTLINING = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinkUnit(Unit):
+class MergedUnit(Unit):
     """The merged module of a link. Its `bitcode` is from before lld's passes, and its baseline is lld's code."""
 
     after_lto: bytes
-    identity: bytes  # of all else that decides the image
     inlined: frozenset[tuple[str, str]]
     generator: CodeGenerator
-    judge: Judge = field(compare=False)
 
     from_linker = True
 
@@ -51,6 +50,19 @@ class LinkUnit(Unit):
 
     def generate(self, bitcode: bytes, backend: Sequence[str], more: Sequence[str] = ()) -> tuple[ObjectFile, bytes]:
         return self.generator.generate(bitcode, backend, more)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkUnit(MergedUnit):
+    """The merged module of a link that can be done again, so that its cost is the image's."""
+
+    identity: bytes  # of all else that decides the image
+    judge: Judge = field(compare=False)
+    has_os_input: bool
+
+    @property
+    def minds_speed(self) -> bool:
+        return self.has_os_input
 
     def cost(self, built: ObjectFile) -> int | str:
         """Return the bytes of the image that `built` gives, or why that is not the same program."""
@@ -97,8 +109,8 @@ def _named(functions: Collection[str], names: Collection[str]) -> frozenset[str]
     return frozenset(name for name in functions if original_name(name) in wanted)
 
 
-def make_unit(link: Link, pool: EnginePool, scratch: Path) -> tuple[LinkUnit, frozenset[str]]:
-    """Return the link's unit and its excluded functions. Raises PassoptError if passopt cannot work on it."""
+def make_unit(link: Link, pool: EnginePool, scratch: Path, tuned: bool = False) -> tuple[LinkUnit, frozenset[str]]:
+    """Return the link's unit and its excluded functions, for size unless it is `tuned`. Raises PassoptError."""
     modules, generator = link.modules, link.generator
     # Only lld's own pipeline can lower the tests of whole-program devirtualisation.
     lowered = any(test in module.start for module in modules for test in _TYPE_TESTS)
@@ -113,19 +125,23 @@ def make_unit(link: Link, pool: EnginePool, scratch: Path) -> tuple[LinkUnit, fr
         )
     source = CallGraph(pool.survey(start))
     for_speed = {name for name, function in source.functions.items() if "optsize" not in function.attributes}
-    if len(for_speed) == len(source.functions):
+    if tuned and not for_speed:
+        raise NotForSpeed("every input of the link was compiled with -Os or -Oz")
+    if not tuned and len(for_speed) == len(source.functions):
         raise NotForSize("no input of the link was compiled with -Os or -Oz")
-    level = "-Oz" if any("minsize" in function.attributes for function in source.functions.values()) else "-Os"
+    for_size = [function.attributes for name, function in source.functions.items() if name not in for_speed]
+    size_level = "-Oz" if any("minsize" in attributes for attributes in for_size) else "-Os"
     objects = list(pool.threads.map(_null_object, modules, [generator] * len(modules)))
     excluded = _named(source.functions, link.mark.excluded)
     fixed = _named(source.functions, {*link.mark.fixed, *link.judge.baseline.functions_placed_by_script})
+    level = str(level_of(generator.settings)) if tuned else size_level
     unit = LinkUnit(
         link.lld.output,
         generator.compiler,
         (level, *generator.driver_flags),
         start,
         generator.generate(end)[0] if link.inputs.thin else objects[0],
-        fixed=fixed | for_speed,
+        fixed=fixed if tuned else fixed | for_speed,
         pinned=frozenset(name for each in link.names for name in words & (each.local | each.shared)),
         linkable=link.judge.baseline.native_symbols,
         after_lto=end,
@@ -137,6 +153,8 @@ def make_unit(link: Link, pool: EnginePool, scratch: Path) -> tuple[LinkUnit, fr
         ),
         generator=generator,
         judge=link.judge,
+        # At -O2, clang marks a cold function as it marks any at -Os.
+        has_os_input=any(attributes.isdisjoint(("minsize", "cold")) for attributes in for_size),
     )
     if link.inputs.thin and (excluded or fixed):
         kept = set().union(*spread(excluded, fixed, source, CallGraph(pool.survey(end)), unit.inlined))

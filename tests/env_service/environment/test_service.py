@@ -1,3 +1,4 @@
+import json
 import os
 import time
 
@@ -6,10 +7,12 @@ import pytest
 
 from env_service.client import Client
 from env_service.environment.service import _OpenEpisodes
-from env_service.environment.size import RewardedEpisode
+from env_service.environment.size import RewardedEpisode, SizeSource
 from env_service.limits import ServerLimits
 from env_service.local_server import local_server
+from env_service.server.confinement import ClientCodeLoader
 from env_service.server.interceptor import UnknownEpisode
+from env_service.v1.environment_pb2 import ResetRequest
 from passopt.catalogue import STOCK
 from passopt.corpus.sampling import TaskSampler
 from passopt.corpus.sources import open_corpora
@@ -73,6 +76,28 @@ def test_stop_ends_and_closes_the_episode(client, refusal):
     assert (result.terminated, result.truncated, result.functions[0].reward) == (True, False, 0)
     refusal("NOT_FOUND", client.step, opened.episode_id, STOP)
     client.close_episode(opened.episode_id)
+
+
+def test_an_episode_that_is_kept_open_can_be_observed_but_not_stepped_after_its_end(client, refusal):
+    episode_id = client.reset(0, keep_open=True).episode_id
+    client.step(episode_id, STOP)
+    (found,) = client.observe(episode_id, "assembly")
+    assert "ret" in found.assembly and found.ir is found.bitcode is found.autophase is found.graph is None
+    for ended in (episode_id, client.fork(episode_id)):
+        refusal("NOT_FOUND", client.step, ended, 1)
+
+
+def test_every_listed_function_opens_though_a_file_is_built_twice_and_one_is_placed(tmp_path, toolchain, pool):
+    (tmp_path / "a.c").write_text(
+        'int f(int x) { return x * N; } __attribute__((section(".ram"))) int placed(int x) { return x + N; }'
+    )
+    commands = [{"directory": str(tmp_path), "file": "a.c", "command": f"cc -DN={n} -c a.c"} for n in (5, 9)]
+    (tmp_path / "compile_commands.json").write_text(json.dumps(commands))
+    loader = ClientCodeLoader(toolchain.compiler, pool, ServerLimits())
+    source = SizeSource(default_actions(), lambda: open_corpora([tmp_path], toolchain.compiler, pool), loader)
+    names = source.names("training").functions
+    episodes = [source.sample("training", ResetRequest(function=name))[0] for name in names]
+    assert len({episode.observe(["ir"])[0].ir for episode in episodes}) == len(names) == 2
 
 
 def test_a_failed_compile_is_a_result_and_its_action_is_then_masked(client, action):

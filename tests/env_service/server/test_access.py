@@ -16,7 +16,7 @@ import trustme
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from env_service.client import Client, StatusError
+from env_service.client import OBSERVATIONS, Client, StatusError
 from env_service.transport import TcpAddress, UnixSocket, read_token, server_credentials
 from passopt.errors import InputError, ServerError
 from passopt.objects.object_file import read_object
@@ -169,13 +169,20 @@ def test_with_no_token_only_the_servers_own_user_sees_the_corpus(limited_client,
         assert "its log has the reason" in refusal("FAILED_PRECONDITION", other.reset, 0, "validation")
 
 
-def test_a_socket_that_others_may_use_shows_no_corpus(limited_client, tmp_path, monkeypatch):
+def test_a_socket_that_others_may_use_shows_no_corpus(limited_client, tmp_path, monkeypatch, refusal):
     monkeypatch.chdir(tmp_path)
     tmp_path.chmod(0o755)
     with limited_client(UnixSocket(Path("socket"))) as client:
-        for mode in (0o755, 0o770):
-            Path("socket").chmod(mode)
-            assert bool(client.reset(0, include_task=True).task) == (mode == 0o755)
+        Path("socket").chmod(0o755)
+        opened, function, program = client.reset(0, include_task=True), client.functions()[0], client.programs()[0]
+        assert opened.task and client.observe(opened.episode_id, "graph")[0].graph
+        Path("socket").chmod(0o770)
+        assert not client.reset(0, include_task=True).task
+        refusal("PERMISSION_DENIED", client.functions)
+        for named in ({"function": function}, {"function": "absent"}, {"program": program}):
+            refusal("PERMISSION_DENIED", client.reset, **named)
+        for kind in OBSERVATIONS:
+            refusal("PERMISSION_DENIED", client.observe, opened.episode_id, kind)
 
 
 def test_a_server_that_passopt_starts_for_itself_is_in_a_private_folder(address):

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from passopt import catalogue
-from passopt.bench.controls import FOUNDERS, FixedProposer, GeneticProposer, GreedyProposer
+from passopt.bench.controls import FOUNDERS, GeneticProposer, GreedyProposer
 from passopt.bench.infer_costs import generated_source
 from passopt.bench.opentuner_control import OpenTunerProposer
 from passopt.compiler.unit import load_unit
 from passopt.objectives.size import SizeObjective
 from passopt.policy.actions import ActionSet, action_names
 from passopt.policy.episode import Episode
+from passopt.policy.proposers import FixedProposer
 from passopt.search.options import SearchOptions
 
 STARTS = [("reg2mem",), ("reg2mem", "adce"), ("reg2mem", "sink"), ("reg2mem", "sccp"), ("reg2mem", "bdce")]

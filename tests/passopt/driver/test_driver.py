@@ -54,6 +54,7 @@ def test_only_an_equal_request_is_answered_from_the_cache(toolchain, tmp_path):
     for change in (
         {"seed": 1},
         {"no_secrets": True},
+        {"keep_speed": True},
         {"frame_growth": 0},
         {"exclude": ["twin1"]},
         {"policy": "random"},

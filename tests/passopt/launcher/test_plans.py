@@ -42,6 +42,21 @@ def test_a_replay_digest_spares_the_baseline_but_not_the_diagnostics(recorded, c
     assert BASELINE.search(checkout.read("log"))
 
 
+def test_a_replay_digest_spares_the_baseline_of_a_plan_with_frame_pointers(project):
+    calls = "put(a); put(b); put(c); put(d); return a ^ b ^ c ^ d;"
+    project.write("mix.c", f"void put(long); long mix(long a, long b, long c, long d) {{ {calls} }}")
+    project.write("clang-logged", '#!/bin/sh\necho "$@" >> log\nexec clang-22 "$@"\n')
+    (project / "clang-logged").chmod(0o755)
+    words = ("./clang-logged", "--target=x86_64-linux-gnu", *WORDS[1:])
+    project.cc(*words, PASSOPT_PLANS="record", PASSOPT_POLICY="fixed")
+    (plan,) = (project / "passopt-plans").glob("*.json")
+    assert json.loads(plan.read_text())["frame_pointers"] == ["mix"]
+    recorded = project.read("mix.o")
+    project.write("log", "")
+    project.cc(*words, PASSOPT_PLANS="replay")
+    assert project.read("mix.o") == recorded and not BASELINE.search(project.read("log"))
+
+
 def test_a_replay_digest_of_version_1_leads_to_a_full_replay(recorded, checkout):
     (digest,) = (checkout / "ci/plans").glob("*.receipt")
     digest.write_text(json.dumps(json.loads(digest.read_text()) | {"version": 1, "baseline_bytes": 99_999}))

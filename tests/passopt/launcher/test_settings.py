@@ -71,6 +71,11 @@ def test_the_environment_wins(here, monkeypatch):
     monkeypatch.setenv("PASSOPT_EFFORT", "MAX")
     config = load_settings().config
     assert (config.effort, config.budget, config.exclude.files) == ("max", None, ("crypto/", "*_isr.c"))
+    assert config.keep_speed is None
+    here.write("passopt.toml", "keep_speed = true")
+    assert load_settings().config.keep_speed is True
+    monkeypatch.setenv("PASSOPT_KEEP_SPEED", "0")
+    assert load_settings().config.keep_speed is False
     monkeypatch.setenv("PASSOPT_BUDGET", "many")
     with pytest.raises(InputError, match="PASSOPT_BUDGET"):
         load_settings()
@@ -144,6 +149,20 @@ def test_another_users_file_can_only_exclude(here, monkeypatch, capfd):
     monkeypatch.delenv("PASSOPT_SAFE_DIRECTORIES")
     here.write("shared/passopt.toml", "[")
     assert load_settings("a.c").source_excluded
+
+
+def test_the_shipped_policy_and_the_controls_are_words_and_each_has_results_of_its_own(here, monkeypatch):
+    keys = set()
+    for name in ("shipped", "random", "fixed", "./fixed"):
+        here.write("passopt.toml", f'policy = "{name}"')
+        config = load_settings().config
+        assert config.policy == (str(here / "fixed") if name == "./fixed" else name)
+        with monkeypatch.context() as patch:
+            patch.setenv("PASSOPT_POLICY", name)
+            here.write("passopt.toml", "")
+            assert load_settings().config == config
+        keys.add(result_key(config))
+    assert len(keys) == 4
 
 
 def test_a_result_without_secrets_is_not_reused_with_them(here):

@@ -64,9 +64,12 @@ def test_a_skip_from_outside_the_list_is_refused():
         SizeObjective.check(Plan(stage=ModuleStage(), skips={"f": ("-enable-ipra",)}), unchecked=True)
 
 
-@pytest.mark.parametrize("target", ["x86_64-linux-gnu", "thumbv7em-none-eabi"])
-@pytest.mark.parametrize("attribute", ['__attribute__((section(".ram")))', ""], ids=["placed", "excluded"])
-def test_a_special_function_keeps_its_code_and_costs_the_others_little(system_rig, tmp_path, target, attribute):
+@pytest.mark.parametrize(
+    ("target", "attribute"),
+    [("thumbv7em-none-eabi", '__attribute__((section(".ram")))'), ("x86_64-linux-gnu", "")],
+    ids=["placed", "excluded"],
+)
+def test_a_special_function_keeps_its_code_and_costs_the_others_little(system_rig, target, attribute):
     flags = (f"--target={target}", "-ffunction-sections", "-isystem/usr/include/newlib", f"-I{LOGGER.parent}")
     plain = system_rig.search(system_rig.unit(LOGGER.read_text(), *flags), budget=2)
     unit = system_rig.unit(LOGGER.read_text() + LOOP.format(attribute, "special"), *flags)

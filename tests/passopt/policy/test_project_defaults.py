@@ -62,7 +62,7 @@ def test_a_placed_function_gets_the_compilers_own_passes_whatever_the_defaults(f
     ],
 )
 def test_a_default_from_outside_the_catalogue_is_refused(tmp_path, defaults, named):
-    replace(load_policy(), defaults=DEFAULTS).save(tmp_path)
+    replace(load_policy(), defaults=DEFAULTS, advisors={}).save(tmp_path)
     assert load_policy(tmp_path).defaults == DEFAULTS
     spec = json.loads((tmp_path / "policy.json").read_text())
     assert spec["version"] == 2

@@ -119,3 +119,12 @@ def test_the_outliner_moves_no_code_in_or_out_of_an_excluded_function(system_rig
     )
     _, mended, flaws = Repair(objective, checker).run(plan, built)
     assert not flaws and mended.functions["timed"] == unit.baseline.functions["timed"]
+
+
+def test_frame_pointers_that_outweigh_the_savings_in_code_go_before_any_passes_do(system_rig):
+    names, body = [f"f{number}" for number in range(24)], "put(a); put(b); put(c); put(d); return a ^ b ^ c ^ d;"
+    source = "void put(int);" + "".join(f"int {name}(int a, int b, int c, int d) {{ {body} }}" for name in names)
+    unit, plan = system_rig.unit(GAINS + source, X86), replace(lean_plan(system_rig), frame_pointers=tuple(names))
+    assert [flaw.kind for flaw in Checker(unit.baseline, Rules()).flaws(system_rig.build(unit, plan))] == ["link size"]
+    outcome = system_rig.replay(unit, plan)
+    assert outcome.gain > 0 and not outcome.plan.early.stock

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
+from passopt.tuning.confirmation import confirm, paired_timing
 from passopt.tuning.running import RunFailure, Runner
-from passopt.tuning.tuning import confirm, paired_timing
 from passopt.tuning.workload import Workload
 
 

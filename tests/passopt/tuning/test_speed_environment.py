@@ -4,7 +4,9 @@ import json
 import platform
 import threading
 
+import gymnasium
 import pytest
+from gymnasium.utils.env_checker import check_env
 
 from env_service.client import Client, StatusError
 from env_service.environment.speed import SpeedEpisode
@@ -53,6 +55,19 @@ def test_each_profiled_function_is_rewarded_for_its_own_change(client):
     assert len({function.reward for function in step.functions}) == 2
     for function in step.functions:
         assert function.reward == pytest.approx(1 - function.cost / function.baseline_cost)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_gymnasium_environment_passes_its_checks_and_shows_what_a_step_did(address):
+    with gymnasium.make("env_service.gym_environment:passopt/ProgramSpeed-v0", address=address).unwrapped as env:
+        check_env(env)
+        assert env.programs() == ["loops"] == [env.reset(options={"program": "loops"})[1]["program"]]
+        before = env.observe("ir")
+        _, reward, _, _, info = env.step(UNROLL)
+        assert reward == pytest.approx(1 - info["cost"] / info["baseline_cost"]) and reward > 0
+        assert sum(map(len, env.observe("ir"))) > sum(map(len, before))
+        with pytest.raises(StatusError, match="no workload 'other'"):
+            env.reset(options={"program": "other"})
 
 
 def test_a_step_with_wrong_output_is_neither_rewarded_nor_kept(client, workloads):

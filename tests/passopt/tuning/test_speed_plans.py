@@ -1,9 +1,11 @@
+import dataclasses
 import json
 import random
 import subprocess
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -18,6 +20,8 @@ from passopt.plans import speed_pipelines
 from passopt.plans.lever import Sampling
 from passopt.plans.plan import PLAN_VERSION, load_plan, parse_plan
 from passopt.policy.actions import GENTLE_EDITS, default_actions
+from passopt.policy.network import load_policy, shipped_policy
+from passopt.policy.proposers import PolicyProposer
 from passopt.search.options import SearchOptions
 from passopt.tuning.evaluator import branch_counts
 
@@ -109,6 +113,16 @@ def test_a_plan_for_other_code_or_another_cpu_keeps_the_baseline(two_loops, plan
     outcome = SpeedObjective(unit, pool).replay(plan)
     assert outcome.stale
     assert outcome.result is unit.baseline
+
+
+@pytest.mark.parametrize(("threshold", "edits"), [(None, False), (0.04, False), (0.02, True)])
+def test_with_no_workload_the_compilers_code_stays_unless_the_predicted_gain_passes_the_threshold(
+    file, threshold, edits
+):
+    policy = load_policy(shipped_policy("speed"))
+    three_percent = [(np.zeros((len(policy.features), 1), np.float32), np.float32([3]))]
+    outcome = file.search(PolicyProposer(dataclasses.replace(policy, critic=three_percent, gain_threshold=threshold)))
+    assert (outcome.result is not file.unit.baseline) == bool(outcome.plan.functions) == edits
 
 
 def test_a_plan_does_not_touch_an_excluded_function(file, plan):

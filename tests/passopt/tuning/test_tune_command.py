@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from passopt.compiler.unit import load_unit
 from passopt.launcher.calls import speed_plan_path
 from passopt.launcher.plans import BISECT_VARIABLE
 from passopt.objectives.speed import SpeedObjective
+from passopt.policy.network import load_policy, shipped_policy
 from passopt.tuning.profilers import COUNTED_PROFILER
 
 # `step` is too large for -O3 to inline. Once it is inlined its hash is dead, and that is nine tenths of the work.
@@ -80,6 +82,9 @@ def test_tune_claims_only_what_its_interval_confirms(run_passopt, folder):
     [
         (["loops.c"], 2, "--run"),
         (["loops.c", "--run", "./loops"], 2, "{exe}"),
+        (["loops.c", "--run", "{exe} 1", "--holdout", "{exe}  1"], 2, "must differ"),
+        (["loops.c", "--run", "{exe} 1", "--holdout", "{exe}"], 1, "'{exe}': the command was killed"),
+        (["--build", "make", "--run", "{exe}"], 2, "go together"),
         (["missing.c", "--run", "{exe}"], 1, "cannot read"),
         (["loops.c", "--run", "{exe}"], 1, "was killed"),
         (["loops.c", "--run", "{exe} 1", "-o", "loops.c"], 1, "also an input"),
@@ -161,7 +166,8 @@ def test_cc_gives_the_compilers_object_for_a_stale_or_broken_plan(
 
 
 def test_infer_says_that_its_plan_for_speed_is_predicted(run_passopt, folder):
-    words = ("infer", "loops.c", "--objective", "speed", "--policy", "random", "--plan-out", "plan.json", "--json")
+    dataclasses.replace(load_policy(shipped_policy("speed")), gain_threshold=-1.0).save(folder / "bold")
+    words = ("infer", "loops.c", "--objective", "speed", "--policy", "bold", "--plan-out", "plan.json", "--json")
     result = json.loads(run_passopt(*words, cwd=folder).stdout)
     assert (result["objective"], result["predicted"], result["fallback"]) == ("speed", True, None)
     done = run_passopt("infer", "loops.c", "--plan", "plan.json", "-o", "again.o", cwd=folder)

@@ -103,10 +103,11 @@ def test_an_evaluation_waits_for_a_restarted_server_and_gives_the_same_gain(rela
     with ExitStack() as running:
         address = running.enter_context(served(relay(), port))
         with Servers([address]).connected(policy) as server_pool, ThreadPoolExecutor() as threads:
-            evaluation = Evaluation(server_pool, Config(evaluation_functions=4, episode_length=2), 2)
-            before = evaluation.gain(None)
+            # An evaluation measures no policy twice.
+            first, second = (Evaluation(server_pool, Config(evaluation_functions=4, episode_length=2), 2) for _ in "12")
+            before = first.gain(None)
             running.close()
-            after = threads.submit(evaluation.gain, None)
+            after = threads.submit(second.gain, None)
             while "lost the server" not in capsys.readouterr().err:
                 time.sleep(0.05)
             running.enter_context(served(relay(), port))

@@ -7,6 +7,8 @@ import pytest
 CLANG = ("clang-22", "-Oz")
 LINK = (*CLANG, "-flto", "-fuse-ld=lld")
 EARLY = 'int puts(const char *); __attribute__((constructor)) void early(void) { puts("early"); }'
+# It is smaller if its constants stay in the loop, since it then has fewer registers to save.
+HOISTING = "void mix(volatile int *p, int more(void)) { do { *p = 1111; *p = 1222; *p = 1333; } while (more()); }"
 
 
 @pytest.fixture
@@ -146,6 +148,30 @@ def test_what_lto_warns_of_is_still_said_and_can_still_be_fatal(objects):
     words = (*LINK, "main.o", "mix.o", "old.o", "-Wl,-u,old")
     assert linked_both_ways(objects, *words).stderr.count("too old") == 1
     assert objects.cc(*words, "-Wl,--fatal-warnings", check=False).returncode == 1
+
+
+def test_one_input_at_os_makes_the_link_keep_its_speed(project):
+    project.write("hoisting.c", HOISTING)
+    project.write("other.c", "int other(int a) { return a + 1; }")
+    target = ("--target=riscv32-unknown-elf", "-march=rv32imac")
+    project.run(*CLANG, *target, "-flto", "-c", "other.c")
+    project.run(*CLANG, *target, "-flto", "-c", "hoisting.c", "-Os")
+    link = (*LINK, *target, "-nostdlib", "-Wl,--entry=mix,--undefined=other", "other.o", "hoisting.o")
+    project.cc(*link, "-o", "kept")
+    project.cc(*link, "-o", "smallest", PASSOPT_KEEP_SPEED="0")
+    assert project.size("smallest") < project.size("kept")
+
+
+def test_a_cold_function_at_o2_does_not_make_a_link_at_oz_keep_its_speed(project):
+    project.write("hoisting.c", HOISTING)
+    project.write("other.c", "__attribute__((cold)) int other(int a) { return a + 1; }")
+    target = ("--target=riscv32-unknown-elf", "-march=rv32imac")
+    project.run(*CLANG, *target, "-flto", "-c", "other.c", "-O2")
+    project.run(*CLANG, *target, "-flto", "-c", "hoisting.c")
+    link = (*LINK, *target, "-nostdlib", "-Wl,--entry=mix,--undefined=other", "other.o", "hoisting.o")
+    project.cc(*link, "-o", "usual")
+    project.cc(*link, "-o", "kept", PASSOPT_KEEP_SPEED="1")
+    assert project.size("usual") < project.size("kept")
 
 
 def test_a_link_that_passopt_cannot_work_on_ends_as_the_compilers_does(objects):
