@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from passopt.bench.speed_subjects import SpeedBenchmark
     from passopt.bench.subjects import Benchmark
 
-_SPEED_SUBJECTS = ("tune", "tune-without-counts", "predictions", "profilers", "false-wins")
+_SPEED_SUBJECTS = ("tune", "predictions", "profilers", "false-wins")
 _SIZE_SUBJECTS = ("gains", "ablation", "checks", "speed", "scaling", "builds", "link-scaling", "launcher", "script")
 _SUBJECTS = (*_SPEED_SUBJECTS, *_SIZE_SUBJECTS, "keep-speed", "learners", "intake", "environment", "adapt")
 _OWN_SPLITS = {"learners": "development", "profilers": "development", "environment": "training"}
@@ -119,6 +119,10 @@ def _report(name: str, benchmark: "Benchmark", speed: "SpeedBenchmark", argument
         from passopt.bench.keep_speed import keep_speed_report
 
         return keep_speed_report(benchmark, arguments.workloads)
+    if name == "tune":
+        from passopt.bench.tune_gains import tune_report
+
+        return tune_report(speed)
     if name == "adapt":
         from passopt.bench.subjects import adaptation_report
 
