@@ -1,7 +1,7 @@
 """The built-in workloads: kernels written here, and drivers around the corpus's projects.
 
 A driver has its project's split. Each takes a number of rounds: `rounds` of them take about 0.35 s at -O3 on a 2020s
-server, and `short_rounds` 30 to 50 million instructions.
+server, and `short_rounds` 30 to 50 million instructions. A seed may follow, which gives it other data.
 """
 
 from collections.abc import Sequence
@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from passopt.corpus.projects import PROJECTS_BY_NAME, SPLITS
 from passopt.errors import InputError
-from passopt.tuning.workload import EXECUTABLE, Workload, chosen_names
+from passopt.tuning.workload import EXECUTABLE, Command, Workload, chosen_names
 
-_FOLDER = Path(__file__).parent / "workloads"
+FOLDER = Path(__file__).parent / "workloads"
+SEARCH_INPUT, HOLDOUT_INPUT, UNSEEN_INPUT = range(3)  # seeds. A run that names none has the first
 
 
 class _BuiltIn(NamedTuple):
@@ -33,7 +34,7 @@ class _BuiltIn(NamedTuple):
         return "development" if self.name == "ray-tracer" else "training"
 
     def workload(self) -> Workload:
-        sources = [_FOLDER / ("drivers" if self.project else "kernels") / name for name in self.files.split()]
+        sources = [FOLDER / ("drivers" if self.project else "kernels") / name for name in self.files.split()]
         flags = []
         if project := PROJECTS_BY_NAME.get(self.project):
             sources += [project.root() / name for name in self.library.split()]
@@ -42,7 +43,7 @@ class _BuiltIn(NamedTuple):
             flags += [flag for flag in f"{project.flags} {self.flags}".split() if not flag.startswith("-std=")]
         return Workload(
             name=self.name,
-            sources=(*sources, _FOLDER / "harness.c"),
+            sources=(*sources, FOLDER / "harness.c"),
             run=(EXECUTABLE, str(self.rounds)),
             short_run=(EXECUTABLE, str(self.short_rounds)),
             flags=(*flags, "-DNDEBUG", "-w"),
@@ -124,3 +125,8 @@ def builtin_workloads(split: str | None = None, names: Sequence[str] | None = No
     """Return the workloads of `split`, or only `names`, in that order. Only their projects are fetched."""
     entries = {entry.name: entry for entry in _ENTRIES}
     return [entries[name].workload() for name in chosen_names(builtin_names(split), names, split or "built-in")]
+
+
+def run_on(workload: Workload, seed: int, share: float = 1.0) -> Command:
+    """Return the command that runs a built-in workload on the input of `seed`, for a `share` of its rounds."""
+    return EXECUTABLE, str(max(1, round(int(workload.run[1]) * share))), str(seed)

@@ -105,11 +105,12 @@ void fill_picture(uint8_t *pixels, int width, int height, int channels) {
 }
 
 int main(int count, char **arguments) {
-    long rounds = count == 2 ? strtol(arguments[1], NULL, 10) : 0;
+    long rounds = count == 2 || count == 3 ? strtol(arguments[1], NULL, 10) : 0;
     if (rounds < 1 || rounds > MOST_ROUNDS) {
-        fprintf(stderr, "usage: %s ROUNDS\n", arguments[0]);
+        fprintf(stderr, "usage: %s ROUNDS [SEED]\n", arguments[0]);
         return 2;
     }
+    if (count == 3) random_state += strtoull(arguments[2], NULL, 10) * 0x9E3779B97F4A7C15u;
     make_words();
     work((int)rounds);
     printf("%016" PRIx64 "\n", checksum);

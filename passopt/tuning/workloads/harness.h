@@ -8,7 +8,8 @@
 extern "C" {
 #endif
 
-/* Each workload defines this. Its time grows in step with `rounds`, the program's one argument. */
+/* Each workload defines this. Its time grows in step with `rounds`, the program's first argument.
+   All its data comes from `random_word`, whose seed is the second argument, or 0. */
 void work(int rounds);
 
 /* Marks what would be a library's entry point: its caller is in another file, so it is never inlined. */

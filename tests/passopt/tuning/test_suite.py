@@ -44,13 +44,15 @@ def harness(toolchain):
 
 
 @pytest.mark.parametrize("name", [name for name in builtin_names() if name not in LARGE])
-def test_a_workload_prints_a_checksum_that_depends_on_its_rounds_alone(toolchain, harness, name):
+def test_a_workload_prints_a_checksum_that_depends_on_its_rounds_and_seed_alone(toolchain, harness, name):
     (workload,) = builtin_workloads(names=[name])
     workload = replace(workload, flags=(*workload.flags, "-O0"))  # the quickest to compile
     parts = [plain_part(workload, toolchain.compiler, source) for source in workload.sources[:-1]]
     with linked(workload, toolchain.compiler, [*parts, harness]) as program:
-        first, again, longer = (subprocess.check_output([program.executable, rounds]) for rounds in "112")
-    assert first == again != longer
+        arguments = ("1", "1 0", "2", "1 1", "1 2")
+        first, again, *others = (subprocess.check_output([program.executable, *each.split()]) for each in arguments)
+    assert first == again
+    assert len({first, *others}) == 4
 
 
 @pytest.mark.parametrize("name", LARGE)
