@@ -13,6 +13,7 @@ from cli.output import print_json
 from passopt.bench.builds.platforms import MODES
 from passopt.bench.comparisons import METHODS
 from passopt.bench.results import Report
+from passopt.bench.tuning import TUNINGS
 from passopt.compiler.toolchain import find_toolchain
 from passopt.corpus.projects import SPLITS
 from passopt.corpus.targets import TARGETS
@@ -27,10 +28,15 @@ if TYPE_CHECKING:
     from passopt.bench.speed_subjects import SpeedBenchmark
     from passopt.bench.subjects import Benchmark
 
-_SPEED_SUBJECTS = ("tune", "predictions", "profilers", "false-wins")
+_SPEED_SUBJECTS = ("tune", "tune-cost", "predictions", "profilers", "false-wins")
 _SIZE_SUBJECTS = ("gains", "ablation", "checks", "speed", "scaling", "builds", "link-scaling", "launcher", "script")
 _SUBJECTS = (*_SPEED_SUBJECTS, *_SIZE_SUBJECTS, "keep-speed", "learners", "intake", "environment", "adapt")
-_OWN_SPLITS = {"learners": "development", "profilers": "development", "environment": "training"}
+_OWN_SPLITS = {
+    "learners": "development",
+    "profilers": "development",
+    "tune-cost": "development",
+    "environment": "training",
+}
 _REPORT_VERSION = 1
 
 
@@ -72,6 +78,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--minutes", type=measured(0.001, 1440), default=10.0, metavar="N", help="CPU time to adapt (default: 10)")
     add("--workloads", nargs="+", default=[], metavar="NAME", help="run only these workloads")
     add("--candidates", type=counted(1, 100_000), default=100, metavar="N", help="tune's budget (default: 100)")
+    add("--tunings", nargs="+", choices=TUNINGS, default=TUNINGS, help="the methods that tune compares")
     add("--speed-policy", type=trained_policy, metavar="DIR", help="the speed policy (default: shipped)")
     add("--policy", type=trained_policy, metavar="DIR", help="a policy or a training run (default: shipped)")
     add("--cached", action="store_true", help="share compiles among searches: same results, no CPU times")
@@ -120,9 +127,13 @@ def _report(name: str, benchmark: "Benchmark", speed: "SpeedBenchmark", argument
 
         return keep_speed_report(benchmark, arguments.workloads)
     if name == "tune":
-        from passopt.bench.tune_gains import tune_report
+        from passopt.bench.tuning.gains import tune_report
 
-        return tune_report(speed)
+        return tune_report(benchmark, arguments.workloads, arguments.tunings, arguments.candidates, speed.policy_folder)
+    if name == "tune-cost":
+        from passopt.bench.tuning.costs import costs_report
+
+        return costs_report(benchmark, arguments.workloads, arguments.candidates, speed.policy_folder)
     if name == "adapt":
         from passopt.bench.subjects import adaptation_report
 

@@ -1,12 +1,10 @@
 """`passopt tune`: a faster program for one workload, with its gain confirmed at 95%."""
 
 import os
-import tempfile
 import time
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from itertools import chain
@@ -17,21 +15,18 @@ from colorama import Fore
 from cli.options import add_options, counted
 from cli.output import paint, print_json, print_table, printable, progress_bar
 from passopt.compiler.flags import level_of
-from passopt.compiler.toolchain import Compiler, find_toolchain
+from passopt.compiler.toolchain import find_toolchain
 from passopt.driver.policies import named_proposer
-from passopt.engines.pool import EnginePool
-from passopt.errors import InputError, PassoptError
+from passopt.errors import InputError
 from passopt.objects.demangle import demangle
 from passopt.objects.object_file import read_contents
 from passopt.storage import check_destinations, write_atomically
-from passopt.tuning.build import Build, SourceBuild
-from passopt.tuning.commands import commands_for, record_build
 from passopt.tuning.confirmation import PairedTiming
 from passopt.tuning.evaluator import DEFAULT_CANDIDATES, MOST_CANDIDATES, CandidateBudget, ProgramEvaluator
-from passopt.tuning.profilers import PROFILERS, open_profiler
+from passopt.tuning.profilers import PROFILERS
 from passopt.tuning.program import compile_flags, has_lto
-from passopt.tuning.project import Project, ProjectBuild
 from passopt.tuning.scratch import named_paths
+from passopt.tuning.session import open_evaluator, save_plans
 from passopt.tuning.tuning import Tuned, tune
 from passopt.tuning.workload import MAX_RUNS, Command, Workload, load_workloads, parse_command
 
@@ -125,22 +120,6 @@ def _check_default_output(path: Path) -> None:
     raise InputError(f"will not replace {path}, which is not a compiled program: name the output with -o")
 
 
-def _save_plans(build: Build, tuned: Tuned) -> list[str]:
-    saved = []
-    for path, source in dict(zip(build.plan_paths, build.sources, strict=True)).items():
-        if path not in tuned.plans:
-            if path.exists():  # it may serve another program
-                warnings.warn(f"{path} is from an earlier tuning, and passopt cc still replays it", stacklevel=1)
-            continue
-        try:
-            path.parent.mkdir(exist_ok=True)
-            tuned.plans[path].save(path)
-            saved.append(str(path))
-        except (OSError, PassoptError) as error:
-            warnings.warn(f"the plan of {source} was not saved: {error}", stacklevel=1)
-    return saved
-
-
 def _timings(tuned: Tuned) -> list[tuple[str, bool, PairedTiming]]:
     """Return each run's command, whether it is a holdout, and the best candidate's timing on it."""
     groups = ((tuned.runs, False), (tuned.holdouts, True))
@@ -176,27 +155,6 @@ def _check_output(arguments: Namespace, workload: Workload, output: Path) -> Non
         _check_default_output(output)
 
 
-@contextmanager
-def _opened(arguments: Namespace, workload: Workload, build: Command, output: Path) -> Iterator[ProgramEvaluator]:
-    """Give the evaluator of the user's sources, or of the program that `build` makes."""
-    with ExitStack() as stack:
-        open_build: Callable[[Workload, Compiler, EnginePool], Build] = SourceBuild
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="passopt-")))
-        if build:
-            project = Project(record_build(build), output, scratch)
-            toolchain, open_build = project.toolchain(), partial(ProjectBuild, project)
-        else:
-            toolchain = find_toolchain(arguments.cc)
-            if has_lto(workload):
-                commands = commands_for(workload, toolchain.compiler, output)
-                open_build = partial(ProjectBuild, Project(commands, output, scratch, built=False))
-        profiler = open_profiler(arguments.profiler, toolchain.compiler)
-        pool = stack.enter_context(EnginePool(toolchain.library))
-        yield stack.enter_context(
-            ProgramEvaluator(workload, toolchain.compiler, pool, profiler, arguments.no_secrets, open_build)
-        )
-
-
 def _warn(evaluator: ProgramEvaluator) -> None:
     """Say what will make the search gain less, before it takes its time."""
     shortest = min(runner.baseline_seconds for runner in (*evaluator.runners, *evaluator.holdouts))
@@ -215,7 +173,9 @@ def run(arguments: Namespace) -> int:
     if not build:
         _check_output(arguments, workload, output)
     proposer = named_proposer(arguments.policy, False, "speed")
-    with _opened(arguments, workload, build, output) as evaluator, progress_bar("candidates", arguments.budget) as bar:
+    maker = build or find_toolchain(arguments.cc)
+    opened = open_evaluator(workload, maker, output, arguments.profiler, arguments.no_secrets)
+    with opened as evaluator, progress_bar("candidates", arguments.budget) as bar:
         _warn(evaluator)
         budget = CandidateBudget(arguments.budget, progress=lambda _: bar.update())
         tuned = tune(evaluator, proposer, budget, arguments.seed, not arguments.no_branch_counts)
@@ -230,7 +190,7 @@ def run(arguments: Namespace) -> int:
         write_atomically(output, tuned.executable)
         if output.is_file():  # whoever may read it may run it
             output.chmod((mode := output.stat().st_mode) | (mode & 0o444) >> 2)
-    plans = _save_plans(evaluator.build, tuned)
+    plans = save_plans(evaluator.build, tuned.plans)
     if not arguments.json:
         _print(tuned, level, output, plans)
         return 0

@@ -117,20 +117,25 @@ def _add_cmake_links(commands: Commands) -> None:
                         commands.add(folder, words, launched=False)
 
 
+def one_command(workload: Workload, compiler: Compiler) -> list[str]:
+    """Return the call that compiles and links a workload's sources, less its output."""
+    sources, is_cxx = list[str](), False
+    for source in workload.sources:
+        sources += ["-x", language := language_of(source, workload.flags), str(source)]
+        is_cxx |= "++" in language
+    flags = without_side_effects((*compile_flags(workload), *workload.link_flags))
+    return [*compiler.command, *["--driver-mode=g++"] * is_cxx, *sources, "-x", "none", *flags, "-lm"]
+
+
 def commands_for(workload: Workload, compiler: Compiler, output: Path) -> Commands:
     """Return the one command that builds a workload's sources into `output`. It is not run. Raises InputError."""
-    flags = without_side_effects((*compile_flags(workload), *workload.link_flags))
     for_all, for_link = (
         words_of(each for each in arguments_in(given) if each.name not in LTO_FLAGS)
         for given in (workload.flags, workload.link_flags)
     )
     check_workload(replace(workload, flags=for_all, link_flags=for_link))
-    folder, sources, is_cxx = (workload.folder or Path()).resolve(), list[str](), False
-    for source in workload.sources:
-        sources += ["-x", language := language_of(source, workload.flags), str(source)]
-        is_cxx |= "++" in language
-    words = [*compiler.command, *["--driver-mode=g++"] * is_cxx, *sources, "-x", "none", *flags, "-lm"]
-    link = LinkCall(folder, CommandLine(words, folder), resolved(Path(), str(output)))
+    folder = (workload.folder or Path()).resolve()
+    link = LinkCall(folder, CommandLine(one_command(workload, compiler), folder), resolved(Path(), str(output)))
     return Commands(links={link.output: link})
 
 

@@ -61,7 +61,7 @@ def _rounds_for(runners: Sequence[Runner]) -> int:
     return min(_MOST_PAIRS, max(_FEWEST_PAIRS, int(_CONFIRMING_SECONDS / 2 / longest)))
 
 
-def _timed(runner: Runner, programs: Sequence[Path], in_turns: bool, rounds: int) -> list[list[float]]:
+def timed_rounds(runner: Runner, programs: Sequence[Path], in_turns: bool, rounds: int) -> list[list[float]]:
     """Return each program's seconds in each round. A round runs each program once, in random order."""
     seconds: list[list[float]] = [[] for _ in programs]
     for _ in range(rounds):
@@ -75,7 +75,7 @@ def confirm(
     runner: Runner, baseline: Path, candidates: Sequence[Path], in_turns: bool = False, rounds: int | None = None
 ) -> list[PairedTiming]:
     """Time each candidate against the baseline, by fresh runs: whole, or `in_turns` of some milliseconds on a core."""
-    theirs, *ours = _timed(runner, (baseline, *candidates), in_turns, rounds or _rounds_for([runner]))
+    theirs, *ours = timed_rounds(runner, (baseline, *candidates), in_turns, rounds or _rounds_for([runner]))
     return [paired_timing(theirs, own) for own in ours]
 
 
@@ -90,6 +90,8 @@ class RunTimings:
 def confirm_runs(runners: Sequence[Runner], baseline: Path, candidate: Path, waits: bool) -> RunTimings:
     """Time `candidate` on every run. One that `waits`, for threads or in sleep, is timed in whole runs."""
     rounds, programs = _rounds_for(runners), (baseline, candidate)
-    timed = {shlex.join(each.command): _timed(each, programs, each.isolated and not waits, rounds) for each in runners}
+    timed = {
+        shlex.join(each.command): timed_rounds(each, programs, each.isolated and not waits, rounds) for each in runners
+    }
     theirs, ours = (list(map(geometric_mean, zip(*side, strict=True))) for side in zip(*timed.values(), strict=True))
     return RunTimings(paired_timing(theirs, ours), {name: paired_timing(*sides) for name, sides in timed.items()})

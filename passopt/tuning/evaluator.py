@@ -96,6 +96,7 @@ class ProgramEvaluator:
         self.options = SearchOptions(no_secrets=no_secrets)
         self.workload, self.compiler, self.pool, self.profiler = workload, compiler, pool, profiler
         self.failures: Counter[str] = Counter()
+        self.rebuilt: Counter[int] = Counter()  # how often each source was built from a plan
         self._failed: dict[Path, RunFailure] = {}
         self._exact: dict[Path, Profile] = {}
         self._stack = ExitStack()
@@ -153,6 +154,7 @@ class ProgramEvaluator:
 
     def _build_part(self, index: int, encoded: bytes) -> tuple[SpeedPlan, Part]:
         file = self.files[index]
+        self.rebuilt[index] += 1
         plan, built = file.checked(msgpack.decode(encoded, type=SpeedPlan))
         return plan, Part(built, lambda: file.assembly(plan))
 
@@ -203,20 +205,20 @@ class ProgramEvaluator:
         return not self.baseline.waits and all(runner.isolated for runner in self.runners)
 
 
-def counted_run(program: LinkedProgram, *runners: Runner) -> bytes:
-    """Return the indexed profile of the runs. Functions that never ran are left out, so none is taken for cold."""
+def counted_run(compiler: Compiler, executable: Path, runners: Sequence[Runner], sparse: bool = True) -> bytes:
+    """Return the indexed profile of the runs. A `sparse` one lacks the functions that never ran, so none seems cold."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         with plainly_named(Path(scratch, "%m.raw")) as pattern:
             variables = {"LLVM_PROFILE_FILE": str(pattern)}
             for runner in runners:
-                runner.run(program.executable, environment=variables, slowdown=_COUNTING_SLOWDOWN)
+                runner.run(executable, environment=variables, slowdown=_COUNTING_SLOWDOWN)
         merged, raw = Path(scratch, "merged"), Path(scratch).glob("*.raw")
-        asked = subprocess.run([*program.compiler.command, "-print-prog-name=llvm-profdata"], capture_output=True)
+        asked = subprocess.run([*compiler.command, "-print-prog-name=llvm-profdata"], capture_output=True)
         tool = asked.stdout.strip() or b"llvm-profdata"
         try:
-            subprocess.run([tool, "merge", "--sparse", "-o", merged, *raw], capture_output=True, check=True)
+            subprocess.run([tool, "merge", f"--sparse={sparse:d}", "-o", merged, *raw], capture_output=True, check=True)
         except FileNotFoundError as error:
-            raise ToolchainError(f"llvm-profdata is missing: install llvm-{program.compiler.major}") from error
+            raise ToolchainError(f"llvm-profdata is missing: install llvm-{compiler.major}") from error
         except subprocess.CalledProcessError as error:
             raise ToolchainError("the run left no counts that llvm-profdata can read") from error
         return merged.read_bytes()
@@ -230,7 +232,7 @@ def branch_counts(evaluator: ProgramEvaluator) -> bytes:
             parts[index] = replace(parts[index], object=file.counting_object())
     try:
         with evaluator.build.linked(parts, GENERATE) as program:
-            return zlib.compress(counted_run(program, *evaluator.runners))
+            return zlib.compress(counted_run(evaluator.compiler, program.executable, evaluator.runners))
     except CompileFailure as failure:
         major = evaluator.compiler.major
         raise ToolchainError(f"LLVM's profile runtime does not link: install libclang-rt-{major}-dev") from failure

@@ -223,6 +223,7 @@ class Runner:
         self._scratch = Scratch(workload.folder and self._folder, named)
         self._outside = OutsideFiles(self._scratch.top, named)
         self.baseline_seconds = 0.0  # until it is known
+        self.runs = 0  # so far
         try:
             self._expected = self._first_run(baseline)
             with copied(baseline) as elsewhere:  # as each candidate will be
@@ -254,6 +255,7 @@ class Runner:
         turns: Executor | None = None,
     ) -> float:
         """Return a run's seconds, or raise RunFailure. `wrapper` goes first, and `slowdown` stretches the deadline."""
+        self.runs += 1
         deadline = slowdown * _DEADLINE_FACTOR * self.baseline_seconds + _DEADLINE_SLACK
         deadline = deadline if self.baseline_seconds else self._workload.seconds
         with self._scratch.copy() as copy, self._outside.lent(), plainly_named(executable) as program:

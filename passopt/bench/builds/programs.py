@@ -16,7 +16,7 @@ from passopt.corpus.projects import PROJECTS
 SOURCES = Path(__file__).parent / "sources"
 
 _ZOPFLI = Sdist("zopfli", "0.2.3.post1", "96484dc0f48be1c5d7ae9f38ed1ce41e3675fd506b27c11a6607f14b49101e99")
-_H3 = Sdist("h3", "4.1.2", "505344f080b2fee96c1124fc0f9d9ba56c74cb46d17692b8ab5de6ce241b3ad0")
+H3 = Sdist("h3", "4.1.2", "505344f080b2fee96c1124fc0f9d9ba56c74cb46d17692b8ab5de6ce241b3ad0")
 _MONOCYPHER = Sdist("pymonocypher", "4.0.2.5", "472babbf218773bb6d3e396aac20749beaeb3bea505da0df992dbd97410bef98")
 
 
@@ -174,7 +174,7 @@ PROGRAMS = (
         name="h3",
         split="validation",
         platform=HOSTED,
-        root=lambda: fetch(_H3) / "src/h3lib/src/h3lib",
+        root=lambda: fetch(H3) / "src/h3lib/src/h3lib",
         files="lib/*.c",
         drivers="h3_main.c",
         edit=Edit("lib/h3Index.c", "if (sz < 17)", "if (sz < 17 || !h)"),
