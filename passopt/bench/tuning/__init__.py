@@ -1,4 +1,5 @@
 """The benchmarks of `passopt tune`: what it gains, and what a candidate costs."""
 
-# The policy; that with a quarter of the candidates; random search; and the policy on a build with PGO and LTO.
-TUNINGS = POLICY, QUARTER, RANDOM, ON_PGO = ("policy", "quarter", "random", "on-pgo")
+# Plans made with no workload; the policy; that on a build with PGO and LTO; with a quarter of the candidates; and
+# random search. They are measured in this order.
+TUNINGS = NO_WORKLOAD, POLICY, ON_PGO, QUARTER, RANDOM = ("no-workload", "policy", "on-pgo", "quarter", "random")

@@ -1,16 +1,19 @@
 """What a user of `tune` gets, timed beside -O3 and beside -O3 with PGO and LTO, on an input that tune never saw.
 
-Each finished program is kept. Processes that share a folder share the work, and each has cores of its own.
+Each finished program is kept and timed at once, so a run that is cut short has a table. Processes that share a folder
+share the work, and each has cores of its own.
 """
 
 import hashlib
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -20,15 +23,15 @@ from tqdm import tqdm
 from passopt.bench.builds.trees import Tree, tree_pair
 from passopt.bench.results import Journal, Report
 from passopt.bench.subjects import Benchmark
-from passopt.bench.tuning import ON_PGO, QUARTER, RANDOM, TUNINGS
+from passopt.bench.tuning import NO_WORKLOAD, ON_PGO, QUARTER, RANDOM, TUNINGS
 from passopt.bench.tuning.programs import OUTPUT, Program, program_names
-from passopt.bench.tuning.tables import PGO, PLAIN, Built, Result, Setting, gains_report
+from passopt.bench.tuning.tables import COLUMNS, PGO, PLAIN, Built, Result, Setting, gains_report
 from passopt.bench.usage import cpu_seconds
 from passopt.cache import cache_folder
 from passopt.driver.policies import named_proposer, policy_files
-from passopt.errors import LimitError
+from passopt.errors import LimitError, PassoptError
 from passopt.storage import attempting
-from passopt.tuning.confirmation import timed_rounds
+from passopt.tuning.confirmation import PairedTiming, paired_timing, timed_rounds
 from passopt.tuning.evaluator import GENERATE, CandidateBudget, counted_run
 from passopt.tuning.running import LIBRARIES, Runner
 from passopt.tuning.session import open_evaluator, save_plans
@@ -38,6 +41,7 @@ from passopt.tuning.workload import chosen_names
 
 _ROUNDS = 20
 _SEED = 0
+_THE_SAME = PairedTiming(1.0, (1.0, 1.0), 0)
 LTO = ("-flto", "-fuse-ld=lld")
 
 
@@ -86,7 +90,7 @@ class _Gains:
     def _setting(self, name: str, method: str) -> Setting:
         if method in (PLAIN, PGO):
             return Setting(name, method)
-        budget = max(1, self._candidates // 4) if method == QUARTER else self._candidates
+        budget = {QUARTER: max(1, self._candidates // 4), NO_WORKLOAD: 0}.get(method, self._candidates)
         return Setting(name, method, budget, "" if method == RANDOM else self._policy_digest)
 
     def _found(self, name: str) -> dict[str, Built]:
@@ -130,6 +134,23 @@ class _Gains:
         digest, claimed = "" if tuned.fallback else self._keep(executable), tuned.of_result(tuned.runs).speedup
         return Built(setting, digest, tuned.fallback, claimed, budget.spent, seconds, dict(evaluator.failures))
 
+    def _predicted(self, setting: Setting, program: Program, tree: Tree) -> Built:
+        """Search each hot file as `infer --objective speed` does. The workload only says which files can matter."""
+        proposer, command = (
+            named_proposer(self._policy, objective="speed"),
+            program.command(tree, self._toolchain.compiler),
+        )
+        maker = command if program.own_build else self._toolchain
+        with chdir(tree.folder), open_evaluator(replace(program.workload(), holdouts=()), maker, OUTPUT) as evaluator:
+            outcomes = {index: file.search(proposer) for index, file in evaluator.files.items()}
+            if not (changed := {index: each.result for index, each in outcomes.items() if not each.fallback}):
+                return Built(setting, "", next((each.fallback for each in outcomes.values()), "no file may change"))
+            parts = enumerate(evaluator.build.parts)
+            with evaluator.build.linked(
+                [replace(p, object=changed[at]) if at in changed else p for at, p in parts]
+            ) as new:
+                return Built(setting, self._keep(new.executable))
+
     def build(self, name: str, method: str) -> None:
         """Build and keep one program, unless it is there or another process is at it."""
         with ExitStack() as stack:
@@ -140,31 +161,38 @@ class _Gains:
             launched = tree_pair(scratch, name, self._toolchain)[1]
             plain = replace(launched, launcher=())
             flags = self._pgo_flags(program, plain) if method in (PGO, ON_PGO) else ()
-            if method in TUNINGS:
+            if method == NO_WORKLOAD:
+                self._built.append(self._predicted(setting, program, launched))
+            elif method in TUNINGS:
                 self._built.append(self._tuned(setting, program, launched, flags))
             else:
                 plain.require(*program.command(plain, self._toolchain.compiler, flags))
                 self._built.append(Built(setting, self._keep(plain.folder / OUTPUT)))
 
-    def _digests(self, name: str) -> dict[str, str]:
-        """Return each method's program, or nothing while one is missing. Where tune kept its baseline, that is it."""
-        if len(found := self._found(name)) < len(self.methods):
-            return {}
-        return {key: each.digest or found[PGO if key == ON_PGO else PLAIN].digest for key, each in found.items()}
+    def _pairs(self, name: str) -> dict[str, tuple[str, str]]:
+        """Return the two programs of each column that has both. Where tune kept its baseline, that is its program."""
+        digests = {method: each.digest for method, each in self._found(name).items()}
+        digests = {key: each or digests.get(PGO if key == ON_PGO else PLAIN, "") for key, each in digests.items()}
+        pairs = {column: (digests.get(ours, ""), digests.get(theirs, "")) for column, (ours, theirs) in COLUMNS.items()}
+        return {column: pair for column, pair in pairs.items() if all(pair)}
 
-    def result(self, name: str) -> Result | None:
-        """Return the latest timing that had every method's program in the same rounds."""
-        digests = self._digests(name)
-        for timing in reversed(self._timings.read(workload=name)) if digests else ():
-            if set(digests.values()) <= timing.seconds.keys():
-                return Result(name, self._found(name), {key: timing.seconds[each] for key, each in digests.items()})
-        return None
+    def result(self, name: str) -> Result:
+        """Return what there is of a workload. A speed-up is from the first rounds that had both of its programs."""
+        timings, speedups = [each.seconds for each in self._timings.read(workload=name)], {}
+        for column, (ours, theirs) in self._pairs(name).items():
+            if ours == theirs:
+                speedups[column] = _THE_SAME
+            elif seconds := next((each for each in timings if ours in each and theirs in each), None):
+                speedups[column] = paired_timing(seconds[theirs], seconds[ours])
+        return Result(name, self._found(name), speedups)
 
     def time(self, name: str) -> None:
-        """Time the programs, unless that is done, one is missing, or another process is at it."""
-        with ExitStack() as stack:
-            digests = list(dict.fromkeys(self._digests(name).values()))
-            if digests and _claimed(stack, self._folder / "locks" / name) and not self.result(name):
+        """Time the programs of each column that is built and not yet timed."""
+        with attempting(f"write {self._folder}"), FileLock(self._folder / "locks" / name):
+            timed = self.result(name).speedups
+            if digests := sorted(
+                {each for key, pair in self._pairs(name).items() if key not in timed for each in pair}
+            ):
                 program, executables = Program(name), [self._folder / each / OUTPUT.name for each in digests]
                 runner = Runner(program.workload().running(program.run(UNSEEN_INPUT)), executables[0])
                 seconds = timed_rounds(runner, executables, True, _ROUNDS)
@@ -179,9 +207,11 @@ def tune_report(
     wanted = chosen_names(known := program_names(split), names or None, split)
     if benchmark.measuring:
         with own_cores(benchmark.jobs):
-            for name in tqdm(wanted, unit=" workloads", disable=None, leave=False):
-                for method in gains.methods:
+            for method, name in tqdm(list(product(gains.methods, wanted)), unit=" programs", disable=None, leave=False):
+                try:
                     gains.build(name, method)
-                gains.time(name)
-    results = [result for name in known if (result := gains.result(name))]
+                    gains.time(name)
+                except PassoptError as error:  # the others take long, and must not be lost
+                    warnings.warn(f"{name} has no result for {method}: {error}", stacklevel=1)
+    results = [result for result in map(gains.result, known) if result.speedups]
     return gains_report(results) if results else None

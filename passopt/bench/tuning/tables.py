@@ -8,18 +8,19 @@ from msgspec import Struct
 from scipy import stats
 
 from passopt.bench.results import Report, markdown_table
-from passopt.bench.tuning import ON_PGO, POLICY, QUARTER, RANDOM, TUNINGS
-from passopt.tuning.confirmation import PairedTiming, paired_timing
+from passopt.bench.tuning import NO_WORKLOAD, ON_PGO, POLICY, QUARTER, RANDOM, TUNINGS
+from passopt.tuning.confirmation import PairedTiming
 
 PLAIN, PGO = "-O3", "PGO+LTO"
 _TABLES = (  # each column is one method's speed-up over another
-    [(method, PLAIN) for method in (*TUNINGS, PGO)],
-    [(ON_PGO, PGO), (POLICY, PGO), (QUARTER, RANDOM), (POLICY, RANDOM)],
+    [(POLICY, PLAIN), (PGO, PLAIN), (ON_PGO, PGO), (POLICY, PGO)],
+    [(QUARTER, PLAIN), (RANDOM, PLAIN), (QUARTER, RANDOM), (POLICY, RANDOM), (NO_WORKLOAD, PLAIN)],
 )
+COLUMNS = {f"{method} over {other}": (method, other) for columns in _TABLES for method, other in columns}
 _LEGEND = (
     "Speed-ups on an input that neither tune nor PGO saw, with 95% intervals. A bare 1 is the very same program, as "
     "when tune kept its baseline. The mean's first interval is that of timing these programs, and its second that of "
-    "drawing other workloads like them."
+    "drawing other workloads like them. An empty cell is not measured yet, and has no part in the mean."
 )
 
 
@@ -45,15 +46,11 @@ class Built(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True):
-    """One workload's programs, and the seconds of each in every round, by method."""
+    """One workload's programs by method, and the speed-ups that are timed so far by column."""
 
     workload: str
     built: dict[str, Built]
-    seconds: dict[str, list[float]]
-
-    def speedup(self, method: str, over: str) -> PairedTiming:
-        ours, theirs = self.seconds[method], self.seconds[over]
-        return PairedTiming(1.0, (1.0, 1.0), 0) if ours == theirs else paired_timing(theirs, ours)
+    speedups: dict[str, PairedTiming]
 
 
 class Comparison(Struct, frozen=True):
@@ -82,45 +79,43 @@ def _span(interval: tuple[float, float] | None) -> str:
     return f"({interval[0]:.3f} to {interval[1]:.3f})" if interval else ""
 
 
-def _cell(timing: PairedTiming) -> str:
-    return f"{timing.speedup:.3f} {_span(timing.interval)}" if timing.pairs else "1"
+def _cell(timing: PairedTiming | None) -> str:
+    return "" if not timing else f"{timing.speedup:.3f} {_span(timing.interval)}" if timing.pairs else "1"
 
 
 def _speedups(results: Sequence[Result], columns: Mapping[str, Comparison]) -> str:
     found = columns.values()
-    rows = [(result.workload, *(_cell(column.each[result.workload]) for column in found)) for result in results]
+    rows = [(result.workload, *(_cell(column.each.get(result.workload)) for column in found)) for result in results]
     rows += [
         ("geometric mean", *(f"{column.mean:.3f} {_span(column.interval)}" for column in found)),
         ("across workloads", *(_span(column.interval_across_workloads) for column in found)),
-        ("confirmed slower", *(str(column.confirmed_slower) for column in found)),
+        ("lowest", *(f"{min(each.speedup for each in column.each.values()):.3f}" for column in found)),
+        ("confirmed slower", *(f"{column.confirmed_slower} of {len(column.each)}" for column in found)),
     ]
     return markdown_table(("workload", *columns), rows)
 
 
 def _searches(results: Sequence[Result]) -> str:
-    rows = []
-    for method in (each for each in TUNINGS if each in results[0].built):
-        built = [result.built[method] for result in results]
-        rows.append(
-            (
-                *(method, built[0].setting.budget, f"{fmean(each.candidates for each in built):.0f}"),
-                f"{geometric_mean(each.claimed for each in built):.3f}",
-                f"{sum(each.fallback is not None for each in built)} of {len(built)}",
-                f"{median(each.cpu_seconds for each in built):.0f}",
-            )
+    rows = [
+        (
+            *(method, built[0].setting.budget, f"{fmean(each.candidates for each in built):.0f}"),
+            f"{geometric_mean(each.claimed for each in built):.3f}",
+            f"{sum(each.fallback is not None for each in built)} of {len(built)}",
+            f"{median(each.cpu_seconds for each in built):.0f}",
         )
-    return markdown_table(("method", "budget", "candidates", "claimed", "kept the baseline", "median CPU, s"), rows)
+        for method in TUNINGS
+        if (built := [result.built[method] for result in results if method in result.built]) and built[0].setting.budget
+    ]
+    headers = ("method", "budget", "candidates", "claimed", "kept the baseline", "median CPU, s")
+    return markdown_table(headers, rows) if rows else ""
 
 
 def gains_report(results: Sequence[Result]) -> Report:
-    tables = [
-        {
-            f"{method} over {other}": comparison({each.workload: each.speedup(method, other) for each in results})
-            for method, other in columns
-            if {method, other} <= results[0].seconds.keys()
-        }
-        for columns in _TABLES
-    ]
+    speedups = {
+        name: comparison(timed)
+        for name in COLUMNS
+        if (timed := {each.workload: each.speedups[name] for each in results if name in each.speedups})
+    }
+    tables = ({name: each for name, each in speedups.items() if COLUMNS[name] in table} for table in _TABLES)
     parts = [*(_speedups(results, columns) for columns in tables if columns), _LEGEND, _searches(results)]
-    figures = {"speedups": {name: each for columns in tables for name, each in columns.items()}, "workloads": results}
-    return Report("\n\n".join(parts), figures)
+    return Report("\n\n".join(filter(None, parts)), {"speedups": speedups, "workloads": results})
