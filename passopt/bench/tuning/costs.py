@@ -32,7 +32,7 @@ from passopt.tuning.workload import Workload, chosen_names
 
 _DEFAULT_WORKLOAD = "libyaml"
 _SIZES = (0, 200)  # files, where the workload's own are fewer
-_COLD_FUNCTIONS = 2  # in each generated file
+_COLD_FUNCTIONS = 1  # in each generated file
 _REPEATS = 3
 _LEGEND = (
     "CPU milliseconds for each candidate of a search, beside the compiler's own for the files that it changed, one "
@@ -139,6 +139,7 @@ def _measure(name: str, files: int, lto: bool, candidates: int, toolchain: Toolc
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
         tree = tree_pair(Path(scratch), name, toolchain)[1]
         project = _Project(workload, files, LTO if lto else (), tree)
+        workload = replace(workload, folder=tree.folder)  # each run gets a copy of it, as a user's does
         with chdir(tree.folder), open_evaluator(workload, ("make", "-B"), Path("program")) as evaluator:
             first, *_, last = marks = _search(evaluator, named_proposer(policy, objective="speed"), candidates)
         count, rebuilt = len(marks) - 1, {} if lto else last.rebuilt - first.rebuilt

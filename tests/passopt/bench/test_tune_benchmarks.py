@@ -34,17 +34,19 @@ def bench(tmp_path, capsys, monkeypatch, llvm_tool, needs):
     return run
 
 
-def test_another_policy_redoes_neither_random_search_nor_the_references(bench, tmp_path):
+def test_a_run_that_was_cut_short_has_a_table_and_another_policy_redoes_only_its_own_part(bench, tmp_path):
     (first,) = bench("tune", "--tunings", "random")["workloads"]
     assert first["built"]["-O3"]["digest"] != first["built"]["PGO+LTO"]["digest"]
-    assert bench("tune", "--tunings", "random")["workloads"] == [first]
+    assert first["speedups"].keys() == {"PGO+LTO over -O3", "random over -O3"}
+    assert bench("tune", "--report-only")["workloads"] == [first]
     policy = shutil.copytree(shipped_policy("speed"), tmp_path / "policy")
     (policy / "policy.json").write_text((policy / "policy.json").read_text() + "\n")
-    figures = bench("tune", "--tunings", "random", "quarter", "--speed-policy", str(policy))
-    (second,) = figures["workloads"]
-    assert second["built"] == first["built"] | {"quarter": second["built"]["quarter"]}
-    assert {len(rounds) for rounds in second["seconds"].values()} == {5}
-    assert "quarter over random" in figures["speedups"]
+    (second,) = bench("tune", "--tunings", "random", "no-workload", "--speed-policy", str(policy))["workloads"]
+    assert second["built"] == first["built"] | {"no-workload": second["built"]["no-workload"]}
+    assert second["speedups"] == first["speedups"] | {
+        "no-workload over -O3": second["speedups"]["no-workload over -O3"]
+    }
+    assert bench("tune", "--report-only")["workloads"] == [first]
 
 
 def test_a_candidates_cost_is_set_beside_its_compiles_link_and_runs(bench, monkeypatch):
