@@ -184,6 +184,8 @@ def run(arguments: Namespace) -> int:
             f"{wrong} candidates crashed or gave other output, and were dropped: check for undefined behaviour",
             stacklevel=1,
         )
+    if evaluator.last_failure and not tuned.runs:
+        warnings.warn(f"the last candidate failed: {printable(evaluator.last_failure, 300)}", stacklevel=1)
     if not build:
         if not arguments.output:  # minutes have passed
             _check_default_output(output)

@@ -125,8 +125,8 @@ class Repair:
         The first repair may save bytes. Later ones cost them, so they end once the unit's cost is `most`.
         """
 
-        def too_large() -> bool:
-            return isinstance(cost := self._builder.unit.cost(built), int) and cost >= most
+        def too_large() -> bool:  # the cost of a merged module takes a link
+            return most < math.inf and isinstance(cost := self._builder.unit.cost(built), int) and cost >= most
 
         flaws = last = self._checker.flaws(built, linked=not too_large())
         for rounds in range(MAX_REPAIRS):

@@ -96,6 +96,7 @@ class ProgramEvaluator:
         self.options = SearchOptions(no_secrets=no_secrets)
         self.workload, self.compiler, self.pool, self.profiler = workload, compiler, pool, profiler
         self.failures: Counter[str] = Counter()
+        self.last_failure = ""  # in words
         self.rebuilt: Counter[int] = Counter()  # how often each source was built from a plan
         self._failed: dict[Path, RunFailure] = {}
         self._exact: dict[Path, Profile] = {}
@@ -158,6 +159,10 @@ class ProgramEvaluator:
         plan, built = file.checked(msgpack.decode(encoded, type=SpeedPlan))
         return plan, Part(built, lambda: file.assembly(plan))
 
+    def _note(self, failure: CompileFailure | RunFailure) -> None:
+        self.failures[failure.reason] += 1
+        self.last_failure = str(failure)
+
     @contextmanager
     def program(self, plans: Plans) -> Iterator[LinkedProgram]:
         with ExitStack() as stack:
@@ -166,7 +171,7 @@ class ProgramEvaluator:
                 parts = dict(enumerate(self.baseline.parts)) | dict(zip(plans, built, strict=True))
                 program = stack.enter_context(self.build.linked(list(parts.values())))
             except CompileFailure as failure:
-                self.failures[failure.reason] += 1
+                self._note(failure)
                 raise
             yield program
 
@@ -182,7 +187,7 @@ class ProgramEvaluator:
         try:
             return self._summed([self.profiler.profile(program, runner) for runner in self.runners])
         except RunFailure as failure:
-            self.failures[failure.reason] += 1
+            self._note(failure)
             if program is not self.baseline:
                 self._failed[program.executable] = RunFailure(failure.reason, str(failure))
             raise

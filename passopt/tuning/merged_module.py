@@ -33,14 +33,14 @@ class MergedModule:
 
     def __init__(self, link: Relink, pool: EnginePool, scratch: Path) -> None:
         own, self._pool, scratch = link.call, pool, Path(tempfile.mkdtemp(dir=scratch))
-        self._folder, self.plan_path, compiler = own.folder, _plan_path(own), own.line.compiler
+        self.plan_path, compiler = _plan_path(own), own.line.compiler
         self.name = Path(os.path.relpath(own.output))
         words = [*compiler, *link.words({}), "-o", own.output.name]
         call = Call(compiler, list(words_of(own.line.options)), words, "", own.output.name)
         call.link_plan = str(self.plan_path)
         try:
             with chdir(own.folder):  # lld's command has relative paths
-                lld = lld_for(call)
+                lld = replace(lld_for(call), directory=own.folder)
                 if not pool.info.llvm_version.startswith(f"{lld.major}."):
                     raise PassoptError(f"lld {lld.major} is not of the compiler's LLVM")
                 self._link = study(lld, find_inputs(lld, scratch), lld.compiler(call), pool, scratch)
@@ -60,9 +60,8 @@ class MergedModule:
         An object that is `judged` must link as `passopt cc` will ask of it.
         """
         judge = self._link.judge
-        with chdir(self._folder):
-            if judged and isinstance(verdict := judge.verdict(content), str):
-                raise CompileFailure("refused", f"the module did not link alike: {verdict}")
+        if judged and isinstance(verdict := judge.verdict(content), str):
+            raise CompileFailure("refused", f"the module did not link alike: {verdict}")
         judge.relinker.hold([content])
         yield for_linker(*judge.relinker.inputs), for_linker(*judge.relinker.options)
         if not judge.relinker.is_intact:

@@ -187,7 +187,7 @@ class Project:
                 self._add_library(image, library)
             elif (source := self._commands.compiles.get(path)) and self._is_native(source):
                 image.objects[path] = self._part(source)
-            elif places := dict(self._members(archive := Archive(path, self.scratch))):
+            elif places := dict(self._members(archive := Archive(path))):
                 image.archives[archive] = places
         self.images[call.output] = image
         return image
@@ -286,6 +286,7 @@ class ProjectBuild:
 
     def _link(self, image: _Image, changed: dict[int, bytes], more: Sequence[str], output: Path, top: Path) -> None:
         """Link one image into `output`, with the libraries that lie under `top`."""
+        image.link.check_inputs()
         project, own = self._project, image.objects.items()
         replaced = {path: project.saved(path, changed[index], top) for path, index in own if index in changed}
         for archive, places in image.archives.items():

@@ -2,17 +2,16 @@
 
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 from passopt.compiler.command import arguments_in
 from passopt.compiler.flags import without_side_effects
 from passopt.compiler.invocation import run_program
-from passopt.errors import CompileFailure, InputError, ToolchainError
+from passopt.errors import CompileFailure, InputError
 from passopt.launcher.links.inputs import members
 from passopt.storage import stamp
 from passopt.tuning.commands import LinkCall, resolved
@@ -22,6 +21,7 @@ Replacements = Mapping[Path, Path]  # what to read in the place of each resolved
 
 _STRIPPING = ("-s", "--strip-all", "-x", "--discard-all")  # profilers need the symbols
 _TAKE_A_NAME = ("--exclude-libs", "-exclude-libs", "--soname", "-soname", "-h")  # which may also be that of an input
+_MAGIC, _INDEX_WIDTHS = b"!<arch>\n", {b"/": 4, b"/SYM64/": 8}
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})")
 
 
@@ -29,30 +29,41 @@ def for_linker(*words: str) -> list[str]:
     return [each for word in words for each in ("-Xlinker", word)]
 
 
+def _entry(name: bytes, content: bytes) -> bytes:
+    """Return a member of an archive, with its header and padding."""
+    return b"%-16b%-12d%-6d%-6d%-8d%-10d`\n" % (name, 0, 0, 0, 644, len(content)) + content + b"\n" * (len(content) % 2)
+
+
 class Archive:
-    """A static library that can be written again with other members."""
+    """A static library that can be written again with other members, which define the same symbols.
 
-    def __init__(self, path: Path, scratch: Path) -> None:
-        self.path, self.members, self._scratch = path, list(members(str(path))), scratch
+    So its index stays. `ar` would make a new one, for which it loads every LTO plugin and takes longer than a link.
+    """
 
-    @cached_property
-    def _extracted(self) -> list[Path]:
-        return [self._file(self._scratch, index, each.read()) for index, each in enumerate(self.members)]
+    def __init__(self, path: Path) -> None:
+        self.path, self.members = path, list(members(str(path)))
 
-    def _file(self, scratch: Path, index: int, content: bytes) -> Path:
-        path = Path(tempfile.mkdtemp(dir=scratch), os.path.basename(self.members[index].name))  # names may repeat
-        path.write_bytes(content)
-        return path
+    def _index(self, offsets: Mapping[int, int]) -> bytes:
+        """Return the index, if there is one, for members that are to lie at `offsets` from its end."""
+        with self.path.open("rb") as file:
+            header = file.read(len(_MAGIC) + 60)[len(_MAGIC) :]
+            if not (width := _INDEX_WIDTHS.get(name := header[:16].rstrip())):
+                return b""
+            index = bytearray(file.read(int(header[48:58])))
+        end = len(_MAGIC) + len(_entry(name, bytes(index)))
+        for at in range(width, width + width * int.from_bytes(index[:width]), width):
+            index[at : at + width] = (end + offsets[int.from_bytes(index[at : at + width])]).to_bytes(width)
+        return _entry(name, bytes(index))
 
     def rewritten(self, contents: Mapping[int, bytes], scratch: Path) -> Path:
         """Return a copy under `scratch`, never a thin one, in which the members at these places have `contents`."""
-        if not shutil.which("ar"):
-            raise ToolchainError(f"changing {self.path.name} needs ar: install binutils")
-        changed = {index: self._file(scratch, index, content) for index, content in contents.items()}
+        names = [os.fsencode(os.path.basename(each.name)) + b"/\n" for each in self.members]
+        entries = [_entry(b"//", b"".join(names))]
+        for place, (each, at) in enumerate(zip(self.members, accumulate(map(len, names), initial=0), strict=False)):
+            entries.append(_entry(b"/%d" % at, contents.get(place) or each.read()))
+        offsets = dict(zip((each.offset for each in self.members), accumulate(map(len, entries)), strict=False))
         copy = Path(tempfile.mkdtemp(dir=scratch), self.path.name)
-        files = (str(changed.get(index, path)) for index, path in enumerate(self._extracted))
-        if (done := run_program(["ar", "qcsD", str(copy), *files])).returncode:
-            raise CompileFailure("error", f"cannot write a copy of {self.path.name}: {os.fsdecode(done.stderr)[:300]}")
+        copy.write_bytes(b"".join((_MAGIC, self._index(offsets), *entries)))
         return copy
 
 
@@ -130,10 +141,13 @@ class Relink:
             if path in replacements and (asked or path not in named):
                 yield base, replacements[path]
 
-    def run(self, replacements: Replacements, output: Path, first: Sequence[str], last: Sequence[str]) -> None:
-        """Link into `output` with the words `first` and `last` added. Raises CompileFailure."""
+    def check_inputs(self) -> None:
+        """Raise InputError if an input has changed since the first link."""
         if changed := next((path for path, old in self._stamps.items() if stamp(str(path)) != old), None):
             raise InputError(f"{changed} changed while the program was being tuned")
+
+    def run(self, replacements: Replacements, output: Path, first: Sequence[str], last: Sequence[str]) -> None:
+        """Link into `output` with the words `first` and `last` added. Raises CompileFailure."""
         with tempfile.TemporaryDirectory(dir=self._scratch) as overlay:
             for name, path in dict(self._searched_for(replacements)).items():
                 Path(overlay, name).symlink_to(path)

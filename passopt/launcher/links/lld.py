@@ -75,6 +75,7 @@ class Lld:
 
     words: tuple[str, ...]
     output: str
+    directory: Path | None = None  # where it runs, if not here
 
     def values(self, *options: str) -> Iterator[str]:
         """Yield the values of long options in any of lld's spellings. A name that ends in `=` has a joined value."""
@@ -122,7 +123,7 @@ class Lld:
         reports = [f"--{name}={folder / name}" for name in (each.rstrip("=") for each in asked)]
         own = (*_PLAIN, NO_DWO, "--thinlto-cache-dir=", *reports, "-o", str(output))
         given = (word for word in self.words[1:] if word not in _PRINT_MAP)
-        done = run_program([self.words[0], *first, *given, *own, *more], may_fail=True)
+        done = run_program([self.words[0], *first, *given, *own, *more], self.directory, may_fail=True)
         return Run(folder, output, done.returncode != 0, os.fsdecode(done.stderr))
 
 

@@ -19,6 +19,7 @@ from passopt.tuning.commands import record_build
 from passopt.tuning.evaluator import ProgramEvaluator, branch_counts
 from passopt.tuning.profilers import open_profiler
 from passopt.tuning.project import Project, ProjectBuild
+from passopt.tuning.relinking import Archive
 from passopt.tuning.workload import Workload
 
 # `step` is too large for -O3 to inline. Once it is inlined its hash is dead, and that is nine tenths of the work.
@@ -148,6 +149,25 @@ def test_a_member_of_mesons_thin_archive_is_replaced(opened, tree, needs):
         check_that_a_candidate_runs_its_own_code(evaluator, tree)
 
 
+@pytest.mark.parametrize(("options", "bits"), [("rcs", "32"), ("rcsT", "32"), ("rcs", "0")])
+def test_a_rewritten_archive_links_with_its_old_index(tmp_path, toolchain, llvm_tool, options, bits):
+    def compiled(name, text):
+        command = [*toolchain.compiler.command, "-c", "-xc", "-", "-o", name]
+        subprocess.run(command, input=text.encode(), check=True, cwd=tmp_path)
+        return name
+
+    names = [compiled("a name that is long é.o", "int a = 1;"), "odd.txt", compiled("b.o", "int b = 2;")]
+    (tmp_path / "odd.txt").write_text("odd")
+    variables = {"SYM64_THRESHOLD": str(2 ** int(bits))}  # past this size, the index has wider offsets
+    subprocess.run([llvm_tool("llvm-ar"), options, "lib.a", *names], check=True, cwd=tmp_path, env=variables)
+    longer = (tmp_path / compiled("new.o", "int a = 40; static char c[999] __attribute__((used)) = {1};")).read_bytes()
+    copy = Archive(tmp_path / "lib.a").rewritten({0: longer}, tmp_path)
+    program = compiled("main.o", "extern int a, b; int main(void) { return a + b; }")
+    subprocess.run([*toolchain.compiler.command, program, copy], check=True, cwd=tmp_path)
+    assert subprocess.run(tmp_path / "a.out").returncode == 42
+    assert [each.name for each in Archive(copy).members] == names
+
+
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
@@ -193,7 +213,7 @@ def profile_use(tree, toolchain, llvm_tool):
     subprocess.run([*toolchain.compiler.command, "-O3", "-fprofile-generate", "main.c", "hot.c"], check=True)
     subprocess.run(["./a.out", "9000"], env={"LLVM_PROFILE_FILE": "raw"}, check=True, capture_output=True)
     subprocess.run([llvm_tool("llvm-profdata"), "merge", "raw", "-o", "own.profdata"], check=True)
-    return "-fprofile-use=own.profdata"
+    return "-fprofile-use=../own.profdata"
 
 
 def code_of(path):
@@ -207,8 +227,9 @@ def test_the_users_profile_and_lto_are_the_baseline_and_the_replay_gives_the_cod
 ):
     llvm_tool("ld.lld")
     flags = f"-O3 {profile_use} {lto}"
-    build = ("sh", "-c", f"$CC {flags} -c main.c hot.c && $CC {flags} -fuse-ld=lld main.o hot.o -o app")
-    with opened(build, run=("{exe}", "5000000")) as evaluator:  # LTO leaves a tenth of the work
+    link = f"$CC {flags} -fuse-ld=lld main.o hot.o -o ../app"  # in a folder of its own, as with CMake and Meson
+    build = ("sh", "-c", f"mkdir -p out && cd out && $CC {flags} -c ../main.c ../hot.c && {link}")
+    with opened(build, run=("{exe}", "3000000")) as evaluator:  # LTO leaves a tenth of the work
         before, ((index, file),) = files_of(tree), evaluator.files.items()
         assert code_of(evaluator.baseline.executable) == code_of("app")
         kept = evaluator.keep({index: file.first_plan("light", branch_counts(evaluator))})
