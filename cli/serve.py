@@ -16,6 +16,7 @@ from cli.main import configure_grpc
 from cli.options import EPISODE_OPTIONS, add_options
 from passopt.compiler.toolchain import Compiler, find_toolchain
 from passopt.errors import CompileFailure, InputError, PassoptError
+from passopt.policy.objectives import served_objective
 from ppo.config import ADVISORS
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--policy", metavar="DIR|random|fixed", help="a policy or a training run (default: shipped)")
     purpose = parser.add_mutually_exclusive_group().add_argument
     purpose("--objective", choices=("size", "speed"), default="size", help="what episodes reward (default: size)")
-    purpose("--advisor", choices=ADVISORS, help="serve the episodes that train this advisor of the size policy")
+    purpose("--advisor", choices=ADVISORS, help="serve the episodes that train this advisor")
     add_options(parser, *EPISODE_OPTIONS)
     add("--pipeline", action="append", default=[], metavar="TEXT", help="function passes to add to the actions")
     add("--unchecked-passes", action="store_true", help="allow passes from outside the catalogue")
@@ -86,12 +87,13 @@ def _episode_source(
     arguments: argparse.Namespace, actions: "ActionSet", compiler: Compiler, pool: "EnginePool", limits: "ServerLimits"
 ) -> AbstractContextManager["EpisodeSource"]:
     """Return the source of episodes for the objective. Only that objective's code is imported."""
-    if arguments.objective == "speed":
+    if served_objective(arguments.advisor or arguments.objective) == "speed":
         if arguments.corpus or arguments.pipeline or arguments.target:
             raise InputError("--corpus, --target and --pipeline are for size: for speed, give --workloads")
-        from env_service.environment.speed import SpeedSource
+        from env_service.environment.speed import FileAdviceSource, SpeedSource
 
-        return SpeedSource(actions, arguments.workloads, arguments.profiler, arguments.noise, compiler, pool)
+        kind = FileAdviceSource if arguments.advisor else SpeedSource
+        return kind(actions, arguments.workloads, arguments.profiler, arguments.noise, compiler, pool)
     from env_service.environment.size import SizeSource
     from env_service.server.confinement import ClientCodeLoader
 

@@ -14,6 +14,7 @@ from cli.options import EPISODE_OPTIONS, add_options, measured
 from cli.output import print_json, printable
 from passopt.driver.policies import SHIPPED
 from passopt.errors import InputError
+from passopt.policy.objectives import served_objective
 from ppo.config import ADVISORS, ALGORITHMS, SETTINGS, Setting, read_settings
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-l", "--logdir", type=Path, default=Path("runs/default"), metavar="DIR", help="(default: %(default)s)")
     purpose = parser.add_mutually_exclusive_group()
     purpose.add_argument("--objective", choices=("size", "speed"), help="(default: the stored run's, else size)")
-    purpose.add_argument("--advisor", choices=ADVISORS, dest="objective", help="train this advisor of the size policy")
+    purpose.add_argument("--advisor", choices=ADVISORS, dest="objective", help="train this advisor of a policy")
     add_options(parser, *EPISODE_OPTIONS)
     add("--env", action="append", default=[], metavar="HOST:PORT", help="a running server (default: start one)")
     add(
@@ -106,7 +107,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     folder = arguments.logdir
     if arguments.training == "N" and folder == Path(SHIPPED) and not folder.exists():  # a run may have that name
-        folder = shipped_policy("speed" if arguments.objective == "speed" else "size")
+        folder = shipped_policy(served_objective(arguments.objective or "size"))
     logdir = Logdir(folder, arguments.unchecked_passes)
     servers = Servers(
         arguments.env,

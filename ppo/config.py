@@ -10,11 +10,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from passopt.errors import InputError
+from passopt.policy.objectives import ADVISED
 from passopt.storage import read_bytes, read_toml
 
 MAX_CONFIG_BYTES = 1 << 20
 ALGORITHMS = ("ppo", "a2c", "a3c", "impala", "dqn", "apex")
-ADVISORS = ("function", "inlining", "unit")  # the keys of ADVISOR_FEATURES, which is slow to import
+ADVISORS = tuple(ADVISED)
 Q_LEARNERS = ("dqn", "apex")
 OPTIONS = ("lstm_units", "repeats", "curiosity")  # of the other learners
 # What `passopt bench learners` compares: each learner, and PPO with each option.
@@ -110,6 +111,11 @@ _OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
         **{"epochs": 2, "replay_ratio": 4.0, "replay_size": 100_000, "entropy_weight": 0.1, "weight_decay": 1.0},
         **{"actor_learning_rate": 1e-3, "decay_period": 10, "checkpoint_period": 10, "evaluation_functions": 12},
     },
+    # A sample costs a build and a run, and there are few programs to learn from.
+    "for file": {
+        **{"steps": 4000, "first_layer": 32, "second_layer": 0, "batch_size": 36, "minibatch_size": 128},
+        **{"replay_ratio": 30.0, "actor_learning_rate": 2e-3, "decay_period": 20, "evaluation_functions": 6},
+    },
     # A trained actor has much to lose, and its critic has not seen this corpus.
     "from a policy": {"actor_learning_rate": 5e-5, "critic_warmup": 5, "first_epsilon": 0.2},
 }
@@ -177,7 +183,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def new_config(settings: Mapping[str, Any], objective: str = "size", from_a_policy: bool = False) -> Config:
     """Return the defaults for this learner, objective and start, with `settings` in their place where given."""
-    purpose = "advisors" if objective in ADVISORS else objective
-    cases = (f"for {settings.get('algorithm')}", f"for {purpose}", "from a policy" if from_a_policy else "")
+    purposes = (settings.get("algorithm"), "advisors" * (objective in ADVISORS), objective)
+    cases = (*(f"for {purpose}" for purpose in purposes), "from a policy" * from_a_policy)
     defaults = {name: value for case in cases for name, value in _OTHER_DEFAULTS.get(case, {}).items()}
     return Config(**{**defaults, **settings})

@@ -12,6 +12,7 @@ from passopt.driver.policies import SHIPPED
 from passopt.errors import InputError
 from passopt.policy.actions import ActionSet, default_actions
 from passopt.policy.network import Policy, find_policy, load_policy, read_policy, shipped_policy
+from passopt.policy.objectives import ADVISED, served_objective
 from ppo.checkpoint import Checkpoint, Logdir, Origin, RunProgress, RunSources
 from ppo.config import ADVISORS, Q_LEARNERS, Config, new_config
 from ppo.console import TROUBLE, say
@@ -74,7 +75,7 @@ def _new_advisor_run(name: str, init: str | None, settings: Mapping[str, Any]) -
     if init is None or init == FRESH:
         config = new_config(settings, name)
         return _first_checkpoint(config, fresh_advisor(name, config.hidden_layers, config.seed), None)
-    if not (advisor := load_policy(None if init == SHIPPED else Path(init)).advisor(name)):
+    if not (advisor := load_policy(shipped_policy(ADVISED[name]) if init == SHIPPED else Path(init)).advisor(name)):
         raise InputError(f"the policy {init} has no {name} advisor")
     shape = _shape_of(advisor)
     if any(settings.get(key, size) != size for key, size in shape.items()):
@@ -129,9 +130,9 @@ class RunReport:
 
 
 def _check_sources(servers: Servers, objective: str) -> None:
-    if objective == "speed" and (servers.corpus or servers.target):
+    if served_objective(objective) == "speed" and (servers.corpus or servers.target):
         raise InputError("--corpus and --target are for size: a run for speed takes --workloads, and runs them here")
-    if objective != "speed" and (servers.workloads or servers.profiler or servers.noise):
+    if served_objective(objective) != "speed" and (servers.workloads or servers.profiler or servers.noise):
         raise InputError("--workloads, --profiler and --noise are for a run with --objective speed")
 
 
@@ -143,7 +144,7 @@ def _with_sources(state: Checkpoint, servers: Servers) -> Checkpoint:
     if built_in and not state.sources:
         say("an earlier release began this run, and did not store its corpus: if it had one, give it again", TROUBLE)
     elif built_in and state.sources and state.sources.remote:
-        own = "--workloads" if state.policy.objective == "speed" else "--corpus"
+        own = "--workloads" if served_objective(state.policy.objective) == "speed" else "--corpus"
         raise InputError(f"this run has trained on the servers of --env: give --env again, or {own}")
     return state if servers.sources == RunSources() else replace(state, sources=servers.sources)
 
@@ -218,7 +219,7 @@ def train(
 def evaluate(logdir: Logdir, servers: Servers, settings: Mapping[str, Any], objective: str | None = None) -> RunReport:
     """Measure the policy that `infer --policy` would take from `logdir`. Nothing is written there."""
     policy, state = read_policy(logdir.path, logdir.unchecked), logdir.checkpoint()
-    if objective in ADVISORS and policy.objective == "size":
+    if objective and policy.objective == ADVISED.get(objective):
         if not (advisor := policy.advisor(objective)):
             raise InputError(f"the policy in {logdir.path} has no {objective} advisor")
         policy, state = advisor, None

@@ -24,6 +24,10 @@ _SAMPLES_BEFORE_GIVING_UP = 20
 _ALL_LEGAL = np.ones(len(ADVICE), np.bool_).tobytes()
 
 
+def advice_description(advisor: str) -> DescribeResponse:
+    return DescribeResponse(objective=advisor, action_names=ADVICE, feature_names=ADVISOR_FEATURES[advisor])
+
+
 @dataclass(frozen=True)
 class AdviceEpisode:
     """One consultation. It ends when no candidate is left, or with one state that names a compile's failure."""
@@ -60,8 +64,7 @@ class AdviceSource:
     open: Callable[[str, str, Generator], Consultation]
 
     def describe(self) -> DescribeResponse:
-        features = ADVISOR_FEATURES[self.advisor]
-        return DescribeResponse(objective=self.advisor, action_names=ADVICE, feature_names=features)
+        return advice_description(self.advisor)
 
     def sample(self, split: str, request: ResetRequest) -> Opened:
         rng = default_rng(request.seed)

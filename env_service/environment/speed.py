@@ -9,12 +9,15 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace as with_fields
 from functools import cache
 from pathlib import Path
 from typing import Self
 
 from msgspec.structs import replace
+from numpy.random import default_rng
 
+from env_service.environment.advice import AdviceEpisode, advice_description
 from env_service.environment.service import Opened, description, function_state
 from env_service.v1.environment_pb2 import (
     DescribeResponse,
@@ -27,17 +30,23 @@ from env_service.v1.environment_pb2 import (
 from passopt.compiler.toolchain import Compiler
 from passopt.engines.observations import Observations
 from passopt.engines.pool import EnginePool
-from passopt.errors import CompileFailure, InputError, PassoptError, ToolchainError
+from passopt.errors import CompileFailure, InputError, PassoptError
 from passopt.objectives.speed import WHOLE_RUN
+from passopt.plans.speed_pipelines import SECOND_ROUND
 from passopt.policy.actions import STOP, ActionSet
 from passopt.supervision import supervised
-from passopt.tuning.evaluator import Failure, ProgramEvaluator, branch_counts
+from passopt.tuning.consultation import FileConsultation
+from passopt.tuning.evaluator import Failure, ProgramEvaluator
+from passopt.tuning.hot_files import HotFiles
 from passopt.tuning.hot_functions import HotFunctions
 from passopt.tuning.noise import WorkloadNoise, load_noise, measure_noise, reward_scale
 from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
 from passopt.tuning.program import FunctionId, check_workload
-from passopt.tuning.suite import builtin_names, builtin_workloads
+from passopt.tuning.suite import SEARCH_INPUT, builtin_names, builtin_workloads, run_on
 from passopt.tuning.workload import load_workload_files
+
+_STARTS = (("light", True), (SECOND_ROUND, True), ("light", False))  # early pipelines, and whether with branch counts
+_TIMED_SHARE = 0.3  # of a built-in workload's run: more short runs teach more than a few long ones
 
 
 class SpeedEpisode:
@@ -120,6 +129,8 @@ class SpeedSource(ExitStack):
     A workload is built and profiled when it is first sampled. Closing the source removes the builds.
     """
 
+    usual_profiler = COUNTED_PROFILER
+
     def __init__(
         self,
         actions: ActionSet,
@@ -134,9 +145,10 @@ class SpeedSource(ExitStack):
         self._own = {workload.name: workload for workload in load_workload_files(workload_files)}
         for workload in self._own.values():
             check_workload(workload)
-        self._profiler = open_profiler(profiler_name or COUNTED_PROFILER, compiler)
+        self._profiler = open_profiler(profiler_name or self.usual_profiler, compiler)
         self._noise = load_noise(self._profiler.name, noise_file)
-        self._build, self._profile = cache(self._build_once), cache(self._profile_once)
+        self._files, self._noise_of = cache(self._build), cache(self._find_noise)
+        self._functions = cache(self._profile)
         self._unusable: dict[str, PassoptError] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._cores = threading.Semaphore(pool.jobs)  # more runs at once would only disturb each other
@@ -148,7 +160,7 @@ class SpeedSource(ExitStack):
         return ListResponse(programs=self._names(split))
 
     def sample(self, split: str, request: ResetRequest) -> Opened:
-        """Open the seed's workload. Seeds take them in turn: with branch counts, as `tune` mostly has, then without."""
+        """Open the seed's workload. Seeds take them in turn, and then again from the next early pipeline."""
         if not (names := self._names(split)):
             raise PassoptError(f"the server has no workload in its {split} split")
         if request.function:
@@ -163,14 +175,10 @@ class SpeedSource(ExitStack):
                 if name in self._unusable:
                     continue
                 try:
-                    hot, noise = self._profile(name, turn % 2 == 0)
+                    return self._open(name, turn, request)
                 except PassoptError as error:
                     self._unusable[name] = error
                     warnings.warn(f"the workload {name} is left out: {error}", stacklevel=1)
-                    continue
-            episode = SpeedEpisode(hot, noise, request.length, request.keep_best, self._cores)
-            target = hot.evaluator.baseline.parts[0].object.architecture
-            return episode, ResetResponse(program=name, target=target, functions=episode.states())
         raise PassoptError(f"no {split} workload can be used: {self._unusable[names[first]]}")
 
     def from_task(self, request: ResetRequest) -> Opened:
@@ -183,20 +191,43 @@ class SpeedSource(ExitStack):
         names = [name for name, workload in self._own.items() if workload.split == split]
         return names or (self._names("training") if split == "development" else [])
 
-    def _profile_once(self, name: str, with_counts: bool) -> tuple[HotFunctions, WorkloadNoise | None]:
-        evaluator, counts, noise = self._build(name)
-        plans = {at: file.first_plan("light", counts if with_counts else b"") for at, file in evaluator.files.items()}
-        if not (hot := HotFunctions(evaluator, evaluator.keep(plans), self.actions)).episodes:
-            raise InputError("its run spends no time in a function that passes may change")
-        return hot, noise
+    def _open(self, name: str, turn: int, request: ResetRequest) -> Opened:
+        hot = self._functions(name, *_STARTS[turn % len(_STARTS)])
+        episode = SpeedEpisode(hot, self._noise_of(name), request.length, request.keep_best, self._cores)
+        target = hot.evaluator.baseline.parts[0].object.architecture
+        return episode, ResetResponse(program=name, target=target, functions=episode.states())
 
-    def _build_once(self, name: str) -> tuple[ProgramEvaluator, bytes, WorkloadNoise | None]:
-        """Build a workload, and return it with its branch counts and its noise, where it has them."""
-        workload = self._own.get(name) or builtin_workloads(names=[name])[0]
+    def _build(self, name: str) -> HotFiles:
+        if not (workload := self._own.get(name)):
+            workload = builtin_workloads(names=[name])[0]
+            workload = with_fields(workload, run=run_on(workload, SEARCH_INPUT, _TIMED_SHARE))
         evaluator = self.enter_context(ProgramEvaluator(workload, self._compiler, self._pool, self._profiler))
-        counts, noise = b"", None
-        with suppress(ToolchainError):
-            counts = branch_counts(evaluator) if any(file.may_restage for file in evaluator.files.values()) else b""
-        if self._profiler.noisy:
-            noise = self._noise.find(workload, self._compiler) or measure_noise(evaluator)
-        return evaluator, counts, noise
+        if not evaluator.files:
+            raise InputError("its run spends no time in a function that passes may change")
+        return HotFiles(evaluator)
+
+    def _profile(self, name: str, stage: str, counted: bool) -> HotFunctions:
+        evaluator = (files := self._files(name)).evaluator
+        start = evaluator.keep({index: files.first_plan(index, stage, counted) for index in evaluator.files})
+        if not (hot := HotFunctions(evaluator, start, self.actions)).episodes:
+            raise InputError("its run spends no time in a function that passes may change")
+        return hot
+
+    def _find_noise(self, name: str) -> WorkloadNoise | None:
+        if not self._profiler.noisy:
+            return None
+        evaluator = self._files(name).evaluator
+        return self._noise.find(evaluator.workload, self._compiler) or measure_noise(evaluator)
+
+
+class FileAdviceSource(SpeedSource):
+    """Opens the file advisor's episodes on the same workloads."""
+
+    usual_profiler = "wall"  # no count sees how code is laid out or scheduled
+
+    def describe(self) -> DescribeResponse:
+        return advice_description("file")
+
+    def _open(self, name: str, turn: int, request: ResetRequest) -> Opened:
+        episode = AdviceEpisode(opened := FileConsultation(self._files(name), default_rng(request.seed)))
+        return episode, ResetResponse(program=opened.program, target=opened.target, functions=episode.states())

@@ -47,6 +47,7 @@ class Transform(Struct, frozen=True):
     function_options: dict[str, tuple[str, ...]] = {}  # more of them, for one function's passes
     analyses: str = ""  # of the module, for the function passes to use
     profile: bytes = b""  # branch counts for pgo-instr-use, in LLVM's indexed format
+    uncounted: frozenset[str] = frozenset()  # functions that get none of them
     not_outlined: frozenset[str] = frozenset()  # functions that the machine outliner must leave whole from now on
 
 

@@ -135,7 +135,8 @@ class LibLlvmEngine:
             if transform.pipeline:
                 self._mark_sites(module, transform.sites)
                 alone = transform.backend is None  # whichever worker it came to
-                with self._constrained(module, transform), self._llvm.options(transform.options, alone):
+                hidden = module.renamed(transform.uncounted)  # counts go by name
+                with self._constrained(module, transform), self._llvm.options(transform.options, alone), hidden:
                     module.run(transform.pipeline)
             module.verify()
             with self._llvm.options([KEEP_USE_ORDER]):

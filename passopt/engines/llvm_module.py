@@ -3,7 +3,7 @@
 import ctypes
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_size_t, c_uint, c_void_p, string_at
 
@@ -153,6 +153,19 @@ class Module:
         yield
         if added:
             self.remove_attribute(function, name)
+
+    @contextmanager
+    def renamed(self, names: Collection[str]) -> Iterator[None]:
+        """Give the functions of these names other ones for a while."""
+        others = {name: f"{name}.passopt" for name in names}
+        self._rename(others)
+        yield
+        self._rename({other: name for name, other in others.items()})
+
+    def _rename(self, names: Mapping[str, str]) -> None:
+        for function in self.definitions() if names else ():
+            if name := names.get(self.name(function), "").encode():
+                self.api.LLVMSetValueName2(function, name, len(name))
 
     def has_attribute(self, function: int, name: bytes) -> bool:
         if kind := self.api.LLVMGetEnumAttributeKindForName(name, len(name)):

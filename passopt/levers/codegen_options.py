@@ -41,12 +41,12 @@ BRANCHING = frozenset(
     {*_FEWER_TABLES, _SPLIT_CONDITIONS, "-x86-cmov-converter-force-all", "-min-jump-table-entries=64"}
 )
 
-# For speed. The options of one tuple exclude each other, and tuples are in the order in which a search tries them.
+# For speed. The options of one tuple exclude each other, and the tuples that usually gain most come first.
 _SPEED_CHOICES = (
     ("-x86-cmov-converter=false", "-x86-cmov-converter-force-all"),
     ("-tail-dup-placement-threshold=12", "-tail-dup-placement=false"),
     ("-enable-ext-tsp-block-placement", "-disable-block-placement", "-force-precise-rotation-cost"),
-    ("-enable-misched=false",),
+    ("-enable-misched=false", "-misched-prera-direction=topdown", "-misched-prera-direction=bidirectional"),
     ("-disable-lsr", "-lsr-insns-cost=false"),
     ("-x86-experimental-pref-innermost-loop-alignment=6", "-x86-experimental-pref-innermost-loop-alignment=5"),
     ("-disable-machine-licm",),
@@ -56,6 +56,9 @@ _SPEED_CHOICES = (
     ("-tail-dup-size=10",),
     ("-disable-machine-sink",),
     ("-split-spill-mode=size",),
+    ("-x86-br-merging-base-cost=12", _SPLIT_CONDITIONS),
+    ("-x86-machine-combiner=false",),
+    ("-disable-machine-cse",),
 )
 # A function then lies in the cache lines and the predictor alike, whatever the size of those before it.
 ALIGNED_FUNCTIONS = "-align-all-functions=6"

@@ -37,7 +37,8 @@ class Thresholds(Lever):
 
     def apply(self, plan: Plan, builder: Builder, recipe: Recipe) -> None:
         own = {name: (*options, _SAME_FLOATS) for name, options in _options(plan).items()}
-        recipe.early = replace(recipe.early, options=tuple(_inliners(plan) or [O3_INLINE_THRESHOLD]))
+        options = (*recipe.early.options, *(_inliners(plan) or [O3_INLINE_THRESHOLD]))
+        recipe.early = replace(recipe.early, options=options)
         recipe.late = replace(recipe.late, function_options=own)
 
     def check(self, plan: Plan, unchecked: bool) -> None:

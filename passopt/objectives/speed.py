@@ -6,7 +6,7 @@ replayed only where nothing has changed.
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace as with_fields
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ from passopt.compiler.flags import level_of
 from passopt.engines.features import FEATURE_NAMES
 from passopt.engines.interface import Measurement, Slice
 from passopt.errors import CompileFailure
-from passopt.levers.branch_counts import COUNTING, BranchCounts
+from passopt.levers.branch_counts import COUNTING, COUNTING_LATE, BranchCounts
 from passopt.levers.codegen_options import ALIGNED_FUNCTIONS, CodegenOptions, speed_choices
 from passopt.levers.early_pipeline import EarlyPipeline, compilers_way
 from passopt.levers.function_passes import FunctionPasses
@@ -43,7 +43,6 @@ if TYPE_CHECKING:
     from passopt.policy.episode import Episode
     from passopt.policy.proposers import Proposer
 
-COMPILERS_OWN = "compiler's"  # the early pipeline that is all of -O3, so that a plan only adds passes
 WHOLE_RUN = 1_000_000  # costs are millionths of the run in which every function has the stock passes
 _NO_PREDICTED_GAIN = "the policy predicts no gain, and only passopt tune can measure one"
 _FRAME_GROWTH = 4096  # bytes: inlining and unrolling are meant to use more stack
@@ -97,8 +96,11 @@ class SpeedObjective(Objective):
         paths = self.unit.expansion.values("-fprofile-instrument-use-path=")
         return read_bytes(Path(self.unit.directory or "", paths[-1])) if paths else b""
 
-    def first_plan(self, early: str = "stock", profile: bytes = b"") -> SpeedPlan:
-        """Return the plan in which every function has the stock passes, after the early pipeline of this name."""
+    def first_plan(self, early: str = "stock", profile: bytes = b"", hot: Collection[str] = ()) -> SpeedPlan:
+        """Return the plan in which every function has the stock passes, with the early pipeline of this name.
+
+        One that starts from the compiler's own IR changes only the `hot` functions.
+        """
         info, options = self.pool.info, () if self.frozen else (ALIGNED_FUNCTIONS,)
         plan = SpeedPlan(
             engine=info.name,
@@ -108,8 +110,13 @@ class SpeedObjective(Objective):
             stage=ModuleStage(backend=options),
             frozen=tuple(sorted(self.frozen)),
         )
-        # Only the compiler's own pipeline reads the user's profile, and only other counts may take its place.
-        if early == COMPILERS_OWN or not self.may_restage or (self._users_profile and not profile):
+        if not self.may_restage or (early == o3.COMPILERS_OWN and not profile):
+            return plan
+        if early in (o3.COMPILERS_OWN, o3.SECOND_ROUND):
+            cold = dict.fromkeys((name for name in self.staged(plan).functions if name not in hot), ())
+            pipeline = self.pool.spell(o3.after_the_compiler(early, bool(profile)))
+            return replace(plan.with_early(pipeline=pipeline, stock=cold), profile=profile)
+        if self._users_profile and not profile:  # only the compiler's own pipeline reads it
             return plan
         prepare, pipeline = o3.WITH_COUNTS if profile else o3.PREPARE, self.pool.spell(o3.EARLY_PIPELINES[early])
         plan = plan.with_early(prepare=prepare, pipeline=pipeline)
@@ -135,9 +142,13 @@ class SpeedObjective(Objective):
             for task in super().tasks(plan, names)
         ]
 
-    def counting_object(self) -> ObjectFile:
-        """Return code that counts its branches when it runs, for LLVM's profile runtime."""
-        return with_fields(self.unit, flags=(*self.unit.flags, "-O1")).emit(self.transform(self.unit.bitcode, COUNTING))
+    def counting_object(self, optimised: bool = False) -> ObjectFile:
+        """Return code that counts the source's branches, or those of its `optimised` IR, for LLVM's profile runtime."""
+        if optimised:
+            bitcode = self.transform(self.staged(self.first_plan(o3.COMPILERS_OWN)).bitcode, COUNTING_LATE)
+        else:
+            bitcode = self.transform(self.unit.bitcode, COUNTING)
+        return with_fields(self.unit, flags=(*self.unit.flags, "-O1")).emit(bitcode)
 
     def preview(self, plan: SpeedPlan, piece: Slice, cost: int = 0, features: bool = True) -> Measurement:
         """Return the digest and features of one function's IR after its passes. No code is generated."""
@@ -187,7 +198,7 @@ class SpeedObjective(Objective):
     def _reason_against(self, plan: Plan) -> str | None:
         if self._is_other_build(plan):
             return "the plan is for another program's build of the source"
-        if self.frozen and (plan.early.backend or not plan.early.optimised):
+        if self.frozen and (plan.early.backend or plan.early.pipeline or not plan.early.optimised):
             return self._staleness(plan) or "the plan would change a function that is excluded or placed"
         return self._staleness(plan) or super()._reason_against(plan)
 

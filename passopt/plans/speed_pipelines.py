@@ -31,7 +31,8 @@ PREPARE = (
 # Small functions are inlined before branches are counted, so that each copy has counts of its own.
 BEFORE_COUNTS = f"{PREPARE},cgscc(inline,function(sroa<modify-cfg>,early-cse,{CFG},{INSTCOMBINE})),globaldce"
 EARLY_INLINE_THRESHOLD = 75
-WITH_COUNTS = f"{BEFORE_COUNTS},pgo-instr-use,pgo-icall-prom"
+USE_COUNTS = "pgo-instr-use"
+WITH_COUNTS = f"{BEFORE_COUNTS},{USE_COUNTS},pgo-icall-prom"
 LATE_PIPELINE = "globaldce,constmerge,rel-lookup-table-converter"
 
 _LIGHT = (
@@ -51,3 +52,14 @@ def _inlining_with(clean_up: Passes) -> str:
 
 # `light` touches no loop, so each function's own list may still leave any loop pass out.
 EARLY_PIPELINES = {"light": _inlining_with(_LIGHT), "stock": _inlining_with((*SCALAR, *LOOPS, *REDUNDANCY))}
+
+# These two start from all of -O3, and leave every function but the hot ones exactly so. No check can fail on those.
+COMPILERS_OWN, SECOND_ROUND = "compiler's", "second round"
+_INLINING_AGAIN = f"{ANALYSES},function(invalidate<aa>),cgscc(devirt<4>(inline,function({','.join(_LIGHT)}))),globaldce"
+
+
+def after_the_compiler(name: str, counted: bool) -> str:
+    """Return the early pipeline of one of those two. Counts that come after inlining are those of each copy."""
+    if name == COMPILERS_OWN:
+        return USE_COUNTS * counted
+    return f"{USE_COUNTS},pgo-icall-prom," * counted + _INLINING_AGAIN

@@ -1,7 +1,7 @@
 """What an advisor is asked, what it can answer, and what each answer earns.
 
 An advisor looks at one candidate change. PPO trains it with a fixed bonus for entropy, under which the best logits are
-the expected rewards over that bonus. So the search can read from them the bytes that a try should save.
+the expected rewards over that bonus. So the search can read from them what a try should save: bytes, or time.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from passopt.policy.file_choices import FILE_FEATURE_NAMES
 from passopt.policy.overrides import OVERRIDE_FEATURE_NAMES
 from passopt.policy.unit_choices import UNIT_FEATURE_NAMES
 from passopt.policy.variants import VARIANT_FEATURE_NAMES
@@ -24,6 +25,7 @@ ADVISOR_FEATURES: dict[str, tuple[str, ...]] = {
     "function": VARIANT_FEATURE_NAMES,
     "inlining": OVERRIDE_FEATURE_NAMES,
     "unit": UNIT_FEATURE_NAMES,
+    "file": FILE_FEATURE_NAMES,
 }
 
 SETBACK = 0.03  # of a function's size: about what it loses when the checks send it back to the compiler's way

@@ -1,6 +1,6 @@
 """The policy in NumPy: a folder of weights and a spec. Inference and rollout workers act with it.
 
-An advisor is a policy too: its objective is its name, and its actions are `ADVICE`. A size policy holds its own.
+An advisor is a policy too: its objective is its name, and its actions are `ADVICE`. A policy holds its own.
 """
 
 import hashlib
@@ -21,6 +21,7 @@ from passopt.policy.actions import ActionSet
 from passopt.policy.advice import ADVICE, ADVISOR_FEATURES, LEAVE, TAKE, TRY
 from passopt.policy.defaults import ProjectDefaults
 from passopt.policy.episode import observation_names
+from passopt.policy.objectives import ADVISED
 from passopt.storage import attempting, read_bytes, read_versioned, write_atomically, write_json
 
 POLICY_VERSION = 3  # a policy is written in the oldest version that can hold it
@@ -75,7 +76,7 @@ class Scores(NamedTuple):
 
 
 class AdvisorSpec(Struct, frozen=True, kw_only=True):
-    """One advisor of a size policy. The fields are stored keys."""
+    """One advisor of a policy. The fields are stored keys."""
 
     features: tuple[str, ...]
     mean: tuple[float, ...]
@@ -118,7 +119,7 @@ class Policy:
     defaults: ProjectDefaults | None = None  # of the project that it was adapted to
     lstm: Layers = ()  # the gates, and a layer that adds the LSTM's output to the actor's last hidden layer
     repeater: Layers = ()  # that hidden layer to a logit for each number of times to take the action
-    advisors: Mapping[str, "Policy"] = field(default_factory=dict)  # a size policy's own, by name
+    advisors: Mapping[str, "Policy"] = field(default_factory=dict)  # a policy's own, by name
     gain_threshold: float | None = None  # the predicted gain, as a fraction, above which an untimed edit is worth it
 
     @property
@@ -127,10 +128,10 @@ class Policy:
 
     def advisor(self, name: str) -> "Policy | None":
         """Return this policy's own advisor of that name, or else the shipped policy's, if that has one."""
-        return self.advisors.get(name) or _shipped_advisors().get(name)
+        return self.advisors.get(name) or _shipped_advisors(ADVISED[name]).get(name)
 
     def with_advisors(self, *advisors: "Policy") -> "Policy":
-        """Return this size policy with `advisors` in the place of those that have their names."""
+        """Return this policy with `advisors` in the place of those that have their names."""
         return replace(self, advisors={**self.advisors, **{advisor.objective: advisor for advisor in advisors}})
 
     @cached_property
@@ -227,7 +228,7 @@ def stored_advisors(policy: Policy) -> tuple[dict[str, AdvisorSpec], dict[str, F
     """Return the specs and the arrays from which `read_advisors` makes the policy's own advisors again."""
     specs, arrays = {}, dict[str, Floats]()
     for name, advisor in sorted(policy.advisors.items()):
-        if not (policy.objective == "size" and advisor.is_advisor and advisor.objective == name):
+        if not (policy.objective == ADVISED.get(name) and advisor.objective == name):
             raise InputError(
                 f"a policy for {advisor.objective} cannot be the {name} advisor of one for {policy.objective}"
             )
@@ -366,9 +367,9 @@ def read_policy(folder: Path | None = None, unchecked: bool = False) -> Policy:
 def load_policy(folder: Path | None = None, unchecked: bool = False) -> Policy:
     """Return the policy that a search takes from `folder`. For an advisor, it is the shipped one with that advisor."""
     policy = read_policy(folder, unchecked)
-    return read_policy().with_advisors(policy) if policy.is_advisor else policy
+    return read_policy(shipped_policy(ADVISED[policy.objective])).with_advisors(policy) if policy.is_advisor else policy
 
 
 @cache
-def _shipped_advisors() -> Mapping[str, Policy]:
-    return read_policy().advisors
+def _shipped_advisors(objective: str) -> Mapping[str, Policy]:
+    return read_policy(shipped_policy(objective)).advisors

@@ -18,7 +18,7 @@ _TEMPERATURE = 0.2  # near greedy: a tried action is masked, so variety needs li
 _REOPENINGS = 2
 _LOOKS = 3
 # Clipped rewards hide rare large gains, so a candidate is worth at least this share of its usual saving.
-_LEAST_SHARES = {"function": 0.0, "inlining": 0.2, "unit": 0.8}
+_LEAST_SHARES = {"function": 0.0, "inlining": 0.2, "unit": 0.8, "file": 0.2}
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from passopt.plans.plan import Plan
 # A field that is not named here would be lost without a word.
 _KNOWN = {
     *"functions default pipeline inlining sites attributes keep frozen backend options function_options".split(),
-    *"analyses profile not_outlined prepare early after_early shared late flags codegen skips slice_options".split(),
+    *"analyses profile uncounted not_outlined".split(),
+    *"prepare early after_early shared late flags codegen skips slice_options".split(),
 }
 _MARKS = {"always": "alwaysinline", "never": "noinline"}
 _KEEPS_USE_ORDER = 22  # the first LLVM whose C API can write it to bitcode

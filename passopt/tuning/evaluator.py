@@ -163,11 +163,15 @@ class ProgramEvaluator:
         self.failures[failure.reason] += 1
         self.last_failure = str(failure)
 
+    def part(self, index: int, plan: SpeedPlan) -> tuple[SpeedPlan, Part]:
+        """Return a source's plan as it was repaired, and what that builds. Raises CompileFailure."""
+        return self._part(index, msgpack.encode(plan))
+
     @contextmanager
     def program(self, plans: Plans) -> Iterator[LinkedProgram]:
         with ExitStack() as stack:
             try:
-                built = self.pool.threads.map(lambda index: self._part(index, msgpack.encode(plans[index]))[1], plans)
+                built = self.pool.threads.map(lambda index: self.part(index, plans[index])[1], plans)
                 parts = dict(enumerate(self.baseline.parts)) | dict(zip(plans, built, strict=True))
                 program = stack.enter_context(self.build.linked(list(parts.values())))
             except CompileFailure as failure:
@@ -178,7 +182,7 @@ class ProgramEvaluator:
     def keep(self, plans: Plans) -> TunedBuild:
         """Return a program that lasts as long as the evaluator, with its plans as they were repaired."""
         program = self._stack.enter_context(self.program(plans))
-        return TunedBuild({index: self._part(index, msgpack.encode(plan))[0] for index, plan in plans.items()}, program)
+        return TunedBuild({index: self.part(index, plan)[0] for index, plan in plans.items()}, program)
 
     def profile(self, program: LinkedProgram) -> Profile:
         """Run `program` under the profiler. One that has failed once fails from then on, without a run."""
@@ -229,12 +233,12 @@ def counted_run(compiler: Compiler, executable: Path, runners: Sequence[Runner],
         return merged.read_bytes()
 
 
-def branch_counts(evaluator: ProgramEvaluator) -> bytes:
-    """Return how often each branch of the hot files goes each way, as a plan holds that."""
+def branch_counts(evaluator: ProgramEvaluator, optimised: bool = False) -> bytes:
+    """Return how often each branch of the hot files, or of their `optimised` IR, goes each way, as a plan holds it."""
     parts = list(evaluator.baseline.parts)
     for index, file in evaluator.files.items():
         if file.may_restage:
-            parts[index] = replace(parts[index], object=file.counting_object())
+            parts[index] = replace(parts[index], object=file.counting_object(optimised))
     try:
         with evaluator.build.linked(parts, GENERATE) as program:
             return zlib.compress(counted_run(evaluator.compiler, program.executable, evaluator.runners))

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from statistics import fmean
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -35,10 +35,11 @@ _SAVING_TO_RERUN, _SAVING_TO_KEEP = 0.005, 0.003
 _FRESH_RUNS = 2
 
 _Edits = dict[FunctionId, tuple[Proposal, Measurement]]
+_Key = TypeVar("_Key")
 
 
-def charged(after: Costs, before: Costs, changed: Collection[FunctionId]) -> Costs:
-    """Return the cost of each changed function. Those that seem to have saved pay for any rise in the others."""
+def charged(after: Mapping[_Key, float], before: Mapping[_Key, float], changed: Collection[_Key]) -> dict[_Key, float]:
+    """Return the cost of each changed function or file. Those that seem to have saved pay for any rise in the others."""
     moved = max(0.0, sum(cost - before[function] for function, cost in after.items() if function not in changed))
     savings = {function: max(0.0, before[function] - after[function]) for function in changed}
     saved = sum(savings.values())

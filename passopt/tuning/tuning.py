@@ -1,41 +1,28 @@
-"""Tuning one program: whole-file choices, then each hot function's passes, then a confirmation by paired runs at 95%.
+"""Tuning one program: each hot file's choices, then each hot function's passes, then a confirmation by paired runs."""
 
-The whole-file choices are the early module pipeline, branch counts, inlining and the code generator's options. They
-move cost between functions, so only the whole run's cost judges them.
-"""
-
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
 from msgspec.structs import replace
 
 from passopt.driver.result import summarise_for_speed
-from passopt.errors import ToolchainError
-from passopt.levers import codegen_options
-from passopt.objectives.speed import COMPILERS_OWN
 from passopt.plans.plan import SpeedPlan
 from passopt.policy.proposers import Proposer
 from passopt.tuning.confirmation import PairedTiming, RunTimings, confirm_runs
-from passopt.tuning.evaluator import CandidateBudget, Failure, Plans, ProgramEvaluator, TunedBuild, branch_counts, total
+from passopt.tuning.evaluator import CandidateBudget, Failure, Plans, ProgramEvaluator, TunedBuild, total
+from passopt.tuning.hot_files import FileSearch, HotFiles
 from passopt.tuning.hot_functions import HotFunctions, tune_functions
-from passopt.tuning.program import ELSEWHERE, FunctionId, LinkedProgram, Profile
+from passopt.tuning.program import ELSEWHERE, LinkedProgram, Profile
 from passopt.tuning.running import RunFailure, Runner
 
-_WORTH_A_SECOND_LOOK, _WORTH_KEEPING = 1.006, 1.004
-_FRESH_RUNS = 2
-_INLINE_THRESHOLDS = (1000, 3000, 60)
-_MOST_FORCED_CALLEES = 3
-_COUNTED_STAGES, _STAGES = ("light", "stock"), ("light", COMPILERS_OWN, "stock")  # with branch counts, then without
-_ROOM_LEFT = {"light": 1.015, "stock": 1.0, COMPILERS_OWN: 0.99}  # for each function's own passes to gain more
-
-Change = Callable[[int, SpeedPlan], SpeedPlan]
-_PROGRAM_SHARE = 0.3  # of the candidates, at most
-_FEWEST_FOR_THE_PROGRAM = 4
+_FIRST_SHARE, _LAST_SHARE = (
+    0.4,
+    0.12,
+)  # of the candidates, for the files' choices: before the functions' lists, and after
+_FEWEST_FOR_THE_FILES = 4
 _SELECTION_RUNS = 4
 _SMALLEST_SHARE_SHOWN = 0.01
 
@@ -45,119 +32,23 @@ def speedup_over(evaluator: ProgramEvaluator, candidate: LinkedProgram, referenc
     return geometric_mean(total(theirs) / total(ours) for ours, theirs in pairs)
 
 
-def _with_threshold(threshold: int, _: int, plan: SpeedPlan) -> SpeedPlan:
-    return replace(plan, inline_threshold=threshold) if plan.stage and plan.stage.pipeline else plan
-
-
-def _with_inlined(callee: FunctionId, source: int, plan: SpeedPlan) -> SpeedPlan:
-    if source != callee.source or not (plan.stage and plan.stage.pipeline):
-        return plan
-    return replace(plan, stage=replace(plan.stage, inlining={**plan.stage.inlining, callee.name: "always"}))
-
-
-def _toggled(option: str, rivals: tuple[str, ...], _: int, plan: SpeedPlan) -> SpeedPlan:
-    if not plan.stage or plan.frozen:
-        return plan
-    options = codegen_options.toggled(set(plan.stage.backend).difference(set(rivals) - {option}), option)
-    return replace(plan, stage=replace(plan.stage, backend=options))
-
-
-class ProgramTuning:
-    """Searches for the choices that hold for whole files, and keeps the fastest build in `best`."""
-
-    def __init__(self, evaluator: ProgramEvaluator, budget: CandidateBudget, start: TunedBuild | None = None) -> None:
-        self._evaluator, self._budget = evaluator, budget
-        self.best = start or TunedBuild({}, evaluator.baseline)
-
-    def choose_stage(self, counts: bytes) -> None:
-        """Keep the best early module pipeline, even if the baseline is better still: later choices start from it."""
-        evaluator, scores = self._evaluator, list[tuple[float, TunedBuild]]()
-        for stage, profile in (*((name, counts) for name in _COUNTED_STAGES), *((name, b"") for name in _STAGES)):
-            plans = {index: file.first_plan(stage, profile) for index, file in evaluator.files.items()}
-            if self._budget.left and all(plans != earlier.plans for _, earlier in scores):
-                self._budget.spend()
-                with suppress(*Failure):
-                    build = evaluator.keep(plans)
-                    speedup = speedup_over(evaluator, build.program, evaluator.baseline, _FRESH_RUNS)
-                    scores.append((speedup * _ROOM_LEFT[stage], build))
-        if scores:
-            self.best = max(scores, key=lambda score: score[0])[1]
-
-    def improve(self) -> None:
-        for change in self._changes():
-            if not (self._budget.left and self.best.plans):
-                return
-            if (plans := {index: change(index, plan) for index, plan in self.best.plans.items()}) != self.best.plans:
-                self._budget.spend()
-                with suppress(*Failure):
-                    self._try(plans)
-
-    def _try(self, plans: Plans) -> None:
-        evaluator, best = self._evaluator, self.best.program
-        with evaluator.program(plans) as program:
-            if all(a.object.content == b.object.content for a, b in zip(program.parts, best.parts, strict=True)):
-                return
-            if speedup_over(evaluator, program, best, 1) < _WORTH_A_SECOND_LOOK:
-                return
-            if speedup_over(evaluator, program, best, _FRESH_RUNS) < _WORTH_KEEPING:
-                return
-        self.best = evaluator.keep(plans)
-
-    def _changes(self) -> Iterator[Change]:
-        """Yield the changes to try. The likeliest gains come first, for the sake of a small budget."""
-        architecture = self._evaluator.baseline.parts[0].object.architecture
-        choices = codegen_options.speed_choices(architecture, not self._evaluator.options.no_secrets)
-        yield partial(_with_threshold, _INLINE_THRESHOLDS[0])
-        yield from (partial(_toggled, rivals[0], rivals) for rivals in choices[:4])
-        yield from (partial(_with_threshold, threshold) for threshold in _INLINE_THRESHOLDS[1:])
-        with suppress(*Failure):
-            yield from (partial(_with_inlined, callee) for callee in self._hot_callees()[:_MOST_FORCED_CALLEES])
-        yield from (partial(_toggled, rivals[0], rivals) for rivals in choices[4:])
-        yield from (partial(_toggled, option, rivals) for rivals in choices for option in rivals[1:])
-
-    def _hot_callees(self) -> list[FunctionId]:
-        """Return the hot functions that are still called, and that may be inlined."""
-        profile = self._evaluator.profile(self.best.program)
-        return [
-            function
-            for function in sorted(profile, key=profile.__getitem__, reverse=True)
-            if profile[function] > 0.05 * total(profile)
-            and (file := self._evaluator.files.get(function.source))
-            and file.may_restage
-            and function.name in file.graph().callers
-            and file.graph().allows(function.name, "always")
-        ]
-
-
-def whole_file_choices(evaluator: ProgramEvaluator, budget: CandidateBudget, count_branches: bool = True) -> TunedBuild:
-    """Return the build with the best whole-file choices, or the baseline if no candidate was built and ran right."""
-    counts = b""
-    if count_branches and any(file.may_restage for file in evaluator.files.values()):
-        try:
-            counts = branch_counts(evaluator)
-        except (ToolchainError, *Failure) as error:
-            warnings.warn(f"tuning without branch counts, which gains less: {error}", stacklevel=1)
-    tuning = ProgramTuning(evaluator, budget.part(max(_FEWEST_FOR_THE_PROGRAM, int(_PROGRAM_SHARE * budget.limit))))
-    tuning.choose_stage(counts)
-    tuning.improve()
-    return tuning.best
-
-
-def finalists(
-    evaluator: ProgramEvaluator, start: TunedBuild, proposer: Proposer, budget: CandidateBudget, seed: int
-) -> list[TunedBuild]:
-    """Return `start`, then that with each hot function's best passes, then that with the last whole-file changes."""
-    found = [start]
+def finalists(files: HotFiles, proposer: Proposer, budget: CandidateBudget, seed: int) -> list[TunedBuild]:
+    """Return the best build after each of the three parts of the search that found one."""
+    evaluator, found = files.evaluator, list[TunedBuild]()
     with suppress(*Failure):
-        hot = HotFunctions(evaluator, start, proposer.actions)
+        for_files = budget.part(max(_FEWEST_FOR_THE_FILES, int(_FIRST_SHARE * budget.limit)))
+        for_files.spend()
+        start = evaluator.keep({index: files.first_plan(index) for index in evaluator.files})
+        found.append(FileSearch(files, start, proposer, seed, restaging=True).run(for_files))
+        hot = HotFunctions(evaluator, found[-1], proposer.actions)
         first = hot.plans()
-        tune_functions(hot, proposer, budget.part(budget.left - 1), seed)
+        tune_functions(hot, proposer, budget.part(budget.left - 1 - int(_LAST_SHARE * budget.limit)), seed)
         if hot.plans() != first:
             budget.spend()
             found.append(evaluator.keep(hot.plans()))
-    tuning = ProgramTuning(evaluator, budget, found[-1])
-    tuning.improve()
-    return found if tuning.best is found[-1] else [*found, tuning.best]
+    if found and (last := FileSearch(files, found[-1], proposer, seed, restaging=False).run(budget)) is not found[-1]:
+        found.append(last)
+    return found
 
 
 def select(evaluator: ProgramEvaluator, candidates: Sequence[TunedBuild]) -> TunedBuild | None:
@@ -272,6 +163,6 @@ def tune(
     evaluator: ProgramEvaluator, proposer: Proposer, budget: CandidateBudget, seed: int, count_branches: bool = True
 ) -> Tuned:
     """Search within `budget`, and return the program to keep."""
-    if evaluator.files and (start := whole_file_choices(evaluator, budget, count_branches)).plans:
-        return judged(evaluator, finalists(evaluator, start, proposer, budget, seed))
-    return judged(evaluator, [])
+    return judged(
+        evaluator, finalists(HotFiles(evaluator, count_branches), proposer, budget, seed) if evaluator.files else []
+    )

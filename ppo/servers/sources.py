@@ -13,6 +13,7 @@ from passopt.cluster.setups import ToolchainSpec, pack_corpora
 from passopt.compiler.toolchain import find_toolchain
 from passopt.errors import InputError
 from passopt.policy.network import Policy
+from passopt.policy.objectives import served_objective
 from ppo.checkpoint import RunSources
 from ppo.servers.endpoint import Endpoint, check_objective, own_server
 from ppo.servers.pool import DEFAULT_WAIT_SECONDS, ServerPool
@@ -68,7 +69,7 @@ class Servers:
         """Return a few words on what the episodes come from."""
         if self.addresses:
             return f"the episodes of {', '.join(self.addresses)}"
-        built_in = f"the built-in {'workloads' if objective == 'speed' else 'corpus'}"
+        built_in = f"the built-in {'workloads' if served_objective(objective) == 'speed' else 'corpus'}"
         paths = ", ".join(map(str, (*self.corpus, *self.workloads)))
         return (paths or built_in) + (f" for {self.target}" if self.target else "")
 
