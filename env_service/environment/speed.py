@@ -46,7 +46,6 @@ from passopt.tuning.suite import SEARCH_INPUT, builtin_names, builtin_workloads,
 from passopt.tuning.workload import load_workload_files
 
 _STARTS = (("light", True), (SECOND_ROUND, True), ("light", False))  # early pipelines, and whether with branch counts
-_TIMED_SHARE = 0.3  # of a built-in workload's run: more short runs teach more than a few long ones
 
 
 class SpeedEpisode:
@@ -130,6 +129,7 @@ class SpeedSource(ExitStack):
     """
 
     usual_profiler = COUNTED_PROFILER
+    run_share = 1.0  # of a built-in workload's rounds
 
     def __init__(
         self,
@@ -200,7 +200,7 @@ class SpeedSource(ExitStack):
     def _build(self, name: str) -> HotFiles:
         if not (workload := self._own.get(name)):
             workload = builtin_workloads(names=[name])[0]
-            workload = with_fields(workload, run=run_on(workload, SEARCH_INPUT, _TIMED_SHARE))
+            workload = with_fields(workload, run=run_on(workload, SEARCH_INPUT, self.run_share))
         evaluator = self.enter_context(ProgramEvaluator(workload, self._compiler, self._pool, self._profiler))
         if not evaluator.files:
             raise InputError("its run spends no time in a function that passes may change")
@@ -224,6 +224,7 @@ class FileAdviceSource(SpeedSource):
     """Opens the file advisor's episodes on the same workloads."""
 
     usual_profiler = "wall"  # no count sees how code is laid out or scheduled
+    run_share = 0.3  # many short runs teach more than a few long ones
 
     def describe(self) -> DescribeResponse:
         return advice_description("file")

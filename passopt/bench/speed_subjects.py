@@ -35,7 +35,7 @@ from passopt.tuning.hot_functions import HotFunctions
 from passopt.tuning.profilers import open_profiler
 from passopt.tuning.program import LinkedProgram, linked
 from passopt.tuning.running import Runner
-from passopt.tuning.suite import builtin_names, builtin_workloads
+from passopt.tuning.suite import SEARCH_INPUT, builtin_names, builtin_workloads, run_on
 from passopt.tuning.tuning import confirm_best, speedup_over
 from passopt.tuning.workload import Workload
 
@@ -43,7 +43,8 @@ _PREDICTION_ROUNDS = 12
 _AGREEMENT_ROUNDS = 10
 _EDITS = 3  # on each hot function
 _CLEAR = math.log(1.02)  # a smaller change has no sign worth predicting
-_VARIANTS, _NULL_TRIALS = 8, 100
+_VARIANTS, _DRAWS_FOR_EACH, _NULL_TRIALS = 36, 3, 100
+_AGREEMENT_SHARE = 0.3  # of a workload's rounds
 _FINALISTS = 3  # the most that a search leaves
 
 
@@ -89,17 +90,22 @@ class Agreement(Struct, frozen=True):
     predicted: dict[str, list[float]]  # the same, by each profiler
 
 
-def _variants(evaluator: ProgramEvaluator, count: int) -> list[TunedBuild]:
+def _variants(evaluator: ProgramEvaluator) -> list[TunedBuild]:
+    """Return a first build, and then others that all differ. Each has random edits to the hot functions of one file."""
     start = evaluator.keep({index: file.first_plan("light") for index, file in evaluator.files.items()})
     actions, rng = default_actions("speed"), random.Random(evaluator.workload.name)
-    hot, builds = HotFunctions(evaluator, start, actions), [start]
-    for _ in range(count):
-        lists = {function: episode.passes for function, episode in hot.episodes.items()}
+    hot, builds = HotFunctions(evaluator, start, actions), {start.program.executable.read_bytes(): start}
+    for _ in range(_DRAWS_FOR_EACH * _VARIANTS):
+        (source,) = rng.choices([function.source for function in hot.first_costs], list(hot.first_costs.values()))
+        lists = {function: episode.passes for function, episode in hot.episodes.items() if function.source == source}
         for function in [*lists] * _EDITS:
             lists[function] = rng.choice(actions.actions[1:]).apply(lists[function])
         with suppress(*Failure):
-            builds.append(evaluator.keep(hot.plans(lists)))
-    return builds
+            build = evaluator.keep(hot.plans(lists))
+            builds.setdefault(build.program.executable.read_bytes(), build)
+        if len(builds) > _VARIANTS:
+            break
+    return list(builds.values())
 
 
 def _counted_costs(evaluator: ProgramEvaluator, program: LinkedProgram, runner: Runner) -> dict[str, float]:
@@ -118,7 +124,7 @@ def _counted_costs(evaluator: ProgramEvaluator, program: LinkedProgram, runner: 
 
 def _measure_agreement(evaluator: ProgramEvaluator) -> Agreement:
     """Set each profiler's speed-ups beside confirmed ones, over builds with random edits on each hot function."""
-    first, *others = programs = [build.program for build in _variants(evaluator, _VARIANTS)]
+    first, *others = programs = [build.program for build in _variants(evaluator)]
     short = Runner(evaluator.workload, first.executable, short=True)
     before, *after = (_counted_costs(evaluator, program, short) for program in programs)
     predicted = {name: [cost / each[name] for each in after] for name, cost in before.items()}
@@ -199,7 +205,9 @@ class SpeedBenchmark:
     def profilers(self) -> Report | None:
         """Measure how well each profiler predicts timings. A choice rests on that, so the split is development."""
         journal = self._journal("profilers", Agreement)
-        for evaluator in self._evaluators(self._missing([each.workload for each in journal.read()], "development")):
+        missing = self._missing([each.workload for each in journal.read()], "development")
+        shorter = [replace(each, run=run_on(each, SEARCH_INPUT, _AGREEMENT_SHARE)) for each in missing]
+        for evaluator in self._evaluators(shorter):
             journal.append(_measure_agreement(evaluator))
         return Report(_agreement_table(records), records) if (records := journal.read()) else None
 

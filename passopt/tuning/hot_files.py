@@ -57,7 +57,7 @@ class HotFiles:
             self.shares[function.source] += cost / whole
             if cost >= _WARM_SHARE * whole:
                 self._warm[function.source][function.name] = cost / whole
-        self._counts, self._summary = cache(self._count), cache(self._summarise)
+        self._counts, self._summary, self._rivals = cache(self._count), cache(self._summarise), cache(self._options)
 
     def _count(self, optimised: bool) -> bytes:
         try:
@@ -78,7 +78,7 @@ class HotFiles:
         counts = self._counts(stage in (COMPILERS_OWN, SECOND_ROUND)) if counted and file.may_restage else b""
         return file.first_plan(stage, counts, self._warm[index])
 
-    def _rivals(self, index: int) -> dict[str, tuple[str, ...]]:
+    def _options(self, index: int) -> dict[str, tuple[str, ...]]:
         """Return each option that the file may have, with those that it excludes."""
         file = self.evaluator.files[index]
         groups = speed_choices(file.unit.baseline.architecture, file.secrets)
@@ -128,9 +128,8 @@ class FileSearch:
     def __init__(self, files: HotFiles, start: TunedBuild, proposer: Proposer, seed: int, restaging: bool) -> None:
         self._files, self._evaluator, self.best, self._proposer = files, files.evaluator, start, proposer
         self._rng = np.random.default_rng((seed, restaging))
-        self._tried = {
-            index: {each for each in FILE_CHOICES if each.restages and not restaging} for index in start.plans
-        }
+        closed = [choice for choice in FILE_CHOICES if choice.restages and not restaging]
+        self._tried = {index: set(closed) for index in start.plans}
 
     def run(self, budget: CandidateBudget) -> TunedBuild:
         """Try choices until they or the budget run out."""
@@ -161,9 +160,8 @@ class FileSearch:
         """Build and run one candidate, and return the files whose plans in it are now the best."""
         before = self.best
         with self._evaluator.program({**before.plans, **trial}) as program:
-            changed = [
-                at for at in trial if program.parts[at].object.content != before.program.parts[at].object.content
-            ]
+            ours, theirs = program.parts, before.program.parts
+            changed = [index for index in trial if ours[index].object.content != theirs[index].object.content]
             plans = {index: self._evaluator.part(index, trial[index])[0] for index in changed}
             first = self._gains(program, plans, 1) if plans else {}
             hopeful = [index for index, gain in first.items() if gain > _SAVING_TO_RERUN]

@@ -39,7 +39,7 @@ _Key = TypeVar("_Key")
 
 
 def charged(after: Mapping[_Key, float], before: Mapping[_Key, float], changed: Collection[_Key]) -> dict[_Key, float]:
-    """Return the cost of each changed function or file. Those that seem to have saved pay for any rise in the others."""
+    """Return the cost of each changed function or file. Those that seem to save pay for any rise in the others."""
     moved = max(0.0, sum(cost - before[function] for function, cost in after.items() if function not in changed))
     savings = {function: max(0.0, before[function] - after[function]) for function in changed}
     saved = sum(savings.values())

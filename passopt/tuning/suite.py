@@ -129,4 +129,4 @@ def builtin_workloads(split: str | None = None, names: Sequence[str] | None = No
 
 def run_on(workload: Workload, seed: int, share: float = 1.0) -> Command:
     """Return the command that runs a built-in workload on the input of `seed`, for a `share` of its rounds."""
-    return EXECUTABLE, str(max(1, round(int(workload.run[1]) * share))), str(seed)
+    return EXECUTABLE, str(max(1, round(int(workload.run[1]) * share))), *[str(seed)] * (seed != SEARCH_INPUT)

@@ -21,7 +21,7 @@ from passopt.tuning.running import RunFailure, Runner
 _FIRST_SHARE, _LAST_SHARE = (
     0.4,
     0.12,
-)  # of the candidates, for the files' choices: before the functions' lists, and after
+)  # of the candidates, for files: before the functions' lists, and after
 _FEWEST_FOR_THE_FILES = 4
 _SELECTION_RUNS = 4
 _SMALLEST_SHARE_SHOWN = 0.01
@@ -163,6 +163,5 @@ def tune(
     evaluator: ProgramEvaluator, proposer: Proposer, budget: CandidateBudget, seed: int, count_branches: bool = True
 ) -> Tuned:
     """Search within `budget`, and return the program to keep."""
-    return judged(
-        evaluator, finalists(HotFiles(evaluator, count_branches), proposer, budget, seed) if evaluator.files else []
-    )
+    files = HotFiles(evaluator, count_branches)
+    return judged(evaluator, finalists(files, proposer, budget, seed) if evaluator.files else [])
