@@ -114,7 +114,8 @@ _OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
     # A sample costs a build and a run, and there are few programs to learn from.
     "for file": {
         **{"steps": 4000, "first_layer": 32, "second_layer": 0, "batch_size": 36, "minibatch_size": 128},
-        **{"replay_ratio": 30.0, "actor_learning_rate": 2e-3, "decay_period": 20, "evaluation_functions": 6},
+        **{"replay_ratio": 30.0, "actor_learning_rate": 2e-3, "decay_period": 20, "checkpoint_period": 25},
+        "evaluation_functions": 6,
     },
     # A trained actor has much to lose, and its critic has not seen this corpus.
     "from a policy": {"actor_learning_rate": 5e-5, "critic_warmup": 5, "first_epsilon": 0.2},

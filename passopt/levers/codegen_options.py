@@ -62,7 +62,8 @@ _SPEED_CHOICES = (
 )
 # A function then lies in the cache lines and the predictor alike, whatever the size of those before it.
 ALIGNED_FUNCTIONS = "-align-all-functions=6"
-_ALLOWED = frozenset({*_ANY_TARGET, *_X86_ONLY, *BRANCHING, ALIGNED_FUNCTIONS}).union(*_SPEED_CHOICES)
+WHOLE_CONDITIONS = "-x86-br-merging-unlikely-bias=0"  # or branch counts would split `a & b` into a branch on each
+_ALLOWED = frozenset({*_ANY_TARGET, *_X86_ONLY, *BRANCHING, ALIGNED_FUNCTIONS, WHOLE_CONDITIONS}).union(*_SPEED_CHOICES)
 
 # Chosen by adding each option that shrank a sample of files for the target. One option holds for a whole file, so those
 # that often make some function fail a check are left for a large budget to try.

@@ -21,13 +21,14 @@ from passopt.engines.features import FEATURE_NAMES
 from passopt.engines.interface import Measurement, Slice
 from passopt.errors import CompileFailure
 from passopt.levers.branch_counts import COUNTING, COUNTING_LATE, BranchCounts
-from passopt.levers.codegen_options import ALIGNED_FUNCTIONS, CodegenOptions, speed_choices
+from passopt.levers.codegen_options import ALIGNED_FUNCTIONS, WHOLE_CONDITIONS, CodegenOptions, speed_choices
 from passopt.levers.early_pipeline import EarlyPipeline, compilers_way
 from passopt.levers.function_passes import FunctionPasses
 from passopt.levers.inlining import Inlining
 from passopt.levers.late_pipeline import LatePipeline
 from passopt.levers.thresholds import O3_INLINE_THRESHOLD, Thresholds, with_lists
 from passopt.objectives.objective import Objective
+from passopt.objects.contents import Processor
 from passopt.objects.object_file import ObjectFile
 from passopt.plans import speed_pipelines as o3
 from passopt.plans.lever import Recipe
@@ -112,6 +113,8 @@ class SpeedObjective(Objective):
         )
         if not self.may_restage or (early == o3.COMPILERS_OWN and not profile):
             return plan
+        if profile and self.secrets and self.unit.baseline.architecture == Processor.X86_64:
+            plan = plan.with_early(backend=(*options, WHOLE_CONDITIONS))
         if early in (o3.COMPILERS_OWN, o3.SECOND_ROUND):
             cold = dict.fromkeys((name for name in self.staged(plan).functions if name not in hot), ())
             pipeline = self.pool.spell(o3.after_the_compiler(early, bool(profile)))

@@ -110,7 +110,8 @@ class Repair:
         if plan.ending not in ("", LATE_PIPELINES["plain"]) and self._checker.rules.for_size:
             return replace(mended, ending=LATE_PIPELINES["plain"])
         # A function that was put back is free of the options that leave a pass out.
-        kept = {codegen_options.ALIGNED_FUNCTIONS, *(SKIPPABLE if self._builder.can_skip else ())}
+        kept = {codegen_options.ALIGNED_FUNCTIONS, codegen_options.WHOLE_CONDITIONS}
+        kept |= set(SKIPPABLE if self._builder.can_skip else ())
         options = codegen_options.one_fewer(stage.backend, kept, any(flaw.kind == "stack" for flaw in stubborn))
         if options != stage.backend and not late:
             return self.put_back(mended.with_early(backend=options), blamed)

@@ -91,7 +91,8 @@ class HotFiles:
             if choice.lever == "counted" and not self._count_branches:
                 return plan
             first = self.first_plan(index, choice.value, choice.lever == "counted")
-            return first.with_early(backend=stage.backend) if first.early.pipeline else plan
+            options = {*first.early.backend, *(option for option in stage.backend if option in self._rivals(index))}
+            return first.with_early(backend=tuple(sorted(options))) if first.early.pipeline else plan
         if choice.lever == "threshold" and "inline" in stage.pipeline:
             return replace(plan, inline_threshold=int(choice.value))
         if choice.lever == "inlining" and not stage.optimised:
