@@ -19,10 +19,9 @@ from passopt.bench.subjects import Benchmark
 from passopt.driver.policies import load_proposer
 from passopt.engines.pool import EnginePool
 from passopt.errors import ToolchainError
-from passopt.objectives.speed import SpeedObjective
 from passopt.policy.actions import default_actions
-from passopt.policy.network import SPEC_FILE, find_policy
-from passopt.policy.proposers import Proposer
+from passopt.policy.network import SPEC_FILE, Policy, find_policy
+from passopt.policy.proposers import PolicyProposer
 from passopt.tuning.callgrind import CallgrindProfiler
 from passopt.tuning.confirmation import PairedTiming, confirm
 from passopt.tuning.evaluator import (
@@ -40,6 +39,7 @@ from passopt.tuning.tuning import confirm_best, speedup_over
 from passopt.tuning.workload import Workload
 
 _PREDICTION_ROUNDS = 12
+_THRESHOLDS = (0.0, 0.01, 0.02, 0.04, 0.08)
 _AGREEMENT_ROUNDS = 10
 _EDITS = 3  # on each hot function
 _CLEAR = math.log(1.02)  # a smaller change has no sign worth predicting
@@ -59,28 +59,37 @@ class PredictionRecord(Struct, frozen=True):
     workload: str
     split: str
     policy: str
-    timing: PairedTiming
+    threshold: float | None  # the policy's `gain_threshold`
+    timing: PairedTiming | None  # None if the plans give the compiler's own objects
 
 
-def _measure_prediction(evaluator: ProgramEvaluator, proposer: Proposer, policy: str) -> PredictionRecord:
-    """Time the program with a predicted plan for each hot file. The other files cannot matter, and stay as they are."""
-    workload, parts = evaluator.workload, list(evaluator.baseline.parts)
-    for index, file in evaluator.files.items():
-        predicted = SpeedObjective(file.unit, evaluator.pool).search(proposer)
-        parts[index] = replace(parts[index], object=predicted.result)
-    with linked(workload, evaluator.compiler, parts) as program:
-        (timing,) = _timings(evaluator, [program], _PREDICTION_ROUNDS)
-    return PredictionRecord(workload.name, workload.split, policy, timing)
+def _measure_predictions(
+    evaluator: ProgramEvaluator, policy: Policy, thresholds: Sequence[float | None]
+) -> Iterator[PairedTiming | None]:
+    """Time the program with predicted plans for its hot files, at each threshold. The other files cannot matter."""
+    parts = list(evaluator.baseline.parts)
+    timings: dict[tuple[bytes, ...], PairedTiming | None] = {tuple(part.object.content for part in parts): None}
+    for threshold in thresholds:
+        for index, file in evaluator.files.items():
+            predicted = file.search(PolicyProposer(replace(policy, gain_threshold=threshold)))
+            parts[index] = replace(parts[index], object=predicted.result)
+        if (objects := tuple(part.object.content for part in parts)) not in timings:
+            with linked(evaluator.workload, evaluator.compiler, parts) as program:
+                (timings[objects],) = _timings(evaluator, [program], _PREDICTION_ROUNDS)
+        yield timings[objects]
 
 
 def _prediction_table(records: Sequence[PredictionRecord]) -> str:
-    speedups = [record.timing.speedup for record in records]
-    return (
-        f"Predicted plans ran at {geometric_mean(speedups):.3f} times the speed of -O3 on {len(records)} workloads, "
-        f"from {min(speedups):.3f} to {max(speedups):.3f}: "
-        f"{sum(record.timing.is_faster for record in records)} confirmed faster, "
-        f"and {sum(record.timing.interval[1] < 1 for record in records)} slower."
-    )
+    rows = []
+    for threshold in dict.fromkeys(record.threshold for record in records):
+        timings = [record.timing for record in records if record.threshold == threshold]
+        speedups, timed = [each.speedup if each else 1.0 for each in timings], list(filter(None, timings))
+        figures = (f"{each(speedups):.3f}" for each in (geometric_mean, min, max))
+        confirmed = (str(sum(each.is_faster for each in timed)), str(sum(each.is_slower for each in timed)))
+        shown = "none" if threshold is None else f"{threshold:.1%}"
+        rows.append((shown, f"{len(timed)} of {len(timings)}", *figures, *confirmed))
+    headers = ("threshold", "programs changed", "speed-up over -O3", "least", "most", "faster", "slower")
+    return markdown_table(headers, rows)
 
 
 class Agreement(Struct, frozen=True):
@@ -170,8 +179,8 @@ class SpeedBenchmark:
     policy_folder: Path
 
     @cached_property
-    def _proposer(self) -> Proposer:
-        return load_proposer(self.policy_folder, False, "speed")
+    def _policy(self) -> Policy:
+        return load_proposer(self.policy_folder, False, "speed").policy
 
     @cached_property
     def policy(self) -> str:
@@ -195,11 +204,14 @@ class SpeedBenchmark:
                     yield evaluator
 
     def predictions(self) -> Report | None:
-        """Time the plans of `infer --objective speed`, which a user gets with no timing."""
-        journal = self._journal("predictions", PredictionRecord)
-        setting = {"split": self.benchmark.selection.split, "policy": self.policy}
+        """Time the plans that a user gets with no workload: at the policy's threshold, or on development at several."""
+        journal, policy = self._journal("predictions", PredictionRecord), self._policy
+        setting = {"split": (split := self.benchmark.selection.split), "policy": self.policy}
+        thresholds = _THRESHOLDS if split == "development" else (policy.gain_threshold,)
         for evaluator in self._evaluators(self._missing([record.workload for record in journal.read(**setting)])):
-            journal.append(_measure_prediction(evaluator, self._proposer, self.policy))
+            timings = list(_measure_predictions(evaluator, policy, thresholds))
+            for threshold, timing in zip(thresholds, timings, strict=True):
+                journal.append(PredictionRecord(evaluator.workload.name, split, self.policy, threshold, timing))
         return Report(_prediction_table(records), records) if (records := journal.read(**setting)) else None
 
     def profilers(self) -> Report | None:

@@ -28,7 +28,7 @@ def consultations(toolchain, pool, tmp_path_factory):
     return Consultations(TaskSampler(corpus, corpus.entries("training"), toolchain.compiler, pool))
 
 
-@pytest.mark.parametrize("advisor", ADVISOR_FEATURES)
+@pytest.mark.parametrize("advisor", ["function", "inlining", "unit"])
 def test_an_episode_shows_every_feature_of_each_candidate_and_ends(consultations, advisor):
     episode, rounds = consultations.open(advisor, np.random.default_rng(0)), 0
     while episode.names:
@@ -38,7 +38,7 @@ def test_an_episode_shows_every_feature_of_each_candidate_and_ends(consultations
         assert (rounds := rounds + 1) < 10
 
 
-@pytest.mark.parametrize("advisor", ADVISOR_FEATURES)
+@pytest.mark.parametrize("advisor", ["function", "inlining", "unit"])
 def test_a_try_earns_what_taking_would_but_for_its_price_and_any_loss(consultations, advisor):
     tried, taken = (consultations.open(advisor, np.random.default_rng(1)) for _ in range(2))
     assert tried.names == taken.names

@@ -47,7 +47,7 @@ def advised(advice):
         actor, critic = [(np.zeros((1, len(ADVICE)), np.float32), bias)], [(zero[:, None], zero)]
         return Policy(ADVISOR_FEATURES[name][:1], ADVICE, zero, zero + 1, actor, critic, name)
 
-    return PolicyProposer(load_policy().with_advisors(*map(advisor, ADVISOR_FEATURES)))
+    return PolicyProposer(load_policy().with_advisors(*map(advisor, ("function", "inlining", "unit"))))
 
 
 @pytest.fixture(scope="module")

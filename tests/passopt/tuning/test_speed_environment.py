@@ -8,11 +8,13 @@ import gymnasium
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from cli.main import main
 from env_service.client import Client, StatusError
 from env_service.environment.speed import SpeedEpisode
 from env_service.local_server import local_server
 from passopt.objectives.speed import WHOLE_RUN
 from passopt.policy.actions import default_actions
+from passopt.policy.network import load_policy, read_policy, shipped_policy
 from passopt.tuning.hot_functions import HotFunctions
 from passopt.tuning.noise import FunctionNoise, WorkloadNoise
 
@@ -120,3 +122,15 @@ def test_training_for_speed_logs_the_speedup_and_exports_a_speed_policy(run_pass
     assert json.loads((tmp_path / "policy/policy.json").read_text())["objective"] == "speed"
     tags = EventAccumulator(str(next(tmp_path.rglob("events.*")))).Reload().Tags()
     assert "speedup/overall" in [*tags["scalars"], *tags["tensors"]]
+
+
+def test_the_file_advisor_trains_on_workloads_and_joins_a_speed_policy(run_passopt, workloads, tmp_path):
+    words = ("--advisor", "file", "--workloads", workloads, "--steps", 12, "--evaluation-functions", 1, "--json")
+    done = run_passopt("train", "-t", "Y", "-l", tmp_path / "run", *words)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["tries"] > 0
+    assert main(["combine", str(tmp_path / "run/policy"), "--gain-threshold", "0.5", "-o", str(tmp_path / "all")]) == 0
+    policy, trained = load_policy(tmp_path / "all"), read_policy(tmp_path / "run/policy")
+    assert (policy.objective, policy.gain_threshold) == ("speed", 0.5)
+    assert (policy.advisor("file").actor[-1][1] == trained.actor[-1][1]).all()
+    assert main(["combine", str(tmp_path / "run"), "--policy", str(shipped_policy()), "-o", str(tmp_path / "no")]) == 1

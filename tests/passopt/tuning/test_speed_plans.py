@@ -15,7 +15,7 @@ from passopt.compiler.unit import load_unit
 from passopt.errors import InputError
 from passopt.levers import codegen_options
 from passopt.levers.thresholds import with_lists
-from passopt.objectives.speed import COMPILERS_OWN, SpeedObjective
+from passopt.objectives.speed import SpeedObjective
 from passopt.plans import speed_pipelines
 from passopt.plans.lever import Sampling
 from passopt.plans.plan import PLAN_VERSION, load_plan, parse_plan
@@ -180,7 +180,7 @@ def test_a_vectoriser_that_the_users_flags_turn_off_stays_off(toolchain, pool):
 def test_a_plan_gives_the_object_that_was_timed_at_any_level_that_it_was_confirmed_for(
     two_loops, file, toolchain, pool
 ):
-    own = file.first_plan(COMPILERS_OWN)
+    own = file.first_plan(speed_pipelines.COMPILERS_OWN)
     at_o2 = load_unit(two_loops.sources[0], ["-O2"], toolchain.compiler, pool)
     assert SpeedObjective(at_o2, pool).replay(own).result.content == file.build(own).content
     assert "-O2" in SpeedObjective(file.unit, pool).replay(replace(own, level="-O2")).fallback

@@ -7,9 +7,10 @@ from passopt.plans import speed_pipelines
 from passopt.policy.actions import ActionSet, default_actions
 from passopt.policy.proposers import RandomProposer
 from passopt.tuning.evaluator import CandidateBudget, TunedBuild, total
+from passopt.tuning.hot_files import HotFiles
 from passopt.tuning.hot_functions import HotFunctions, charged, tune_functions
 from passopt.tuning.program import ELSEWHERE, FunctionId, plain_program
-from passopt.tuning.tuning import confirm_best, finalists, speedup_over, whole_file_choices
+from passopt.tuning.tuning import confirm_best, finalists, speedup_over
 from passopt.tuning.workload import Workload
 
 SCAN, ADD = FunctionId(0, "scan"), FunctionId(0, "add")
@@ -47,8 +48,7 @@ def test_a_search_builds_no_more_candidates_than_its_budget(counted, monkeypatch
     built, program = set(), counted.program
     monkeypatch.setattr(counted, "program", lambda plans: built.add(repr(plans)) or program(plans))
     budget = CandidateBudget(7)
-    start = whole_file_choices(counted, budget)
-    finalists(counted, start, RandomProposer(default_actions("speed")), budget, seed=0)
+    finalists(HotFiles(counted), RandomProposer(default_actions("speed")), budget, seed=0)
     assert 4 < len(built) <= budget.spent == 7
 
 
