@@ -117,7 +117,8 @@ def _checked(document: dict[str, Any], origin: str, strict: bool) -> BuildConfig
         key = place.rstrip("`")
         if "unknown field" in problem:
             raise InputError(f"{origin}: unknown key {key}{'.' * bool(key)}{problem.split('`')[1]}") from error
-        expected = f"choose {_CHOICES[key]}" if key in _CHOICES else problem[0].lower() + problem[1:]
+        choices = "true or false" if problem.startswith("Expected `bool") else _CHOICES.get(key)
+        expected = f"choose {choices}" if choices else problem[0].lower() + problem[1:]
         raise InputError(f"{origin}: bad value for {key}: {expected.replace('`', '')}") from error
 
 
