@@ -9,7 +9,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace as with_fields
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -42,7 +41,7 @@ from passopt.tuning.hot_functions import HotFunctions
 from passopt.tuning.noise import WorkloadNoise, load_noise, measure_noise, reward_scale
 from passopt.tuning.profilers import COUNTED_PROFILER, open_profiler
 from passopt.tuning.program import FunctionId, check_workload
-from passopt.tuning.suite import SEARCH_INPUT, builtin_names, builtin_workloads, run_on
+from passopt.tuning.suite import builtin_names, builtin_workloads, for_training
 from passopt.tuning.workload import load_workload_files
 
 _STARTS = (("light", True), (SECOND_ROUND, True), ("light", False))  # early pipelines, and whether with branch counts
@@ -129,7 +128,6 @@ class SpeedSource(ExitStack):
     """
 
     usual_profiler = COUNTED_PROFILER
-    run_share = 1.0  # of a built-in workload's rounds
 
     def __init__(
         self,
@@ -198,9 +196,7 @@ class SpeedSource(ExitStack):
         return episode, ResetResponse(program=name, target=target, functions=episode.states())
 
     def _build(self, name: str) -> HotFiles:
-        if not (workload := self._own.get(name)):
-            workload = builtin_workloads(names=[name])[0]
-            workload = with_fields(workload, run=run_on(workload, SEARCH_INPUT, self.run_share))
+        workload = self._own.get(name) or for_training(builtin_workloads(names=[name])[0])
         evaluator = self.enter_context(ProgramEvaluator(workload, self._compiler, self._pool, self._profiler))
         if not evaluator.files:
             raise InputError("its run spends no time in a function that passes may change")
@@ -224,7 +220,6 @@ class FileAdviceSource(SpeedSource):
     """Opens the file advisor's episodes on the same workloads."""
 
     usual_profiler = "wall"  # no count sees how code is laid out or scheduled
-    run_share = 0.3  # many short runs teach more than a few long ones
 
     def describe(self) -> DescribeResponse:
         return advice_description("file")

@@ -34,7 +34,7 @@ from passopt.tuning.hot_functions import HotFunctions
 from passopt.tuning.profilers import open_profiler
 from passopt.tuning.program import LinkedProgram, linked
 from passopt.tuning.running import Runner
-from passopt.tuning.suite import SEARCH_INPUT, builtin_names, builtin_workloads, run_on
+from passopt.tuning.suite import builtin_names, builtin_workloads, for_training
 from passopt.tuning.tuning import confirm_best, speedup_over
 from passopt.tuning.workload import Workload
 
@@ -44,7 +44,6 @@ _AGREEMENT_ROUNDS = 10
 _EDITS = 3  # on each hot function
 _CLEAR = math.log(1.02)  # a smaller change has no sign worth predicting
 _VARIANTS, _DRAWS_FOR_EACH, _NULL_TRIALS = 36, 3, 100
-_AGREEMENT_SHARE = 0.3  # of a workload's rounds
 _FINALISTS = 3  # the most that a search leaves
 
 
@@ -218,8 +217,7 @@ class SpeedBenchmark:
         """Measure how well each profiler predicts timings. A choice rests on that, so the split is development."""
         journal = self._journal("profilers", Agreement)
         missing = self._missing([each.workload for each in journal.read()], "development")
-        shorter = [replace(each, run=run_on(each, SEARCH_INPUT, _AGREEMENT_SHARE)) for each in missing]
-        for evaluator in self._evaluators(shorter):
+        for evaluator in self._evaluators(list(map(for_training, missing))):
             journal.append(_measure_agreement(evaluator))
         return Report(_agreement_table(records), records) if (records := journal.read()) else None
 

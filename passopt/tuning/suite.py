@@ -5,6 +5,7 @@ server, and `short_rounds` 30 to 50 million instructions. A seed may follow, whi
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from passopt.tuning.workload import EXECUTABLE, Command, Workload, chosen_names
 
 FOLDER = Path(__file__).parent / "workloads"
 SEARCH_INPUT, HOLDOUT_INPUT, UNSEEN_INPUT = range(3)  # seeds. A run that names none has the first
+_TRAINING_SHARE = 0.3
 
 
 class _BuiltIn(NamedTuple):
@@ -130,3 +132,8 @@ def builtin_workloads(split: str | None = None, names: Sequence[str] | None = No
 def run_on(workload: Workload, seed: int, share: float = 1.0) -> Command:
     """Return the command that runs a built-in workload on the input of `seed`, for a `share` of its rounds."""
     return EXECUTABLE, str(max(1, round(int(workload.run[1]) * share))), *[str(seed)] * (seed != SEARCH_INPUT)
+
+
+def for_training(workload: Workload) -> Workload:
+    """Return a built-in workload with a run of about 0.1 s, since many short runs teach more than a few long ones."""
+    return replace(workload, run=run_on(workload, SEARCH_INPUT, _TRAINING_SHARE))
