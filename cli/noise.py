@@ -14,7 +14,7 @@ from passopt.errors import InputError
 from passopt.tuning import noise
 from passopt.tuning.evaluator import ProgramEvaluator
 from passopt.tuning.profilers import PROFILERS, open_profiler
-from passopt.tuning.suite import builtin_workloads
+from passopt.tuning.suite import builtin_workloads, for_training
 from passopt.tuning.workload import Workload, chosen_names, load_workload_files
 
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _chosen(arguments: argparse.Namespace) -> list[Workload]:
     if not arguments.workloads:
-        return builtin_workloads(arguments.split, arguments.only)
+        return list(map(for_training, builtin_workloads(arguments.split, arguments.only)))
     declared = load_workload_files(arguments.workloads)
     by_name = {workload.name.lower(): workload for workload in declared if arguments.split in (None, workload.split)}
     if not (names := chosen_names(list(by_name), arguments.only, arguments.split or "declared")):
