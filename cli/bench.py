@@ -30,7 +30,16 @@ if TYPE_CHECKING:
 
 _SPEED_SUBJECTS = ("tune", "tune-cost", "predictions", "profilers", "false-wins")
 _SIZE_SUBJECTS = ("gains", "ablation", "checks", "speed", "scaling", "builds", "link-scaling", "launcher", "script")
-_SUBJECTS = (*_SPEED_SUBJECTS, *_SIZE_SUBJECTS, "keep-speed", "learners", "intake", "environment", "adapt")
+_SUBJECTS = (
+    *_SPEED_SUBJECTS,
+    *_SIZE_SUBJECTS,
+    "keep-speed",
+    "webassembly",
+    "learners",
+    "intake",
+    "environment",
+    "adapt",
+)
 _OWN_SPLITS = {
     "learners": "development",
     "profilers": "development",
@@ -122,6 +131,10 @@ def _report(name: str, benchmark: "Benchmark", speed: "SpeedBenchmark", argument
         from passopt.bench.scripts import script_report
 
         return script_report(benchmark)
+    if name == "webassembly":
+        from passopt.bench.webassembly import webassembly_report
+
+        return webassembly_report(benchmark)
     if name == "keep-speed":
         from passopt.bench.keep_speed import keep_speed_report
 

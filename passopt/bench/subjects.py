@@ -50,7 +50,7 @@ class Benchmark:
     measuring: bool = True
 
     @cached_property
-    def _corpus(self) -> Corpus:
+    def corpus(self) -> Corpus:
         return Corpus.open(self.corpus_folder) if self.corpus_folder else self.selection.standard_corpus(self.jobs)
 
     @property
@@ -59,13 +59,13 @@ class Benchmark:
 
     def _setup(self) -> SearchSetup:
         cache = self.folder / "tries" if self.cached else None
-        return SearchSetup(self._corpus, self.selection.toolchain, self.selection.policy, cache, self.plans)
+        return SearchSetup(self.corpus, self.selection.toolchain, self.selection.policy, cache, self.plans)
 
     def planned(self) -> list[Record]:
         """Return the policy's searches with the first seed, whose plans are in `plans`. It runs those that lack one."""
         journal, budgets = Journal(self.folder / "searches.jsonl", Record), self.budgets or _DEFAULT_EFFORT
         if self.measuring:
-            runs = self.selection.runs(self._corpus, [("policy", "")], budgets, 1)
+            runs = self.selection.runs(self.corpus, [("policy", "")], budgets, 1)
             done = {each.run for each in journal.read() if plan_path(self.plans, each.run).exists()}
             complete(runs, self._setup(), journal, self.jobs, done)
         latest = {each.run: each for each in self.selection.among(journal.read()) if each.run.budget in budgets}
@@ -74,7 +74,7 @@ class Benchmark:
     def _records(self, variants: Sequence[tuple[str, str]], budgets: Sequence[int]) -> list[Record]:
         selection, journal = self.selection, Journal(self.folder / "searches.jsonl", Record)
         if self.measuring:
-            runs = selection.runs(self._corpus, variants, self.budgets or budgets, self.seeds)
+            runs = selection.runs(self.corpus, variants, self.budgets or budgets, self.seeds)
             complete(runs, self._setup(), journal, self.jobs)
         return selection.among(journal.read())
 

@@ -8,7 +8,8 @@ from functools import cached_property
 from passopt.cache import Cache, cache_key, code_identity
 from passopt.checks.flaw import Flaw, Rules
 from passopt.checks.link import LinkLayout, link_flaws
-from passopt.checks.machine.code import INDIRECT, Code, Unreadable
+from passopt.checks.machine.code import Code, Unreadable
+from passopt.checks.machine.operations import INDIRECT
 from passopt.checks.machine.sources import Origins
 from passopt.checks.pairs import Pair, Program
 from passopt.checks.secrets import secret_flaw
@@ -22,7 +23,7 @@ from passopt.objects.object_file import ObjectFile
 def reason_not_to_check(baseline: ObjectFile) -> str | None:
     """Return why no candidate could be checked against `baseline`, if none could."""
     if baseline.architecture not in tuple(Processor) or not baseline.contents.little_endian:
-        return "passopt checks machine code only for little-endian x86, Arm and RISC-V"
+        return "passopt checks machine code only for little-endian x86, Arm and RISC-V, and for wasm32"
     return f"passopt cannot read {baseline.contents.unreadable}" if baseline.contents.unreadable else None
 
 

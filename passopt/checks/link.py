@@ -37,6 +37,7 @@ class LinkLayout:
                 self._edges[section.describes].update(self._targets(index))
             elif section.loaded:
                 self._add(index, section.size, self._relaxed(index, near=True))
+                self.most[index] += section.slack
                 self._edges[index].update(self._targets(index))
                 unit, size = max(1, section.alignment), section.size - self._relaxed(index, near=False)
                 self.padded[index] = size and size + -size % unit + (unit - 1) * (not section.is_code)
@@ -165,7 +166,12 @@ def _padding_cause(candidate: LinkLayout, baseline: LinkLayout, growing: Collect
 
 def _larger(candidate: LinkLayout, baseline: LinkLayout) -> set[str]:
     ours, theirs = candidate.code.symbols, baseline.code.symbols
-    return {name for name in candidate.code.functions if name not in theirs or ours[name].size > theirs[name].size}
+
+    def grew(name: str) -> bool:
+        new, old = (code.contents.sections[code.symbols[name].section] for code in (candidate.code, baseline.code))
+        return ours[name].size + max(0, new.slack - old.slack) > theirs[name].size
+
+    return {name for name in candidate.code.functions if name not in theirs or grew(name)}
 
 
 def link_flaws(candidate: LinkLayout, baseline: LinkLayout) -> Iterator[Flaw]:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 
-from passopt.checks.machine.code import INDIRECT, Code, Function, Unreadable
+from passopt.checks.machine.code import Code, Function, Unreadable
 from passopt.checks.machine.dataflow import Behaviour, Dataflow
-from passopt.checks.machine.operations import SP, Compute, FunctionCall, InstructionSet, Offset, Sum
+from passopt.checks.machine.operations import INDIRECT, SP, Compute, FunctionCall, InstructionSet, Offset, Sum
 from passopt.checks.machine.sources import Origins
 from passopt.checks.machine.timing import Timing, timing_of
 from passopt.objects.object_file import MACHINE_OUTLINED

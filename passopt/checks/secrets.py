@@ -9,7 +9,7 @@ from passopt.checks.machine.dataflow import Behaviour
 from passopt.checks.machine.sources import ARGUMENTS, STACK, Origins, bits
 from passopt.checks.pairs import Pair
 
-_COPIES = re.compile(r"(__aeabi_)?mem(cpy|move|set|clr)\d?|__riscv_(save|restore)_\d+|__stack_chk_fail")
+_COPIES = re.compile(r"(__aeabi_)?mem(cpy|move|set|clr)\d?|memory\.\w+|__riscv_(save|restore)_\d+|__stack_chk_fail")
 
 
 class _Byte(NamedTuple):

@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from graphlib import TopologicalSorter
 
 from passopt.checks.flaw import Flaw, Rules
-from passopt.checks.machine.code import INDIRECT
+from passopt.checks.machine.operations import INDIRECT
 from passopt.checks.pairs import Pair
 
 # The compiler's routines and the C library's plain ones call nothing of the program's. Any other function may.
 _ROUTINES = re.compile(
     r"__(aeabi_|gnu_|riscv_|aarch64_|atomic_|sync_|ctype_)\w+|__[a-z]+[sdtxh][if]\d?|__\w+_chk(_fail)?|__errno\w*|__tls_get_addr"
-    r"|mem(cpy|move|set|cmp|chr)|bcmp|bzero"
+    r"|mem(cpy|move|set|cmp|chr)|bcmp|bzero|memory\.\w+"
 )
 _LIBRARY = re.compile(
     r"str(n?(cpy|cat|cmp|len|dup|casecmp)|r?chr|str|c?spn|pbrk|error|to(u?ll?|d|f))|stpcpy|(m|c|re)alloc|free|abort|_?exit"

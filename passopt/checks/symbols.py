@@ -46,6 +46,12 @@ def _exports(candidate: Code, baseline: Code) -> Iterator[Flaw]:
             yield Flaw(f"it gives {name} the address of another function", frozenset({name}))
 
 
+def _interface(candidate: Code, baseline: Code) -> Iterator[Flaw]:
+    for part in candidate.contents.changes_from(baseline.contents):
+        symbol = {(baseline.contents.interface.get(part) or candidate.contents.interface[part])[0]} - {""}
+        yield Flaw(f"it changes {part}", _naming(candidate, symbol) | _naming(baseline, symbol))
+
+
 def _ram(contents: Contents) -> int:
     common = sum(each.size for each in contents.symbols if each.section == COMMON)
     return common + sum(section.size for section in contents.sections if section.in_ram)
@@ -146,6 +152,6 @@ def symbol_flaws(candidate: Code, baseline: Code, rules: Rules) -> Iterator[Flaw
     new = candidate.object.undefined - baseline.object.undefined
     if needed := {name for name in new if not (rules.linkable and rules.linkable(name))}:
         yield Flaw(f"it needs the symbol {min(needed)}, which the baseline does not", _naming(candidate, needed))
-    for check in (_exports, _more_ram, _new_relocations):
+    for check in (_exports, _interface, _more_ram, _new_relocations):
         yield from check(candidate, baseline)
     yield from _moved(candidate, baseline, rules)

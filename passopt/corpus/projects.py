@@ -11,10 +11,11 @@ from pathlib import Path
 
 from passopt.compiler.toolchain import zig_folder
 from passopt.corpus.fetch import Sdist, csmith_programs, debian_archive, debian_path, fetch
-from passopt.corpus.targets import CORPUS_TARGETS, libcxx_flags, target_flags
+from passopt.corpus.targets import CORPUS_TARGETS, WASM, libcxx_flags, target_flags
 
 SPLITS = ("training", "development", "validation")
 _DRIVERS = Path(__file__).parent / "drivers"
+_NOT_WASM = tuple(name for name in CORPUS_TARGETS if name != WASM)  # WASI has no setjmp, signals or threads
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,7 @@ def _ubertooth_flags(_root: Path, _target: str) -> tuple[str, ...]:
 PROJECTS: tuple[Project, ...] = (
     Project(  # musl, by Rich Felker and others
         name="musl",
+        targets=_NOT_WASM,
         root=_zig("libc/musl"),
         files="src/*/*.c",
         without="*_data.c",
@@ -179,6 +181,7 @@ PROJECTS: tuple[Project, ...] = (
     ),
     Project(  # Lua 5.4, by PUC-Rio
         name="lua",
+        targets=_NOT_WASM,
         family="parsers",
         root=_pypi("lupa", "third-party/lua54"),
         files="l*.c",
@@ -238,6 +241,7 @@ PROJECTS: tuple[Project, ...] = (
     ),
     Project(  # libpng, by the PNG Reference Library authors
         name="libpng",
+        targets=_NOT_WASM,
         family="codecs",
         root=_pypi("pylibjpeg-openjpeg", "lib/openjpeg/thirdparty/libpng"),
         without="example.c pngtest.c",

@@ -33,7 +33,7 @@ from passopt.compiler.unit import MAX_INPUT_BYTES, Unit, language_of, load_unit
 from passopt.corpus.links import Linker, SourceLink, source_links
 from passopt.corpus.projects import PROJECTS, PROJECTS_BY_NAME, SPLITS, Project, SourceFile, source_files
 from passopt.corpus.store import CORPUS_VERSION, MANIFEST_FILE, Corpus, CorpusEntry, Manifest, StoredLink, store_blob
-from passopt.corpus.targets import CORPUS_TARGETS, TARGETS, target_flags
+from passopt.corpus.targets import CORPUS_TARGETS, TARGETS, WASM, target_flags
 from passopt.engines.pool import EnginePool
 from passopt.errors import CompileFailure, InputError, LimitError, warn
 from passopt.objectives.size import SizeObjective
@@ -42,6 +42,7 @@ from passopt.storage import attempting, read_bytes, write_atomically
 
 _MAIN_TARGETS = ("x86-64", "thumb2", "riscv32")
 _ROTA = (*_MAIN_TARGETS, "cortex-m0", *_MAIN_TARGETS, "aarch64", *_MAIN_TARGETS, "cortex-m0")
+_WASM_ONE_IN = 2  # training files are compiled for WebAssembly too
 _PREPROCESSOR_WITH_VALUE = ("-I", "-isystem", "-idirafter", "-iquote", "-include", "-D", "-U")
 MAX_FILES = 50_000
 _ONE_IN = 5  # files, or functions where there are fewer files than this, go to development
@@ -67,6 +68,7 @@ def _spread(project: Project) -> list[SourceFile]:
         first = zlib.crc32(name.encode()) % len(_ROTA)
         drawn = dict.fromkeys(target for target in _ROTA[first:] + _ROTA[:first] if target in versions[name])
         sources += [versions[name][target] for target in list(drawn)[: project.targets_per_file]]
+        sources += [versions[name][WASM]] if WASM in versions[name] and first % _WASM_ONE_IN == 0 else []
     return sources
 
 
@@ -188,7 +190,7 @@ def _built_in_sources(target: str | None) -> list[SourceFile]:
     """Return musl's largest files. It brings its own headers, so they build with no system compiler."""
     musl = PROJECTS_BY_NAME["musl"]
     root, name = musl.root(), target_name(target or platform.machine())
-    if name not in (*CORPUS_TARGETS, "riscv64"):
+    if name == WASM or name not in (*CORPUS_TARGETS, "riscv64"):
         raise InputError(f"the built-in corpus has no headers for {target or name}: name your own code with --corpus")
     assert musl.target_extras
     machine = [f"--target={CORPUS_TARGETS[target].triple if target in CORPUS_TARGETS else target}"] if target else []

@@ -1,8 +1,9 @@
-"""Linking and running a program, under qemu-user if it is for another machine, and comparing what it does and needs."""
+"""Linking and running a program, under qemu-user or Node if need be, and comparing what it does and needs."""
 
 import math
 import platform
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -14,7 +15,8 @@ from pathlib import Path
 
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler, zig_folder
-from passopt.corpus.targets import TARGETS, target_flags
+from passopt.corpus.targets import TARGETS, WASM, target_flags
+from passopt.difftest.branch_trace import with_branches_reported
 from passopt.difftest.programs import SOURCES, SourceProgram
 from passopt.errors import ToolchainError
 from passopt.objects.object_file import read_contents
@@ -31,6 +33,8 @@ _OUTPUT = re.compile(r"^(.+)\t([0-9a-f]{16})$", re.MULTILINE)
 _MEASURES = re.compile(r"^([0-9a-f]{8}) ([0-9a-f]{8})$", re.MULTILINE)
 _ONE_SECRET = re.compile(r" secret_begins\n(.*?) secret_ends\n", re.DOTALL)
 _BLOCK = re.compile(r"^Trace [^/]*/([0-9a-f]+)/", re.MULTILINE)
+_PATHS, _STATIC_MEMORY = (re.compile(rb"^%b: (\d+)$" % name, re.MULTILINE) for name in (b"paths", b"static memory"))
+_WASM_LINK = ("--no-entry", "-zstack-size=1048576", "--export=__data_end", "--export=__global_base")
 
 
 @dataclass(frozen=True)
@@ -71,9 +75,9 @@ def call(
     return subprocess.CompletedProcess(command, -signal.SIGXCPU, b"", TIMED_OUT.encode())
 
 
-def time_limit(milliseconds: int = _BRIEF_MILLISECONDS) -> str:
-    """Return the option of lld that gives a program with our runtime this much CPU time."""
-    return f"--defsym=limit_milliseconds={milliseconds}"
+def runtime_options(target: str, milliseconds: int = _BRIEF_MILLISECONDS) -> tuple[str, ...]:
+    """Return the options of lld that our runtime needs. They give a native program this much CPU time."""
+    return _WASM_LINK if target == WASM else (f"--defsym=limit_milliseconds={milliseconds}",)
 
 
 def _link(linker: Sequence[str], image: Path, objects: Sequence[bytes], last: Sequence[str]) -> str:
@@ -85,11 +89,15 @@ def _link(linker: Sequence[str], image: Path, objects: Sequence[bytes], last: Se
 
 
 def link_image(
-    image: Path, objects: Sequence[bytes], flags: Sequence[str] = (), milliseconds: int = _BRIEF_MILLISECONDS
+    image: Path,
+    target: str,
+    objects: Sequence[bytes],
+    flags: Sequence[str] = (),
+    milliseconds: int = _BRIEF_MILLISECONDS,
 ) -> str:
     """Link `objects`, of which one is our runtime, into `image`. Return lld's errors, or "" if it succeeded."""
-    lld = (str(zig_folder() / "zig"), "ld.lld", "--threads=1")
-    return _link(lld, image, objects, (*flags, time_limit(milliseconds)))
+    lld = (str(zig_folder() / "zig"), "wasm-ld" if target == WASM else "ld.lld", "--threads=1")
+    return _link(lld, image, objects, (*flags, *runtime_options(target, milliseconds)))
 
 
 def _behaviour(ran: subprocess.CompletedProcess[bytes]) -> Execution:
@@ -99,7 +107,20 @@ def _behaviour(ran: subprocess.CompletedProcess[bytes]) -> Execution:
     return Execution(ending, ran.stdout, ran.stderr)
 
 
-def run_image(image: Path, target: str) -> Execution:
+def _limited(milliseconds: int) -> tuple[str, ...]:
+    """Return the words that give the command after them this much CPU time."""
+    return "prlimit", f"--cpu={math.ceil(milliseconds / 1000)}:"
+
+
+def _under_node(image: Path, milliseconds: int, *arguments: str) -> Execution:
+    if not shutil.which("node"):
+        raise ToolchainError("cannot run WebAssembly without node (apt install nodejs)")
+    return _behaviour(call([*_limited(milliseconds), "node", SOURCES / "run.mjs", image, *arguments], image.parent))
+
+
+def run_image(image: Path, target: str, milliseconds: int = _BRIEF_MILLISECONDS) -> Execution:
+    if target == WASM:
+        return _under_node(image, milliseconds)
     runner = [] if _MACHINES[target] == platform.machine() else [f"qemu-{_MACHINES[target]}"]
     return _behaviour(call([*runner, image], image.parent))
 
@@ -113,13 +134,13 @@ def execute(
         if program.hosted:
             errors = _link(compiler.command, image, objects, ("-lstdc++", "-lm"))
         else:
-            errors = link_image(image, [*objects, runtime_object(compiler, program.target)], (), milliseconds)
+            runtime = runtime_object(compiler, program.target)
+            errors = link_image(image, program.target, [*objects, runtime], (), milliseconds)
         if errors:
             return Execution(NOT_LINKED, errors.encode())
         if not program.hosted:
-            return run_image(image, program.target)
-        limited = ["prlimit", f"--cpu={math.ceil(milliseconds / 1000)}:", str(image), *program.arguments]
-        return _behaviour(call(limited, image.parent))
+            return run_image(image, program.target, milliseconds)
+        return _behaviour(call([*_limited(milliseconds), image, *program.arguments], image.parent))
 
 
 @dataclass(frozen=True)
@@ -161,6 +182,7 @@ def measure(image: Path, target: str) -> Footprint:
         strict=False,
     )
     sections = read_contents(image.read_bytes()).sections
+    static = map(int, _STATIC_MEMORY.findall(behaviour.errors))  # no section of a module shows it
     return Footprint(
         image=image,
         target=target,
@@ -169,12 +191,17 @@ def measure(image: Path, target: str) -> Footprint:
             CheckResult(label, total, int(stack, 16), int(keys, 16)) for (label, total), (stack, keys) in lines
         ),
         image_bytes=sum(section.size for section in sections if section.loaded),
-        ram_bytes=sum(section.size for section in sections if section.in_ram),
+        ram_bytes=sum(section.size for section in sections if section.in_ram) + sum(static),
     )
 
 
 def _paths(footprint: Footprint) -> list[int]:
     """Return how many ways each function with a secret takes through its blocks, over all the secrets tried."""
+    if footprint.target == WASM:
+        (traced := footprint.image.with_name("traced")).write_bytes(
+            with_branches_reported(footprint.image.read_bytes())
+        )
+        return list(map(int, _PATHS.findall(_under_node(traced, PATIENT_MILLISECONDS, "secrets").errors)))
     # With an argument the driver tries the secrets, and qemu prints a line for each block of code that runs.
     command = [f"qemu-{_MACHINES[footprint.target]}", "-d", "exec,nochain", str(footprint.image), "secrets"]
     *functions, _ = call(command, footprint.image.parent).stderr.decode(errors="replace").split(" all_secrets_tried\n")

@@ -12,6 +12,7 @@ from pathlib import Path
 from passopt.compiler.invocation import run_compiler
 from passopt.compiler.toolchain import Compiler, embedded_compiler
 from passopt.compiler.unit import Unit
+from passopt.corpus.targets import WASM
 from passopt.difftest import execution
 from passopt.difftest.execution import NOT_LINKED, Difference, differences, link_image, measure, secret_differences
 from passopt.difftest.generator.lever_programs import LeverProgram, lever_program
@@ -44,7 +45,8 @@ def link_both_ways(
     _build([*clang, "-c", *program.sources], folder)
     link = [*clang, "-fuse-ld=lld", "-nostdlib", "-static", *(path.name for path in natives)]
     link += [source.with_suffix(".o").name for source in program.sources]
-    link += [f"-Wl,{flag}" for flag in (*program.link_flags, "--threads=1", execution.time_limit())]
+    link += [f"-Wl,{flag}" for flag in (*program.link_flags, "--threads=1", *execution.runtime_options(program.target))]
+    link += ["--no-wasm-opt"] * (program.target == WASM)  # what that does to stacks and secrets is not under test
     _build([*link, "-o", "baseline"], folder)
     (folder / "passopt.toml").write_text("[cache]\nmegabytes = 0\n")  # it also hides any in the folders above
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PASSOPT_")} | {
@@ -129,9 +131,10 @@ class LeverTrial(BaseTrial):
                 continue
             natives, baseline, result = self._natives(program), *map(program.driver.with_name, ("baseline", "result"))
             originals = natives + [each.baseline.content for each in outcomes]
-            if errors := link_image(baseline, originals, program.link_flags):
+            if errors := link_image(baseline, self._target, originals, program.link_flags):
                 raise ToolchainError(f"the baseline of lever program {self._seed} {NOT_LINKED}: {errors[:400]}")
-            errors = link_image(result, natives + [each.result.content for each in outcomes], program.link_flags)
+            results = natives + [each.result.content for each in outcomes]
+            errors = link_image(result, self._target, results, program.link_flags)
             return _Change(origin, [each.plan for each in outcomes], baseline, None if errors else result, outcomes)
         return None
 

@@ -95,7 +95,8 @@ _SIGNATURES = {
     "GetMDString": (Ref, Ref, POINTER(c_uint)),
     "ConstIntGetZExtValue": (c_uint64, Ref),
 }
-_TARGETS = "X86 AArch64 ARM RISCV AVR BPF Hexagon LoongArch M68k Mips MSP430 PowerPC Sparc SystemZ Xtensa".split()
+_TARGETS = """X86 AArch64 ARM RISCV WebAssembly AVR BPF Hexagon LoongArch M68k Mips MSP430 PowerPC Sparc SystemZ
+    Xtensa""".split()
 
 
 def load(path: str) -> ctypes.CDLL:

@@ -52,10 +52,15 @@ class Call:
         self.calls_lld = is_lld(command[0])
 
 
+def is_wasm_ld(program: str) -> bool:
+    return "wasm-ld" in os.path.basename(program)
+
+
 def is_lld(program: str) -> bool:
-    """Return whether `program` is lld as the linker of ELF, by its name or that of the file that it links to."""
-    name = os.path.basename(program)
-    return "ld.lld" in name or (name == "ld" and os.path.basename(os.path.realpath(program)) in ("lld", "ld.lld"))
+    """Return whether `program` is lld for ELF or WebAssembly, by its name or that of the file that it links to."""
+    if "ld.lld" in (name := os.path.basename(program)) or is_wasm_ld(name):
+        return True
+    return name == "ld" and os.path.basename(os.path.realpath(program)) in ("lld", "ld.lld")
 
 
 def is_source(each: Input) -> bool:

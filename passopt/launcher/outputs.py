@@ -22,7 +22,7 @@ _CLOCK_SLACK_NS = 50_000_000  # a file's time comes from a coarser clock
 
 
 class Output(Struct, frozen=True):
-    """The latest result for one object or image. Its sizes are 0 if it is bitcode, or not ELF."""
+    """The latest result for one object or image. Its sizes are 0 if it is bitcode, or of another format."""
 
     file: str  # from the project's folder, with the source in brackets for an object that a link made on its way
     path: str

@@ -34,6 +34,8 @@ _ANY_TARGET = (
     SMALL_LAYOUT,
 )
 _X86_ONLY = ("-disable-x86-lea-opt",)
+# WebAssembly copies or fills a block with one instruction, which is shorter than two stores.
+_BULK_MEMORY = ("-max-store-memcpy=1", "-max-store-memmove=1", "-max-store-memset=1")
 # These put branches where the compiler has a table, a select or arithmetic, so they are only for code with no secrets.
 _FEWER_TABLES = ("-min-jump-table-entries=8", "-optsize-jump-table-density=60")
 _SPLIT_CONDITIONS = "-x86-br-merging-base-cost=-1"
@@ -63,7 +65,7 @@ _SPEED_CHOICES = (
 # A function then lies in the cache lines and the predictor alike, whatever the size of those before it.
 ALIGNED_FUNCTIONS = "-align-all-functions=6"
 WHOLE_CONDITIONS = "-x86-br-merging-unlikely-bias=0"  # or branch counts would split `a & b` into a branch on each
-_ALLOWED = frozenset({*_ANY_TARGET, *_X86_ONLY, *BRANCHING, ALIGNED_FUNCTIONS, WHOLE_CONDITIONS}).union(*_SPEED_CHOICES)
+_ALLOWED = BRANCHING.union(_ANY_TARGET, _X86_ONLY, _BULK_MEMORY, (ALIGNED_FUNCTIONS, WHOLE_CONDITIONS), *_SPEED_CHOICES)
 
 # Chosen by adding each option that shrank a sample of files for the target. One option holds for a whole file, so those
 # that often make some function fail a check are left for a large budget to try.
@@ -73,6 +75,7 @@ _FIRST: dict[str, tuple[str, ...]] = {
     Processor.ARM: (*_SHARED, "-disable-lsr", "-enable-shrink-wrap=false"),
     Processor.AARCH64: _SHARED[:2],
     Processor.RISCV: (*_SHARED, "-disable-lsr"),
+    Processor.WASM32: (*_BULK_MEMORY, "-disable-lsr"),
 }
 
 
@@ -104,7 +107,8 @@ def first_options(architecture: str, secrets: bool = True) -> tuple[str, ...]:
 def one_fewer(options: tuple[str, ...], kept: Collection[str], frames_grew: bool) -> tuple[str, ...]:
     """Return `options` less the likeliest cause of a function's flaw, or once that is gone less all but `kept`."""
     suspects = ["-disable-lsr", "-disable-machine-licm"][:: -1 if frames_grew else 1]
-    suspect = next((each for each in (*suspects, SHORT_TAILS) if each in options and each not in kept), None)
+    suspects += (SHORT_TAILS, *reversed(_BULK_MEMORY))
+    suspect = next((each for each in suspects if each in options and each not in kept), None)
     return tuple(option for option in options if (option != suspect if suspect else option in kept))
 
 

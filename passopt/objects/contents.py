@@ -1,6 +1,7 @@
 """What an object file holds, whatever its format: sections, symbols and relocations."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import ClassVar, Literal, NamedTuple
 
@@ -21,6 +22,7 @@ class Processor(StrEnum):
     ARM = "EM_ARM"
     AARCH64 = "EM_AARCH64"
     RISCV = "EM_RISCV"
+    WASM32 = "wasm32"
 
 
 class Section(NamedTuple):
@@ -40,6 +42,7 @@ class Section(NamedTuple):
     role: SectionRole
     describes: int  # the section that an unwind index belongs to
     flags: int  # the format's own, good only for telling whether two sections agree
+    slack: int = 0  # further bytes that it takes unless the link or a later tool squeezes them out
 
 
 class Symbol(NamedTuple):
@@ -85,6 +88,8 @@ class Contents(ABC):
     sections: list[Section]  # the first is empty, and stands for UNDEFINED
     extensions: frozenset[str] = frozenset()  # "c" and "zcmp" of RISC-V, which change how its code is read and linked
     unreadable: str = ""  # a part of the file that the checks need and the reader cannot give
+    # What the format tells a linker or a host beyond symbols, in words, each with the symbol concerned and its details.
+    interface: Mapping[str, tuple[str, object]] = {}
 
     def __init__(self, content: bytes) -> None:
         self.content = content
@@ -92,6 +97,11 @@ class Contents(ABC):
     def data(self, section: Section) -> bytes:
         """Return the bytes of a section that takes room in the file."""
         return self.content[section.offset : section.offset + section.size]
+
+    def changes_from(self, other: "Contents") -> list[str]:
+        """Return the parts of `interface` in which two files differ."""
+        ours, theirs = self.interface, other.interface
+        return sorted(part for part in ours.keys() | theirs.keys() if ours.get(part) != theirs.get(part))
 
     @property
     def exports(self) -> frozenset[tuple[str, Binding, str]]:

@@ -7,8 +7,9 @@ from functools import cached_property
 from passopt.errors import InputError
 from passopt.objects.contents import UNDEFINED, Contents, Symbol
 from passopt.objects.elf import Elf
+from passopt.objects.wasm import Wasm
 
-READERS: tuple[type[Contents], ...] = (Elf,)
+READERS: tuple[type[Contents], ...] = (Elf, Wasm)
 
 DEFAULT_FRAME_GROWTH = 64  # bytes
 MACHINE_OUTLINED = "OUTLINED_FUNCTION_"

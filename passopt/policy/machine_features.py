@@ -51,6 +51,6 @@ def outlined_bytes(code: Code, name: str) -> float:
     """Return about how many bytes the machine outliner has taken out of a function."""
     with suppress(Unreadable, KeyError):
         function = code.function(name)
-        pieces = [count for count, detour in zip(function.instructions, function.detours, strict=True) if detour]
+        pieces = [count for count, detour in zip(function.instructions, function.detours, strict=False) if detour]
         return sum(max(0, _INSTRUCTION_BYTES * count - _CALL_BYTES) for count in pieces)
     return 0.0

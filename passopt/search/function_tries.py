@@ -71,6 +71,12 @@ _SWITCH_WORTH: dict[str, dict[str, float]] = {
         "-disable-lsr": 2,
         "-disable-machine-licm": 2,
     },
+    Processor.WASM32: {
+        "-disable-machine-sink": 6,
+        "-disable-machine-cse": 6,
+        "-disable-lsr": 4,
+        "-disable-machine-licm": 2,
+    },
 }
 
 

@@ -129,6 +129,16 @@ def test_the_script_of_a_search_that_gains_has_made_is_run_with_no_new_search(
     assert record["bytes"] == record["promised_bytes"] == search["bytes"] < search["baseline_bytes"]
 
 
+def test_a_gain_in_webassembly_is_measured_before_and_after_wasm_opt(bench, sources, toolchain, pool, tmp_path, needs):
+    needs("wasm-opt")
+    source = dataclasses.replace(sources[0], target="wasm32", flags=("--target=wasm32", "-w"))
+    corpus = build_corpus([source], tmp_path / "modules", toolchain.compiler, pool)[0].folder
+    (record,) = bench(f"webassembly --efforts 1 --corpus {corpus}")
+    before, after = record["baseline"], record["result"]
+    assert after["object"] == searches(tmp_path)[0]["bytes"] < before["object"]
+    assert after["after_wasm_opt"] < after["linked"] < before["linked"] > before["after_wasm_opt"]
+
+
 # It prints which compiler built it, as a program that one of them broke would differ.
 TELLTALE = """#include <stdio.h>
 volatile int limit = 7;

@@ -7,10 +7,18 @@ from passopt.corpus.targets import TARGETS
 from passopt.difftest.lever_trial import LTO_PERIOD
 
 
-@pytest.mark.parametrize(("engine", "seed", "programs"), [("libllvm", LTO_PERIOD - 24, 24), ("llvmlite", 0, 8)])
+@pytest.mark.parametrize(("engine", "seed", "programs"), [("libllvm", LTO_PERIOD - 20, 20), ("llvmlite", 0, 10)])
 def test_programs_that_passopt_changes_do_what_their_baselines_do(engine, seed, programs, request, tmp_path, capsys):
     needs = request.getfixturevalue("needs")
-    needs("qemu-x86_64", "qemu-aarch64", "qemu-arm", "qemu-riscv32", "/usr/include/newlib")
+    needs(
+        "qemu-x86_64",
+        "qemu-aarch64",
+        "qemu-arm",
+        "qemu-riscv32",
+        "/usr/include/newlib",
+        "node",
+        "/usr/include/wasm32-wasi",
+    )
     if engine == "libllvm":
         needs(f"ld.lld-{request.getfixturevalue('toolchain').compiler.major}")
     words = f"difftest --engine {engine} --seed {seed} --lever-programs {programs} --jobs 1 --json -o".split()

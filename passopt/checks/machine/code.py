@@ -14,7 +14,9 @@ from operator import or_
 from passopt.checks.machine.aarch64 import AARCH64
 from passopt.checks.machine.arm import ARM, THUMB
 from passopt.checks.machine.operations import (
+    ADDRESS,
     FLAGS,
+    INDIRECT,
     SCRATCH,
     SP,
     Branch,
@@ -34,11 +36,10 @@ from passopt.checks.machine.operations import (
     Trap,
 )
 from passopt.checks.machine.riscv import RISCV_CALLS, riscv
+from passopt.checks.machine.wasm import WASM32
 from passopt.checks.machine.x86 import X86_32, X86_64
 from passopt.objects.contents import Contents, Processor, Relocation, Symbol
 from passopt.objects.object_file import MACHINE_OUTLINED, ObjectFile
-
-INDIRECT = "a pointer"  # stands for the callee of a call through one
 
 _CONTROL = (Branch, Jump, FunctionCall)
 _NEED_CONTEXT = frozenset({Literal, Constant, *_CONTROL})  # the operations whose meaning depends on their object
@@ -46,8 +47,14 @@ _NEVER_RETURNS = re.compile(
     r"abort|_?exit|_?longjmp|__assert_(fail|func)|__\w*chk_fail|_Unwind_Resume|__clang_call_terminate"
     r"|__cxa_(throw\w*|rethrow|end_cleanup|bad_\w+)|_Z(St|NSt3__1)\d+(__throw_|terminate|__libcpp_verbose_abort)\w+"
 )
-_ADDRESS = 1  # stands for any address, which reads as 0 until it is linked and must not pass for a zero
 _TABLE_BRANCH = b"\xdf\xe8"  # the first half of tbb and tbh
+_INSTRUCTION_SETS = {
+    Processor.X86_64: X86_64,
+    Processor.X86_32: X86_32,
+    Processor.ARM: ARM,
+    Processor.AARCH64: AARCH64,
+    Processor.WASM32: WASM32,
+}
 
 
 class Unreadable(Exception):
@@ -150,8 +157,7 @@ def _decoded(machine: InstructionSet, content: bytes, start: int) -> list[tuple[
 def _instruction_set(contents: Contents) -> InstructionSet:
     if contents.processor == Processor.RISCV:
         return riscv(contents.word, doubles="zcmp" not in contents.extensions)
-    others = {Processor.X86_64: X86_64, Processor.X86_32: X86_32, Processor.ARM: ARM, Processor.AARCH64: AARCH64}
-    return others[Processor(contents.processor)]
+    return _INSTRUCTION_SETS[Processor(contents.processor)]
 
 
 class Code:
@@ -252,7 +258,7 @@ class Code:
         place = ((address + (4 if symbol.value & 1 else 8)) & ~3) + load.distance
         place += self.contents.sections[symbol.section].offset
         return Constant(
-            load.to, int.from_bytes(self.contents.content[place : place + 4], "little", signed=True) or _ADDRESS
+            load.to, int.from_bytes(self.contents.content[place : place + 4], "little", signed=True) or ADDRESS
         )
 
     def _cases(self, symbol: Symbol, start: int, end: int) -> set[int]:
@@ -273,6 +279,8 @@ class Code:
         return self._read[name]
 
     def _translated(self, symbol: Symbol) -> Function:
+        if read := self.instruction_set.read_function:
+            return Function(*read(self.contents, symbol, self.canonical))
         on_riscv, start = self.contents.processor == Processor.RISCV, self._start(symbol)
         relocations = {
             each.offset + 4 * (on_riscv and each.kind in RISCV_CALLS): each
@@ -295,7 +303,7 @@ class Code:
                     done.append(self._literal(symbol, address, operation))
                     continue
                 if type(operation) is Constant and any(map(relocations.get, range(address, address + size))):
-                    operation = operation._replace(value=_ADDRESS)
+                    operation = operation._replace(value=ADDRESS)
                 if not isinstance(operation, _CONTROL):
                     done.append(operation)
                     continue
@@ -310,7 +318,7 @@ class Code:
                 if isinstance(target, int):
                     if type(operation) is FunctionCall and (pushed := self.instruction_set.call_bytes):
                         done += (
-                            Constant(SCRATCH, _ADDRESS),
+                            Constant(SCRATCH, ADDRESS),
                             Offset(SP, SP, -pushed),
                             Store(SCRATCH, Memory(SP), pushed),
                         )

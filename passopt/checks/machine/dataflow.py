@@ -11,8 +11,8 @@ from operator import is_not
 
 from passopt.checks.machine import operations as op
 from passopt.checks.machine.clearings import Clearing, Clearings, cleared_bytes
-from passopt.checks.machine.code import INDIRECT, Function
-from passopt.checks.machine.operations import FLAGS, SP, ZERO, InstructionSet
+from passopt.checks.machine.code import Function
+from passopt.checks.machine.operations import FLAGS, INDIRECT, SP, ZERO, InstructionSet
 from passopt.checks.machine.sources import (
     ALL_ARGUMENTS,
     ARGUMENTS,
@@ -34,7 +34,7 @@ _STACK_IN_USE = "stack in use"  # in a state, once the stack may hold values tha
 _MOST_SLOTS = 256  # of the stack that are followed, which keeps the time linear. The rest count as one source
 _CASES = -1  # stands for a block that leads to every case of the tables that were not read
 # The position of the length among their arguments.
-_FILLS = {"memset": 2, "__memset_chk": 2, "bzero": 1} | {
+_FILLS = {"memset": 2, "memory.fill": 2, "__memset_chk": 2, "bzero": 1} | {
     f"__aeabi_mem{kind}{size}": 1 for kind in ("set", "clr") for size in ("", 4, 8)
 }
 _FREES = re.compile(r"free(_\w*sized)?|_Zd[la]Pv\w*")

@@ -4,7 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from passopt.objects.contents import Contents, Symbol
+
 SP, FLAGS, ZERO, SCRATCH = "sp", "flags", "zero", "scratch"  # registers that every translation has
+INDIRECT = "a pointer"  # stands for the callee of a call through one
+ADDRESS = 1  # stands for any address, which reads as 0 until it is linked and must not pass for a zero
 
 
 class Constant(NamedTuple):
@@ -141,14 +145,17 @@ Operation = (
     | Trap
 )
 Operations = tuple[Operation, ...]
+# Given a function and a way to name its callees, it returns the operations and the instructions that begin with each.
+FunctionReader = Callable[[Contents, Symbol, Callable[[str], str]], tuple[list[Operation], list[int]]]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class InstructionSet:
     """How to read one processor's code, and its calling convention."""
 
-    capstone: tuple[str, ...]  # the names of the disassembler's architecture and modes
-    translate: Callable[[str, str], Operations]  # from a mnemonic and its operands
+    capstone: tuple[str, ...] = ()  # the names of the disassembler's architecture and modes
+    translate: Callable[[str, str], Operations] = lambda *_: ()  # from a mnemonic and its operands
+    read_function: FunctionReader | None = None  # in their place, where an instruction means nothing by itself
     word: int
     arguments: tuple[str, ...]  # registers, the integer ones first
     integer_arguments: int

@@ -56,10 +56,18 @@ void end_check(const char *name) {
     report(name, 4 * (PAINTED_WORDS - unused), key_words);
 }
 
+#if defined(__wasm__)
+void IMPORT(secret_begins)(void);
+void IMPORT(secret_ends)(void);
+void IMPORT(all_secrets_tried)(void);
+int IMPORT(branch_on)(int condition); /* a traced module calls it before each branch */
+__attribute__((export_name("keep_the_import"))) int keep_the_import(void) { return branch_on(0); }
+#else
 /* The reader of a trace knows these by name. */
 __attribute__((noinline)) void secret_begins(void) { __asm__ volatile(""); }
 __attribute__((noinline)) void secret_ends(void) { __asm__ volatile(""); }
 __attribute__((noinline)) void all_secrets_tried(void) { __asm__ volatile(""); }
+#endif
 
 __attribute__((optnone, noinline)) void try_secrets(entry *function) {
     static const u32 secrets[] = {0, 0xffffffff, 1, 0x80000000, 0x3c96e1a5, 0xc3691e5a, 0x2468ace0};

@@ -1,8 +1,11 @@
-/* All that a test program needs of a C library, over Linux system calls, for each of the four targets. */
+/* All that a test program needs of a C library, over the system calls of Linux or of run.mjs. */
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(__x86_64__)
+#if defined(__wasm__)
+enum { WRITE = 1, EXIT = 2 };
+#define IMPORT(name) __attribute__((import_name(#name))) name
+#elif defined(__x86_64__)
 enum { WRITE = 1, EXIT = 60, SETITIMER = 38 };
 __asm__(".globl _start\n_start: mov %rsp, %rdi\n call run\n"
         "system_call: mov %rcx, %rax\n syscall\n ret\n");
@@ -33,6 +36,15 @@ __asm__(".globl _start\n_start: mv a0, sp\n call run\nsystem_call: mv a7, a3\n e
 #endif
 #endif
 
+#if defined(__wasm__)
+long IMPORT(system_call)(long first, long second, long third, long number);
+/* Clang names main by its parameters, unless the program is freestanding. */
+__attribute__((weak)) int main(int count, char **words), __main_argc_argv(int count, char **words), __main_void(void);
+
+__attribute__((export_name("start"))) void run(int count) {
+    system_call(__main_void ? __main_void() : (__main_argc_argv ?: main)(count, NULL), 0, 0, EXIT);
+}
+#else
 long system_call(long first, long second, long third, long number);
 int main(int count, char **words);
 extern char limit_milliseconds[]; /* the linker sets its address */
@@ -43,6 +55,7 @@ void run(long *stack) {
     system_call(PROFILING_TIMER, (long)timer, 0, SETITIMER);
     system_call(main(stack[0], (char **)(stack + 1)), 0, 0, EXIT);
 }
+#endif
 
 void *memmove(void *to, const void *from, size_t count) {
     char *out = to;

@@ -77,6 +77,11 @@ class Image:
         ]
 
     @property
+    def fingerprint(self) -> object:
+        """What two links of the same objects agree in."""
+        return self.layout
+
+    @property
     def layout(self) -> list[tuple[str, str, str]]:
         """Each input section in order, with its output section and its file."""
         return [(each.output, each.file, each.name) for each in self.sections]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from passopt.compiler.command import Argument
 
@@ -79,6 +79,11 @@ def names_bitcode(arguments: Sequence[Argument]) -> bool:
     return any(map(holds_bitcode, dict.fromkeys(paths)))
 
 
+def member_name(archive: str, member: Member) -> str:
+    """Return what lld calls a member of an archive."""
+    return f"{archive}({os.path.basename(member.name)} at {member.offset})"
+
+
 def file_of(name: str) -> str:
     """Return the file that holds the input which lld calls `name`."""
     found = _IN_ARCHIVE.fullmatch(name)
@@ -117,10 +122,15 @@ def copy_input(path: str, copy: str) -> None:
     with open(path, "rb") as file:
         if file.read(len(_THIN_ARCHIVE)) != _THIN_ARCHIVE:
             return os.symlink(os.path.abspath(path), copy)
-    with open(copy, "wb") as archive:
+    write_archive(copy, ((each.name, each.read()) for each in members(path)))
+
+
+def write_archive(path: str | os.PathLike[str], files: Iterable[tuple[str, bytes]]) -> None:
+    """Write an archive of files with these names and contents. It has no index, which lld does without."""
+    with open(path, "wb") as archive:
         archive.write(_ARCHIVE)
-        for each in members(path):
-            name, content = os.fsencode(os.path.basename(each.name)), each.read()
+        for file, content in files:
+            name = os.fsencode(os.path.basename(file))
             size = len(name) + len(content)
             archive.write(b"#1/%-13d%-12d%-6d%-6d%-8d%-10d`\n" % (len(name), 0, 0, 0, 644, size))
             archive.write(name + content + b"\n" * (size % 2))

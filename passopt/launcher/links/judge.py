@@ -31,8 +31,8 @@ class Judge:
         self.overflows, self._options = run.failed, lenient if run.failed else ()
         if run.failed and (not fails_for_size(run) or (run := relinker.link(objects, *lenient)).failed):
             raise failure_of(run)
-        control = Image(run)
-        if control.layout != baseline.layout or control.difference_from(baseline):
+        control = relinker.image(run)
+        if control.fingerprint != baseline.fingerprint or control.difference_from(baseline):
             raise PassoptError("lld's own code does not link alike from another file: the script may name its objects")
         # The last link repeats what the linker has to say, but not what LTO had.
         own = (each for each in _DIAGNOSTIC.findall(baseline.messages) if ".lto." not in each)
@@ -48,7 +48,8 @@ class Judge:
                 if run.failed:
                     self._verdicts[content] = next(iter(run.errors), "lld failed")[:200]
                 else:
-                    self._verdicts[content] = (image := Image(run)).difference_from(self.baseline) or image.size
+                    image = self.relinker.image(run)
+                    self._verdicts[content] = image.difference_from(self.baseline) or image.size
             return self._verdicts[content]
 
     def fits(self, content: bytes) -> bool:

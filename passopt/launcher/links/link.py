@@ -18,12 +18,13 @@ from passopt.launcher.baseline import run_as_typed, run_captured
 from passopt.launcher.calls import Call
 from passopt.launcher.links.code_generator import CodeGenerator
 from passopt.launcher.links.cores import free_cores
+from passopt.launcher.links.flavours import flavour_of
 from passopt.launcher.links.inputs import first_module, read_inputs
 from passopt.launcher.links.judge import Judge
 from passopt.launcher.links.lld import Lld, lld_for
 from passopt.launcher.links.marks import marks_of
-from passopt.launcher.links.modules import LinkInputs, find_inputs, run_lto
-from passopt.launcher.links.relinker import Relinker
+from passopt.launcher.links.modules import LinkInputs
+from passopt.launcher.links.relinker import RelinkSetup
 from passopt.launcher.links.unit import Link, make_unit
 from passopt.launcher.plans import Order, conclude, order_for
 from passopt.launcher.results import (
@@ -69,16 +70,18 @@ def study(lld: Lld, inputs: LinkInputs, compiler: Compiler, pool: EnginePool, sc
     contents = read_inputs(list(inputs.resolutions))
     named = pool.threads.map(pool.names, map(first_module, contents.values()))
     mark = marks_of(contents, dict(zip(contents, named, strict=True)))
-    baseline, modules, lenient = run_lto(lld, inputs, scratch)
+    baseline, modules, lenient = flavour_of(lld).run_lto(lld, inputs, scratch)
     names = list(pool.threads.map(pool.names, [module.start for module in modules]))
     if inputs.thin and not (names[0].local or names[0].shared or names[0].has_module_assembly):
         del modules[0], names[0]  # no input is for full LTO
     largest = max((module.start for module in modules), key=len)
     generator = CodeGenerator.like(lld, compiler, pool.read(largest), baseline.file.contents.is_position_independent)
     merged, objects = modules[0].merged_path, [module.object for module in modules]
-    relinker = Relinker(lld, scratch, generator.front_end, len(modules), merged, names[0].has_module_assembly)
-    judge = Judge(lld, relinker, baseline, objects, lenient)
-    settings = repr((generator, mark, baseline.layout, baseline.size, judge.overflows, sorted(inputs.visible)))
+    setup = RelinkSetup(
+        lld, scratch, generator.front_end, [*contents], len(modules), merged, names[0].has_module_assembly
+    )
+    judge = Judge(lld, flavour_of(lld).relinker(setup), baseline, objects, lenient)
+    settings = repr((generator, mark, baseline.fingerprint, baseline.size, judge.overflows, sorted(inputs.visible)))
     identity = cache_key(settings, [module.start for module in modules], objects)
     return Link(lld, inputs, modules, names, generator, judge, mark, identity)
 
@@ -119,21 +122,17 @@ def _judged(result: CallResult, judge: Judge, may_grow: bool) -> CallResult:
 
 def _write(call: Call, lld: Lld, inputs: LinkInputs, judge: Judge, result: CallResult) -> CallResult:
     """Run the user's command with the result's object for LTO's. Raises PassoptError, having shown nothing."""
-    relinker, given = judge.relinker, call.words[len(call.command) :]
-    first, last = (
-        words if call.calls_lld else [each for word in words for each in ("-Xlinker", word)]
-        for words in (relinker.inputs, relinker.options)
-    )
-    relinker.hold([result.content])
+    (relinker := judge.relinker).hold([result.content])
     if not inputs.unchanged:
         raise PassoptError(_INPUT_CHANGED)
     finished = False
     try:
-        done = run_captured([*call.command, *first, *given, *last])
+        done = run_captured(relinker.command(call))
         if done.returncode:
             raise PassoptError("the link fails with the smaller module")
         if not (inputs.unchanged and relinker.is_intact):
             raise PassoptError(_INPUT_CHANGED)
+        relinker.confirm(call.output)
         for path in filter(os.path.isfile, lld.reports):
             if (text := relinker.as_typed(old := Path(path).read_bytes())) != old:
                 rewrite(path, text)
@@ -156,7 +155,7 @@ def link(call: Call, settings: Settings) -> None:
     """Write the call's image. Raises CompilerFailed, or Declined before the linker has written anything."""
     lld = lld_for(call)
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch:
-        inputs, order = find_inputs(lld, Path(scratch)), order_for(call, settings)
+        inputs, order = flavour_of(lld).find_inputs(lld, Path(scratch)), order_for(call, settings)
         result, cached, fails_anyway = order.refused(), False, False
         try:
             if not order.refusal:

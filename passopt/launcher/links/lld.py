@@ -14,7 +14,7 @@ from passopt.compiler.invocation import run_program
 from passopt.compiler.side_files import SideFiles
 from passopt.compiler.toolchain import Compiler, identify, system_compilers
 from passopt.errors import CompileFailure, InputError, PassoptError, ToolchainError
-from passopt.launcher.calls import NOT_LLD, UNREADABLE, Call, Declined, is_lld
+from passopt.launcher.calls import NOT_LLD, UNREADABLE, Call, Declined, is_lld, is_wasm_ld
 
 # These write no image, write LTO's own products, or give LTO work that the search would not repeat.
 _UNSUPPORTED = re.compile(
@@ -28,7 +28,7 @@ _REPORTS = (
 )
 # A run for passopt's own ends keeps its symbols, and says all that it has to say.
 _PLAIN = ("--oformat=elf", "--strip-debug", "--no-demangle", "--error-limit=0", "--no-color-diagnostics")
-_PRINT_MAP = ("-M", "-print-map", "--print-map")  # these would win over --Map
+PRINT_MAP = ("-M", "-print-map", "--print-map")  # these would win over --Map
 NO_DWO = "--plugin-opt=dwo_dir="  # passopt writes the one for its own object
 
 
@@ -40,6 +40,7 @@ class Run:
     output: Path
     failed: bool
     messages: str
+    printed: str = ""  # its standard output
 
     @property
     def map_text(self) -> str:
@@ -76,6 +77,11 @@ class Lld:
     words: tuple[str, ...]
     output: str
     directory: Path | None = None  # where it runs, if not here
+    later_jobs: tuple[tuple[str, ...], ...] = ()  # the commands with which the compiler then rewrites the output
+
+    @property
+    def links_wasm(self) -> bool:
+        return is_wasm_ld(self.words[0])
 
     def values(self, *options: str) -> Iterator[str]:
         """Yield the values of long options in any of lld's spellings. A name that ends in `=` has a joined value."""
@@ -122,7 +128,7 @@ class Lld:
         asked = [name for name in _REPORTS if name in ("Map", "dependency-file") or any(self.values(name))]
         reports = [f"--{name}={folder / name}" for name in (each.rstrip("=") for each in asked)]
         own = (*_PLAIN, NO_DWO, "--thinlto-cache-dir=", *reports, "-o", str(output))
-        given = (word for word in self.words[1:] if word not in _PRINT_MAP)
+        given = (word for word in self.words[1:] if word not in PRINT_MAP)
         done = run_program([self.words[0], *first, *given, *own, *more], self.directory, may_fail=True)
         return Run(folder, output, done.returncode != 0, os.fsdecode(done.stderr))
 
@@ -141,21 +147,23 @@ def remapping(path: str, other: Path, before: str = "") -> str:
     return f"--remap-inputs={before}" + re.sub(r"([][*?{}\\])", r"\\\1", path) + f"={other}"
 
 
-def _linker_job(call: Call) -> Sequence[str]:
+def _linker_jobs(call: Call) -> Sequence[tuple[str, ...]]:
     try:
         shown = run_program([*call.command, "-###", *call.words[len(call.command) :]])
     except CompileFailure as error:
         raise Declined("the compiler failed") from error
     if shown.returncode:
         raise Declined("the compiler failed")
-    if len(jobs := jobs_in(shown.stderr)) != 1 or not is_lld(jobs[0][0]):
+    if not (jobs := jobs_in(shown.stderr)) or not is_lld(jobs[0][0]) or (jobs[1:] and not is_wasm_ld(jobs[0][0])):
         raise Declined(NOT_LLD)
-    return jobs[0]
+    return jobs
 
 
 def lld_for(call: Call) -> Lld:
     """Return lld's part of `call`. Raises Declined unless that is a link that passopt can work on."""
-    program, *words = call.words if call.calls_lld else _linker_job(call)
+    (program, *words), *later = [tuple(call.words)] if call.calls_lld else _linker_jobs(call)
+    if call.link_plan and is_wasm_ld(program):
+        raise Declined("a link of WebAssembly is not tuned for speed")
     try:
         words = with_response_files(words)
     except InputError as error:
@@ -165,4 +173,4 @@ def lld_for(call: Call) -> Lld:
     if word := next(filter(_UNSUPPORTED.match, judged), None):
         option = re.match(r"(-+plugin-opt=)?[^=]*", word)
         raise Declined(f"LTO with the linker option {option and option[0]}")
-    return Lld((program, *words), call.output)
+    return Lld((program, *words), call.output, later_jobs=tuple(later))

@@ -15,7 +15,7 @@ from passopt.launcher.links.relinker import deleting_options
 from passopt.launcher.results import LinkFails
 from passopt.storage import Stamp, stamp
 
-_START, _END = "2.internalize.bc", "5.precodegen.bc"  # of the files of --save-temps
+START, END = "2.internalize.bc", "5.precodegen.bc"  # of the files of --save-temps
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ def _copies(files: Sequence[str], folder: Path) -> list[str]:
 
 
 def _saved(run: Run, prefix: str, task: int, remarks: str) -> LtoModule:
-    start, record = Path(f"{prefix}.{_START}"), run.folder / remarks
+    start, record = Path(f"{prefix}.{START}"), run.folder / remarks
     return LtoModule(
         start.read_bytes(),
-        Path(f"{prefix}.{_END}").read_bytes(),
+        Path(f"{prefix}.{END}").read_bytes(),
         (run.folder / f"object{task or ''}").read_bytes(),
         frozenset(inlinings_in(record.read_bytes())),
         None if task else start,
@@ -119,6 +119,6 @@ def run_lto(lld: Lld, inputs: LinkInputs, scratch: Path) -> tuple[Image, list[Lt
     if inputs.thin:
         copies = _copies(list(dict.fromkeys(map(file_of, inputs.resolutions))), scratch / "inputs")
         run = saving("copied", *lenient, *copies)
-        thin = [name for name in run.resolutions if Path(f"{name}.{_START}").exists()]
+        thin = [name for name in run.resolutions if Path(f"{name}.{START}").exists()]
     modules = [_saved(run, name, task, f"remarks.thin.{task}.yaml") for task, name in enumerate(thin, 1)]
     return Image(own), [_saved(run, f"{run.output}.0", 0, "remarks"), *modules], lenient

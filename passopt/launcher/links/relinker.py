@@ -8,12 +8,16 @@ the entry for an added, empty module holds our object. lld then treats that obje
 import os
 import re
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 from passopt.compiler.invocation import run_program
 from passopt.errors import PassoptError
+from passopt.launcher.calls import Call
+from passopt.launcher.links.image import Image
 from passopt.launcher.links.lld import NO_DWO, Lld, Run
 
 # `internalize` spares symbols of these names, so they lose them first.
@@ -37,22 +41,54 @@ def run_front_end(command: Sequence[str]) -> bytes:
     return done.stdout
 
 
-class Relinker:
-    """Links up to `slots` objects in the place of LTO's.
+def for_linker(call: Call, words: Sequence[str]) -> list[str]:
+    """Return arguments that bring `words` to the linker of `call`."""
+    return list(words) if call.calls_lld else [each for word in words for each in ("-Xlinker", word)]
 
-    `front_end` is `clang -cc1` for the link's target. `merged` is the module of full LTO, if the link has one.
-    """
 
-    def __init__(
-        self, lld: Lld, scratch: Path, front_end: Sequence[str], slots: int, merged: Path | None, has_assembly: bool
-    ) -> None:
-        self._lld, self._scratch, self._front_end = lld, scratch, front_end
-        self._cache, self._name = scratch / "cache", os.path.basename(lld.output)
-        self.options = [*deleting_options(scratch), f"--thinlto-cache-dir={self._cache}", "--thinlto-cache-policy="]
-        self.options.append(NO_DWO)
-        self._slots = self._empty_modules(slots, split=merged is not None)
-        self.inputs = [*([self._end_of_assembly(merged)] if merged and has_assembly else []), *map(str, self._slots)]
-        self._run()  # it fails for want of the program, but fills the cache
+class RelinkSetup(NamedTuple):
+    """What a relinker needs to know of a link."""
+
+    lld: Lld
+    scratch: Path
+    front_end: Sequence[str]  # `clang -cc1` for the link's target
+    inputs: Sequence[str]  # the linker's names for the bitcode that it takes, in order
+    slots: int  # the most objects that it is to link
+    merged: Path | None  # the module of full LTO, if the link has one
+    has_assembly: bool  # at the level of that module
+
+
+class Relinker(ABC):
+    """Links objects in the place of LTO's, by putting them in ThinLTO's cache."""
+
+    def __init__(self, setup: RelinkSetup) -> None:
+        self._lld, self._scratch, self._cache = setup.lld, setup.scratch, setup.scratch / "cache"
+        self.inputs = list[str]()  # that go first in the link, and `options` last
+        self.options = [f"--thinlto-cache-dir={self._cache}", "--thinlto-cache-policy="]
+
+    @abstractmethod
+    def _link(self, folder: Path, *more: str) -> Run:
+        """Link what the cache holds into the new `folder`."""
+
+    @abstractmethod
+    def image(self, run: Run) -> Image:
+        """Return what a run wrote."""
+
+    @abstractmethod
+    def command(self, call: Call) -> list[str]:
+        """Return the user's command, changed so that it links what the cache holds."""
+
+    @abstractmethod
+    def confirm(self, output: str) -> None:
+        """Raise PassoptError if `command` has written something else to `output`."""
+
+    @abstractmethod
+    def as_typed(self, report: bytes) -> bytes:
+        """Return a report or message of the linker's as it would be without the changes to the command."""
+
+    def _fill_cache(self, slots: int) -> None:
+        """Find the entries of the modules that are marked as slots, and empty every entry."""
+        self._run()  # it may fail for want of the program, but fills the cache
         self._entries = self._cache_entries()
         found = {int(mark[1]): entry for entry in self._entries if (mark := _SLOT.search(entry.read_bytes()))}
         if len(found) != slots:
@@ -60,6 +96,45 @@ class Relinker:
         self._slot_entries = [found[number] for number in range(slots)]
         for entry in self._entries:
             entry.write_bytes(b"")  # lld skips an empty entry
+
+    def _cache_entries(self) -> set[Path]:
+        return set(self._cache.glob("llvmcache-*"))
+
+    def _run(self, *more: str) -> Run:
+        shutil.rmtree(folder := self._scratch / "linked", ignore_errors=True)
+        return self._link(folder, *more)
+
+    def hold(self, objects: Sequence[bytes]) -> None:
+        """Make `objects` the ones that `command` links."""
+        for entry, content in zip_longest(self._slot_entries, objects, fillvalue=b""):
+            assert isinstance(entry, Path), "there are more objects than slots"
+            entry.write_bytes(content)
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether every link has found its modules in the cache. One that had not would lack the program."""
+        return self._cache_entries() == self._entries
+
+    def link(self, objects: Sequence[bytes], *more: str) -> Run:
+        """Link `objects`, with the options `more`. The run's files last until the next one."""
+        self.hold(objects)
+        run = self._run(*more)
+        if not self.is_intact:
+            raise PassoptError("an input changed during the link")
+        return run
+
+
+class ElfRelinker(Relinker):
+    """Adds empty modules as slots, and has LTO delete the program."""
+
+    def __init__(self, setup: RelinkSetup) -> None:
+        super().__init__(setup)
+        self._front_end, self._name, merged = setup.front_end, os.path.basename(setup.lld.output), setup.merged
+        self.options += (*deleting_options(setup.scratch), NO_DWO)
+        self._slots = self._empty_modules(setup.slots, split=merged is not None)
+        ending = [self._end_of_assembly(merged)] if merged and setup.has_assembly else []
+        self.inputs = [*ending, *map(str, self._slots)]
+        self._fill_cache(setup.slots)
 
     def _empty_modules(self, count: int, split: bool) -> list[Path]:
         """Return ThinLTO modules that have no symbols. Their objects' names end as that of lld's own does."""
@@ -84,34 +159,20 @@ class Relinker:
         run_front_end([*self._front_end, "-emit-llvm-bc", "-o", str(emptied), str(source)])
         return str(emptied)
 
-    def _cache_entries(self) -> set[Path]:
-        return set(self._cache.glob("llvmcache-*"))
-
-    def _run(self, *more: str) -> Run:
-        shutil.rmtree(folder := self._scratch / "linked", ignore_errors=True)
+    def _link(self, folder: Path, *more: str) -> Run:
         return self._lld.run(folder, *self.options, *more, first=self.inputs)
 
-    def hold(self, objects: Sequence[bytes]) -> None:
-        """Make `objects` the ones that a link with `inputs` first and `options` last takes."""
-        for entry, content in zip_longest(self._slot_entries, objects, fillvalue=b""):
-            assert isinstance(entry, Path), "there are more objects than slots"
-            entry.write_bytes(content)
+    def image(self, run: Run) -> Image:
+        return Image(run)
 
-    @property
-    def is_intact(self) -> bool:
-        """Whether every link has found its modules in the cache. One that had not would lack the program."""
-        return self._cache_entries() == self._entries
+    def command(self, call: Call) -> list[str]:
+        given = call.words[len(call.command) :]
+        return [*call.command, *for_linker(call, self.inputs), *given, *for_linker(call, self.options)]
 
-    def link(self, objects: Sequence[bytes], *more: str) -> Run:
-        """Link `objects`, with the options `more`. The run's files last until the next one."""
-        self.hold(objects)
-        run = self._run(*more)
-        if not self.is_intact:
-            raise PassoptError("an input changed during the link")
-        return run
+    def confirm(self, output: str) -> None:
+        """Nothing is to check, since the options hold for every input."""
 
     def as_typed(self, report: bytes) -> bytes:
-        """Return a report or message of lld's as it would be without the added inputs."""
         ours = self._slots[0].with_name(f"{self._name}.lto.{self._name}.lto.o")
         report = report.replace(os.fsencode(ours), os.fsencode(f"{self._lld.output}.lto.o"))
         scratch = re.escape(os.fsencode(self._scratch.name))

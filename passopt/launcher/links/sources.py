@@ -28,6 +28,8 @@ def _value(jobs: Jobs, option: str) -> str:
 def _by_source(jobs: Jobs) -> Iterator[Jobs]:
     """Yield the jobs of each source. The last of them writes an input of the link."""
     start = 0
+    if len(jobs) > 1 and _value(jobs[-1:], "-o") == _value(jobs[-2:-1], "-o"):  # it only rewrites the link's output
+        jobs = jobs[:-1]
     for end, job in enumerate(jobs[:-1], 1):
         if _value([job], "-o") in jobs[-1]:
             yield jobs[start:end]

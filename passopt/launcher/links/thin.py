@@ -1,7 +1,7 @@
 """Merging the modules of ThinLTO into one, as full LTO would have, so that one search sees the whole program."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import count, filterfalse
 from pathlib import Path
 
@@ -58,8 +58,14 @@ def new_names(modules: Sequence[LtoModule], names: Sequence[ModuleNames]) -> lis
     return renamed
 
 
+def not_merged(messages: bytes, folder: Path) -> PassoptError:
+    """Return the error for a linker that said `messages` when it was to merge the modules in `folder`."""
+    cause = messages.decode(errors="replace").replace(f"{folder}/", "").partition("error: ")[2]
+    return PassoptError(f"ThinLTO's modules cannot be merged: {cause.partition(chr(10))[0][:200]}")
+
+
 def merge(
-    lld: Lld,
+    link: Callable[[Sequence[str], Collection[str], Path], bytes],
     pool: EnginePool,
     modules: Sequence[bytes],
     renamed: Sequence[Mapping[str, str]],
@@ -68,7 +74,7 @@ def merge(
 ) -> bytes:
     """Return one module for `modules`, in which only the `visible` symbols are external.
 
-    lld does the merging, since it knows what else must stay: the routines that code generation may call, for one.
+    `link` runs lld, which knows what else must stay: the routines that code generation may call, for one.
     """
 
     def prepared(number: int) -> str:
@@ -77,14 +83,17 @@ def merge(
         return str(path)
 
     folder.mkdir()
+    return link(list(pool.threads.map(prepared, range(len(modules)))), visible, folder)
+
+
+def link_modules(lld: Lld, inputs: Sequence[str], visible: Collection[str], folder: Path) -> bytes:
+    """Return the bitcode files as one module, in which only the `visible` symbols are external."""
     script, merged = folder / "visible.ld", folder / "merged.bc"
     quoted = " ".join(f'"{name}"' for name in sorted(visible))
     versions = {name.rpartition("@")[2] for name in visible if "@" in name}  # from .symver, and lld wants them defined
     nodes = " ".join(["passopt { local: *; };", *(f"{version} {{}};" for version in sorted(versions))])
     script.write_text(f"EXTERN({quoted}) VERSION {{ {nodes} }}", "utf-8", "surrogateescape")
     options = ("-shared", "--plugin-opt=emit-llvm", "--lto-newpm-passes=globaldce", *use_order_options(lld))
-    inputs = pool.threads.map(prepared, range(len(modules)))
     if (done := run_program([lld.words[0], *inputs, str(script), *options, "-o", str(merged)])).returncode:
-        cause = done.stderr.decode(errors="replace").replace(f"{folder}/", "").partition("error: ")[2]
-        raise PassoptError(f"ThinLTO's modules cannot be merged: {cause.partition(chr(10))[0][:200]}")
+        raise not_merged(done.stderr, folder)
     return merged.read_bytes()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +13,7 @@ from passopt.engines.names import ModuleNames
 from passopt.engines.pool import EnginePool
 from passopt.errors import PassoptError
 from passopt.launcher.links.code_generator import CodeGenerator
+from passopt.launcher.links.flavours import flavour_of
 from passopt.launcher.links.image import original_name
 from passopt.launcher.links.judge import Judge
 from passopt.launcher.links.lld import Lld
@@ -119,8 +121,9 @@ def make_unit(link: Link, pool: EnginePool, scratch: Path, tuned: bool = False) 
     words = frozenset[str]().union(*(each.assembly for each in link.names))
     if link.inputs.thin:
         renamed, ends = new_names(modules, link.names), [module.optimised for module in modules]
+        joining = partial(flavour_of(link.lld).link_modules, link.lld)
         start, end = (
-            merge(link.lld, pool, stage, renamed, link.inputs.visible | words, scratch / name)
+            merge(joining, pool, stage, renamed, link.inputs.visible | words, scratch / name)
             for name, stage in (("start", starts), ("end", ends))
         )
     source = CallGraph(pool.survey(start))

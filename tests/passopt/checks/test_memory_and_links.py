@@ -14,12 +14,13 @@ TARGETS = {
     "riscv32": ["--target=riscv32-unknown-elf", "-march=rv32imac"],
 }
 X86, THUMB, RISCV = TARGETS["x86-64"], TARGETS["thumb2"], TARGETS["riscv32"]
+WASM = ["--target=wasm32-wasip1", "-mtail-call"]
 SECTIONS = ["-ffunction-sections", "-fdata-sections"]
 PRELUDE = """#define APART __attribute__((noinline))
 #define ROOM(n) { char room[n]; __asm__ volatile("" :: "r"(room) : "memory"); }
 #define PAD(n) __asm__ volatile(".rept " #n "\\nnop\\n.endr");
 """
-every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+every_target = pytest.mark.parametrize("target", [*TARGETS.values(), WASM], ids=[*TARGETS, "wasm32"])
 
 
 @pytest.fixture
@@ -85,7 +86,7 @@ def test_a_loop_does_not_become_recursion_again(flaws):
     assert "calls itself" in flaws(source, "", "__attribute__((disable_tail_calls))", *X86)[-1][0]
 
 
-@every_target
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_a_table_stays_out_of_ram_and_its_user_is_named(flaws, target):
     source = (
         "static X int table[64] = {1, 2}; APART const int *get(void) { return table; } int other(void) { return 1; }"
@@ -131,7 +132,7 @@ def test_where_sections_are_placed_no_code_moves_between_them(flaws):
 @every_target
 def test_one_exported_function_does_not_pay_for_anothers_gain(flaws, target):
     source = "#define N(n) PAD(n)\nvoid small(void) { N(X) } void large(void) { N(60 - 4 * X) }"
-    assert flaws(source, 4, 8, *target, linked=True) == []  # one section, which the linker keeps whole
+    assert target == WASM or flaws(source, 4, 8, *target, linked=True) == []  # one section, which is kept whole
     found = flaws(source, 4, 8, *target, *SECTIONS, linked=True)
     assert found == [("a program that uses only small might link larger", ["small"])]
 
@@ -241,3 +242,37 @@ def test_constants_that_the_linker_merges_are_no_gain(flaws):
     source = "const char *f(void) { X }"
     texts = 'return "a text that other files may have too";', "PAD(9) return 0;"
     assert "a link might have grown" in flaws(source, *texts, *X86, linked=True)[0][0]
+
+
+@pytest.mark.parametrize(
+    ("source", "after", "changed"),
+    [
+        ("X void g(void); void f(void) { g(); }", '__attribute__((import_module("host")))', "the import g"),
+        ("X void g(void); void f(void) { g(); }", '__attribute__((import_name("other")))', "the import g"),
+        ("X void g(void); void f(void) { g(); }", "__attribute__((weak))", "the import g"),
+        ("X void f(void) {}", '__attribute__((export_name("run")))', "the export run"),
+        ("void f(X) {}", "int unused", "the exported symbol f"),
+        ("X void f(void) {}", '__attribute__((target("simd128")))', "the features"),
+        ("X", '__asm__(".section .custom_section.notes,\\"\\",@\\n.ascii \\"1\\"");', "the section notes"),
+    ],
+)
+def test_a_module_keeps_its_imports_exports_features_and_own_sections(flaws, source, after, changed):
+    assert f"it changes {changed}" in [reason for reason, _ in flaws(source, "", after, *WASM)]
+
+
+def test_constants_take_room_in_the_one_memory_of_a_module(flaws):
+    source = "static const int table[X] = {1, 2}; APART const int *get(void) { return table; }"
+    assert flaws(source, 4, 8, *WASM) == [("it needs 16 more bytes of RAM", ["get"])]
+
+
+def test_a_module_does_not_grow_whether_or_not_the_padding_of_its_calls_is_squeezed_out(flaws):
+    source = "void g(void); void f(void) { g(); X PAD(1) }"
+    assert flaws(source, "PAD(6)", "g();", *WASM, linked=True) == []
+    assert "might have grown" in flaws(source, "PAD(4)", "g();", *WASM, linked=True)[0][0]
+    assert "might have grown" in flaws(source, "g();", "PAD(4)", *WASM, linked=True)[0][0]
+
+
+def test_webassembly_that_cannot_be_read_must_stay_as_it_is(flaws):
+    source = "void f(void) { PAD(2) X }"
+    [(reason, functions)] = flaws(source, "", '__asm__ volatile("i32.const 0\\nif\\nend_if");', *WASM)
+    assert "cannot read" in reason and functions == ["f"]

@@ -25,6 +25,9 @@ TARGETS = {
     "riscv32": "--target=riscv32-unknown-elf -march=rv32imac -msave-restore",
     "riscv32 zcmp": "--target=riscv32-unknown-elf -march=rv32imac_zcmp -ffunction-sections",
     "riscv64": "--target=riscv64-linux-gnu -march=rv64gc -fPIC -g",
+    "wasm32": "--target=wasm32-wasip1",
+    "wasm32 mvp pic": "--target=wasm32-unknown-emscripten -mcpu=mvp -mnontrapping-fptoint -fPIC -g",
+    "wasm32 simd": "--target=wasm32-wasip1 -msimd128 -mtail-call -matomics",
 }
 PRELUDE = """
 typedef unsigned u32; typedef __SIZE_TYPE__ size;

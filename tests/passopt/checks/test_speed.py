@@ -18,6 +18,7 @@ TARGETS = {
     "thumb2": ["--target=thumbv7em-none-eabi", "-mcpu=cortex-m4"],
     "aarch64": ["--target=aarch64-none-elf"],
     "riscv32": ["--target=riscv32-unknown-elf", "-march=rv32imac"],
+    "wasm32": ["--target=wasm32-wasip1"],
 }
 PRELUDE = """#define PAD(n) __asm__ volatile(".rept %c0\\nnop\\n.endr" :: "i"(n)); port = 0;
 #define LOOP(body) do { body } while (port);

@@ -60,7 +60,7 @@ def run_plainly(program, compiler, *more):
 
 
 def test_csmith_programs_print_what_their_baselines_print_on_every_target(toolchain, tmp_path):
-    results = list(run_cases(cases(4, [], list(TARGETS), 0), toolchain, options(tmp_path), jobs=1))
+    results = list(run_cases(cases(len(TARGETS), [], list(TARGETS), 0), toolchain, options(tmp_path), jobs=1))
     assert [finding for _, tally in results for finding in tally.mismatches] == []
     assert {case.target for case, tally in results if tally.builds["random"]} == set(TARGETS)
     assert {"an inlined site", "a frame pointer"} <= {name for _, tally in results for name in tally.passes}

@@ -37,7 +37,15 @@ KEY = """u32 subject(u32 a, u32 b) {{
 
 @pytest.fixture(autouse=True)
 def emulators(needs):
-    needs("qemu-x86_64", "qemu-aarch64", "qemu-arm", "qemu-riscv32", "/usr/include/newlib")
+    needs(
+        "qemu-x86_64",
+        "qemu-aarch64",
+        "qemu-arm",
+        "qemu-riscv32",
+        "/usr/include/newlib",
+        "node",
+        "/usr/include/wasm32-wasi",
+    )
 
 
 def compiled(source, flags):
@@ -45,7 +53,7 @@ def compiled(source, flags):
 
 
 def footprint(image, target, objects, flags=("--gc-sections", "-znorelro")):
-    assert link_image(image, [runtime_object(embedded_compiler(), target, "harness.c"), *objects], flags) == ""
+    assert link_image(image, target, [runtime_object(embedded_compiler(), target, "harness.c"), *objects], flags) == ""
     return measure(image, target)
 
 
@@ -93,7 +101,7 @@ def test_a_seed_gives_one_program_and_each_other_seed_another(tmp_path):
 def test_a_campaign_gives_each_seed_once_and_each_target_its_share():
     wanted = lever_cases(500, list(TARGETS), 70)
     assert sorted(case.seed for case in wanted) == list(range(70, 570))
-    assert {sum(case.target == target for case in wanted) for target in TARGETS} == {125}
+    assert {sum(case.target == target for case in wanted) for target in TARGETS} == {100}
 
 
 @pytest.mark.parametrize(
@@ -103,6 +111,8 @@ def test_a_campaign_gives_each_seed_once_and_each_target_its_share():
         ("thumb2", SUM, SUM.replace("return", "__builtin_trap(); return"), "output"),
         *((target, RECURSION.format(16), RECURSION.format(32), "stack") for target in TARGETS),
         ("riscv32", BUFFER.format(16), BUFFER.format(96), "stack"),
+        ("wasm32", SUM, SUM.replace("return", "__builtin_trap(); return"), "output"),
+        ("wasm32", TABLE.format("", 64), TABLE.format("", 128), "RAM"),
         ("aarch64", TABLE.format("const", 64), TABLE.format("", 64), "RAM"),
         *((target, KEY.format(16), KEY.format(8), "wipe") for target in TARGETS),
     ],

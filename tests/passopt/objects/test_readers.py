@@ -2,6 +2,8 @@
 
 import io
 import random
+import re
+import subprocess
 from contextlib import suppress
 
 import pytest
@@ -18,8 +20,8 @@ SOURCE = b"""int shared, table[9] = {1}; void out(int *);
     __attribute__((constructor)) static void start(void) { hook(); }"""
 
 
-def compiled(toolchain, target="x86_64-linux-gnu"):
-    return run_compiler(toolchain.compiler, (f"--target={target}", "-Oz", "-fcommon"), SOURCE, "c")[0]
+def compiled(toolchain, target="x86_64-linux-gnu", common="-fcommon"):
+    return run_compiler(toolchain.compiler, (f"--target={target}", "-Oz", common), SOURCE, "c")[0]
 
 
 @pytest.mark.parametrize("target", ["x86_64-linux-gnu", "thumbv7m-none-eabi", "riscv32-elf", "powerpc64-linux-gnu"])
@@ -55,7 +57,7 @@ def test_symbols_and_sections_are_described_in_words_of_no_format(toolchain):
 
 
 def test_a_file_of_another_format_is_refused(toolchain):
-    with pytest.raises(InputError, match="not an ELF object"):
+    with pytest.raises(InputError, match="not an ELF or WASM object"):
         read_object(compiled(toolchain, "x86_64-windows-gnu"))
 
 
@@ -65,5 +67,31 @@ def test_damaged_headers_raise_nothing_but_an_input_error(toolchain):
         with pytest.raises(InputError, match="damaged"):
             read_contents(content[:length])
     for place in range(4, 64):
+        with suppress(InputError):
+            read_contents(content[:place] + rng.randbytes(1) + content[place + 1 :])
+
+
+def test_webassembly_is_read_as_llvm_reads_it(toolchain, llvm_tool, tmp_path):
+    (path := tmp_path / "a.o").write_bytes(content := compiled(toolchain, "wasm32-wasip1", "-fno-common"))
+    ours = read_contents(content)
+    listed = subprocess.check_output([llvm_tool("llvm-nm"), "--print-size", "--radix=d", path], text=True)
+    assert {line.split()[-1] for line in listed.splitlines()} == {each.name for each in ours.symbols}
+    assert re.search(rf" 0*{read_object(content).defined['table'].size} D table$", listed, re.MULTILINE)
+    relocations = subprocess.check_output([llvm_tool("llvm-readobj"), "--relocations", path], text=True)
+    assert re.findall(r"R_WASM_\w+ (\w+) ?(\d*)", relocations) == [
+        (each.symbol.name, str(each.addend) if each.symbol.kind == "data" else "")
+        for found in ours.relocations.values()
+        for each in found
+    ]
+    assert [each.name for each in ours.symbols if each.section > 0 and ours.sections[each.section].retained] == [
+        "start"
+    ]
+
+
+def test_damaged_webassembly_raises_nothing_but_an_input_error(toolchain):
+    content, rng = compiled(toolchain, "wasm32-wasip1", "-fno-common"), random.Random(0)
+    with pytest.raises(InputError, match="damaged"):
+        read_contents(content[:-1])
+    for place in range(4, len(content)):
         with suppress(InputError):
             read_contents(content[:place] + rng.randbytes(1) + content[place + 1 :])
