@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
-from statistics import fmean
 
 import numpy as np
 from msgspec.structs import replace
@@ -23,14 +22,10 @@ from passopt.policy.advice import Question
 from passopt.policy.file_choices import FILE_CHOICES, FileChoice, FileSummary, file_observations
 from passopt.policy.proposers import Proposer
 from passopt.tuning.evaluator import CandidateBudget, Failure, ProgramEvaluator, TunedBuild, branch_counts, total
-from passopt.tuning.hot_functions import charged
 from passopt.tuning.program import ELSEWHERE, LinkedProgram, Profile
+from passopt.tuning.savings import charged, lasting
 
-# All are shares of the whole run.
-_WARM_SHARE, _CALLEE_SHARE = 0.003, 0.05  # of a function that gets a second round, and of one that is inlined by force
-_SAVING_TO_RERUN, _SAVING_TO_KEEP = 0.005, 0.003
-
-_FRESH_RUNS = 2
+_WARM_SHARE, _CALLEE_SHARE = 0.003, 0.05  # of the run: for a function to get a second round, and to be inlined by force
 _MOST_FORCED_CALLEES = 3
 _GOOD_GAIN = 0.03  # of a file's time: it earns the advisor a reward of 1
 _ROOM_LEFT = 0.015  # of a file's time: what its functions' own passes gain more, if they start before the loop passes
@@ -164,18 +159,14 @@ class FileSearch:
             ours, theirs = program.parts, before.program.parts
             changed = [index for index in trial if ours[index].object.content != theirs[index].object.content]
             plans = {index: self._evaluator.part(index, trial[index])[0] for index in changed}
-            first = self._gains(program, plans, 1) if plans else {}
-            hopeful = [index for index, gain in first.items() if gain > _SAVING_TO_RERUN]
-            fresh = self._gains(program, plans, _FRESH_RUNS) if hopeful and self._evaluator.profiler.noisy else first
-        if better := [index for index in hopeful if fresh[index] > _SAVING_TO_KEEP]:
+            first = self._gains(program, plans) if plans else {}
+            better = lasting(first, lambda: self._gains(program, plans) if self._evaluator.profiler.noisy else first)
+        if better:
             self.best = self._evaluator.keep({**before.plans, **{index: trial[index] for index in better}})
-        return better
+        return list(better)
 
-    def _gains(self, program: LinkedProgram, plans: Mapping[int, SpeedPlan], runs: int) -> dict[int, float]:
+    def _gains(self, program: LinkedProgram, plans: Mapping[int, SpeedPlan]) -> dict[int, float]:
         """Return the share of the run that each of `plans` saves, with the room that it leaves for more."""
-        found = [savings(*self._evaluator.compare(program, self.best.program), plans) for _ in range(runs)]
-        return {
-            index: fmean(run[index] for run in found)
-            + _ROOM_LEFT * self._files.shares[index] * (self.best.plans[index].early.optimised - plan.early.optimised)
-            for index, plan in plans.items()
-        }
+        found = savings(*self._evaluator.compare(program, self.best.program), plans)
+        opened = {index: self.best.plans[index].early.optimised - plans[index].early.optimised for index in plans}
+        return {index: found[index] + _ROOM_LEFT * self._files.shares[index] * opened[index] for index in plans}

@@ -7,8 +7,7 @@ import copy
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from statistics import fmean
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -23,6 +22,7 @@ from passopt.policy.episode import Episode
 from passopt.policy.proposers import Proposal, Proposer
 from passopt.tuning.evaluator import CandidateBudget, Failure, Plans, ProgramEvaluator, TunedBuild, total
 from passopt.tuning.program import ELSEWHERE, FunctionId, LinkedProgram, Profile
+from passopt.tuning.savings import charged, lasting
 
 MOST_FUNCTIONS = 8
 _HOT_SHARE = 0.02
@@ -30,20 +30,8 @@ _DIGESTS_KEPT = 4096
 
 Lists = Mapping[FunctionId, Passes]
 Costs = dict[FunctionId, float]
-# With a noisy profiler a saving must show in a first run, and again in fresh ones. Both are shares of the whole run.
-_SAVING_TO_RERUN, _SAVING_TO_KEEP = 0.005, 0.003
-_FRESH_RUNS = 2
 
 _Edits = dict[FunctionId, tuple[Proposal, Measurement]]
-_Key = TypeVar("_Key")
-
-
-def charged(after: Mapping[_Key, float], before: Mapping[_Key, float], changed: Collection[_Key]) -> dict[_Key, float]:
-    """Return the cost of each changed function or file. Those that seem to save pay for any rise in the others."""
-    moved = max(0.0, sum(cost - before[function] for function, cost in after.items() if function not in changed))
-    savings = {function: max(0.0, before[function] - after[function]) for function in changed}
-    saved = sum(savings.values())
-    return {function: after[function] + (moved * savings[function] / saved if saved else 0) for function in changed}
 
 
 class HotFunctions:
@@ -139,10 +127,12 @@ def _settled(hot: HotFunctions, program: LinkedProgram, trial: _Edits) -> Costs:
     before, costs = hot.costs, hot.measure(program, trial)
     if not hot.evaluator.profiler.noisy:
         return costs
-    hopeful = [function for function in trial if before[function] - costs[function] > _SAVING_TO_RERUN * WHOLE_RUN]
-    runs = [hot.measure(program, trial) for _ in range(_FRESH_RUNS if hopeful else 0)]
-    fresh = {function: fmean(run[function] for run in runs) for function in hopeful}
-    kept = {function: cost for function, cost in fresh.items() if before[function] - cost > _SAVING_TO_KEEP * WHOLE_RUN}
+
+    def saved(after: Costs) -> Costs:
+        return {function: (before[function] - cost) / WHOLE_RUN for function, cost in after.items()}
+
+    found = lasting(saved(costs), lambda: saved(hot.measure(program, trial)))
+    kept = {function: before[function] - WHOLE_RUN * saving for function, saving in found.items()}
     return {function: max(cost, before[function] + 1) for function, cost in costs.items()} | kept
 
 

@@ -8,8 +8,9 @@ from passopt.policy.actions import ActionSet, default_actions
 from passopt.policy.proposers import RandomProposer
 from passopt.tuning.evaluator import CandidateBudget, TunedBuild, total
 from passopt.tuning.hot_files import HotFiles
-from passopt.tuning.hot_functions import HotFunctions, charged, tune_functions
+from passopt.tuning.hot_functions import HotFunctions, tune_functions
 from passopt.tuning.program import ELSEWHERE, FunctionId, plain_program
+from passopt.tuning.savings import charged, lasting
 from passopt.tuning.tuning import confirm_best, finalists, speedup_over
 from passopt.tuning.workload import Workload
 
@@ -24,6 +25,12 @@ def test_cost_moved_to_another_function_earns_nothing():
     assert charged({SCAN: 400, ADD: 360, ELSEWHERE: 200}, before, [SCAN]) == {SCAN: 460}
     assert charged({SCAN: 410, ADD: 270, ELSEWHERE: 240}, before, [SCAN, ADD]) == {SCAN: 440, ADD: 280}
     assert charged({SCAN: 520, ADD: 300, ELSEWHERE: 100}, before, [SCAN]) == {SCAN: 520}
+
+
+def test_a_saving_is_kept_only_if_fresh_runs_bear_it_out_and_the_first_run_is_not_in_its_figure():
+    runs = iter([{SCAN: 0.02, ADD: 0.01}, {SCAN: 0.0, ADD: -0.01}, *[{SCAN: 0.01, ADD: 0.5}] * 3])
+    assert lasting({SCAN: 0.2, ADD: 0.2, ELSEWHERE: 0.001}, runs.__next__) == pytest.approx({SCAN: 0.01})
+    assert lasting({SCAN: 0.001}, runs.__next__) == {}  # no run is left, and none is needed
 
 
 @pytest.fixture(scope="module")
