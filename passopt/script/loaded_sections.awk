@@ -5,6 +5,11 @@ heading && /^    Name: / {
     heading = 0
     wanted = $2 !~ /^[.](rela?[.])?(debug_|(comment|strtab|symtab|llvm_addrsig)$)/ && NF > 2
 }
+# In WebAssembly, only custom sections have names.
+heading && /^    Type: / {
+    heading = 0
+    wanted = $2 != "CUSTOM"
+}
 wanted && !heading && !/^    Offset: / {
     if (/^ *Name: /) sub(/ [(][0-9]+[)]$/, "")
     if (/^ *(Name|Section|Symbol): .*[.]L/) sub(/[.]L[^ ]*/, ".L")

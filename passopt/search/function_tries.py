@@ -71,7 +71,7 @@ _SWITCH_WORTH: dict[str, dict[str, float]] = {
         "-disable-lsr": 2,
         "-disable-machine-licm": 2,
     },
-    Processor.WASM32: {
+    Processor.WASM32: {  # estimated from what each does to whole files
         "-disable-machine-sink": 6,
         "-disable-machine-cse": 6,
         "-disable-lsr": 4,

@@ -20,7 +20,7 @@ from passopt.launcher.links.inputs import copy_input, holds_bitcode, member_name
 from passopt.launcher.links.lld import PRINT_MAP, Lld, Run, mirrored
 from passopt.launcher.links.modules import END, START, LinkInputs, LtoModule, use_order_options
 from passopt.launcher.links.thin import not_merged
-from passopt.objects.object_file import ObjectFile, read_object
+from passopt.objects.object_file import ObjectFile, read_contents, read_object
 from passopt.storage import stamp
 
 QUICK_LTO = ("--lto-O0", "--lto-CGO0")
@@ -111,6 +111,8 @@ def find_inputs(lld: Lld, scratch: Path) -> WasmInputs:
     """Have wasm-ld do the link. Raises Declined if that fails, or takes no bitcode."""
     if (as_typed := run_wasm_ld(lld, scratch / "theirs", {}, "--trace")).failed:
         raise Declined(COMPILER_FAILED)
+    if not read_contents(as_typed.output.read_bytes()).is_linked:
+        raise Declined("LTO with the linker option --emit-relocs")
     stamps = {path: stamp(path) for path in _traced_files(as_typed)}
     # ThinLTO's modules are saved beside the inputs.
     copies, names = stand_in_paths(list(filter(holds_bitcode, stamps)), scratch / "inputs"), dict[str, str]()

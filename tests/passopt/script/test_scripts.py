@@ -138,3 +138,11 @@ def test_with_no_scratch_folder_it_stops_and_removes_nothing(project):
 
 def test_it_does_not_write_over_its_source(project):
     assert "also the input" in refusal(project, "./-f.c")
+
+
+def test_a_script_builds_webassembly(system_rig, tmp_path):
+    (source := tmp_path / "a.c").write_text(C.replace("__asm__", ";//"))
+    objective = SizeObjective(system_rig.unit(source, "--target=wasm32", "-g"), system_rig.pool)
+    promised = written(objective, system_rig.plan(), source, "c", tmp_path / "a.sh")
+    assert sh("a.sh", "a.o", cwd=tmp_path).returncode == 0
+    assert same_code(read_object((tmp_path / "a.o").read_bytes()), promised)
