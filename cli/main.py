@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 # Each is a module with `add_arguments(parser)` and `run(arguments) -> int`, imported only when it is asked for.
 COMMANDS = {
     "cc": "run in front of the compiler in a build",
+    "cargo": "run cargo, and make the Rust programs that it builds smaller",
     "infer": "make one file, or a whole project, smaller",
     "tune": "make a program faster on your workload",
     "noise": "measure how much each workload's time varies on this machine",
@@ -96,6 +97,14 @@ def main(words: list[str] | None = None) -> int:
             from passopt.launcher.launch import launch
 
             return launch(words[1:], ask_server)
+        if words[1:] and words[0] == "cargo" and words[1] not in ("-h", "--help"):
+            from passopt.launcher.cargo.command import run_cargo
+
+            return run_cargo(words[1:])
+        if words and words[0] not in COMMANDS and words[0][:1] != "-" and "PASSOPT_CARGO" in os.environ:
+            from passopt.launcher.cargo.wrapper import wrap  # cargo calls us in front of rustc
+
+            return wrap(words, ask_server)
         if words and words[0] not in COMMANDS:  # sccache takes passopt for a compiler, and probes it
             from passopt.compiler.caches import refuse_behind_a_cache
 
@@ -115,7 +124,7 @@ def main(words: list[str] | None = None) -> int:
         print(f"passopt: {error.strerror or error}{f': {error.filename}' if error.filename else ''}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        if words[:1] == ["cc"]:  # a shell script stops only if its command dies of the signal
+        if words[:1] in (["cc"], ["cargo"]):  # a shell script stops only if its command dies of the signal
             from signal import SIGINT
 
             from passopt.termination import die_of

@@ -16,6 +16,7 @@ SEVERITY_ERROR = 0
 EXTERNAL, AVAILABLE_EXTERNALLY, LINK_ONCE_ANY, LINK_ONCE_ODR = 0, 1, 2, 3
 WEAK_ANY, WEAK_ODR, APPENDING, INTERNAL, PRIVATE = 5, 6, 7, 8, 9
 INVOKE, CALL, CALL_BRANCH = 5, 45, 67  # opcodes
+LEXICAL_BLOCKS = (18, 19)  # kinds of metadata
 INTERRUPT_CONVENTIONS = (69, 83, 84, 85, 101)  # of MSP430, x86, AVR twice and M68k
 
 _REF_TO_REF = """GetDiagInfoDescription GetErrorMessage GetBufferStart WriteBitcodeToMemoryBuffer PrintModuleToString
@@ -24,7 +25,8 @@ _REF_TO_REF = """GetDiagInfoDescription GetErrorMessage GetBufferStart WriteBitc
     AliasGetAliasee GetGlobalIFuncResolver GetModuleDataLayout GlobalGetValueType GetFirstUse GetNextUse
     GetUser GetCalledValue GetInstructionParent GetBasicBlockParent GetFirstBasicBlock GetNextBasicBlock
     GetFirstInstruction GetNextInstruction IsAInlineAsm IsAConstantInt IsAValueAsMetadata IsAFunction IsAGlobalValue
-    IsAConstant TypeOf GetFirstParam GetNextParam"""
+    IsAConstant TypeOf GetFirstParam GetNextParam GetSubprogram InstructionGetDebugLoc DILocationGetScope
+    DILocationGetInlinedAt DIScopeGetFile"""
 _REF_TO_NOTHING = """ContextDispose DisposeMessage DisposeErrorMessage DisposeMemoryBuffer DisposeModule DeleteGlobal"""
 # Each has the result's type, and then the arguments' types.
 _SIGNATURES = {
@@ -41,6 +43,10 @@ _SIGNATURES = {
     "ParseIRInContext": (c_int, Ref, Ref, Out, Out),
     "VerifyModule": (c_int, Ref, c_int, Out),
     "StripModuleDebugInfo": (c_int, Ref),
+    "LinkModules2": (c_int, Ref, Ref),
+    "GetMetadataKind": (c_uint, Ref),
+    "DIFileGetDirectory": (Ref, Ref, POINTER(c_uint)),
+    "DIFileGetFilename": (Ref, Ref, POINTER(c_uint)),
     "GetTarget": (c_char_p, Ref),
     "GetModuleFlag": (Ref, Ref, c_char_p, c_size_t),
     "GetNamedMetadataNumOperands": (c_uint, Ref, c_char_p),

@@ -26,6 +26,7 @@ from passopt.engines.interface import (
 )
 from passopt.engines.names import ModuleNames
 from passopt.engines.observations import Observations, observe
+from passopt.engines.origins import Origin
 from passopt.engines.survey import (
     NAME,
     QUOTED,
@@ -228,6 +229,12 @@ class EmbeddedEngine:
         raise LlvmError(_NO_LINKS)
 
     def for_merging(self, bitcode: bytes, renamed: dict[str, str]) -> bytes:
+        raise LlvmError(_NO_LINKS)
+
+    def joined(self, bitcode: bytes, others: list[bytes], hidden: frozenset[str], keep_debug_info: bool) -> bytes:
+        raise LlvmError(_NO_LINKS)
+
+    def origins(self, bitcode: bytes) -> list[Origin]:
         raise LlvmError(_NO_LINKS)
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:

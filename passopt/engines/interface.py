@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from passopt.engines.names import ModuleNames
 from passopt.engines.observations import Observations
+from passopt.engines.origins import Origin
 from passopt.engines.survey import FunctionSummary, ModuleHeader
 from passopt.errors import InputError
 from passopt.objects.object_file import read_contents
@@ -125,6 +126,12 @@ class Engine(Protocol):
 
     def for_merging(self, bitcode: bytes, renamed: dict[str, str]) -> bytes:
         """Return a module that ThinLTO saved, fit for full LTO. Its static symbols, promoted or not, are `renamed`."""
+
+    def joined(self, bitcode: bytes, others: list[bytes], hidden: frozenset[str], keep_debug_info: bool) -> bytes:
+        """Return one module for all of these. The symbols named in `hidden` become static, and go if unused."""
+
+    def origins(self, bitcode: bytes) -> list[Origin]:
+        """Return where the code of the module's functions comes from, by its debug information."""
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
         """Return the module's verified bitcode after `transform`."""

@@ -29,8 +29,9 @@ from passopt.engines.interface import (
     measure_slice,
 )
 from passopt.engines.llvm_module import Llvm, Module, ModuleSlice
-from passopt.engines.names import ModuleNames, module_names, rename_statics
+from passopt.engines.names import ModuleNames, make_static, module_names, rename_statics
 from passopt.engines.observations import Observations, observe
+from passopt.engines.origins import Origin, origins_in
 from passopt.engines.survey import FunctionSummary, ModuleHeader, module_header, survey_module
 
 _UNDISCARDABLE = {c_api.LINK_ONCE_ODR: c_api.WEAK_ODR, c_api.LINK_ONCE_ANY: c_api.WEAK_ANY}
@@ -111,6 +112,25 @@ class LibLlvmEngine:
             module.clear_flag(b"EnableSplitLTOUnit")  # modules must agree on it, and only full LTO's has it set
             with self._llvm.options([KEEP_USE_ORDER]):
                 return module.bitcode()
+
+    def joined(self, bitcode: bytes, others: list[bytes], hidden: frozenset[str], keep_debug_info: bool) -> bytes:
+        with self._llvm.parse(bitcode) as module:
+            for other in others:
+                added = self._llvm.parse_in(self._api.LLVMGetModuleContext(module.handle), other)
+                self._api.LLVMLinkModules2(module.handle, added.handle)
+                self._llvm.raise_reported_error()
+            if not keep_debug_info:
+                self._api.LLVMStripModuleDebugInfo(module.handle)
+            if hidden:
+                make_static(module, hidden)
+                module.run("globaldce")
+            module.verify()
+            with self._llvm.options([KEEP_USE_ORDER]):
+                return module.bitcode()
+
+    def origins(self, bitcode: bytes) -> list[Origin]:
+        with self._llvm.parse(bitcode) as module:
+            return list(origins_in(module))
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
         if transform.profile:

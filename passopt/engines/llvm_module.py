@@ -99,16 +99,20 @@ class Llvm:
             api.LLVMContextSetDiagnosticHandler(context, self._handler, None)
             # Without local names, equal functions print alike. The text parser needs them.
             api.LLVMContextSetDiscardValueNames(context, ir.startswith(BITCODE_MAGIC))
-            module, message = c_void_p(), c_void_p()
-            with IN_LLVM:
-                buffer = api.LLVMCreateMemoryBufferWithMemoryRangeCopy(ir, len(ir), b"input")
-                failed = api.LLVMParseIRInContext(context, buffer, byref(module), byref(message))
-            if failed:
-                raise self.fail(message)
-            yield Module(self, module)
+            yield self.parse_in(context, ir)
         finally:
             with IN_LLVM:
                 api.LLVMContextDispose(context)
+
+    def parse_in(self, context: int, ir: bytes) -> "Module":
+        """Return a module that lasts as long as `context`."""
+        module, message = c_void_p(), c_void_p()
+        with IN_LLVM:
+            buffer = self.api.LLVMCreateMemoryBufferWithMemoryRangeCopy(ir, len(ir), b"input")
+            failed = self.api.LLVMParseIRInContext(context, buffer, byref(module), byref(message))
+        if failed:
+            raise self.fail(message)
+        return Module(self, module)
 
 
 class Module:
@@ -221,6 +225,11 @@ class Module:
     def _function_of(self, instruction: int) -> int:
         return int(self.api.LLVMGetBasicBlockParent(self.api.LLVMGetInstructionParent(instruction)))
 
+    def instructions(self, function: int) -> Iterator[int]:
+        api = self.api
+        for block in _chain(api.LLVMGetFirstBasicBlock(function), api.LLVMGetNextBasicBlock):
+            yield from _chain(api.LLVMGetFirstInstruction(block), api.LLVMGetNextInstruction)
+
     def _machine(self) -> int:
         return self.llvm.machine(self.triple(), self.flag(b"PIC Level") is not None)
 
@@ -261,12 +270,12 @@ class Module:
         self.api.LLVMDisposeMemoryBuffer(buffer)
         return content
 
-    def emit(self, file_type: int) -> bytes:
-        """Run the code generator, and return the object or the assembly."""
+    def emit(self, file_type: int, machine: int | None = None) -> bytes:
+        """Run the code generator of `machine` or the usual one, and return the object or the assembly."""
         buffer, message = c_void_p(), c_void_p()
         with IN_LLVM:
             failed = self.api.LLVMTargetMachineEmitToMemoryBuffer(
-                self._machine(), self.handle, file_type, byref(message), byref(buffer)
+                machine or self._machine(), self.handle, file_type, byref(message), byref(buffer)
             )
         if failed:
             raise self.llvm.fail(message)
@@ -333,8 +342,7 @@ class Module:
         api = self.api
         return any(
             api.LLVMIsAInlineAsm(api.LLVMGetCalledValue(instruction))
-            for block in _chain(api.LLVMGetFirstBasicBlock(function), api.LLVMGetNextBasicBlock)
-            for instruction in _chain(api.LLVMGetFirstInstruction(block), api.LLVMGetNextInstruction)
+            for instruction in self.instructions(function)
             if api.LLVMGetInstructionOpcode(instruction) in (c_api.CALL, c_api.INVOKE, c_api.CALL_BRANCH)
         )
 

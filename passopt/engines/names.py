@@ -57,3 +57,11 @@ def rename_statics(module: "Module", renamed: dict[str, str]) -> None:
     for member, name, local in _symbols(module):
         if name in renamed and (local or PROMOTED in name):
             module.api.LLVMSetValueName2(member, new := renamed[name].encode(), len(new))
+
+
+def make_static(module: "Module", names: frozenset[str]) -> None:
+    """Give internal linkage to those of `names` that the module defines, other than weak ones."""
+    api = module.api
+    for member, name, _ in _symbols(module):
+        if name in names and not api.LLVMIsDeclaration(member) and api.LLVMGetLinkage(member) == c_api.EXTERNAL:
+            api.LLVMSetLinkage(member, c_api.INTERNAL)

@@ -24,6 +24,7 @@ from passopt.catalogue import substituted
 from passopt.engines.interface import CallSite, EngineInfo, Look, Measurement, Slice, Transform
 from passopt.engines.names import ModuleNames
 from passopt.engines.observations import Observations
+from passopt.engines.origins import Origin
 from passopt.engines.survey import FunctionSummary, ModuleHeader
 from passopt.errors import CompileFailure, ToolchainError
 from passopt.supervision import (
@@ -243,7 +244,9 @@ class EnginePool:
     def _call_once(
         self, result: type[Result], method: str, ir: bytes | None, *more: object, backend: Backend
     ) -> Result:
-        seconds = self.limits.try_seconds + self.limits.seconds_per_megabyte * len(ir or b"") / 1e6
+        others = (each for argument in more if isinstance(argument, list) for each in argument)
+        size = len(ir or b"") + sum(len(each) for each in others if isinstance(each, bytes))
+        seconds = self.limits.try_seconds + self.limits.seconds_per_megabyte * size / 1e6
         with self._slots:
             check_wanted()
             worker, healthy = self._take(backend), False
@@ -288,6 +291,12 @@ class EnginePool:
 
     def for_merging(self, bitcode: bytes, renamed: Mapping[str, str]) -> bytes:
         return self._remembered(bytes, "for_merging", bitcode, renamed)
+
+    def joined(self, modules: Sequence[bytes], hidden: frozenset[str], keep_debug_info: bool) -> bytes:
+        return self._call(bytes, "joined", modules[0], list(modules[1:]), hidden, keep_debug_info)
+
+    def origins(self, bitcode: bytes) -> list[Origin]:
+        return self._call(list[Origin], "origins", bitcode)
 
     def transform(self, bitcode: bytes, transform: Transform) -> bytes:
         return self._remembered(bytes, "transform", bitcode, transform, backend=transform.backend)

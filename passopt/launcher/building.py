@@ -211,7 +211,7 @@ def _status_of_several(calls: list[Call], words: list[str], settings: dict[str, 
     return first_failure
 
 
-def _prepare_to_run_commands() -> None:
+def prepare_to_run_commands() -> None:
     _fill_standard_streams()
     signal(SIGCHLD, SIG_DFL)  # were it ignored, every command would seem to succeed
     clean_up_on(SIGINT, SIGTERM, SIGHUP)
@@ -219,7 +219,7 @@ def _prepare_to_run_commands() -> None:
 
 def run_strictly(passed: Passed, words: list[str]) -> int:
     """Run a command that passopt has declined and that strict mode may fail. Return its exit code."""
-    _prepare_to_run_commands()
+    prepare_to_run_commands()
     if (status := passed.run(words)) < 0:
         die_of(-status)
     return status
@@ -229,7 +229,7 @@ def build(calls: list[Call], words: list[str], ask_server: "AskServer | None") -
     """Do the calls of the command `words`, and return its exit code. A bad setting is the only error of ours."""
     if any(name.startswith(_LOG_VARIABLES) for name in os.environ):
         raise Declined("the compiler logs its runs")
-    _prepare_to_run_commands()
+    prepare_to_run_commands()
     tidy_python_warnings()
     sources = [source for call in calls for source in ([path for path, _ in call.tuned] or [call.source])]
     settings = {source: load_settings(source, ask_server) for source in sources}

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000  # imports make many objects and no garbage
 
 
-def _restore_environment() -> None:
+def restore_environment() -> None:
     """Undo the LC_CTYPE that Python sets in the C locale, which would change the quotes in gcc's diagnostics."""
     if os.environ.get("LC_CTYPE") == "C.UTF-8":
         try:
@@ -29,7 +29,12 @@ def _restore_environment() -> None:
             os.environb[b"LC_CTYPE"] = rest.partition(b"\0")[0]
 
 
-def _become(words: list[str]) -> int:
+def is_disabled() -> bool:
+    return os.environ.get("PASSOPT_DISABLE", "0") not in ("", "0")
+
+
+def become(words: list[str]) -> int:
+    """Replace this process by the command `words`."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the compiler would inherit that
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -40,7 +45,7 @@ def _become(words: list[str]) -> int:
 
 def launch(words: list[str], ask_server: "AskServer | None" = None) -> int:
     """Do what the compiler command `words` does, with better output where that is safe. Returns its exit code."""
-    _restore_environment()
+    restore_environment()
     if "-c" in words or any(word.startswith("@") for word in words):  # a cache keeps nothing but objects
         refuse_behind_a_cache()
     own = without_caches(words)
@@ -49,7 +54,7 @@ def launch(words: list[str], ask_server: "AskServer | None" = None) -> int:
 
         record_call(records, own)
     try:
-        if os.environ.get("PASSOPT_DISABLE", "0") not in ("", "0"):
+        if is_disabled():
             raise Exempt("PASSOPT_DISABLE is set")
         calls = read_calls(own)
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
@@ -63,7 +68,7 @@ def launch(words: list[str], ask_server: "AskServer | None" = None) -> int:
     except Exception as error:
         passed = Passed(own, Declined(f"an error in passopt ({type(error).__name__}: {error})"))
     if not passed.may_fail:
-        return _become(words)
+        return become(words)
     from passopt.launcher.building import run_strictly
 
     return run_strictly(passed, words)

@@ -33,9 +33,9 @@ def _idle_cores(flags: str) -> int:
 
 
 @contextmanager
-def free_cores() -> Iterator[int]:
+def free_cores(variable: str = "MAKEFLAGS") -> Iterator[int]:
     """Yield how many workers may run. Make's free tokens are held for as long, and then given back."""
-    flags = os.environ.get("MAKEFLAGS", "")
+    flags = os.environ.get(variable, "")
     if (jobserver := _open_jobserver(flags)) is None:
         yield _idle_cores(flags)
         return

@@ -1,0 +1,1 @@
+"""`passopt cargo`: Rust programs, optimised at the call of rustc that links each of them."""

@@ -1,0 +1,187 @@
+"""The unit of a Rust program: the code that rustc generates for its link, whose cost is the linked image."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from passopt.checks.checker import Checker
+from passopt.compiler.unit import Unit
+from passopt.engines.interface import Transform
+from passopt.engines.pool import EnginePool
+from passopt.errors import PassoptError
+from passopt.launcher.cargo.linking import CodegenUnit, Rehearsal, RustJudge, SymbolImage
+from passopt.launcher.cargo.rustc_call import RustcCall
+from passopt.launcher.cargo.toolchain import RustCodeGenerator, RustToolchain
+from passopt.launcher.links.image import original_name
+from passopt.launcher.results import NotForSize
+from passopt.objectives.size import SizeObjective
+from passopt.objects.object_file import ObjectFile, read_object
+from passopt.plans.admission import LOST_SETTING, same_code
+from passopt.plans.call_graph import CallGraph
+from passopt.search.options import SearchOptions
+
+_RUSTS_OWN = re.compile(r"_R|_ZN.*17h[0-9a-f]{16}E|.*\.llvm\.\d+$")  # no other language can name these
+_COPY = re.compile(r"(\.(llvm|specialized|\d+))+$")
+_NO_SETTINGS = (".debug", ".rel", ".llvm", ".symtab", ".strtab", ".shstrtab", ".group")
+_SIZE_ATTRIBUTES = {"-Os": ("optsize",), "-Oz": ("minsize", "optsize")}
+_MARKING_ROUNDS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class RustUnit(Unit):
+    """A program's optimised IR, since rustc has run its own passes by the time that it saves any."""
+
+    generator: RustCodeGenerator
+    judge: RustJudge = field(compare=False)
+    identity: bytes  # of all else that decides the image
+
+    from_linker = True
+
+    def inlinings(self) -> set[tuple[str, str]]:
+        return set()  # `fixed` has the functions that hold excluded code
+
+    @property
+    def optimised_bitcode(self) -> bytes:
+        return self.bitcode
+
+    def generate(self, bitcode: bytes, backend: Sequence[str], more: Sequence[str] = ()) -> tuple[ObjectFile, bytes]:
+        return self.generator.generate(bitcode, backend, more)
+
+    def cost(self, built: ObjectFile) -> int | str:
+        """Return the bytes of the image that `built` gives, or why that is not the same program."""
+        verdict = self.judge.baseline.size if built is self.baseline else self.judge.verdict(built.content)
+        return verdict if isinstance(verdict, int) else f"the smaller module did not link alike: {verdict}"
+
+
+@dataclass(frozen=True)
+class Program:
+    """A program as rustc builds it, with all that is needed to search it."""
+
+    call: RustcCall
+    toolchain: RustToolchain
+    rehearsal: Rehearsal
+    image: SymbolImage
+    library_names: Collection[str]  # the words of the standard library's files
+    holders: frozenset[str]  # functions that have excluded code in them
+    callees: frozenset[str]  # functions that excluded code calls
+    identity: bytes
+
+    @property
+    def keeps_debug_info(self) -> bool:
+        return self.call.options.get("strip", "none") == "none"
+
+
+def _settings(built: ObjectFile) -> dict[str, bytes]:
+    """Return the sections that are not loaded but tell the linker something, such as the processor's attributes."""
+    sections = (each for each in built.contents.sections if not (each.loaded or each.in_ram))
+    return {each.name: built.contents.data(each) for each in sections if not each.name.startswith(_NO_SETTINGS)}
+
+
+def _exports(built: ObjectFile) -> set[str]:
+    return {name for name, symbol in built.defined.items() if symbol.binding == "global"}
+
+
+def _null_plan(generator: RustCodeGenerator, module: CodegenUnit) -> ObjectFile | None:
+    """Return rustc's own object with its stack frames, if `generator` writes the same code from rustc's IR."""
+    ours = generator.generate(module.bitcode)[0]
+    is_same = same_code(ours, module.object) and _settings(ours) == _settings(module.object)
+    return read_object(module.object.content, ours.frames) if is_same else None
+
+
+def _generator(
+    program: Program, modules: Sequence[CodegenUnit], graph: CallGraph, pool: EnginePool
+) -> tuple[RustCodeGenerator, ObjectFile]:
+    """Return the generator that gives rustc's code for every module, and the largest object. Raises PassoptError."""
+    largest, *others = sorted(modules, key=lambda each: -each.object.size)
+    named = program.call.options.get("relocation-model", "").replace("pie", "pic")
+    usual = ("pic", "static")[:: 1 if program.image.file.contents.is_position_independent else -1]
+    for generator in RustCodeGenerator.candidates(
+        program.toolchain.compiler,
+        pool.read(largest.bitcode),
+        list(graph.functions.values()),
+        [named] if named else usual,
+        program.call.llvm_options,
+    ):
+        if (own := _null_plan(generator, largest)) and all(
+            pool.threads.map(_null_plan, [generator] * len(others), others)
+        ):
+            return generator, own
+    raise PassoptError(LOST_SETTING)
+
+
+def _kept_functions(program: Program, graphs: Sequence[CallGraph]) -> set[str]:
+    """Return the functions that keep rustc's code: for exclusions, a linker script, or their crate's wish for speed."""
+    kept = {*program.holders, *program.image.functions_placed_by_script}
+    called, pending = set[str](), set(program.callees)
+    while pending:  # a static function of one name may be in several modules
+        called |= pending
+        pending = {
+            each
+            for graph in graphs
+            for name in pending & graph.functions.keys()
+            for each in graph.functions[name].calls
+        } - called
+    for_speed = (
+        name
+        for graph in graphs
+        for name, function in graph.functions.items()
+        if "optsize" not in function.attributes and _COPY.sub("", name) not in program.library_names
+    )
+    wanted = set(map(original_name, kept | called))
+    return {*for_speed, *(name for graph in graphs for name in graph.functions if original_name(name) in wanted)}
+
+
+def make_unit(program: Program, pool: EnginePool) -> RustUnit:
+    """Return the program's unit. Raises PassoptError."""
+    call, level, linked = program.call, str(program.call.level), program.image.file.defined.keys()
+    # The linker takes only some members of an archive, and to take others could change the program.
+    modules = [each for each in program.rehearsal.units if not each.is_member or linked & _exports(each.object)]
+    graphs = [CallGraph(pool.survey(each.bitcode)) for each in modules]
+    fixed = _kept_functions(program, graphs)
+    if is_split := len(modules) > 1:  # joining changes how modules call each other, so those with any stay rustc's
+        modules = [each for each, graph in zip(modules, graphs, strict=True) if fixed.isdisjoint(graph.functions)]
+    if not any(each.object.functions for each in modules):
+        raise NotForSize("each of its codegen units has excluded code, or code for speed")
+    everything = CallGraph(function for graph in graphs for function in graph.functions.values())
+    generator, baseline = _generator(program, modules, everything, pool)
+    words = frozenset[str]().union(*(pool.names(each.bitcode).assembly for each in modules))
+    own = {name for each in modules for name in _exports(each.object) if is_split and _RUSTS_OWN.match(name)}
+    hidden = frozenset(own and own - words - program.rehearsal.names_outside(modules))
+    # Debug information is most of the standard library's IR.
+    bitcode = pool.joined([each.bitcode for each in modules], hidden, program.keeps_debug_info)
+    if is_split:
+        baseline, fixed = generator.generate(bitcode)[0], set()
+    return RustUnit(
+        call.crate,
+        generator.compiler,
+        (level, f"--target={generator.header.triple}", "-fPIC" if generator.relocation_model == "pic" else "-fno-pic"),
+        bitcode,
+        baseline,
+        source_expansion=generator.expansion(level),
+        fixed=frozenset(fixed),
+        pinned=words & baseline.defined.keys(),
+        linkable=program.image.native_symbols,
+        generator=generator,
+        judge=RustJudge(program.rehearsal, program.image, modules),
+        identity=program.identity,
+    )
+
+
+def with_library_for_size(unit: RustUnit, pool: EnginePool, options: SearchOptions) -> RustUnit:
+    """Return `unit` with the standard library's functions, which come built for speed, at the program's level.
+
+    A repair can go back no further than the unit's own IR. So a function that would fail a check keeps its level.
+    """
+    objective = SizeObjective(unit, pool, options)
+    functions = objective.source.functions
+    names = {name for name in functions.keys() - objective.frozen if "optsize" not in functions[name].attributes}
+    attributes = dict.fromkeys(_SIZE_ATTRIBUTES[unit.flags[0]], "")
+    checker = Checker(unit.baseline, objective.rules, pool.cache)
+    for _ in range(_MARKING_ROUNDS if names else 0):
+        marked = pool.transform(unit.bitcode, Transform(attributes=dict.fromkeys(sorted(names), attributes)))
+        if not (flaws := checker.flaws(unit.emit(marked))):
+            return replace(unit, bitcode=marked)
+        if not (blamed := names & {name for flaw in flaws for name in flaw.functions}):
+            break
+        names -= blamed
+    return unit
