@@ -34,6 +34,7 @@ _SUBJECTS = (
     *_SPEED_SUBJECTS,
     *_SIZE_SUBJECTS,
     "keep-speed",
+    "rust",
     "webassembly",
     "learners",
     "intake",
@@ -127,6 +128,10 @@ def _report(name: str, benchmark: "Benchmark", speed: "SpeedBenchmark", argument
         from passopt.bench.builds.report import link_scaling_report
 
         return link_scaling_report(benchmark, arguments.modes, arguments.kilobytes)
+    if name == "rust":
+        from passopt.bench.rust import rust_report
+
+        return rust_report(benchmark)
     if name == "script":
         from passopt.bench.scripts import script_report
 

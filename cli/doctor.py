@@ -1,5 +1,6 @@
 """`passopt doctor`: the compilers and engines found, and what to install for more."""
 
+import shutil
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict, dataclass
 
@@ -52,6 +53,18 @@ class CompilerFinding:
     problem: str | None = None
 
 
+@dataclass(frozen=True)
+class RustFinding:
+    """The rustc on the PATH, and the LLVM that `passopt cargo` would use with it."""
+
+    compiler: str
+    version: str | None = None
+    library: str | None = None
+    llvm: str | None = None
+    passes: int = 0
+    problem: str | None = None
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--cc", metavar="PATH", help="check this clang, and not those on the PATH")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
@@ -88,6 +101,22 @@ def _examine_embedded() -> CompilerFinding:
         return CompilerFinding("ziglang", problem=str(error))
 
 
+def _examine_rust(rustc: str) -> RustFinding:
+    from passopt.engines.pool import EnginePool
+    from passopt.launcher.cargo.toolchain import find_rust_toolchain
+
+    try:
+        toolchain = find_rust_toolchain([rustc])
+        with EnginePool(toolchain.library, 1) as pool:
+            return RustFinding(rustc, toolchain.version, pool.library, pool.info.llvm_version, len(pool.info.passes))
+    except PassoptError as error:
+        return RustFinding(rustc, problem=str(error))
+
+
+def _mark(problem: str | None) -> str:
+    return paint("fails", Fore.RED) if problem else paint("works", Fore.GREEN)
+
+
 def _advice(compilers: list[Compiler], findings: list[CompilerFinding]) -> list[str]:
     lacking = sorted({each.major for each in compilers if each.major >= OLDEST_MAJOR and not find_library(each)})
     advice = [
@@ -110,22 +139,26 @@ def run(arguments: Namespace) -> int:
     compilers = list(distinct.values())
     findings = [*map(_examine, compilers), _examine_embedded()]
     advice, actions = _advice(compilers, findings), len(load_policy().actions)
+    rust = _examine_rust(rustc) if (rustc := shutil.which("rustc")) else None
     try:
         default = find_toolchain(arguments.cc).compiler.command[0]
     except PassoptError:
         default = None
     if arguments.json:
         found = {"default": default, "compilers": [asdict(finding) for finding in findings], "advice": advice}
+        found["rust"] = rust and asdict(rust)
         print_json({"version": __version__, **found, "policy": {"folder": str(SHIPPED_POLICY), "actions": actions}})
         return 0
     print(f"passopt {__version__}, with a policy of {actions} actions")
     for finding in findings:
-        mark = paint("fails", Fore.RED) if finding.problem else paint("works", Fore.GREEN)
-        role = ", the default" if finding.compiler == default else ""
+        mark, role = _mark(finding.problem), ", the default" if finding.compiler == default else ""
         print(f"{mark}  {printable(finding.compiler)} (clang {finding.version or 'not found'}{role})")
         where = "embedded" if finding.library == EMBEDDED_LIBRARY else finding.library
         engine = f"{finding.engine} engine, LLVM {finding.llvm}, {finding.passes} passes: {where}"
         print(f"       {printable(finding.problem or engine)}")
+    if rust:
+        print(f"{_mark(rust.problem)}  {printable(rust.compiler)} (Rust {rust.version or 'for passopt cargo'})")
+        print(f"       {printable(rust.problem or f'LLVM {rust.llvm}, {rust.passes} passes: {rust.library}')}")
     for line in advice:
         print(paint(line, Fore.YELLOW))
     return 0

@@ -1,0 +1,160 @@
+"""The subject `rust`: real programs from Debian's sources, built for size with `cargo` and with `passopt cargo`."""
+
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from statistics import median
+
+from passopt.bench.builds.trees import Tree, tree_pair
+from passopt.bench.results import Journal, Report, markdown_table
+from passopt.bench.searches import Selection
+from passopt.bench.subjects import Benchmark
+from passopt.corpus.fetch import debian_path
+from passopt.errors import ToolchainError
+from passopt.launcher.cargo.toolchain import find_rust_toolchain
+from passopt.objects.object_file import read_object
+from passopt.search.budget import EFFORTS
+
+_REGISTRY = Path("/usr/share/cargo/registry")
+_CONFIG = f"""
+[source]
+crates-io.replace-with = "debian"
+debian.directory = "{_REGISTRY}"
+
+[profile.release]
+opt-level = "z"
+lto = "fat"
+codegen-units = 1
+panic = "abort"
+strip = true
+"""
+_BUILD = ("cargo", "build", "--release", "--offline", "--target-dir=target")
+# With LTO, each test program would repeat the search of the standard library, and add one of Rust's test runner.
+_TEST = ("cargo", "test", *_BUILD[2:], "--tests", "--config=profile.release.lto=false")
+_LEGEND = (
+    "Bytes are those of every section that is loaded. The program must print what the plain one prints. "
+    "Its own tests are built through passopt too, without LTO. CPU time is that of the build, less its dependencies."
+)
+
+
+@dataclass(frozen=True)
+class RustProgram:
+    """A crate that Debian packages, and runs of its program."""
+
+    name: str
+    version: str
+    program: str
+    runs: tuple[str, ...]  # the arguments of each, separated by spaces
+    test_crates: str = ""  # that Debian's package does not bring
+    split: str = "validation"
+
+
+PROGRAMS = (
+    RustProgram("hexyl", "0.8.0", "hexyl", ("--help", "README.md", "--color=never --border=ascii -n 2KiB src/lib.rs")),
+    RustProgram("rustdoc-stripper", "0.1.12", "rustdoc-stripper", ("--help", "-s -n -d src"), "tempfile"),
+    RustProgram(
+        "xml-rs",
+        "0.8.3",
+        "xml-analyze",
+        tuple(f"tests/documents/sample_{number}.xml" for number in range(1, 5)),
+        "doc-comment lazy-static",
+    ),
+    RustProgram("lscolors", "0.13.0", "lscolors", ("src/lib.rs src README.md",), "tempfile", "development"),
+)
+
+
+@dataclass(frozen=True)
+class RustBuild:
+    """A build through passopt with an empty cache, beside the same build without it."""
+
+    rust: str
+    policy: str
+    budget: int
+    program: str
+    plain_bytes: int
+    bytes: int
+    seconds: float
+    prints_the_same: bool
+    tests_passed: int | None  # None if any failed
+
+    @property
+    def gain(self) -> float:
+        return 1 - self.bytes / self.plain_bytes
+
+
+def _copy_sources(program: RustProgram, folder: Path) -> None:
+    packages = " ".join(f"librust-{name}-dev" for name in (program.name, *program.test_crates.split()))
+    for name in program.test_crates.split():
+        debian_path(next(_REGISTRY.glob(f"{name.replace('-', '?')}-[0-9]*"), _REGISTRY / name), packages)
+    shutil.copytree(debian_path(_REGISTRY / f"{program.name}-{program.version}", packages), folder)
+    (folder / ".cargo").mkdir(exist_ok=True)
+    (folder / ".cargo/config.toml").write_text(_CONFIG)
+
+
+def _size_and_output(program: RustProgram, tree: Tree) -> tuple[int, list[str] | None]:
+    """Measure and run what was last built. A run may edit the sources, so each has a copy of them."""
+    image = tree.folder / "target/release" / program.program
+    size, printed = read_object(image.read_bytes()).size, []
+    for run in program.runs:
+        copy = Tree(tree.folder.with_name("run"), tree.cc, (), tree.environment)
+        shutil.rmtree(copy.folder, ignore_errors=True)
+        shutil.copytree(tree.folder, copy.folder, ignore=shutil.ignore_patterns("target"))
+        try:  # some list a hash table, in another order each time
+            printed += sorted(copy.require(image, *run.split()).split())
+        except ToolchainError:
+            return size, None
+    return size, printed
+
+
+def _tests_passed(tree: Tree) -> int | None:
+    try:
+        return sum(map(int, re.findall(r"test result: ok\. (\d+)", tree.require(tree.launcher[0], *_TEST))))
+    except ToolchainError:
+        return None
+
+
+def _measure(program: RustProgram, rust: str, budget: int, selection: Selection) -> RustBuild:
+    variables = {"PASSOPT_BUDGET": str(budget), "PASSOPT_POLICY": str(selection.policy_folder.resolve())}
+    with tempfile.TemporaryDirectory(prefix="passopt-rust-") as scratch:
+        tree = tree_pair(Path(scratch), "build", selection.toolchain, PASSOPT_STRICT="1", **variables)[1]
+        _copy_sources(program, tree.folder)
+        tree.require(*_BUILD)
+        plain_bytes, expected = _size_and_output(program, tree)
+        seconds = tree.usage(tree.launcher[0], *_BUILD).cpu_seconds
+        size, printed = _size_and_output(program, tree)
+        same, policy = bool(printed) and printed == expected, selection.identities["policy"]
+        return RustBuild(rust, policy, budget, program.name, plain_bytes, size, seconds, same, _tests_passed(tree))
+
+
+def _table(builds: list[RustBuild]) -> str:
+    rows = [
+        [
+            *(each.program, f"{each.plain_bytes:,}", f"{each.bytes:,}", f"{each.gain:.2%}", f"{each.seconds:.0f}"),
+            "same" if each.prints_the_same else "FAIL",
+            "FAIL" if each.tests_passed is None else f"{each.tests_passed} pass",
+        ]
+        for each in builds
+    ]
+    last = ["median", "", "", f"{median(each.gain for each in builds):.2%}", "", "", ""]
+    return markdown_table(("program", "cargo", "passopt cargo", "gain", "CPU s", "output", "tests"), [*rows, last])
+
+
+def rust_report(benchmark: Benchmark) -> Report | None:
+    """Measure the builds of the split's programs that the journal lacks, and report all that it has of them."""
+    selection, journal = benchmark.selection, Journal(benchmark.folder / "rust-builds.jsonl", RustBuild)
+    chosen = [each for each in PROGRAMS if each.name in (selection.projects or [each.name])]
+    programs, policy = [each for each in chosen if each.split == selection.split], selection.identities["policy"]
+    for budget, program in product(benchmark.budgets or [EFFORTS["default"]], programs if benchmark.measuring else ()):
+        rust = find_rust_toolchain(["rustc"]).version
+        if not journal.read(rust=rust, policy=policy, budget=budget, program=program.name):
+            journal.append(_measure(program, rust, budget, selection))
+    builds = [build for program in programs for build in journal.read(policy=policy, program=program.name)]
+    groups: dict[str, list[RustBuild]] = {}
+    for build in sorted(builds, key=lambda each: each.budget):
+        groups.setdefault(f"Rust {build.rust}, budget {build.budget}", []).append(build)
+    blocks = [_LEGEND, *(f"### {title}\n\n{_table(group)}" for title, group in groups.items())]
+    medians = {title: median(each.gain for each in group) for title, group in groups.items()}
+    return Report("\n\n".join(blocks), {"builds": builds, "medians": medians}) if builds else None
