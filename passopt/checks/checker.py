@@ -37,7 +37,11 @@ class Checker:
     @cached_property
     def baseline_code(self) -> Code:
         """The machine code of the baseline."""
-        return Code(self._object)
+        return self.read(self._object)
+
+    def read(self, built: ObjectFile) -> Code:
+        """Return an object's machine code as the checks see it."""
+        return Code(built, self.rules.never_returning)
 
     @cached_property
     def baseline(self) -> Program:
@@ -115,7 +119,7 @@ class Checker:
 
     def flaws(self, built: ObjectFile, linked: bool = True) -> list[Flaw]:
         """Return every reason why `built` cannot replace the baseline. Its size in a link counts only if `linked`."""
-        return list(self._flaws(Code(built), linked))
+        return list(self._flaws(self.read(built), linked))
 
     def _flaws(self, code: Code, linked: bool) -> Iterator[Flaw]:
         yield from (replace(flaw, kind="symbols") for flaw in symbol_flaws(code, self.baseline_code, self.rules))

@@ -34,4 +34,5 @@ class Rules:
     same_calls: bool = False  # no code may move from one section to another
     excluded: frozenset[str] = frozenset()  # functions whose timing the user counts on
     placed: frozenset[str] = frozenset()  # functions that the programmer gave a section or a special entry
+    never_returning: frozenset[str] = frozenset()  # functions, beside those of the C library
     linkable: Callable[[str], bool] | None = None  # symbols that it may need, beside the baseline's

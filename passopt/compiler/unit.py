@@ -43,6 +43,7 @@ class Unit:
     fixed: frozenset[str] = frozenset()  # functions that are as good as excluded, though what they call is not
     pinned: frozenset[str] = frozenset()  # symbols that assembly may use, unseen by any pass, so they stay as they are
     linkable: frozenset[str] = frozenset()  # symbols that its program has in any case, so that it may come to need them
+    never_returning: frozenset[str] = frozenset()  # functions, beside those of the C library that the checks know
 
     from_linker: ClassVar[bool] = False  # the baseline is the linker's work, not the compiler's
 

@@ -27,6 +27,7 @@ class ModuleNames(Struct, frozen=True):
     aliases: dict[str, str]  # with what each stands for
     assembly: frozenset[str]  # every word of its assembly, inline or not
     has_module_assembly: bool
+    never_returning: frozenset[str]  # the functions that are marked so, defined or not
 
 
 def _symbols(module: "Module") -> list[tuple[int, str, bool]]:
@@ -40,7 +41,7 @@ def module_names(module: "Module") -> ModuleNames:
     """Return the names in a module that has no debug information."""
     symbols, text = _symbols(module), module.text()
     assembly = symbol_name(b" ".join(filter(None, _ASSEMBLY.findall(text))))
-    aliases = module.members("GlobalAlias")
+    aliases, functions = module.members("GlobalAlias"), module.members("Function")
     return ModuleNames(
         source=symbol_name(found[1]) if (found := _SOURCE.search(text)) else "",
         local=frozenset(name for _, name, local in symbols if local and name),
@@ -49,6 +50,7 @@ def module_names(module: "Module") -> ModuleNames:
         aliases={module.name(each): module.name(module.api.LLVMAliasGetAliasee(each)) for each in aliases},
         assembly=frozenset(re.findall(r"[A-Za-z_][\w.]*", assembly)),
         has_module_assembly=b"\nmodule asm " in text,
+        never_returning=frozenset(module.name(each) for each in functions if module.has_attribute(each, b"noreturn")),
     )
 
 

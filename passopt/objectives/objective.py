@@ -97,6 +97,7 @@ class Objective(Builder):
             same_calls=same_calls,
             excluded=self.excluded,
             placed=self.placed,
+            never_returning=self.unit.never_returning,
             linkable=self.unit.linkable.__contains__,
         )
 

@@ -21,10 +21,6 @@ from passopt.plans.task import FunctionTask
 _MOST_CUTS = 4
 
 
-def _code(name: str, measurement: Measurement) -> Code:
-    return Code(read_object(measurement.content, {name: measurement.frame}))
-
-
 class Vetting:
     """Checks the slices that one plan's early pipeline leaves."""
 
@@ -48,10 +44,13 @@ class Vetting:
         """Let a try that was measured already stand for the function's stock code."""
         self._assumed[task.name] = measurement
 
+    def _code(self, name: str, measurement: Measurement) -> Code:
+        return self._checker.read(read_object(measurement.content, {name: measurement.frame}))
+
     def _stock_code(self, name: str) -> Code:
         """Return a function's code after the stock passes. That is no try, since it is never a candidate."""
         if name not in self._stock and name in self._assumed:
-            self._stock[name] = _code(name, self._assumed[name])
+            self._stock[name] = self._code(name, self._assumed[name])
         if name not in self._stock:
             if name not in self._tasks:
                 self._cuts += 1  # each reads the whole module, so after a few the rest are cut at once
@@ -61,14 +60,14 @@ class Vetting:
                 self.know(self._builder.tasks(self._plan, wanted) if name not in self._builder.frozen else [])
             try:
                 task = self._tasks[name]
-                self._stock[name] = _code(name, self._builder.pool.attempt(task.slice, task.stock))
+                self._stock[name] = self._code(name, self._builder.pool.attempt(task.slice, task.stock))
             except (KeyError, CompileFailure) as failure:
                 raise Unreadable from failure
         return self._stock[name]
 
     def vetted(self, task: FunctionTask, measurement: Measurement) -> Measurement:
         """Return `measurement`, marked as refused if its code fails a check."""
-        name, checker, own = task.name, self._checker, cache(lambda: _code(task.name, measurement))
+        name, checker, own = task.name, self._checker, cache(lambda: self._code(task.name, measurement))
         # A function that the baseline inlined away stands in its callers' checks with its stock code.
         reference = checker.baseline if name in checker.baseline.functions else self._reference
 
@@ -94,6 +93,7 @@ class Vetting:
                 code.function(name).digest,
                 code.object.frames.get(name),
                 around,
+                sorted(checker.rules.never_returning.intersection(callees)),
             )
         except Unreadable:
             return replace(measurement, refused=bool(verdict()[0]))

@@ -163,8 +163,8 @@ def _instruction_set(contents: Contents) -> InstructionSet:
 class Code:
     """The machine code of one object. Functions are read when they are first asked for."""
 
-    def __init__(self, built: ObjectFile) -> None:
-        self.object, self.contents = built, built.contents
+    def __init__(self, built: ObjectFile, never_returning: frozenset[str] = frozenset()) -> None:
+        self.object, self.contents, self._never_returning = built, built.contents, never_returning
         self.instruction_set = _instruction_set(self.contents)
         self._thumb_bit = int(self.contents.processor == Processor.ARM)
         self._read: dict[str, Function] = {}
@@ -334,7 +334,8 @@ class Code:
                     done.append(FunctionCall(target or INDIRECT))
                 else:
                     done.append(operation._replace(target=target))
-                if type(last := done[-1]) is FunctionCall and _NEVER_RETURNS.fullmatch(str(last.target)):
+                callee = str(last.target) if type(last := done[-1]) is FunctionCall else None
+                if callee and (callee in self._never_returning or _NEVER_RETURNS.fullmatch(callee)):
                     done.append(Trap())  # or its result would seem to flow into the next block
         for index in local:
             jump = done[index]

@@ -10,6 +10,7 @@ from passopt.engines.origins import Origin
 from passopt.objects.demangle import demangle
 
 _ESCAPES = {"SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ","}
+_ESCAPE = re.compile(rf"\$(?:u([0-9a-f]{{2,5}})|({'|'.join(_ESCAPES)}))\$")
 _HASH = re.compile(r"(::h[0-9a-f]{16})?( \(\..*\))?$")
 _ARGUMENTS = re.compile(r"(?:(?<=\w)|::(?!<impl ))<[^<>]*>")
 _IMPL = re.compile(r"(?:.*::)?<(?:impl )?(.*?)(?: (?:as|for) (.*))?>(::.*)")
@@ -20,8 +21,7 @@ def _readable(symbol: str) -> str:
     name = _HASH.sub("", demangle(symbol), count=1)
     if symbol.startswith("_ZN"):
         name = re.sub(r"(?<![^:])_\$", "$", name).replace("..", "::")
-        name = re.sub(r"\$u(\w{2,6})\$", lambda code: chr(int(code[1], 16)), name)
-        name = re.sub(r"\$([A-Z]+)\$", lambda code: _ESCAPES.get(code[1], code[0]), name)
+        name = _ESCAPE.sub(lambda code: chr(int(code[1], 16)) if code[1] else _ESCAPES[code[2]], name)
     return name
 
 

@@ -23,7 +23,7 @@ from passopt.search.options import SearchOptions
 _RUSTS_OWN = re.compile(r"_R|_ZN.*17h[0-9a-f]{16}E|.*\.llvm\.\d+$")  # no other language can name these
 _COPY = re.compile(r"(\.(llvm|specialized|\d+))+$")
 _NO_SETTINGS = (".debug", ".rel", ".llvm", ".symtab", ".strtab", ".shstrtab", ".group")
-_SIZE_ATTRIBUTES = {"-Os": ("optsize",), "-Oz": ("minsize", "optsize")}
+_SIZE_ATTRIBUTES: dict[str, tuple[str, ...]] = {"-Os": ("optsize",), "-Oz": ("optsize", "minsize")}
 _MARKING_ROUNDS = 8
 
 
@@ -144,7 +144,8 @@ def make_unit(program: Program, pool: EnginePool) -> RustUnit:
         raise NotForSize("each of its codegen units has excluded code, or code for speed")
     everything = CallGraph(function for graph in graphs for function in graph.functions.values())
     generator, baseline = _generator(program, modules, everything, pool)
-    words = frozenset[str]().union(*(pool.names(each.bitcode).assembly for each in modules))
+    names = [pool.names(each.bitcode) for each in modules]
+    words = frozenset(word for each in names for word in each.assembly)
     own = {name for each in modules for name in _exports(each.object) if is_split and _RUSTS_OWN.match(name)}
     hidden = frozenset(own and own - words - program.rehearsal.names_outside(modules))
     # Debug information is most of the standard library's IR.
@@ -161,6 +162,7 @@ def make_unit(program: Program, pool: EnginePool) -> RustUnit:
         fixed=frozenset(fixed),
         pinned=words & baseline.defined.keys(),
         linkable=program.image.native_symbols,
+        never_returning=frozenset(name for each in names for name in each.never_returning),
         generator=generator,
         judge=RustJudge(program.rehearsal, program.image, modules),
         identity=program.identity,
@@ -170,18 +172,19 @@ def make_unit(program: Program, pool: EnginePool) -> RustUnit:
 def with_library_for_size(unit: RustUnit, pool: EnginePool, options: SearchOptions) -> RustUnit:
     """Return `unit` with the standard library's functions, which come built for speed, at the program's level.
 
-    A repair can go back no further than the unit's own IR. So a function that would fail a check keeps its level.
+    A repair can go back no further than the unit's own IR. So a function that fails a check gets a milder level.
     """
     objective = SizeObjective(unit, pool, options)
     functions = objective.source.functions
     names = {name for name in functions.keys() - objective.frozen if "optsize" not in functions[name].attributes}
-    attributes = dict.fromkeys(_SIZE_ATTRIBUTES[unit.flags[0]], "")
+    marks = dict.fromkeys(sorted(names), _SIZE_ATTRIBUTES[unit.flags[0]])
     checker = Checker(unit.baseline, objective.rules, pool.cache)
     for _ in range(_MARKING_ROUNDS if names else 0):
-        marked = pool.transform(unit.bitcode, Transform(attributes=dict.fromkeys(sorted(names), attributes)))
+        attributes = {name: dict.fromkeys(each, "") for name, each in marks.items()}
+        marked = pool.transform(unit.bitcode, Transform(attributes=attributes))
         if not (flaws := checker.flaws(unit.emit(marked))):
             return replace(unit, bitcode=marked)
-        if not (blamed := names & {name for flaw in flaws for name in flaw.functions}):
+        if not (milder := {name: marks[name][:-1] for flaw in flaws for name in flaw.functions if marks.get(name)}):
             break
-        names -= blamed
+        marks |= milder
     return unit

@@ -7,7 +7,7 @@ from passopt.launcher.cargo.exclusions import matches
 from passopt.launcher.cargo.linking import words_in
 from passopt.launcher.cargo.rustc_call import RustcCall
 
-METHOD = "_ZN6sensor3bus13Spi$LT$T$GT$5delay17h0123456789abcdefE"
+METHOD = "_ZN6sensor3bus12Spi$LT$T$GT$5delay17h0123456789abcdefE"
 TRAIT_METHOD = "_ZN55_$LT$sensor..bus..Spi$u20$as$u20$core..fmt..Display$GT$3fmt17h0123456789abcdefE.llvm.42"
 V0_METHOD = "_RNvMsa_NtCsgEmfK2I1SDS_4core3fmtNtB5_9Formatter3pad"
 
@@ -52,5 +52,5 @@ def test_a_program_with_another_pipeline_is_declined(option):
 
 
 def test_a_printed_link_command_is_read_with_no_shell():
-    printed = r'LC_ALL="C" "cc" "a \"b\"\\$x.o" "caf\u{e9}\xff"'.encode()
+    printed = br'LC_ALL="C" "cc" "a \"b\"\\$x.o" "caf\u{e9}\xff"'
     assert words_in(printed) == ["env", "LC_ALL=C", "cc", 'a "b"\\$x.o', "café\udcff"]
