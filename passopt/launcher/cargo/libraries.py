@@ -5,31 +5,22 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import DecodeError, msgpack
 
-from passopt.cache import cache_key
-from passopt.engines.interface import KEEP_USE_ORDER
 from passopt.errors import PassoptError
 from passopt.launcher.baseline import run_captured
 from passopt.launcher.cargo.rustc_call import RustcCall
 from passopt.launcher.results import CompilerFailed
 from passopt.storage import write_atomically
 
+Members = list[tuple[bytes, bytes]]  # the bitcode and the object of each
+
 _SUFFIX = ".passopt"
-
-
-class KeptLibrary(Struct, frozen=True):
-    """A second build of an archive, which differs from the first only in the numbers that end local symbols."""
-
-    digest: bytes  # of the first
-    archive: bytes
-    modules: list[tuple[bytes, bytes]]  # the bitcode and the object of each member
 
 
 def run_keeping_ir(call: RustcCall, folder: Path, *more: str) -> None:
     """Do a call again in `folder`, with the IR of each object left beside it. Raises PassoptError or CompilerFailed."""
-    asking = ("-Csave-temps", f"-Cllvm-args={KEEP_USE_ORDER}", *more)
-    if status := run_captured([*call.redirected(folder), *asking]).returncode:
+    if status := run_captured([*call.redirected(folder), "-Csave-temps", *more]).returncode:
         raise CompilerFailed(status) if status < 0 else PassoptError("rustc fails in a scratch folder")
 
 
@@ -38,7 +29,7 @@ def with_bitcode(objects: Iterable[Path]) -> dict[Path, bytes]:
     return {path: bitcode.read_bytes() for path in objects if (bitcode := path.with_suffix(".bc")).exists()}
 
 
-def keep_library(call: RustcCall) -> int:
+def keep_members(call: RustcCall) -> int:
     """Store the IR of the archive that `call` has written. Return 0, or minus the signal that killed rustc."""
     with tempfile.TemporaryDirectory(prefix="passopt-") as scratch, suppress(PassoptError, OSError):
         try:
@@ -46,15 +37,14 @@ def keep_library(call: RustcCall) -> int:
         except CompilerFailed as failure:
             return failure.status
         found = with_bitcode(sorted(Path(scratch).glob("*.o")))
-        modules = [(bitcode, path.read_bytes()) for path, bitcode in found.items()]
-        kept = KeptLibrary(cache_key(call.archive.read_bytes()), Path(scratch, call.archive.name).read_bytes(), modules)
-        write_atomically(call.archive.with_suffix(_SUFFIX), msgpack.encode(kept))
+        members = [(bitcode, path.read_bytes()) for path, bitcode in found.items()]
+        write_atomically(call.archive.with_suffix(_SUFFIX), msgpack.encode(members))
     return 0
 
 
-def kept_library(archive: Path) -> KeptLibrary | None:
-    """Return what was stored for `archive`, unless it has been built again since."""
+def kept_members(archive: Path) -> Members:
+    """Return what was stored for `archive`, if that holds those very objects."""
     with suppress(OSError, DecodeError):
-        kept = msgpack.decode(archive.with_suffix(_SUFFIX).read_bytes(), type=KeptLibrary)
-        return kept if kept.digest == cache_key(archive.read_bytes()) else None
-    return None
+        members, whole = msgpack.decode(archive.with_suffix(_SUFFIX).read_bytes(), type=Members), archive.read_bytes()
+        return members if all(content in whole for _, content in members) else []
+    return []

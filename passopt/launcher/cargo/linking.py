@@ -10,7 +10,7 @@ from pathlib import Path
 
 from passopt.compiler.invocation import run_program
 from passopt.errors import PassoptError
-from passopt.launcher.cargo.libraries import kept_library, run_keeping_ir, with_bitcode
+from passopt.launcher.cargo.libraries import kept_members, run_keeping_ir, with_bitcode
 from passopt.launcher.cargo.rustc_call import RustcCall
 from passopt.launcher.links.image import Image, InputSection
 from passopt.objects.elf import Elf
@@ -79,12 +79,12 @@ class CodegenUnit:
 
 
 class Rehearsal:
-    """Runs a call in the folder `scratch`, and keeps what rustc would delete. Raises PassoptError if that fails."""
+    """Runs a call with `more` options in the new `folder`, and keeps what rustc would delete. Raises PassoptError."""
 
-    def __init__(self, call: RustcCall, scratch: Path) -> None:
-        folder, listing = scratch / "rustc", scratch / "link"
+    def __init__(self, call: RustcCall, folder: Path, *more: str) -> None:
         folder.mkdir()
-        run_keeping_ir(call, folder, f"--print=link-args={listing}")
+        listing = folder / "link.txt"
+        run_keeping_ir(call, folder, f"--print=link-args={listing}", *more)
         self._output, self._words = folder / call.output.name, words_in(listing.read_bytes())
         if str(self._output) not in self._words or not self._output.read_bytes().startswith(Elf.MAGIC):
             raise PassoptError("its target's programs are not ELF files")
@@ -93,11 +93,8 @@ class Rehearsal:
         self.units = [CodegenUnit(str(path), bitcode, read_object(path.read_bytes())) for path, bitcode in own.items()]
         if not self.units:
             raise PassoptError("rustc keeps no IR of it")
-        for at, word in enumerate(self._words):
-            if word.endswith(".rlib") and (kept := kept_library(Path(word))):
-                self._words[at] = copy = str(scratch / Path(word).name)
-                Path(copy).write_bytes(kept.archive)
-                self.units += [CodegenUnit(copy, bitcode, read_object(content)) for bitcode, content in kept.modules]
+        for archive in dict.fromkeys(word for word in self._words if word.endswith(".rlib")):
+            self.units += [CodegenUnit(archive, ir, read_object(code)) for ir, code in kept_members(Path(archive))]
 
     def names_outside(self, units: Collection[CodegenUnit]) -> set[str]:
         """Return the symbols that the link's options, and the files that they name, may mean. `units` are left out."""

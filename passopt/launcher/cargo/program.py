@@ -22,7 +22,7 @@ from passopt.launcher.cargo.exclusions import excluded_origins, matches
 from passopt.launcher.cargo.linking import Rehearsal, RustJudge, SymbolImage, loaded_bytes, names_in
 from passopt.launcher.cargo.rustc_call import RustcCall
 from passopt.launcher.cargo.toolchain import RustToolchain, ask_rustc, find_rust_toolchain
-from passopt.launcher.cargo.unit import Program, make_unit, with_library_for_size
+from passopt.launcher.cargo.unit import Program, choose_modules, make_unit, with_library_for_size
 from passopt.launcher.counts import count
 from passopt.launcher.links.cores import free_cores
 from passopt.launcher.passing import fail_strictly
@@ -69,7 +69,7 @@ def _excluded(rustc: RustcCall, rehearsal: Rehearsal, folder: str, pool: EngineP
 
 def _study(rustc: RustcCall, toolchain: RustToolchain, folder: str, pool: EnginePool, scratch: Path) -> Program:
     """Build the program as rustc does, and read it. Raises PassoptError."""
-    rehearsal = Rehearsal(rustc, scratch)
+    rehearsal = Rehearsal(rustc, scratch / "rustc")
     image = SymbolImage(rehearsal.link(with_symbols=True), [each.object for each in rehearsal.units])
     if loaded_bytes(image.file) != loaded_bytes(rehearsal.image):
         raise PassoptError("rustc's own objects do not link alike a second time")
@@ -93,14 +93,15 @@ def _search(
         settings = replace(settings, config=replace(config, jobs=config.jobs or cores, libllvm=toolchain.library))
         with open_driver(call, settings, toolchain.compiler) as (driver, _, pool):
             program = _study(rustc, toolchain, folder, pool, scratch)
-            unit, key = make_unit(program, pool), result_key(config, program.identity, order.identity)
+            choice, key = choose_modules(program, pool), result_key(config, program.identity, order.identity)
             if hit := recall(config, key):
-                return unit.judge, hit, True
+                return choice.judge, hit, True
             excluded = frozenset[str]().__contains__  # the unit has them all as `fixed`
-            unit = with_library_for_size(unit, pool, with_fields(driver.request.options, excluded=excluded))
+            options = with_fields(driver.request.options, excluded=excluded)
+            unit = with_library_for_size(make_unit(program, choice, pool, scratch), pool, options)
             result = optimise(driver, unit, pool, order, excluded)
     remember(config, key, result)
-    return unit.judge, result, False
+    return choice.judge, result, False
 
 
 def _judged(result: CallResult, judge: RustJudge, may_grow: bool) -> CallResult:

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 
 from passopt.checks.checker import Checker
+from passopt.checks.machine.code import Code
 from passopt.compiler.unit import Unit
-from passopt.engines.interface import Transform
+from passopt.engines.interface import KEEP_USE_ORDER, Transform
 from passopt.engines.pool import EnginePool
 from passopt.errors import PassoptError
 from passopt.launcher.cargo.linking import CodegenUnit, Rehearsal, RustJudge, SymbolImage
@@ -71,6 +74,16 @@ class Program:
         return self.call.options.get("strip", "none") == "none"
 
 
+@dataclass(frozen=True)
+class Choice:
+    """The codegen units that one object of passopt's is to replace."""
+
+    modules: Sequence[CodegenUnit]
+    is_split: bool  # rustc has made the program's code in several
+    fixed: frozenset[str]  # functions in them that must keep their code
+    judge: RustJudge
+
+
 def _settings(built: ObjectFile) -> dict[str, bytes]:
     """Return the sections that are not loaded but tell the linker something, such as the processor's attributes."""
     sections = (each for each in built.contents.sections if not (each.loaded or each.in_ram))
@@ -89,7 +102,7 @@ def _null_plan(generator: RustCodeGenerator, module: CodegenUnit) -> ObjectFile 
 
 
 def _generator(
-    program: Program, modules: Sequence[CodegenUnit], graph: CallGraph, pool: EnginePool
+    program: Program, modules: Sequence[CodegenUnit], pool: EnginePool
 ) -> tuple[RustCodeGenerator, ObjectFile]:
     """Return the generator that gives rustc's code for every module, and the largest object. Raises PassoptError."""
     largest, *others = sorted(modules, key=lambda each: -each.object.size)
@@ -98,13 +111,12 @@ def _generator(
     for generator in RustCodeGenerator.candidates(
         program.toolchain.compiler,
         pool.read(largest.bitcode),
-        list(graph.functions.values()),
+        [function for each in program.rehearsal.units for function in pool.survey(each.bitcode)],
         [named] if named else usual,
         program.call.llvm_options,
     ):
-        if (own := _null_plan(generator, largest)) and all(
-            pool.threads.map(_null_plan, [generator] * len(others), others)
-        ):
+        own = _null_plan(generator, largest)
+        if own and all(pool.threads.map(partial(_null_plan, generator), others)):
             return generator, own
     raise PassoptError(LOST_SETTING)
 
@@ -131,27 +143,41 @@ def _kept_functions(program: Program, graphs: Sequence[CallGraph]) -> set[str]:
     return {*for_speed, *(name for graph in graphs for name in graph.functions if original_name(name) in wanted)}
 
 
-def make_unit(program: Program, pool: EnginePool) -> RustUnit:
-    """Return the program's unit. Raises PassoptError."""
-    call, level, linked = program.call, str(program.call.level), program.image.file.defined.keys()
+def choose_modules(program: Program, pool: EnginePool) -> Choice:
+    """Return the part of the program to search. Raises NotForSize if there is none."""
+    linked = program.image.file.defined.keys()
     # The linker takes only some members of an archive, and to take others could change the program.
     modules = [each for each in program.rehearsal.units if not each.is_member or linked & _exports(each.object)]
     graphs = [CallGraph(pool.survey(each.bitcode)) for each in modules]
-    fixed = _kept_functions(program, graphs)
+    fixed = frozenset(_kept_functions(program, graphs))
     if is_split := len(modules) > 1:  # joining changes how modules call each other, so those with any stay rustc's
         modules = [each for each, graph in zip(modules, graphs, strict=True) if fixed.isdisjoint(graph.functions)]
     if not any(each.object.functions for each in modules):
         raise NotForSize("each of its codegen units has excluded code, or code for speed")
-    everything = CallGraph(function for graph in graphs for function in graph.functions.values())
-    generator, baseline = _generator(program, modules, everything, pool)
+    judge = RustJudge(program.rehearsal, program.image, modules)
+    return Choice(modules, is_split, frozenset() if is_split else fixed, judge)
+
+
+def make_unit(program: Program, choice: Choice, pool: EnginePool, scratch: Path) -> RustUnit:
+    """Return the program's unit, once the null plan has given rustc's code. Raises PassoptError."""
+    call, level, modules = program.call, str(program.call.level), choice.modules
+    # The null plan needs the order of each value's uses. But where rustc reads its own bitcode back, as it does to
+    # join codegen units, saving that order changes the code a little. So it is saved in a run of its own.
+    ordered = Rehearsal(call, scratch / "ordered", f"-Cllvm-args={KEEP_USE_ORDER}").units
+    generator, baseline = _generator(program, [each for each in ordered if not each.is_member], pool)
+    is_exact = not choice.is_split and same_code(baseline, modules[0].object)
     names = [pool.names(each.bitcode) for each in modules]
     words = frozenset(word for each in names for word in each.assembly)
-    own = {name for each in modules for name in _exports(each.object) if is_split and _RUSTS_OWN.match(name)}
+    own = {name for each in modules for name in _exports(each.object) if choice.is_split and _RUSTS_OWN.match(name)}
     hidden = frozenset(own and own - words - program.rehearsal.names_outside(modules))
-    # Debug information is most of the standard library's IR.
-    bitcode = pool.joined([each.bitcode for each in modules], hidden, program.keeps_debug_info)
-    if is_split:
-        baseline, fixed = generator.generate(bitcode)[0], set()
+    parts = [each.bitcode for each in (ordered[:1] if is_exact else modules)]
+    bitcode = pool.joined(parts, hidden, program.keeps_debug_info)  # that is most of the standard library's IR
+    if not is_exact:
+        baseline = generator.generate(bitcode)[0]
+        ours, theirs = Code(baseline), Code(modules[0].object)
+        for name in sorted(choice.fixed & ours.symbols.keys() & theirs.symbols.keys()):
+            if ours.content(name)[0] != theirs.content(name)[0]:
+                raise PassoptError(f"{name} must keep its code, which needs codegen-units = 1")
     return RustUnit(
         call.crate,
         generator.compiler,
@@ -159,12 +185,12 @@ def make_unit(program: Program, pool: EnginePool) -> RustUnit:
         bitcode,
         baseline,
         source_expansion=generator.expansion(level),
-        fixed=frozenset(fixed),
+        fixed=choice.fixed,
         pinned=words & baseline.defined.keys(),
         linkable=program.image.native_symbols,
         never_returning=frozenset(name for each in names for name in each.never_returning),
         generator=generator,
-        judge=RustJudge(program.rehearsal, program.image, modules),
+        judge=choice.judge,
         identity=program.identity,
     )
 

@@ -44,9 +44,9 @@ def wrap(words: list[str], ask_server: "AskServer | None" = None) -> int:
         count(("passed", _NOT_FOR_SIZE, 0, 0))
         note(str(call.output), "", _NOT_FOR_SIZE)
     if not status and is_own and is_archive and call.level and not call.is_for_lto:
-        from passopt.launcher.cargo.libraries import keep_library
+        from passopt.launcher.cargo.libraries import keep_members
 
-        status = keep_library(call)
+        status = keep_members(call)
     if status < 0:
         die_of(-status)
     if not status:

@@ -6,6 +6,7 @@ from passopt.checks.checker import Checker
 from passopt.checks.flaw import Rules
 from passopt.checks.machine.code import INDIRECT, Code
 from passopt.checks.machine.dataflow import Dataflow
+from passopt.checks.machine.operations import Trap
 from passopt.checks.machine.sources import ARGUMENTS, REGISTER_ARGUMENTS, Origins, bits, position_of
 from passopt.compiler.invocation import run_compiler
 from passopt.objects.object_file import read_object
@@ -89,6 +90,12 @@ def test_a_condition_is_traced_to_the_arguments_that_it_depends_on(assemble, tar
 def test_calls_and_tail_calls_get_the_names_of_their_relocations(assemble, target, text):
     function = Code(assemble(target, text)).function("f")
     assert (function.calls, function.jumps) == ({"first": 1, INDIRECT: 1}, {"last": 1})
+
+
+def test_nothing_follows_a_call_that_never_returns(assemble):
+    built = assemble("x86-64", "test edi, edi; je 1f; call give_up; 1: ret")
+    traps = [Trap() in Code(built, frozenset(names)).function("f").operations for names in ([], ["give_up"])]
+    assert traps == [False, True]
 
 
 @pytest.mark.parametrize(("branch", "entry"), [("tbb [pc, r0]", ".byte"), ("tbh [pc, r0, lsl #1]", ".short")])

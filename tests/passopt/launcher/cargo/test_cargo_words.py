@@ -52,5 +52,5 @@ def test_a_program_with_another_pipeline_is_declined(option):
 
 
 def test_a_printed_link_command_is_read_with_no_shell():
-    printed = br'LC_ALL="C" "cc" "a \"b\"\\$x.o" "caf\u{e9}\xff"'
+    printed = rb'LC_ALL="C" "cc" "a \"b\"\\$x.o" "caf\u{e9}\xff"'
     assert words_in(printed) == ["env", "LC_ALL=C", "cc", 'a "b"\\$x.o', "café\udcff"]
