@@ -3,6 +3,8 @@
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -67,22 +69,36 @@ PROGRAMS = (
 
 
 @dataclass(frozen=True)
-class RustBuild:
-    """A build through passopt with an empty cache, beside the same build without it."""
+class Setting:
+    """What a measurement was made with."""
 
     rust: str
     policy: str
     budget: int
     program: str
+
+
+@dataclass(frozen=True)
+class RustBuild:
+    """A build through passopt with an empty cache, beside the same build without it."""
+
+    setting: Setting
     plain_bytes: int
     bytes: int
     seconds: float
     prints_the_same: bool
-    tests_passed: int | None  # None if any failed
 
     @property
     def gain(self) -> float:
         return 1 - self.bytes / self.plain_bytes
+
+
+@dataclass(frozen=True)
+class RustTests:
+    """A run of a program's own tests, built through passopt."""
+
+    setting: Setting
+    passed: int | None  # None if any failed
 
 
 def _copy_sources(program: RustProgram, folder: Path) -> None:
@@ -109,32 +125,38 @@ def _size_and_output(program: RustProgram, tree: Tree) -> tuple[int, list[str] |
     return size, printed
 
 
-def _tests_passed(tree: Tree) -> int | None:
-    try:
-        return sum(map(int, re.findall(r"test result: ok\. (\d+)", tree.require(tree.launcher[0], *_TEST))))
-    except ToolchainError:
-        return None
-
-
-def _measure(program: RustProgram, rust: str, budget: int, selection: Selection) -> RustBuild:
+@contextmanager
+def _tree(program: RustProgram, budget: int, selection: Selection) -> Iterator[Tree]:
     variables = {"PASSOPT_BUDGET": str(budget), "PASSOPT_POLICY": str(selection.policy_folder.resolve())}
     with tempfile.TemporaryDirectory(prefix="passopt-rust-") as scratch:
         tree = tree_pair(Path(scratch), "build", selection.toolchain, PASSOPT_STRICT="1", **variables)[1]
         _copy_sources(program, tree.folder)
-        tree.require(*_BUILD)
-        plain_bytes, expected = _size_and_output(program, tree)
-        seconds = tree.usage(tree.launcher[0], *_BUILD).cpu_seconds
-        size, printed = _size_and_output(program, tree)
-        same, policy = bool(printed) and printed == expected, selection.identities["policy"]
-        return RustBuild(rust, policy, budget, program.name, plain_bytes, size, seconds, same, _tests_passed(tree))
+        yield tree
 
 
-def _table(builds: list[RustBuild]) -> str:
+def _build(program: RustProgram, setting: Setting, tree: Tree) -> RustBuild:
+    tree.require(*_BUILD)
+    plain_bytes, expected = _size_and_output(program, tree)
+    seconds = tree.usage(tree.launcher[0], *_BUILD).cpu_seconds
+    size, printed = _size_and_output(program, tree)
+    return RustBuild(setting, plain_bytes, size, seconds, bool(printed) and printed == expected)
+
+
+def _test(setting: Setting, tree: Tree) -> RustTests:
+    tree.require(tree.launcher[0], *_TEST, "--no-run")
+    try:
+        printed = tree.require(tree.launcher[0], *_TEST)
+    except ToolchainError:
+        return RustTests(setting, None)
+    return RustTests(setting, sum(map(int, re.findall(r"test result: ok\. (\d+)", printed))))
+
+
+def _table(builds: list[RustBuild], tests: list[RustTests]) -> str:
+    outcomes = {each.setting: "FAIL" if each.passed is None else f"{each.passed} pass" for each in tests}
     rows = [
         [
-            *(each.program, f"{each.plain_bytes:,}", f"{each.bytes:,}", f"{each.gain:.2%}", f"{each.seconds:.0f}"),
-            "same" if each.prints_the_same else "FAIL",
-            "FAIL" if each.tests_passed is None else f"{each.tests_passed} pass",
+            *(each.setting.program, f"{each.plain_bytes:,}", f"{each.bytes:,}", f"{each.gain:.2%}"),
+            *(f"{each.seconds:.0f}", "same" if each.prints_the_same else "FAIL", outcomes.get(each.setting, "-")),
         ]
         for each in builds
     ]
@@ -143,18 +165,25 @@ def _table(builds: list[RustBuild]) -> str:
 
 
 def rust_report(benchmark: Benchmark) -> Report | None:
-    """Measure the builds of the split's programs that the journal lacks, and report all that it has of them."""
-    selection, journal = benchmark.selection, Journal(benchmark.folder / "rust-builds.jsonl", RustBuild)
-    chosen = [each for each in PROGRAMS if each.name in (selection.projects or [each.name])]
-    programs, policy = [each for each in chosen if each.split == selection.split], selection.identities["policy"]
-    for budget, program in product(benchmark.budgets or [EFFORTS["default"]], programs if benchmark.measuring else ()):
-        rust = find_rust_toolchain(["rustc"]).version
-        if not journal.read(rust=rust, policy=policy, budget=budget, program=program.name):
-            journal.append(_measure(program, rust, budget, selection))
-    builds = [build for program in programs for build in journal.read(policy=policy, program=program.name)]
+    """Measure what the journals lack of the split's programs, and report all that they have."""
+    selection, policy = benchmark.selection, benchmark.selection.identities["policy"]
+    builds = Journal(benchmark.folder / "rust-builds.jsonl", RustBuild)
+    tests = Journal(benchmark.folder / "rust-tests.jsonl", RustTests)
+    chosen = (each for each in PROGRAMS if each.name in (selection.projects or [each.name]))
+    programs = {each.name: each for each in chosen if each.split == selection.split}
+    budgets = (benchmark.budgets or [EFFORTS["default"]]) if benchmark.measuring else ()
+    for journal, budget, program in product((builds, tests), budgets, programs.values()):
+        setting = Setting(find_rust_toolchain(["rustc"]).version, policy, budget, program.name)
+        if not journal.read(setting=setting):
+            with _tree(program, budget, selection) as tree:
+                if journal is builds:
+                    builds.append(_build(program, setting, tree))
+                else:
+                    tests.append(_test(setting, tree))
+    found = [each for each in builds.read() if each.setting.policy == policy and each.setting.program in programs]
     groups: dict[str, list[RustBuild]] = {}
-    for build in sorted(builds, key=lambda each: each.budget):
-        groups.setdefault(f"Rust {build.rust}, budget {build.budget}", []).append(build)
-    blocks = [_LEGEND, *(f"### {title}\n\n{_table(group)}" for title, group in groups.items())]
+    for build in sorted(found, key=lambda each: each.setting.budget):
+        groups.setdefault(f"Rust {build.setting.rust}, budget {build.setting.budget}", []).append(build)
+    blocks = [_LEGEND, *(f"### {title}\n\n{_table(group, tests.read())}" for title, group in groups.items())]
     medians = {title: median(each.gain for each in group) for title, group in groups.items()}
-    return Report("\n\n".join(blocks), {"builds": builds, "medians": medians}) if builds else None
+    return Report("\n\n".join(blocks), {"builds": found, "tests": tests.read(), "medians": medians}) if found else None

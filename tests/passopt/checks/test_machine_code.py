@@ -94,8 +94,8 @@ def test_calls_and_tail_calls_get_the_names_of_their_relocations(assemble, targe
 
 def test_nothing_follows_a_call_that_never_returns(assemble):
     built = assemble("x86-64", "test edi, edi; je 1f; call give_up; 1: ret")
-    traps = [Trap() in Code(built, frozenset(names)).function("f").operations for names in ([], ["give_up"])]
-    assert traps == [False, True]
+    read = (Code(built, frozenset(names)).function("f") for names in ([], ["give_up"]))
+    assert [Trap in map(type, each.operations) for each in read] == [False, True]
 
 
 @pytest.mark.parametrize(("branch", "entry"), [("tbb [pc, r0]", ".byte"), ("tbh [pc, r0, lsl #1]", ".short")])
