@@ -146,8 +146,8 @@ def run(arguments: Namespace) -> int:
         default = None
     if arguments.json:
         found = {"default": default, "compilers": [asdict(finding) for finding in findings], "advice": advice}
-        found["rust"] = rust and asdict(rust)
-        print_json({"version": __version__, **found, "policy": {"folder": str(SHIPPED_POLICY), "actions": actions}})
+        policy = {"folder": str(SHIPPED_POLICY), "actions": actions}
+        print_json({"version": __version__, **found, "rust": rust and asdict(rust), "policy": policy})
         return 0
     print(f"passopt {__version__}, with a policy of {actions} actions")
     for finding in findings:

@@ -172,14 +172,14 @@ def rust_report(benchmark: Benchmark) -> Report | None:
     chosen = (each for each in PROGRAMS if each.name in (selection.projects or [each.name]))
     programs = {each.name: each for each in chosen if each.split == selection.split}
     budgets = (benchmark.budgets or [EFFORTS["default"]]) if benchmark.measuring else ()
-    for journal, budget, program in product((builds, tests), budgets, programs.values()):
-        setting = Setting(find_rust_toolchain(["rustc"]).version, policy, budget, program.name)
-        if not journal.read(setting=setting):
-            with _tree(program, budget, selection) as tree:
-                if journal is builds:
-                    builds.append(_build(program, setting, tree))
-                else:
-                    tests.append(_test(setting, tree))
+    rust = find_rust_toolchain(["rustc"]).version if budgets and programs else ""
+    settings = [Setting(rust, policy, budget, name) for budget, name in product(budgets, programs)]
+    for setting in (each for each in settings if not builds.read(setting=each)):
+        with _tree(programs[setting.program], setting.budget, selection) as tree:
+            builds.append(_build(programs[setting.program], setting, tree))
+    for setting in (each for each in settings if not tests.read(setting=each)):
+        with _tree(programs[setting.program], setting.budget, selection) as tree:
+            tests.append(_test(setting, tree))
     found = [each for each in builds.read() if each.setting.policy == policy and each.setting.program in programs]
     groups: dict[str, list[RustBuild]] = {}
     for build in sorted(found, key=lambda each: each.setting.budget):

@@ -22,6 +22,7 @@ impl Drop for Guard {
     fn drop(&mut self) { print!("{} ", self.0) }
 }
 #[inline(never)]
+#[allow(unconditional_recursion)]
 fn climb(steps: &[u32]) -> u32 {
     let _guard = Guard(steps[0]);
     steps.iter().map(|step| step * 3).sum::<u32>() + climb(&steps[1..])
