@@ -153,10 +153,10 @@ class SpeedObjective(Objective):
             bitcode = self.transform(self.unit.bitcode, COUNTING)
         return with_fields(self.unit, flags=(*self.unit.flags, "-O1")).emit(bitcode)
 
-    def preview(self, plan: SpeedPlan, piece: Slice, cost: int = 0, features: bool = True) -> Measurement:
+    def preview(self, plan: SpeedPlan, piece: Slice, cost: int = 0) -> Measurement:
         """Return the digest and features of one function's IR after its passes. No code is generated."""
         bitcode = self.pool.transform(piece.bitcode, replace(self.recipe(plan).late, pipeline=""))
-        after = self.pool.slices(bitcode, [piece.name])[0].features if features else ()
+        after = self.pool.slices(bitcode, [piece.name])[0].features
         return Measurement(self.pool.survey(bitcode)[0].digest, cost, features=after)
 
     def _checker(self, linked: bool) -> Checker:
@@ -169,12 +169,13 @@ class SpeedObjective(Objective):
         return Checker(self.unit.baseline, with_fields(self.rules, for_size=False, linkable=linkable))
 
     @cached_property
-    def _repair(self) -> Repair:
-        return Repair(self, self._checker(linked=True))
+    def checker(self) -> Checker:
+        """The checks on an object for a program that will be linked and run."""
+        return self._checker(linked=True)
 
-    def checked(self, plan: SpeedPlan) -> tuple[SpeedPlan, ObjectFile]:
-        """Return a plan for a program that will be linked and run, as repaired, and its object; or raise."""
-        plan, built, flaws = self._repair.run(plan, self.build(plan))
+    def checked(self, plan: SpeedPlan, built: ObjectFile | None = None) -> tuple[SpeedPlan, ObjectFile]:
+        """Return such a program's plan as it was repaired, and its object; or raise. `built` is the plan's own."""
+        plan, built, flaws = Repair(self, self.checker).run(plan, built or self.build(plan))
         if flaws:
             raise CompileFailure("refused", flaws[0].reason)
         return plan, built

@@ -107,7 +107,8 @@ class ProgramEvaluator:
         with ExitStack() as stack:
             try:
                 self.build = build = self._open_build(workload, compiler, self.pool)
-                self._part = lru_cache(maxsize=4 * len(build.parts))(self._build_part)
+                remembered = lru_cache(maxsize=4 * len(build.parts))
+                self._built, self._repaired = remembered(self._build_part), remembered(self._repair_part)
                 self.baseline = stack.enter_context(build.linked(build.parts))
                 self.runner = Runner(workload, self.baseline.executable, profiler.short)
                 more, self.holdouts = (
@@ -153,10 +154,14 @@ class ProgramEvaluator:
                 self.left_alone[self.build.sources[index]] = str(error)
         return files
 
-    def _build_part(self, index: int, encoded: bytes) -> tuple[SpeedPlan, Part]:
-        file = self.files[index]
+    def _build_part(self, index: int, encoded: bytes) -> Part:
+        file, plan = self.files[index], msgpack.decode(encoded, type=SpeedPlan)
         self.rebuilt[index] += 1
-        plan, built = file.checked(msgpack.decode(encoded, type=SpeedPlan))
+        return Part(file.build(plan), lambda: file.assembly(plan))
+
+    def _repair_part(self, index: int, encoded: bytes) -> tuple[SpeedPlan, Part]:
+        file = self.files[index]
+        plan, built = file.checked(msgpack.decode(encoded, type=SpeedPlan), self._built(index, encoded).object)
         return plan, Part(built, lambda: file.assembly(plan))
 
     def _note(self, failure: CompileFailure | RunFailure) -> None:
@@ -165,13 +170,18 @@ class ProgramEvaluator:
 
     def part(self, index: int, plan: SpeedPlan) -> tuple[SpeedPlan, Part]:
         """Return a source's plan as it was repaired, and what that builds. Raises CompileFailure."""
-        return self._part(index, msgpack.encode(plan))
+        return self._repaired(index, msgpack.encode(plan))
 
     @contextmanager
-    def program(self, plans: Plans) -> Iterator[LinkedProgram]:
+    def program(self, plans: Plans, checked: bool = True) -> Iterator[LinkedProgram]:
+        """Give the program of `plans`. One that is not `checked` and repaired is only for measuring."""
+
+        def part(index: int) -> Part:
+            return self.part(index, plans[index])[1] if checked else self._built(index, msgpack.encode(plans[index]))
+
         with ExitStack() as stack:
             try:
-                built = self.pool.threads.map(lambda index: self.part(index, plans[index])[1], plans)
+                built = self.pool.threads.map(part, plans)
                 parts = dict(enumerate(self.baseline.parts)) | dict(zip(plans, built, strict=True))
                 program = stack.enter_context(self.build.linked(list(parts.values())))
             except CompileFailure as failure:

@@ -8,7 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -23,7 +23,7 @@ from passopt.policy.file_choices import FILE_CHOICES, FileChoice, FileSummary, f
 from passopt.policy.proposers import Proposer
 from passopt.tuning.evaluator import CandidateBudget, Failure, ProgramEvaluator, TunedBuild, branch_counts, total
 from passopt.tuning.program import ELSEWHERE, LinkedProgram, Profile
-from passopt.tuning.savings import charged, lasting
+from passopt.tuning.savings import charged, hopeful, lasting
 
 _WARM_SHARE, _CALLEE_SHARE = 0.003, 0.05  # of the run: for a function to get a second round, and to be inlined by force
 _MOST_FORCED_CALLEES = 3
@@ -153,20 +153,28 @@ class FileSearch:
         return {index: choice for index, (hope, choice) in hopes.items() if hope >= _WORTH_COMPILING * most}
 
     def _keep_the_better(self, trial: Mapping[int, SpeedPlan]) -> list[int]:
-        """Build and run one candidate, and return the files whose plans in it are now the best."""
-        before = self.best
-        with self._evaluator.program({**before.plans, **trial}) as program:
-            ours, theirs = program.parts, before.program.parts
-            changed = [index for index in trial if ours[index].object.content != theirs[index].object.content]
-            plans = {index: self._evaluator.part(index, trial[index])[0] for index in changed}
-            first = self._gains(program, plans) if plans else {}
-            better = lasting(first, lambda: self._gains(program, plans) if self._evaluator.profiler.noisy else first)
+        """Build and run one candidate, and return the files whose plans in it are now the best.
+
+        Most plans save nothing, so only those that seem to are checked, repaired and run again.
+        """
+        evaluator, before = self._evaluator, self.best.plans
+        with evaluator.program({**before, **trial}, checked=False) as program:
+            first = hopeful(self._gains(program, trial))
+        if not first:
+            return []
+        plans = {index: evaluator.part(index, trial[index])[0] for index in first}
+        with evaluator.program({**before, **{index: trial[index] for index in first}}) as program:
+            better = lasting(first, partial(self._gains, program, plans), evaluator.profiler.noisy)
         if better:
-            self.best = self._evaluator.keep({**before.plans, **{index: trial[index] for index in better}})
+            self.best = evaluator.keep({**before, **{index: trial[index] for index in better}})
         return list(better)
 
     def _gains(self, program: LinkedProgram, plans: Mapping[int, SpeedPlan]) -> dict[int, float]:
         """Return the share of the run that each of `plans` saves, with the room that it leaves for more."""
-        found = savings(*self._evaluator.compare(program, self.best.program), plans)
-        opened = {index: self.best.plans[index].early.optimised - plans[index].early.optimised for index in plans}
-        return {index: found[index] + _ROOM_LEFT * self._files.shares[index] * opened[index] for index in plans}
+        best, gains = self.best, dict.fromkeys(plans, 0.0)
+        ours, theirs = program.parts, best.program.parts
+        if changed := [index for index in plans if ours[index].object.content != theirs[index].object.content]:
+            for index, saved in savings(*self._evaluator.compare(program, best.program), changed).items():
+                opened = best.plans[index].early.optimised - plans[index].early.optimised
+                gains[index] = saved + _ROOM_LEFT * self._files.shares[index] * opened
+        return gains

@@ -26,7 +26,7 @@ from passopt.tuning.savings import charged, lasting
 
 MOST_FUNCTIONS = 8
 _HOT_SHARE = 0.02
-_DIGESTS_KEPT = 4096
+_PREVIEWS_KEPT = 4096
 
 Lists = Mapping[FunctionId, Passes]
 Costs = dict[FunctionId, float]
@@ -39,7 +39,7 @@ class HotFunctions:
 
     def __init__(self, evaluator: ProgramEvaluator, start: TunedBuild, actions: ActionSet) -> None:
         self.evaluator, self._plans, self.reference = evaluator, start.plans, start.program
-        self._digest = lru_cache(_DIGESTS_KEPT)(lambda f, passes: self._preview(f, passes, features=False).digest)
+        self._seen = lru_cache(_PREVIEWS_KEPT)(self._preview)
         plans = start.plans
         profile, baseline = evaluator.compare(self.reference, evaluator.baseline)
         self.first_speedup = total(baseline) / total(profile)
@@ -73,14 +73,12 @@ class HotFunctions:
         return self.first_speedup * WHOLE_RUN / sum(self.costs.values())
 
     def preview(self, function: FunctionId, passes: Passes, cost: int = 0) -> Measurement:
-        """Describe the IR that `passes` give. If the episode knows that IR, give its digest alone: it needs no run."""
-        if not cost and (digest := self._digest(function, passes)) in self.episodes[function].known:
-            return Measurement(digest)
-        return self._preview(function, passes, cost)
+        """Describe the IR that `passes` give. If the episode knows its digest, it needs no run."""
+        return replace(self._seen(function, passes), size=cost)
 
-    def _preview(self, function: FunctionId, passes: Passes, cost: int = 0, features: bool = True) -> Measurement:
+    def _preview(self, function: FunctionId, passes: Passes) -> Measurement:
         plan, task = with_lists(self._plans[function.source], {function.name: passes}), self.episodes[function].task
-        return self.evaluator.files[function.source].preview(plan, task.slice, cost, features)
+        return self.evaluator.files[function.source].preview(plan, task.slice)
 
     def plans(self, trial: Lists | None = None) -> Plans:
         """Return the files' plans with each function's best list so far, or with its list in `trial`."""
@@ -122,18 +120,30 @@ def _next_new(hot: HotFunctions, function: FunctionId, proposals: Iterator[Propo
     return {}
 
 
+def _refused(hot: HotFunctions, program: LinkedProgram, source: int, trial: _Edits) -> set[FunctionId]:
+    """Return the edits in one source that fail a check. Where the flaw is in no edited function, that is all."""
+    edited = {function for function in trial if function.source == source}
+    flaws = hot.evaluator.files[source].checker.flaws(program.parts[source].object)
+    return set().union(*({each for each in edited if each.name in flaw.functions} or edited for flaw in flaws))
+
+
 def _settled(hot: HotFunctions, program: LinkedProgram, trial: _Edits) -> Costs:
-    """Measure the edited functions. A saving that may be noise is counted as none."""
+    """Measure the edited functions. A saving that may be noise counts as none, and one that fails a check is left out.
+
+    Most edits save nothing, so only those that would be kept are checked.
+    """
     before, costs = hot.costs, hot.measure(program, trial)
-    if not hot.evaluator.profiler.noisy:
-        return costs
 
     def saved(after: Costs) -> Costs:
         return {function: (before[function] - cost) / WHOLE_RUN for function, cost in after.items()}
 
-    found = lasting(saved(costs), lambda: saved(hot.measure(program, trial)))
-    kept = {function: before[function] - WHOLE_RUN * saving for function, saving in found.items()}
-    return {function: max(cost, before[function] + 1) for function, cost in costs.items()} | kept
+    if hot.evaluator.profiler.noisy:
+        found = lasting(saved(costs), lambda: saved(hot.measure(program, trial)))
+        costs = {function: max(cost, before[function] + 1) for function, cost in costs.items()}
+        costs |= {function: before[function] - WHOLE_RUN * saving for function, saving in found.items()}
+    sources = {function.source for function, cost in costs.items() if round(cost) <= before[function]}
+    refused = set[FunctionId]().union(*(_refused(hot, program, source, trial) for source in sources))
+    return {function: cost for function, cost in costs.items() if function not in refused}
 
 
 def tune_functions(hot: HotFunctions, proposer: Proposer, budget: CandidateBudget, seed: int) -> None:
@@ -150,8 +160,8 @@ def tune_functions(hot: HotFunctions, proposer: Proposer, budget: CandidateBudge
             return
         budget.spend()
         costs, plans = Costs(), hot.plans({function: proposal.passes for function, (proposal, _) in trial.items()})
-        with suppress(*Failure), hot.evaluator.program(plans) as program:
+        with suppress(*Failure), hot.evaluator.program(plans, checked=False) as program:
             costs = _settled(hot, program, trial)
         for function, (proposal, seen) in trial.items():
-            measured = replace(seen, size=max(1, round(costs[function]))) if costs else None
+            measured = replace(seen, size=max(1, round(costs[function]))) if function in costs else None
             hot.episodes[function].record(proposal.passes, measured, proposal.action)

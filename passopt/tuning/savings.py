@@ -19,14 +19,22 @@ def charged(after: Mapping[Key, float], before: Mapping[Key, float], changed: Co
     return {key: after[key] + (moved * savings[key] / saved if saved else 0) for key in changed}
 
 
-def lasting(first: Mapping[Key, float], measure: Callable[[], Mapping[Key, float]]) -> dict[Key, float]:
+def hopeful(savings: Mapping[Key, float]) -> dict[Key, float]:
+    return {key: saving for key, saving in savings.items() if saving > _TO_RERUN}
+
+
+def lasting(
+    first: Mapping[Key, float], measure: Callable[[], Mapping[Key, float]], noisy: bool = True
+) -> dict[Key, float]:
     """Return those of the `first` savings that fresh runs bear out, each as the mean of those runs.
 
     A saving is dropped as soon as its mean is too small, so noise costs few runs and is seldom kept.
     """
     runs: list[Mapping[Key, float]] = []
-    means = {key: saving for key, saving in first.items() if saving > _TO_RERUN}
+    means = hopeful(first)
     while means and len(runs) < (_FEWEST_FRESH_RUNS if min(means.values()) > _BEYOND_DOUBT else _MOST_FRESH_RUNS):
         runs.append(measure())
         means = {key: mean for key in means if (mean := fmean(run[key] for run in runs)) > _TO_KEEP}
+        if not noisy:
+            break
     return means

@@ -2,6 +2,7 @@
 
 import platform
 from dataclasses import dataclass
+from dataclasses import replace as with_fields
 
 import numpy as np
 import pytest
@@ -9,8 +10,8 @@ from msgspec.structs import replace
 
 from passopt.levers.codegen_options import BRANCHING, WHOLE_CONDITIONS
 from passopt.objectives.speed import SpeedObjective
-from passopt.plans.speed_pipelines import COMPILERS_OWN, SECOND_ROUND
-from passopt.policy.actions import default_actions
+from passopt.plans.speed_pipelines import COMPILERS_OWN, SECOND_ROUND, STOCK
+from passopt.policy.actions import ActionSet, default_actions
 from passopt.policy.advice import ADVISOR_FEATURES, LEAVE, TRY, only_tried
 from passopt.policy.file_choices import FILE_CHOICES, FileChoice
 from passopt.policy.proposers import RandomProposer
@@ -18,6 +19,7 @@ from passopt.search.options import SearchOptions
 from passopt.tuning.consultation import FileConsultation
 from passopt.tuning.evaluator import CandidateBudget
 from passopt.tuning.hot_files import FileSearch, HotFiles, savings
+from passopt.tuning.hot_functions import HotFunctions, tune_functions
 from passopt.tuning.program import ELSEWHERE, FunctionId
 from passopt.tuning.workload import Workload
 
@@ -128,3 +130,22 @@ def test_the_advisor_pays_only_for_what_it_has_measured(files):
         answered += 1
         assert first and not any(others)
     assert episode.tries == answered > 1
+
+
+def test_an_edit_that_saves_time_and_fails_a_check_is_not_kept(open_evaluator, tmp_path):
+    (source := tmp_path / "again.c").write_text("""#include <stdio.h>
+        volatile unsigned in[64];
+        __attribute__((noinline)) unsigned scan(long turns) {
+            unsigned sum = 0;
+            for (long at = 0; at < turns; at++) sum += in[at & 63];
+            return sum;
+        }
+        int main(void) { printf("%u\\n", scan(2000000)); }""")
+    evaluator = open_evaluator(Workload(name="again", sources=(source,), run=("{exe}",)), "blocks")
+    file, actions = evaluator.files[0], ActionSet(["stop", f"start:{','.join(STOCK)}", "append:-unroll-count=8"])
+    start, kept = evaluator.keep({0: file.first_plan("light")}), []
+    for rules in (file.checker.rules, with_fields(file.checker.rules, excluded=frozenset({"scan"}))):
+        file.checker.rules = rules
+        tune_functions(hot := HotFunctions(evaluator, start, actions), RandomProposer(actions), CandidateBudget(2), 0)
+        kept.append(hot.plans()[0].options)
+    assert kept == [{"scan": ("-unroll-count=8",)}, {}]

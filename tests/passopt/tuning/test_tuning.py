@@ -53,7 +53,7 @@ def test_each_function_keeps_the_edit_that_helped_it_and_not_the_one_that_hurt(c
 @counts_blocks
 def test_a_search_builds_no_more_candidates_than_its_budget(counted, monkeypatch):
     built, program = set(), counted.program
-    monkeypatch.setattr(counted, "program", lambda plans: built.add(repr(plans)) or program(plans))
+    monkeypatch.setattr(counted, "program", lambda plans, **how: built.add(repr(plans)) or program(plans, **how))
     budget = CandidateBudget(7)
     finalists(HotFiles(counted), RandomProposer(default_actions("speed")), budget, seed=0)
     assert 4 < len(built) <= budget.spent == 7
