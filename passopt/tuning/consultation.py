@@ -1,24 +1,26 @@
 """The episodes that train the file advisor. Each puts choices for one hot file before it, round by round.
 
-Rewards are measured with the safety checks on, so a choice earns only what is left after its repair.
+Rewards are measured with the safety checks on, so a choice earns only what is left after its repair. A try earns what
+fresh runs bear out, as in a search: one noisy run would make every choice look worth trying.
 """
 
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 
 import numpy as np
 
 from passopt.plans.plan import SpeedPlan
-from passopt.policy.advice import LEAVE, reward
+from passopt.policy.advice import LEAVE, TRY, reward
 from passopt.policy.network import Floats
 from passopt.tuning.evaluator import Failure
 from passopt.tuning.hot_files import HotFiles, savings
 from passopt.tuning.program import LinkedProgram, Part
 from passopt.tuning.running import on_threads
+from passopt.tuning.savings import lasting
 
 _ROUNDS, _CHOICES = 3, 6
 _STAGE_ODDS = (6.0, 1.0, 0.5)  # in each round, against any other choice: a search settles the early pipeline first
-_GAIN_TO_KEEP = 0.01  # of the file's time
 
 
 class FileConsultation:
@@ -49,31 +51,35 @@ class FileConsultation:
 
     def answer(self, advice: Sequence[int]) -> list[float]:
         """Measure the choices that are not left, return each one's reward, and go on from the best."""
-        built, saved = {}, dict.fromkeys(range(len(advice)), 0.0)
+        built, first, kept = dict[int, tuple[SpeedPlan, Part]](), dict[int, float](), dict[int, float]()
         for at in (at for at, each in enumerate(advice) if each != LEAVE):
             self.tries += 1
             with suppress(*Failure):
                 plan, part = self._built(self._files.applied(self._index, self._plan, self._choices[at]))
                 if part.object.content != self._part.object.content:
                     built[at] = plan, part
-        with suppress(*Failure):
-            saved |= zip(built, self._savings([part for _, part in built.values()]) if built else (), strict=True)
-        rewards = [reward(each, saved[at], self._question.scale) for at, each in enumerate(advice)]
-        if saved[best := max(saved, key=saved.__getitem__)] > _GAIN_TO_KEEP * self._files.shares[self._index]:
-            self._plan, self._part = built[best]
+        with suppress(*Failure), ExitStack() as stack:
+            programs = {at: stack.enter_context(self._linked(part)) for at, (_, part) in built.items()}
+            if programs:
+                measure = partial(self._savings, stack.enter_context(self._linked(self._part)), programs)
+                kept = lasting(first := measure(programs), measure, self._evaluator.profiler.noisy)
+        scale = self._question.scale
+        rewards = [reward(each, (kept if each == TRY else first).get(at, 0), scale) for at, each in enumerate(advice)]
+        if kept:
+            self._plan, self._part = built[max(kept, key=kept.__getitem__)]
         self._round += 1
         self._ask()
         return rewards
 
-    def _savings(self, parts: Sequence[Part]) -> list[float]:
-        """Return the share of the run that each of `parts` saves. One run of the present build serves them all."""
-        evaluator, programs = self._evaluator, list[LinkedProgram]()
-        with ExitStack() as stack:
-            for part in (self._part, *parts):
-                every = [part if at == self._index else each for at, each in enumerate(evaluator.baseline.parts)]
-                programs.append(stack.enter_context(evaluator.build.linked(every)))
-            together = evaluator.shares_a_core
-            reference, *profiles = (
-                on_threads(evaluator.profile, programs, pinned=True) if together else map(evaluator.profile, programs)
-            )
-        return [savings(profile, reference, [self._index])[self._index] for profile in profiles]
+    def _linked(self, part: Part) -> AbstractContextManager[LinkedProgram]:
+        parts = self._evaluator.baseline.parts
+        return self._evaluator.build.linked([part if at == self._index else each for at, each in enumerate(parts)])
+
+    def _savings(
+        self, reference: LinkedProgram, programs: Mapping[int, LinkedProgram], wanted: Collection[int]
+    ) -> dict[int, float]:
+        """Return the share of the run that each `wanted` program saves. One run of `reference` serves them all."""
+        evaluator, runs = self._evaluator, [reference, *(programs[at] for at in wanted)]
+        together = evaluator.shares_a_core
+        theirs, *ours = on_threads(evaluator.profile, runs, pinned=True) if together else map(evaluator.profile, runs)
+        return {at: savings(each, theirs, [self._index])[self._index] for at, each in zip(wanted, ours, strict=True)}

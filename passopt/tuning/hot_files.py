@@ -8,7 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -164,7 +164,7 @@ class FileSearch:
             return []
         plans = {index: evaluator.part(index, trial[index])[0] for index in first}
         with evaluator.program({**before, **{index: trial[index] for index in first}}) as program:
-            better = lasting(first, partial(self._gains, program, plans), evaluator.profiler.noisy)
+            better = lasting(first, lambda _: self._gains(program, plans), evaluator.profiler.noisy)
         if better:
             self.best = evaluator.keep({**before, **{index: trial[index] for index in better}})
         return list(better)

@@ -138,7 +138,7 @@ def _settled(hot: HotFunctions, program: LinkedProgram, trial: _Edits) -> Costs:
         return {function: (before[function] - cost) / WHOLE_RUN for function, cost in after.items()}
 
     if hot.evaluator.profiler.noisy:
-        found = lasting(saved(costs), lambda: saved(hot.measure(program, trial)))
+        found = lasting(saved(costs), lambda _: saved(hot.measure(program, trial)))
         costs = {function: max(cost, before[function] + 1) for function, cost in costs.items()}
         costs |= {function: before[function] - WHOLE_RUN * saving for function, saving in found.items()}
     sources = {function.source for function, cost in costs.items() if round(cost) <= before[function]}

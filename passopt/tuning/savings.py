@@ -24,16 +24,17 @@ def hopeful(savings: Mapping[Key, float]) -> dict[Key, float]:
 
 
 def lasting(
-    first: Mapping[Key, float], measure: Callable[[], Mapping[Key, float]], noisy: bool = True
+    first: Mapping[Key, float], measure: Callable[[Collection[Key]], Mapping[Key, float]], noisy: bool = True
 ) -> dict[Key, float]:
     """Return those of the `first` savings that fresh runs bear out, each as the mean of those runs.
 
-    A saving is dropped as soon as its mean is too small, so noise costs few runs and is seldom kept.
+    `measure` is told which are still wanted. A saving is dropped as soon as its mean is too small, so noise costs few
+    runs and is seldom kept.
     """
     runs: list[Mapping[Key, float]] = []
     means = hopeful(first)
     while means and len(runs) < (_FEWEST_FRESH_RUNS if min(means.values()) > _BEYOND_DOUBT else _MOST_FRESH_RUNS):
-        runs.append(measure())
+        runs.append(measure(means))
         means = {key: mean for key in means if (mean := fmean(run[key] for run in runs)) > _TO_KEEP}
         if not noisy:
             break

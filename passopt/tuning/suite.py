@@ -26,7 +26,7 @@ class _BuiltIn(NamedTuple):
     short_rounds: int
     files: str  # ours, separated by spaces
     project: str = ""
-    library: str = ""  # the project's files that it needs
+    library: str = ""  # the project's files that it needs, or patterns for them
     flags: str = ""
 
     @property
@@ -39,7 +39,7 @@ class _BuiltIn(NamedTuple):
         sources = [FOLDER / ("drivers" if self.project else "kernels") / name for name in self.files.split()]
         flags = []
         if project := PROJECTS_BY_NAME.get(self.project):
-            sources += [project.root() / name for name in self.library.split()]
+            sources += [path for pattern in self.library.split() for path in sorted(project.root().glob(pattern))]
             flags = [f"-I{project.root() / folder}" for folder in project.includes.split() or ["."]]
             # The harness is C, so the flags of a C++ project cannot name a standard.
             flags += [flag for flag in f"{project.flags} {self.flags}".split() if not flag.startswith("-std=")]
@@ -58,6 +58,10 @@ _DEFLATE = "deflate.c trees.c adler32.c crc32.c zutil.c"
 _ERFA = (
     "ab.c cal2jd.c cp.c ir.c jd2cal.c ld.c ldsun.c pdp.c pm.c pn.c ppp.c ppsp.c pvu.c "
     "pxp.c rx.c rxp.c rz.c s2c.c sxp.c zp.c"
+)
+_LUA = (
+    "lapi.c lauxlib.c lbaselib.c lcode.c lctype.c ldebug.c ldo.c ldump.c lfunc.c lgc.c llex.c lmem.c lobject.c "
+    "lopcodes.c lparser.c lstate.c lstring.c lstrlib.c ltable.c ltablib.c ltm.c lundump.c lvm.c lzio.c"
 )
 _DOUBLE_CONVERSION = (
     "double-to-string.cc string-to-double.cc fast-dtoa.cc fixed-dtoa.cc bignum-dtoa.cc bignum.cc strtod.cc "
@@ -97,6 +101,10 @@ _ENTRIES = (
     _BuiltIn("pycryptodome", 7100, 73, "pycryptodome.c", "pycryptodome", "chacha20.c poly1305.c SHA256.c keccak.c"),
     _BuiltIn("erfa", 7600, 150, "erfa.c", "erfa", _ERFA),
     _BuiltIn("hiredis", 2700, 40, "hiredis.c", "hiredis", "read.c sds.c alloc.c"),
+    _BuiltIn("lua", 310, 4, "lua.c", "lua", _LUA, "-Dluai_makeseed(...)=0"),
+    _BuiltIn("tinyxml2", 620, 9, "tinyxml2.cpp", "tinyxml2", "tinyxml2.cpp"),
+    _BuiltIn("heatshrink", 240, 4, "heatshrink.c", "heatshrink", "heatshrink_??coder.c"),
+    _BuiltIn("chipmunk", 4400, 120, "chipmunk.c", "chipmunk", "src/chipmunk.c src/cp[!H]*.c src/cpHashSet.c"),
     _BuiltIn("ray-tracer", 530, 8, "ray_tracer.cpp"),
     _BuiltIn("lz4", 6100, 99, "lz4.c", "lz4", "lz4.c"),
     _BuiltIn("libyaml", 680, 8, "libyaml.c", "libyaml", "scanner.c parser.c reader.c api.c"),

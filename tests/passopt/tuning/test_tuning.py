@@ -29,8 +29,8 @@ def test_cost_moved_to_another_function_earns_nothing():
 
 def test_a_saving_is_kept_only_if_fresh_runs_bear_it_out_and_the_first_run_is_not_in_its_figure():
     runs = iter([{SCAN: 0.02, ADD: 0.01}, {SCAN: 0.0, ADD: -0.01}, *[{SCAN: 0.01, ADD: 0.5}] * 3])
-    assert lasting({SCAN: 0.2, ADD: 0.2, ELSEWHERE: 0.001}, runs.__next__) == pytest.approx({SCAN: 0.01})
-    assert lasting({SCAN: 0.001}, runs.__next__) == {}  # no run is left, and none is needed
+    assert lasting({SCAN: 0.2, ADD: 0.2, ELSEWHERE: 0.001}, lambda _: next(runs)) == pytest.approx({SCAN: 0.01})
+    assert lasting({SCAN: 0.001}, lambda _: next(runs)) == {}  # no run is left, and none is needed
 
 
 @pytest.fixture(scope="module")
