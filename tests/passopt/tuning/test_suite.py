@@ -10,7 +10,7 @@ from passopt.tuning.program import linked, plain_part
 from passopt.tuning.suite import builtin_names, builtin_workloads
 
 # Their libraries take seconds to compile, so only their drivers are.
-LARGE = ("double-conversion", "cmark-gfm", "marisa", "clipper", "world", "erfa")
+LARGE = ("double-conversion", "cmark-gfm", "marisa", "clipper", "world", "erfa", "lua", "chipmunk")
 
 
 def test_there_are_enough_workloads_and_no_project_is_in_two_splits():
