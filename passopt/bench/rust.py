@@ -14,6 +14,7 @@ from passopt.bench.builds.trees import Tree, tree_pair
 from passopt.bench.results import Journal, Report, markdown_table
 from passopt.bench.searches import Selection
 from passopt.bench.subjects import Benchmark
+from passopt.bench.usage import cpu_seconds
 from passopt.corpus.fetch import debian_path
 from passopt.errors import ToolchainError
 from passopt.launcher.cargo.toolchain import find_rust_toolchain
@@ -55,7 +56,6 @@ class RustProgram:
 
 
 PROGRAMS = (
-    RustProgram("hexyl", "0.8.0", "hexyl", ("--help", "README.md", "--color=never --border=ascii -n 2KiB src/lib.rs")),
     RustProgram("rustdoc-stripper", "0.1.12", "rustdoc-stripper", ("--help", "-s -n -d src"), "tempfile"),
     RustProgram(
         "xml-rs",
@@ -64,6 +64,7 @@ PROGRAMS = (
         tuple(f"tests/documents/sample_{number}.xml" for number in range(1, 5)),
         "doc-comment lazy-static",
     ),
+    RustProgram("hexyl", "0.8.0", "hexyl", ("--help", "README.md", "--color=never --border=ascii -n 2KiB src/lib.rs")),
     RustProgram("lscolors", "0.13.0", "lscolors", ("src/lib.rs src README.md",), "tempfile", "development"),
 )
 
@@ -137,7 +138,9 @@ def _tree(program: RustProgram, budget: int, selection: Selection) -> Iterator[T
 def _build(program: RustProgram, setting: Setting, tree: Tree) -> RustBuild:
     tree.require(*_BUILD)
     plain_bytes, expected = _size_and_output(program, tree)
-    seconds = tree.usage(tree.launcher[0], *_BUILD).cpu_seconds
+    before = cpu_seconds()
+    tree.require(tree.launcher[0], *_BUILD)
+    seconds = cpu_seconds() - before
     size, printed = _size_and_output(program, tree)
     return RustBuild(setting, plain_bytes, size, seconds, bool(printed) and printed == expected)
 

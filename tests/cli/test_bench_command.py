@@ -13,9 +13,11 @@ from passopt.bench import infer_costs, keep_speed
 from passopt.bench.builds import report
 from passopt.bench.builds.platforms import CORTEX_M4
 from passopt.bench.builds.programs import PROGRAMS, Edit, Program
+from passopt.bench.controls import method_identity
 from passopt.bench.infer_costs import generated_source
 from passopt.bench.launcher_costs import FileCosts, LauncherCosts, LauncherRecord, ThreadLoad, Timing
 from passopt.bench.results import Journal
+from passopt.bench.rust import RustBuild, RustTests, Setting
 from passopt.bench.searches import Selection
 from passopt.corpus.projects import PROJECTS, SourceFile
 from passopt.corpus.sources import build_corpus
@@ -97,6 +99,16 @@ def test_without_opentuner_its_row_is_left_out_with_a_warning(bench, monkeypatch
     with pytest.warns(UserWarning, match="OpenTuner is not installed"):
         (comparison,) = bench("gains --efforts 1 --methods fixed opentuner")
     assert [cell["method"] for cell in comparison["cells"]] == ["fixed"]
+
+
+def test_the_rust_report_gives_the_median_and_shows_every_failure(bench, tmp_path):
+    policy = method_identity("policy", load_policy())
+    for name, size, passed in (("hexyl", 990, None), ("xml-rs", 950, 7), ("rustdoc-stripper", 900, 2)):
+        setting = Setting("1.95.0", policy, 2, name)
+        Journal(tmp_path / "rust-builds.jsonl", RustBuild).append(RustBuild(setting, 1000, size, 1.0, size > 900))
+        Journal(tmp_path / "rust-tests.jsonl", RustTests).append(RustTests(setting, passed))
+    assert bench("rust --report-only")["medians"] == {"Rust 1.95.0, budget 2": pytest.approx(0.05)}
+    assert (tmp_path / "rust.md").read_text().count("FAIL") == 2
 
 
 def test_scaling_runs_the_real_command_on_both_files_once(bench, tmp_path):

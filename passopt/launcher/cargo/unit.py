@@ -152,6 +152,9 @@ def choose_modules(program: Program, pool: EnginePool) -> Choice:
     fixed = frozenset(_kept_functions(program, graphs))
     if is_split := len(modules) > 1:  # joining changes how modules call each other, so those with any stay rustc's
         modules = [each for each, graph in zip(modules, graphs, strict=True) if fixed.isdisjoint(graph.functions)]
+        # One module's assembly would go on in the section and the mode that another's has left.
+        with_assembly = [each for each in modules if pool.names(each.bitcode).has_module_assembly]
+        modules = [each for each in modules if each not in with_assembly[1:]]
     if not any(each.object.functions for each in modules):
         raise NotForSize("each of its codegen units has excluded code, or code for speed")
     judge = RustJudge(program.rehearsal, program.image, modules)

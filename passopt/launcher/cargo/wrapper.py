@@ -34,8 +34,9 @@ def wrap(words: list[str], ask_server: "AskServer | None" = None) -> int:
     prepare_to_run_commands()
     variable, is_archive = freshness.SEEN, links and not call.types.isdisjoint(("lib", "rlib"))
     may_be_searched = (links and call.level) or (is_archive and call.is_for_lto)
-    if has_exclusions and may_be_searched and not call.has_line_tables:
-        call, variable = RustcCall([*call.words, "-Cdebuginfo=line-tables-only"]), freshness.LINE_TABLES
+    if may_be_searched and not call.has_line_tables:  # it must be built again when the first exclusion comes
+        variable = freshness.LINE_TABLES
+        call = RustcCall([*call.words, "-Cdebuginfo=line-tables-only"]) if has_exclusions else call
     if call.is_product and links and call.level:
         from passopt.launcher.cargo.program import build_program
 

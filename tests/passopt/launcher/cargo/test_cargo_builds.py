@@ -136,9 +136,10 @@ def test_without_lto_the_workspaces_library_is_smaller_too_and_the_map_is_of_the
 
 def test_an_excluded_function_keeps_its_code_where_it_was_inlined(firmware):
     crate = firmware(RISCV, "qemu-riscv32")
+    crate.launched(PASSOPT_PLANS="replay", PASSOPT_STRICT="0")  # no search, and a library with no line tables
+    plain = crate.image
     crate.write({"passopt.toml": 'exclude.functions = ["weather::checksum", "Formatter::pad_integral", "wether"]'})
-    crate.plain()
-    plain, said = crate.image, crate.launched("run").stderr
+    said = crate.launched("run").stderr
     assert said.endswith(REPORT) and said.count("matches no function") == 1 and "'wether'" in said
     assert not any(matches("checksum", name) for name in plain.functions) and crate.image.size < plain.size
     for holder in ("weather::report", "Formatter::pad_integral"):
