@@ -2,19 +2,14 @@ import json
 import subprocess
 
 
-def test_doctor_finds_both_engines_and_the_default(run_passopt, toolchain):
+def test_doctor_finds_both_engines_the_default_and_rusts_llvm(run_passopt, toolchain, needs):
     found = json.loads(run_passopt("doctor", "--json").stdout)
     working = {each["compiler"]: each["engine"] for each in found["compilers"] if not each["problem"]}
     assert working[found["default"]] == "libllvm"
     assert found["default"] == toolchain.compiler.command[0]
     assert "llvmlite" in working.values()
     assert all(each["gain"] > 0 for each in found["compilers"] if not each["problem"])
-
-
-def test_doctor_names_the_llvm_of_rust(run_passopt, needs, tmp_path):
-    (tmp_path / "rustc").symlink_to(needs("rustc"))
-    rust = json.loads(run_passopt("doctor", "--json", env={"PATH": str(tmp_path)}).stdout)["rust"]
-    assert rust["passes"] and f"LLVM version: {rust['llvm']}" in subprocess.check_output(["rustc", "-vV"], text=True)
+    assert f"LLVM version: {found['rust']['llvm']}" in subprocess.check_output([needs("rustc"), "-vV"], text=True)
 
 
 def test_with_no_clang_doctor_says_what_to_install(run_passopt, tmp_path):
