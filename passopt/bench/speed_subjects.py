@@ -4,7 +4,7 @@ import hashlib
 import math
 import random
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -43,7 +43,7 @@ _THRESHOLDS = (0.0, 0.01, 0.02, 0.04, 0.08)
 _AGREEMENT_ROUNDS = 10
 _EDITS = 3  # on each hot function
 _CLEAR = math.log(1.02)  # a smaller change has no sign worth predicting
-_VARIANTS, _DRAWS_FOR_EACH, _NULL_TRIALS = 36, 3, 100
+_VARIANTS, _DRAWS_FOR_EACH, _NULL_TRIALS = 35, 3, 100
 _FINALISTS = 3  # the most that a search leaves
 
 
@@ -98,19 +98,23 @@ class Agreement(Struct, frozen=True):
     predicted: dict[str, list[float]]  # the same, by each profiler
 
 
-def _variants(evaluator: ProgramEvaluator) -> list[TunedBuild]:
-    """Return a first build, and then others that all differ. Each has random edits to the hot functions of one file."""
-    start = evaluator.keep({index: file.first_plan("light") for index, file in evaluator.files.items()})
+def _variants(evaluator: ProgramEvaluator, stack: ExitStack) -> list[LinkedProgram]:
+    """Return a first build, and then others that all differ. Each has random edits to the hot functions of one file.
+
+    They last as long as `stack`, and are not checked: a repair would undo most of the edits.
+    """
+    plans = {index: file.first_plan("light") for index, file in evaluator.files.items()}
+    first = stack.enter_context(evaluator.program(plans, checked=False))
     actions, rng = default_actions("speed"), random.Random(evaluator.workload.name)
-    hot, builds = HotFunctions(evaluator, start, actions), {start.program.executable.read_bytes(): start}
+    hot, builds = HotFunctions(evaluator, TunedBuild(plans, first), actions), {first.executable.read_bytes(): first}
     for _ in range(_DRAWS_FOR_EACH * _VARIANTS):
         (source,) = rng.choices([function.source for function in hot.first_costs], list(hot.first_costs.values()))
         lists = {function: episode.passes for function, episode in hot.episodes.items() if function.source == source}
         for function in [*lists] * _EDITS:
             lists[function] = rng.choice(actions.actions[1:]).apply(lists[function])
         with suppress(*Failure):
-            build = evaluator.keep(hot.plans(lists))
-            builds.setdefault(build.program.executable.read_bytes(), build)
+            program = stack.enter_context(evaluator.program(hot.plans(lists), checked=False))
+            builds.setdefault(program.executable.read_bytes(), program)
         if len(builds) > _VARIANTS:
             break
     return list(builds.values())
@@ -130,9 +134,9 @@ def _counted_costs(evaluator: ProgramEvaluator, program: LinkedProgram, runner: 
     return costs
 
 
-def _measure_agreement(evaluator: ProgramEvaluator) -> Agreement:
+def _measure_agreement(evaluator: ProgramEvaluator, stack: ExitStack) -> Agreement:
     """Set each profiler's speed-ups beside confirmed ones, over builds with random edits on each hot function."""
-    first, *others = programs = [build.program for build in _variants(evaluator)]
+    first, *others = programs = _variants(evaluator, stack)
     short = Runner(evaluator.workload, first.executable, short=True)
     before, *after = (_counted_costs(evaluator, program, short) for program in programs)
     predicted = {name: [cost / each[name] for each in after] for name, cost in before.items()}
@@ -218,7 +222,8 @@ class SpeedBenchmark:
         journal = self._journal("profilers", Agreement)
         missing = self._missing([each.workload for each in journal.read()], "development")
         for evaluator in self._evaluators(list(map(for_training, missing))):
-            journal.append(_measure_agreement(evaluator))
+            with ExitStack() as stack:
+                journal.append(_measure_agreement(evaluator, stack))
         return Report(_agreement_table(records), records) if (records := journal.read()) else None
 
     def false_wins(self) -> Report | None:
