@@ -39,7 +39,7 @@ from passopt.tuning.tuning import confirm_best, speedup_over
 from passopt.tuning.workload import Workload
 
 _PREDICTION_ROUNDS = 12
-_THRESHOLDS = (0.0, 0.01, 0.02, 0.04, 0.08)
+_THRESHOLDS = (0.0, 0.005, 0.01, 0.02, 0.04)
 _AGREEMENT_ROUNDS = 10
 _EDITS = 3  # on each hot function
 _CLEAR = math.log(1.02)  # a smaller change has no sign worth predicting
