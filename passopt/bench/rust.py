@@ -27,6 +27,9 @@ _CONFIG = f"""
 crates-io.replace-with = "debian"
 debian.directory = "{_REGISTRY}"
 
+[build]
+rustflags = ["--cap-lints=warn"]  # as cargo treats any crate from a registry: newer lints refuse old code
+
 [profile.release]
 opt-level = "z"
 lto = "fat"
