@@ -1,7 +1,7 @@
 """A function in a candidate beside the same function in the baseline, whatever each of the two inlined."""
 
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from passopt.checks.machine.timing import Timing, timing_of
 from passopt.objects.object_file import MACHINE_OUTLINED
 
 MAX_INLINED_DEPTH = 64
+MAX_EXPANSIONS = 5000  # for one function. Callees that call each other need one for each path among them
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,28 @@ class Program:
         self._behaviours: dict[tuple[str, frozenset[str]], Behaviour] = {}
         self._timings: dict[tuple[str, frozenset[str], frozenset[str]], Timing] = {}
 
-    def calls(self, name: str, inlined: frozenset[str] = frozenset(), depth: int = 0) -> Calls:
+    def calls(self, name: str, inlined: frozenset[str] = frozenset()) -> Calls:
         """Return the calls of a function with the `inlined` callees in place. Raises Unreadable."""
-        inlined -= {name}  # so recursion ends
+        if (name, inlined) not in self._calls:
+            self._calls[name, inlined] = self._expanded(name, inlined, 0, iter(range(MAX_EXPANSIONS)))
+        return self._calls[name, inlined]
+
+    def _reached(self, name: str, inlined: frozenset[str]) -> frozenset[str]:
+        """Return those of `inlined` that a function leads to through such callees alone, less itself."""
+        found, pending = {name}, [name]
+        while pending:
+            function = self.home(part := pending.pop()).function(part)
+            fresh = inlined.intersection((*function.calls, *function.jumps)) - found
+            pending += [callee for callee in fresh if callee in self.functions]
+            found |= fresh
+        return frozenset(found - {name})
+
+    def _expanded(self, name: str, inlined: frozenset[str], depth: int, allowance: Iterator[int]) -> Calls:
+        # Only what it reaches can matter. With the rest in the key, each path of calls would be worked out apart.
+        inlined = self._reached(name, inlined)
         if (name, inlined) in self._calls:
             return self._calls[name, inlined]
-        if depth > MAX_INLINED_DEPTH:
+        if depth > MAX_INLINED_DEPTH or next(allowance, None) is None:
             raise Unreadable
         code = self.home(name)
         function, deepest = code.function(name), code.object.frames.get(code.canonical(name), 0)
@@ -72,7 +89,7 @@ class Program:
                     counted[callee] += count
                     depths[callee] = max(depths.get(callee, 0), below)
                     continue
-                inner = self.calls(callee, inlined, depth + 1)
+                inner = self._expanded(callee, inlined, depth + 1, allowance)
                 for total, more in ((calls, inner.calls), (counted, inner.jumps)):
                     total.update({each: count * times for each, times in more.items()})
                 for each, more_bytes in inner.depths.items():

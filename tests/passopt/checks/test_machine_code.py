@@ -4,10 +4,11 @@ import pytest
 
 from passopt.checks.checker import Checker
 from passopt.checks.flaw import Rules
-from passopt.checks.machine.code import INDIRECT, Code
+from passopt.checks.machine.code import INDIRECT, Code, Unreadable
 from passopt.checks.machine.dataflow import Dataflow
 from passopt.checks.machine.operations import Trap
 from passopt.checks.machine.sources import ARGUMENTS, REGISTER_ARGUMENTS, Origins, bits, position_of
+from passopt.checks.pairs import Program
 from passopt.compiler.invocation import run_compiler
 from passopt.objects.object_file import read_object
 
@@ -139,3 +140,22 @@ def test_each_case_of_a_large_switch_in_a_loop_is_visited_only_a_few_times(assem
 
     assert behaviour(built, Counting).branches.total() == 501
     assert len(steps) < 5 * len(set(steps))
+
+
+def _calling(toolchain, callees):
+    source = "".join(f"void {name}(void);" for name in ("out", *callees))
+    source += "".join(f"void {name}(void) {{ {'(); '.join(each)}(); }}" for name, each in callees.items())
+    code = Code(read_object(*run_compiler(toolchain.compiler, ["-O0"], source.encode(), "c")))
+    return Program(code.symbols, lambda _: code, Origins())
+
+
+def test_callees_that_many_paths_reach_are_each_read_once(toolchain):
+    ladder = {f"{side}{rung}": (f"a{rung + 1}", f"b{rung + 1}") for rung in range(40) for side in "ab"}
+    ladder |= {"a40": ("out",), "b40": ("out",)}
+    assert _calling(toolchain, ladder).calls("a0", frozenset(ladder)).calls == {"out": 2**40}
+
+
+def test_too_many_paths_among_callees_that_call_each_other_are_refused(toolchain):
+    names = [f"f{number}" for number in range(24)]
+    with pytest.raises(Unreadable):
+        _calling(toolchain, dict.fromkeys(names, names)).calls("f0", frozenset(names))
