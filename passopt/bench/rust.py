@@ -56,6 +56,7 @@ class RustProgram:
     runs: tuple[str, ...]  # the arguments of each, separated by spaces
     test_crates: str = ""  # that Debian's package does not bring
     split: str = "validation"
+    stale_tests: tuple[str, ...] = ()  # that fail with cargo alone too
 
 
 PROGRAMS = (
@@ -66,6 +67,7 @@ PROGRAMS = (
         "xml-analyze",
         tuple(f"tests/documents/sample_{number}.xml" for number in range(1, 5)),
         "doc-comment lazy-static",
+        stale_tests=("test_next_char_from",),
     ),
     RustProgram("hexyl", "0.8.0", "hexyl", ("--help", "README.md", "--color=never --border=ascii -n 2KiB src/lib.rs")),
     RustProgram("lscolors", "0.13.0", "lscolors", ("src/lib.rs src README.md",), "tempfile", "development"),
@@ -148,10 +150,10 @@ def _build(program: RustProgram, setting: Setting, tree: Tree) -> RustBuild:
     return RustBuild(setting, plain_bytes, size, seconds, bool(printed) and printed == expected)
 
 
-def _test(setting: Setting, tree: Tree) -> RustTests:
+def _test(program: RustProgram, setting: Setting, tree: Tree) -> RustTests:
     tree.require(tree.launcher[0], *_TEST, "--no-run")
     try:
-        printed = tree.require(tree.launcher[0], *_TEST)
+        printed = tree.require(tree.launcher[0], *_TEST, "--", *(f"--skip={name}" for name in program.stale_tests))
     except ToolchainError:
         return RustTests(setting, None)
     return RustTests(setting, sum(map(int, re.findall(r"test result: ok\. (\d+)", printed))))
@@ -185,7 +187,7 @@ def rust_report(benchmark: Benchmark) -> Report | None:
             builds.append(_build(programs[setting.program], setting, tree))
     for setting in (each for each in settings if not tests.read(setting=each)):
         with _tree(programs[setting.program], setting.budget, selection) as tree:
-            tests.append(_test(setting, tree))
+            tests.append(_test(programs[setting.program], setting, tree))
     found = [each for each in builds.read() if each.setting.policy == policy and each.setting.program in programs]
     groups: dict[str, list[RustBuild]] = {}
     for build in sorted(found, key=lambda each: each.setting.budget):

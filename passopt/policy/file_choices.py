@@ -32,8 +32,8 @@ _OPTIONS = speed_choices(Processor.X86_64, secrets=False)
 # In the order of the fixed control, which has the likeliest gains first.
 FILE_CHOICES = (
     *(FileChoice("counted", name) for name in (SECOND_ROUND, "light", COMPILERS_OWN, "stock")),
-    *(FileChoice("stage", name) for name in ("light", SECOND_ROUND, "stock")),
     FileChoice("threshold", "1000"),
+    *(FileChoice("stage", name) for name in ("light", SECOND_ROUND, "stock")),
     *(FileChoice("backend", rivals[0]) for rivals in _OPTIONS),
     *(FileChoice("threshold", "3000"), FileChoice("threshold", "60"), FileChoice("inlining", "hot callees")),
     *(FileChoice("backend", option) for rivals in _OPTIONS for option in rivals[1:]),

@@ -88,8 +88,10 @@ class HotFiles:
             first = self.first_plan(index, choice.value, choice.lever == "counted")
             options = {*first.early.backend, *(option for option in stage.backend if option in self._rivals(index))}
             return first.with_early(backend=tuple(sorted(options))) if first.early.pipeline else plan
-        if choice.lever == "threshold" and "inline" in stage.pipeline:
-            return replace(plan, inline_threshold=int(choice.value))
+        if choice.lever == "threshold":
+            if not (stage.pipeline or plan.functions):  # a second round may gain nothing until the threshold changes
+                plan = self.applied(index, plan, FileChoice("stage", SECOND_ROUND))
+            return replace(plan, inline_threshold=int(choice.value)) if "inline" in plan.early.pipeline else plan
         if choice.lever == "inlining" and not stage.optimised:
             graph, hot = file.graph(), [name for name, share in self._warm[index].items() if share > _CALLEE_SHARE]
             callees = [name for name in hot if name in graph.callers and graph.allows(name, "always")]

@@ -68,7 +68,8 @@ def test_the_compiler_knows_every_option(version):
         *itertools.chain(*codegen_options.speed_choices("EM_X86_64", False)),
     )
     options += (*sorted(codegen_options.BRANCHING.difference(options)), KEEP_SELECTS, *catalogue.PASS_OPTIONS)
-    unknown = {"-apply-ext-tsp-for-size"} if version.compiler.major == 19 else set()
+    newer = {option for option in options if option.startswith(("-apply-ext-tsp-for-size", "-misched-prera"))}
+    unknown = newer if version.compiler.major == 19 else set()
     assert set(options).difference(taken_by(version.compiler, options)) == unknown
 
 

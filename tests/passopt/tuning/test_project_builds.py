@@ -107,7 +107,7 @@ def test_tune_leaves_a_plain_build_and_plans_that_later_builds_replay(tree, need
     (tree / "Makefile").write_text(MAKE_STATIC)
     subprocess.run(["make"], check=True, capture_output=True)
     plain, expected = files_of(tree), output_of(tree / "app", "12345")
-    runs = ("--run", "{exe} 1000000", "--holdout", "{exe} 900000", "--no-branch-counts")
+    runs = ("--run", "{exe} 1000000", "--holdout", "{exe} 900000", "--no-branch-counts", "--policy", "fixed")
     assert main(["tune", "--build", "make -B", "--exe", "app", *runs, "--budget", "4", "--json"]) == 0
     result, plan = json.loads(capsys.readouterr().out), tree / "passopt-plans/hot.c.speed.json"
     assert (result["fallback"], result["plans"]) == (None, [str(plan)])

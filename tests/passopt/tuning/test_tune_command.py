@@ -56,6 +56,7 @@ def clang(toolchain):
 def test_tune_finds_a_large_gain_and_writes_a_right_program_that_cc_replays(run_passopt, tmp_path, clang, output_of):
     (tmp_path / "hash.c").write_text(UNUSED_HASH)
     words = ("--budget", 6, "--profiler", COUNTED_PROFILER, "--no-branch-counts", "-o", "fast", "--json")
+    words += ("--policy", "fixed")
     done = run_passopt("tune", "hash.c", "--run", "./{exe} 1000000", *words, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
