@@ -10,6 +10,9 @@ from passopt.compiler.toolchain import find_toolchain
 from passopt.engines.pool import EnginePool
 from passopt.errors import ToolchainError
 
+# As in the command. gRPC's fork handler can abort a child that is started with a preexec_fn, as Ray's are.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
