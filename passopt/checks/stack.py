@@ -18,7 +18,8 @@ _LIBRARY = re.compile(
     r"str(n?(cpy|cat|cmp|len|dup|casecmp)|r?chr|str|c?spn|pbrk|error|to(u?ll?|d|f))|stpcpy|(m|c|re)alloc|free|abort|_?exit"
     r"|(v?(f|s|sn)?printf|s?scanf|f?put[cs]|putchar|f(read|write|open|close|flush|seek|tell|eof|error|get[cs]))|ato[ilf]"
     r"|(a?(sin|cos|tan)h?|atan2|exp2?|log(2|10)?|pow|sqrt|cbrt|hypot|fabs|floor|ceil|l*round|trunc|fmod|ldexp|frexp)[fl]?"
-    r"|to(low|upp)er|__assert\w*|_Z(nw|na|dl|da)\w+|_ZSt\d+(__throw_|terminate)\w+|__cxa_\w*(throw|catch|exception)|_Unwind_Resume"
+    r"|to(low|upp)er|is(al(num|pha)|blank|cntrl|x?digit|graph|(low|upp)er|print|punct|space)"
+    r"|__assert\w*|_Z(nw|na|dl|da)\w+|_ZSt\d+(__throw_|terminate)\w+|__cxa_\w*(throw|catch|exception)|_Unwind_Resume"
 )
 
 

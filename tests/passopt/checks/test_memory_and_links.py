@@ -49,8 +49,9 @@ def test_no_frame_grows_where_a_call_may_recur(flaws, target, callee):
 
 
 @every_target
-def test_a_frame_that_cannot_recur_grows_by_the_limit_at_most(flaws, target):
-    source = "unsigned long strlen(const char *); int f(char *s) { ROOM(X) return strlen(s) + 1; }"
+@pytest.mark.parametrize("call", ["strlen(s)", "isspace(*s)"])
+def test_a_frame_that_cannot_recur_grows_by_the_limit_at_most(flaws, target, call):
+    source = f"unsigned long strlen(const char *); int isspace(int); int f(char *s) {{ ROOM(X) return {call} + 1; }}"
     assert flaws(source, 160, 208, *target) == []
     assert "more than 64" in flaws(source, 160, 256, *target)[0][0]
     assert flaws(source, 160, 256, *target, frame_growth=128) == []
