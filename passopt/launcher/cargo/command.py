@@ -72,6 +72,11 @@ class CargoLine:
         return next((word for word in words if not word.startswith(("-", "+"))), "")
 
     @property
+    def is_plugin(self) -> bool:
+        """Whether the subcommand is another program, which may have cargo build anything."""
+        return self.subcommand not in ("fmt", "clippy") and bool(shutil.which(f"cargo-{self.subcommand}"))
+
+    @property
     def profiles(self) -> set[str]:
         """The profiles that it may build. A word that looks like an option may be meant for the program."""
         named = self.values("--profile")
@@ -79,13 +84,13 @@ class CargoLine:
         named += ["dev"] * ("--debug" in self.words)
         if self.subcommand in _USUAL_PROFILES and (not named or self.subcommand in ("run", "r")):
             named.append(_USUAL_PROFILES[self.subcommand])
-        return set(named)
+        return set(named or ("dev", "release") * self.is_plugin)
 
     @property
     def programs(self) -> list[str]:
         """The programs that it may build, as patterns for the names of cargo's records."""
         others = self.subcommand in ("test", "t", "bench") or any(map(_MORE_TARGETS.match, self.words))
-        return ["bin-*", *("example-*", "test-*") * others]
+        return ["bin-*", *("example-*", "test-*") * (others or self.is_plugin)]
 
     def ask(self, *words: str, **variables: str) -> subprocess.CompletedProcess[bytes]:
         """Run another command of the same cargo, under the same configuration."""
@@ -98,7 +103,8 @@ class CargoLine:
 
 def _configured(line: CargoLine, key: str) -> tuple[Any, str]:
     """Return a value of cargo's configuration, or None, and the file that has it. Only cargo knows all the places."""
-    done = line.ask("-Zunstable-options", "config", "get", "--show-origin", key, RUSTC_BOOTSTRAP="1")
+    plainly = {"CARGO_TERM_COLOR": "never", "RUST_LIB_BACKTRACE": "0"}  # its error becomes a line of ours
+    done = line.ask("-Zunstable-options", "config", "get", "--show-origin", key, RUSTC_BOOTSTRAP="1", **plainly)
     if done.returncode:
         if b"is not set" in done.stderr:
             return None, ""
@@ -165,6 +171,8 @@ def _prepare(line: CargoLine) -> None:
     settings = [load_settings(source) for source in sources.values() or [""]]
     identities = [_identity(each) for each in {each.config: each for each in settings}.values()]
     bisecting = os.urandom(8) if BISECT_VARIABLE in os.environ else b""  # each of its builds has other plans
+    if cache := os.environ.get("PASSOPT_CACHE_DIR"):  # cargo runs the wrapper in other folders
+        os.environ["PASSOPT_CACHE_DIR"] = os.path.abspath(cache)
     os.environ.pop(freshness.LINE_TABLES, None)
     os.environ[USERS_WRAPPER_VARIABLE] = _users_wrapper(line)
     os.environ.update({"RUSTC_WRAPPER": _own_program(), FOLDER_VARIABLE: os.getcwd()})

@@ -15,12 +15,14 @@ from passopt.storage import write_atomically
 
 Members = list[tuple[bytes, bytes]]  # the bitcode and the object of each
 
+LINK_LISTING = "link.txt"
 _SUFFIX = ".passopt"
 
 
 def run_keeping_ir(call: RustcCall, folder: Path, *more: str) -> None:
     """Do a call again in `folder`, with the IR of each object left beside it. Raises PassoptError or CompilerFailed."""
-    if status := run_captured([*call.redirected(folder), "-Csave-temps", *more]).returncode:
+    listing = f"--print=link-args={folder / LINK_LISTING}"  # it also keeps sccache from answering, with no IR
+    if status := run_captured([*call.redirected(folder), "-Csave-temps", listing, *more]).returncode:
         raise CompilerFailed(status) if status < 0 else PassoptError("rustc fails in a scratch folder")
 
 

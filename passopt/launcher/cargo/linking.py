@@ -10,7 +10,7 @@ from pathlib import Path
 
 from passopt.compiler.invocation import run_program
 from passopt.errors import PassoptError
-from passopt.launcher.cargo.libraries import kept_members, run_keeping_ir, with_bitcode
+from passopt.launcher.cargo.libraries import LINK_LISTING, kept_members, run_keeping_ir, with_bitcode
 from passopt.launcher.cargo.rustc_call import RustcCall
 from passopt.launcher.links.image import Image, InputSection
 from passopt.objects.elf import Elf
@@ -83,9 +83,8 @@ class Rehearsal:
 
     def __init__(self, call: RustcCall, folder: Path, *more: str) -> None:
         folder.mkdir()
-        listing = folder / "link.txt"
-        run_keeping_ir(call, folder, f"--print=link-args={listing}", *more)
-        self._output, self._words = folder / call.output.name, words_in(listing.read_bytes())
+        run_keeping_ir(call, folder, *more)
+        self._output, self._words = folder / call.output.name, words_in((folder / LINK_LISTING).read_bytes())
         if str(self._output) not in self._words or not self._output.read_bytes().startswith(Elf.MAGIC):
             raise PassoptError("its target's programs are not ELF files")
         self.image = read_object(self._output.read_bytes())

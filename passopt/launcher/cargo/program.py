@@ -30,6 +30,7 @@ from passopt.launcher.plans import Order, conclude, order_for
 from passopt.launcher.results import CallResult, CompilerFailed, StrictFailure, kept_after, recall, remember, result_key
 from passopt.launcher.units import open_driver, optimise
 from passopt.objects.object_file import read_object
+from passopt.plans.exclusions import FilePatterns
 from passopt.storage import write_atomically
 
 if TYPE_CHECKING:
@@ -43,12 +44,14 @@ def _call_for(rustc: RustcCall) -> Call:
     options = (f"{name}={rustc.options[name]}" for name in _VARIANT_OPTIONS if name in rustc.options)
     macros = (re.sub(r'["/]', "", each) for each in (*sorted(rustc.types), *options, *sorted(rustc.values("--cfg"))))
     flags = [str(rustc.level), f"--target={Path(rustc.value('--target')).name}", *(f"-D{each}" for each in macros)]
-    call = Call(rustc.program, flags, rustc.words, "", rustc.crate)
+    call = Call(rustc.program, flags, rustc.words, "", rustc.name)
     call.image = str(rustc.output)
     return call
 
 
-def _excluded(rustc: RustcCall, rehearsal: Rehearsal, folder: str, pool: EnginePool) -> list[Origin]:
+def _excluded(
+    rustc: RustcCall, rehearsal: Rehearsal, settings: Settings, folder: str, pool: EnginePool
+) -> list[Origin]:
     """Return the excluded code, by every passopt.toml that holds for one of the program's sources."""
     if freshness.LINE_TABLES not in os.environ:
         return []
@@ -63,11 +66,17 @@ def _excluded(rustc: RustcCall, rehearsal: Rehearsal, folder: str, pool: EngineP
         patterns, files = users_exclusions(map(Path, sorted(sources)))
     for pattern in dict.fromkeys(patterns):
         if not any(matches(pattern, symbol) for symbol in {each.symbol for each in origins}):
-            warn(f"the exclusion {pattern[:200]!r} matches no function of {rustc.crate}")
+            warn(f"the exclusion {pattern[:200]!r} matches no function of {rustc.name}")
+    for file, exclusions in settings.exclusions:
+        for pattern in exclusions.files:
+            if not (pattern.startswith("!") or any(map(FilePatterns([pattern], file.parent), files))):
+                warn(f"the exclusion {pattern[:200]!r} matches no source of {rustc.name}")
     return excluded_origins(origins, patterns, files)
 
 
-def _study(rustc: RustcCall, toolchain: RustToolchain, folder: str, pool: EnginePool, scratch: Path) -> Program:
+def _study(
+    rustc: RustcCall, toolchain: RustToolchain, settings: Settings, folder: str, pool: EnginePool, scratch: Path
+) -> Program:
     """Build the program as rustc does, and read it. Raises PassoptError."""
     rehearsal = Rehearsal(rustc, scratch / "rustc")
     image = SymbolImage(rehearsal.link(with_symbols=True), [each.object for each in rehearsal.units])
@@ -75,12 +84,12 @@ def _study(rustc: RustcCall, toolchain: RustToolchain, folder: str, pool: Engine
         raise PassoptError("rustc's own objects do not link alike a second time")
     target = [f"{option}={value}" for option in ("--target", "--sysroot") if (value := rustc.value(option))]
     library = sorted(Path(ask_rustc([*rustc.program, *target, "--print=target-libdir"])).glob("*.rlib"))
-    excluded = _excluded(rustc, rehearsal, folder, pool)
+    excluded = _excluded(rustc, rehearsal, settings, folder, pool)
     holders = frozenset(each.holder for each in excluded)
     callees = frozenset(name for each in excluded for name in each.callees)
     modules = [(each.bitcode, each.object.content) for each in rehearsal.units]
-    settings = (rustc.level, rustc.options.get("strip"), rustc.llvm_options, sorted(holders), sorted(callees))
-    identity = cache_key(settings, modules, loaded_bytes(image.file))
+    options = (rustc.level, rustc.options.get("strip"), rustc.llvm_options, sorted(holders), sorted(callees))
+    identity = cache_key(options, modules, loaded_bytes(image.file))
     return Program(rustc, toolchain, rehearsal, image, names_in(library), holders, callees, identity)
 
 
@@ -92,7 +101,7 @@ def _search(
     with free_cores("CARGO_MAKEFLAGS") as cores:
         settings = replace(settings, config=replace(config, jobs=config.jobs or cores, libllvm=toolchain.library))
         with open_driver(call, settings, toolchain.compiler) as (driver, _, pool):
-            program = _study(rustc, toolchain, folder, pool, scratch)
+            program = _study(rustc, toolchain, settings, folder, pool, scratch)
             choice, key = choose_modules(program, pool), result_key(config, program.identity, order.identity)
             if hit := recall(config, key):
                 return choice.judge, hit, True

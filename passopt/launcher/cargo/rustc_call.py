@@ -81,6 +81,19 @@ class RustcCall:
         return bool(self.types & {*_PROGRAMS, "cdylib", "dylib", "staticlib"}) and not is_tool
 
     @property
+    def is_library(self) -> bool:
+        """Whether other crates can use it, whatever other types it has."""
+        return not self.types.isdisjoint(("lib", "rlib"))
+
+    @property
+    def name(self) -> str:
+        """What plans and messages call the program. Test programs share crates' names, so they go by their sources."""
+        if "test" not in self.types:
+            return self.crate
+        source = Path(os.path.relpath(self.source, os.environ.get("CARGO_MANIFEST_DIR")))
+        return "-".join((os.environ.get("CARGO_PKG_NAME", self.crate), *source.with_suffix("").parts))
+
+    @property
     def output(self) -> Path:
         """The program or shared library that it links, on Linux or bare metal."""
         return self._written("{}" if self.types & _PROGRAMS else "lib{}.so")

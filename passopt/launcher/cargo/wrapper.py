@@ -25,23 +25,25 @@ def wrap(words: list[str], ask_server: "AskServer | None" = None) -> int:
     call = RustcCall([*filter(None, [os.environ.get(USERS_WRAPPER_VARIABLE)]), *words])
     has_exclusions, links = freshness.LINE_TABLES in os.environ, "link" in call.outputs
     is_own = call.crate in os.environ.get(LIBRARIES_VARIABLE, "").split()
-    if not (dependency_file := call.dependency_file) or not (call.is_product or is_own or has_exclusions):
+    # cargo builds every type that a dependency lists, such as a staticlib, and uses only its archive.
+    is_product = call.is_product and (is_own or not call.is_library or "CARGO_PRIMARY_PACKAGE" in os.environ)
+    if not (dependency_file := call.dependency_file) or not (is_product or is_own or has_exclusions):
         return become(call.words)
     from passopt.launcher.baseline import run_as_typed
     from passopt.launcher.building import prepare_to_run_commands
     from passopt.termination import die_of
 
     prepare_to_run_commands()
-    variable, is_archive = freshness.SEEN, links and not call.types.isdisjoint(("lib", "rlib"))
+    variable, is_archive = freshness.SEEN, links and call.is_library
     may_be_searched = (links and call.level) or (is_archive and call.is_for_lto)
     if may_be_searched and not call.has_line_tables:  # it must be built again when the first exclusion comes
         variable = freshness.LINE_TABLES
         call = RustcCall([*call.words, "-Cdebuginfo=line-tables-only"]) if has_exclusions else call
-    if call.is_product and links and call.level:
+    if is_product and links and call.level:
         from passopt.launcher.cargo.program import build_program
 
         status, variable = build_program(call, os.environ[FOLDER_VARIABLE], ask_server), freshness.SETTINGS
-    elif not (status := run_as_typed(call.words)) and call.is_product and links:
+    elif not (status := run_as_typed(call.words)) and is_product and links:
         count(("passed", _NOT_FOR_SIZE, 0, 0))
         note(str(call.output), "", _NOT_FOR_SIZE)
     if not status and is_own and is_archive and call.level and not call.is_for_lto:

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from passopt.launcher.cargo.exclusions import matches
+from passopt.launcher.cargo.libraries import keep_members, kept_members
+from passopt.launcher.cargo.rustc_call import RustcCall
 from passopt.objects.object_file import read_object
 
 EXAMPLE = Path(__file__).parents[4] / "examples/cargo"
@@ -138,9 +141,11 @@ def test_an_excluded_function_keeps_its_code_where_it_was_inlined(firmware):
     crate = firmware(RISCV, "qemu-riscv32")
     crate.launched(PASSOPT_PLANS="replay", PASSOPT_STRICT="0")  # no search, and a library with no line tables
     plain = crate.image
-    crate.write({"passopt.toml": 'exclude.functions = ["weather::checksum", "Formatter::pad_integral", "wether"]'})
+    functions = 'exclude.functions = ["weather::checksum", "Formatter::pad_integral", "wether"]\n'
+    crate.write({"passopt.toml": functions + 'exclude.files = ["src/board.rs", "src/bored.rs"]'})
     said = crate.launched("run").stderr
     assert said.endswith(REPORT) and said.count("matches no function") == 1 and "'wether'" in said
+    assert said.count("matches no source") == 1 and "'src/bored.rs'" in said
     assert not any(matches("checksum", name) for name in plain.functions) and crate.image.size < plain.size
     for holder in ("weather::report", "Formatter::pad_integral"):
         assert sizes(crate.image, holder) == sizes(plain, holder)
@@ -183,9 +188,59 @@ def test_what_it_cannot_work_on_is_built_with_a_warning_or_fails_strict_mode(cra
     assert "is left as it is" in crate.launched(*words, PASSOPT_STRICT="0").stderr and crate.image.size
 
 
+def test_a_dependency_that_is_also_a_staticlib_passes_strict_mode(crate):
+    profile = 'profile.release.package.answer.opt-level = "z"\n'
+    crate.write(
+        {
+            "Cargo.toml": MANIFEST + profile + 'dependencies.answer.path = "answer"',
+            "src/lib.rs": "",
+            "answer/Cargo.toml": MANIFEST.replace("weather", "answer") + 'lib.crate-type = ["rlib", "staticlib"]',
+            "answer/src/lib.rs": "",
+        }
+    )
+    assert "passopt" not in crate.launched().stderr
+
+
+def test_a_plugin_gets_no_program_of_a_plain_build_and_a_relative_cache_is_the_users(crate):
+    plugin = "#!/bin/sh\nexec cargo build --release\n"
+    crate.write({"Cargo.toml": MANIFEST, "src/main.rs": "fn main() {}", "tools/cargo-pack": plugin})
+    (crate.folder / "tools/cargo-pack").chmod(0o755)
+    crate.plain()
+    crate.folder /= "tools"
+    crate.environment |= {"PATH": f"{crate.folder}:{os.environ['PATH']}", "PASSOPT_CACHE_DIR": "cache"}
+    assert "Compiling" in crate.run(crate.passopt, "cargo", "pack").stderr
+    assert crate.stats["calls"] == 1
+
+
+def test_the_test_programs_of_one_crate_name_have_plans_of_their_own(crate):
+    crate.write({"Cargo.toml": MANIFEST + 'profile.release.opt-level = "z"', "src/main.rs": "", "src/lib.rs": ""})
+    said = crate.launched("test", "--no-run", PASSOPT_PLANS="replay", PASSOPT_STRICT="0").stderr
+    assert "weather-src-lib has no plan" in said and "weather-src-main has no plan" in said
+
+
+def test_a_librarys_ir_is_kept_when_sccache_has_seen_the_library(tmp_path, needs, monkeypatch):
+    needs("rustc", "sccache")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        monkeypatch.setenv("SCCACHE_SERVER_PORT", str(free.getsockname()[1]))
+    monkeypatch.setenv("SCCACHE_DIR", str(tmp_path / "sccache"))
+    monkeypatch.setenv("SCCACHE_CONF", str(tmp_path / "none"))
+    (source := tmp_path / "lib.rs").write_text("#[inline(never)] pub fn next(x: u32) -> u32 { x + 1 }")
+    options = "--crate-name=a --crate-type=lib --emit=dep-info,link -Copt-level=z -Cembed-bitcode=no".split()
+    call = RustcCall(["sccache", "rustc", *options, str(source), f"--out-dir={tmp_path}"])
+    subprocess.run(["sccache", "--start-server"], check=True, timeout=60)
+    try:
+        subprocess.run(call.words, check=True, timeout=300)
+        assert keep_members(call) == keep_members(call) == 0 and kept_members(call.archive)
+    finally:
+        subprocess.run(["sccache", "--stop-server"], check=True, timeout=60)
+
+
 def test_errors_are_rustcs_own_and_a_bad_setting_is_one_line(crate):
     crate.write({"Cargo.toml": MANIFEST + 'profile.release.opt-level = "z"', "src/main.rs": "fn main() { 1 }"})
     assert crate.launched(status=101).stderr == crate.plain(status=101).stderr
     crate.write({"passopt.toml": 'effort = "most"'})
     (line,) = crate.launched(status=1).stderr.splitlines()
     assert "bad value for effort" in line
+    crate.write({"passopt.toml": "", ".cargo/config.toml": "["})
+    (line,) = crate.launched(status=1, CARGO_TERM_COLOR="always").stderr.splitlines()
+    assert "config.toml" in line and line.isprintable()
