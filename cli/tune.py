@@ -22,15 +22,16 @@ from passopt.objects.demangle import demangle
 from passopt.objects.object_file import read_contents
 from passopt.storage import check_destinations, write_atomically
 from passopt.tuning.confirmation import PairedTiming
-from passopt.tuning.evaluator import DEFAULT_CANDIDATES, MOST_CANDIDATES, CandidateBudget, ProgramEvaluator
+from passopt.tuning.evaluator import DEFAULT_CANDIDATES, MOST_CANDIDATES, CandidateBudget, ProgramEvaluator, total
 from passopt.tuning.profilers import PROFILERS
-from passopt.tuning.program import compile_flags, has_lto
+from passopt.tuning.program import ELSEWHERE, compile_flags, has_lto
 from passopt.tuning.scratch import named_paths
 from passopt.tuning.session import open_evaluator, save_plans
 from passopt.tuning.tuning import Tuned, tune
 from passopt.tuning.workload import MAX_RUNS, Command, Workload, load_workloads, parse_command
 
 _SHORTEST_RUN = 0.05  # seconds
+_MOST_ELSEWHERE = 0.25  # of a run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -155,11 +156,15 @@ def _check_output(arguments: Namespace, workload: Workload, output: Path) -> Non
         _check_default_output(output)
 
 
-def _warn(evaluator: ProgramEvaluator) -> None:
+def _warn(evaluator: ProgramEvaluator, own_build: bool) -> None:
     """Say what will make the search gain less, before it takes its time."""
     shortest = min(runner.baseline_seconds for runner in (*evaluator.runners, *evaluator.holdouts))
     if shortest < _SHORTEST_RUN and not evaluator.profiler.short:
         warnings.warn("the run is too short to time well: give it 0.3 s of work or more", stacklevel=1)
+    profile = evaluator.baseline_profile
+    if own_build and (share := profile.get(ELSEWHERE, 0) / total(profile)) > _MOST_ELSEWHERE:
+        question = "does --build rebuild everything through passopt cc?"
+        warnings.warn(f"{share:.0%} of the profile is in no object that the build compiled: {question}", stacklevel=1)
     for source, reason in evaluator.left_alone.items() if evaluator.files else ():  # else the result says it
         warnings.warn(f"{source} is left as it is: {reason}", stacklevel=1)
 
@@ -176,7 +181,7 @@ def run(arguments: Namespace) -> int:
     maker = build or find_toolchain(arguments.cc)
     opened = open_evaluator(workload, maker, output, arguments.profiler, arguments.no_secrets)
     with opened as evaluator, progress_bar("candidates", arguments.budget) as bar:
-        _warn(evaluator)
+        _warn(evaluator, bool(build))
         budget = CandidateBudget(arguments.budget, progress=lambda _: bar.update())
         tuned = tune(evaluator, proposer, budget, arguments.seed, not arguments.no_branch_counts)
     if wrong := evaluator.failures["wrong output"] + evaluator.failures["crash"]:

@@ -1,5 +1,6 @@
 """The commands that compile and link a project, as one run of its own build shows them."""
 
+import json
 import os
 import re
 import shlex
@@ -7,7 +8,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import chdir, suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
@@ -43,7 +44,8 @@ class Compile:
     flags: Command
     source: str  # as the command names it
     language: str
-    output: Path | None = None  # None in a call that also links
+    output: Path | None  # None in a call that also links
+    line: CommandLine = field(compare=False)  # of the whole call, which may have other inputs
 
     @property
     def path(self) -> Path:
@@ -57,6 +59,7 @@ class LinkCall:
     folder: Path
     line: CommandLine
     output: Path
+    name: str  # of the output, as the command gives it: the build may since have made that a symbolic link
     launched: bool = True  # it goes through `passopt cc`
 
     @property
@@ -66,11 +69,11 @@ class LinkCall:
 
 
 def _compiles(folder: Path, line: CommandLine) -> list[Compile]:
-    found = []
+    found, compiler, flags = [], tuple(line.compiler), words_of(line.options)
     for each in line.inputs:
         if each.language and each.language != "ir":
             output = resolved(folder, line.output or object_for(each.path)) if line.mode == "compile" else None
-            found.append(Compile(folder, (*line.compiler,), words_of(line.options), each.path, each.language, output))
+            found.append(Compile(folder, compiler, flags, each.path, each.language, output, line))
     return found
 
 
@@ -83,23 +86,26 @@ class Commands:
 
     def add(self, folder: Path, words: Sequence[str], launched: bool = True) -> None:
         """Note a call. One that did not go through `passopt cc` takes the place of no other."""
-        with suppress(InputError, Declined):
+        with suppress(InputError, Declined, FileNotFoundError):  # a probe's folder has gone
             line = CommandLine(words, folder)
             if line.mode == "link" and (line.inputs or line.output):  # -Wl may name every input
-                if (output := resolved(folder, image_for(line))) not in self.links or launched:
-                    self.links[output] = LinkCall(folder, line, output, launched)
+                with chdir(folder):  # for the linker's own response files
+                    name = image_for(line)
+                if (output := resolved(folder, name)) not in self.links or launched:
+                    self.links[output] = LinkCall(folder, line, output, name, launched)
             elif launched:
                 self.compiles |= {each.output: each for each in _compiles(folder, line) if each.output}
 
 
-def _cmake_scripts(compiles: Iterable[Compile]) -> Iterator[tuple[Path, bytes]]:
+def _cmake_scripts(compiles: Iterable[Compile]) -> Iterator[tuple[Path, str]]:
     """Yield the commands that CMake has written for the targets of these objects, each with its working folder."""
     targets = {found[0]: (Path(found[1]), each.folder) for each in compiles if (found := _cmake_target(each))}
     scripts = {Path(target, "link.txt"): folder for target, (folder, _) in targets.items()}
-    yield from ((folder, script.read_bytes()) for script, folder in scripts.items() if script.is_file())
+    yield from ((folder, os.fsdecode(script.read_bytes())) for script, folder in scripts.items() if script.is_file())
     for folder in {folder for _, folder in targets.values() if (folder / "build.ninja").is_file()}:
-        with suppress(CompileFailure):
-            yield folder, run_program(["ninja", "-t", "commands"], folder).stdout
+        with suppress(CompileFailure, ValueError):  # -x fills in the response files, which ninja has deleted
+            listing = os.fsdecode(run_program(["ninja", "-t", "compdb", "-x"], folder).stdout)
+            yield from ((folder, each["command"]) for each in json.loads(listing, strict=False))
 
 
 def _cmake_target(compile_: Compile) -> re.Match[str] | None:
@@ -110,7 +116,7 @@ def _add_cmake_links(commands: Commands) -> None:
     """Add the links that CMake runs without the launcher, as it does unless it is given one for links too."""
     compilers = {os.path.realpath(program) for program in {each.compiler[0] for each in commands.compiles.values()}}
     for folder, script in _cmake_scripts(list(commands.compiles.values())):
-        for line in os.fsdecode(script).splitlines():
+        for line in script.splitlines():
             with suppress(ValueError):
                 for _, step in groupby(shlex.split(line), "&&".__eq__):
                     if os.path.realpath((words := list(step))[0]) in compilers:
@@ -135,8 +141,17 @@ def commands_for(workload: Workload, compiler: Compiler, output: Path) -> Comman
     )
     check_workload(replace(workload, flags=for_all, link_flags=for_link))
     folder = (workload.folder or Path()).resolve()
-    link = LinkCall(folder, CommandLine(one_command(workload, compiler), folder), resolved(Path(), str(output)))
+    line = CommandLine(one_command(workload, compiler), folder)
+    link = LinkCall(folder, line, resolved(Path(), str(output)), output.name)
     return Commands(links={link.output: link})
+
+
+def _cause(log: str) -> str:
+    """Return the line of a failed build's output that says most about why."""
+    lines = log.strip().splitlines() or ["it printed nothing"]
+    at = next((at for at, line in enumerate(lines) if _ERROR.search(line)), -1)
+    # GNU ld does not say "error", and clang's line after its last only says that it failed.
+    return lines[at - (at > 0 and "linker command failed" in lines[at])].strip()[:500]
 
 
 def _run_build(build: Command, records: Path) -> None:
@@ -154,8 +169,7 @@ def _run_build(build: Command, records: Path) -> None:
                 raise
         if status:
             log.seek(0)
-            lines = log.read().decode(errors="replace").strip().splitlines() or ["it printed nothing"]
-            raise InputError(f"the build failed: {next(filter(_ERROR.search, lines), lines[-1]).strip()[:500]}")
+            raise InputError(f"the build failed: {_cause(log.read().decode(errors='replace'))}")
 
 
 def record_build(build: Command) -> Commands:

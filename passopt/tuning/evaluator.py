@@ -164,7 +164,8 @@ class ProgramEvaluator:
         plan, built = file.checked(msgpack.decode(encoded, type=SpeedPlan), self._built(index, encoded).object)
         return plan, Part(built, lambda: file.assembly(plan))
 
-    def _note(self, failure: CompileFailure | RunFailure) -> None:
+    def note(self, failure: CompileFailure | RunFailure) -> None:
+        """Count a candidate's failure."""
         self.failures[failure.reason] += 1
         self.last_failure = str(failure)
 
@@ -185,7 +186,7 @@ class ProgramEvaluator:
                 parts = dict(enumerate(self.baseline.parts)) | dict(zip(plans, built, strict=True))
                 program = stack.enter_context(self.build.linked(list(parts.values())))
             except CompileFailure as failure:
-                self._note(failure)
+                self.note(failure)
                 raise
             yield program
 
@@ -201,7 +202,7 @@ class ProgramEvaluator:
         try:
             return self._summed([self.profiler.profile(program, runner) for runner in self.runners])
         except RunFailure as failure:
-            self._note(failure)
+            self.note(failure)
             if program is not self.baseline:
                 self._failed[program.executable] = RunFailure(failure.reason, str(failure))
             raise

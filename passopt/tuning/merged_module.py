@@ -24,8 +24,8 @@ from passopt.tuning.relinking import Relink, for_linker
 def _plan_path(call: LinkCall) -> Path:
     """Return where the link will find its plan: in this folder if it runs under it, so that a clean keeps the plan."""
     top = Path.cwd() if call.folder.is_relative_to(Path.cwd()) else call.folder
-    nearest = Path(find_link_plan(call.output, str(call.folder)))
-    return nearest if nearest.is_relative_to(top) else top / link_plan_name(call.output)
+    nearest = Path(find_link_plan(call.name, str(call.folder)))
+    return nearest if nearest.is_relative_to(top) else top / link_plan_name(call.name)
 
 
 class MergedModule:

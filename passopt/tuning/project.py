@@ -16,8 +16,7 @@ from pathlib import Path
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 
-from passopt.compiler.command import words_of
-from passopt.compiler.flags import level_of, without_side_effects, without_side_files
+from passopt.compiler.flags import without_side_effects, without_side_files
 from passopt.compiler.invocation import expand, run_compiler
 from passopt.compiler.toolchain import Compiler, Toolchain, identify, toolchain_for
 from passopt.compiler.unit import Unit, front_end_bitcode
@@ -25,7 +24,7 @@ from passopt.driver.settings import Settings, load_settings
 from passopt.engines.interface import BITCODE_MAGIC
 from passopt.engines.pool import EnginePool
 from passopt.errors import InputError, PassoptError, ToolchainError
-from passopt.launcher.calls import EXCLUDED, reason_not_to_replay, speed_plan_path
+from passopt.launcher.calls import EXCLUDED, speed_plan_path
 from passopt.launcher.links.inputs import holds_bitcode
 from passopt.objectives.speed import SpeedObjective
 from passopt.objects.object_file import ObjectFile, read_contents, read_object
@@ -36,6 +35,7 @@ from passopt.tuning.commands import Commands, Compile, LinkCall, resolved
 from passopt.tuning.merged_module import MergedModule
 from passopt.tuning.program import STRIPPING, LinkedProgram, Part
 from passopt.tuning.relinking import Archive, Relink, for_linker
+from passopt.tuning.replays import WRITES_MORE, reason_against_compile, reason_against_link, reason_not_to_save
 from passopt.tuning.running import LIBRARIES
 from passopt.tuning.workload import Workload
 
@@ -61,16 +61,6 @@ def _no_assembly() -> bytes:
 def _settings(folder: Path, source: str) -> Settings:
     with chdir(folder):
         return load_settings(source)
-
-
-def _check_replay_at_link(call: LinkCall) -> None:
-    """Raise InputError unless a later build would replay a plan at this link, which has LTO."""
-    flags = list(words_of(call.line.options))
-    reason = reason_not_to_replay(flags if level_of(flags) else [*flags, "-O2"], linking=not call.compiles)
-    if not call.launched:
-        reason = 'its link must go through passopt cc, as with "-DCMAKE_C_LINKER_LAUNCHER=passopt;cc"'
-    if reason:
-        raise InputError(f"cannot tune {call.output.name}, which is built with -flto: {reason}")
 
 
 @dataclass(eq=False)
@@ -177,10 +167,12 @@ class Project:
         missing = self._missing(call)
         made = {path: self.saved(path, self._content(each), self.scratch) for path, each in missing.items()}
         image = _Image(Relink(call, made, self.scratch))
+        if self.built and image.has_lto and (reason := reason_against_link(call)):
+            raise InputError(f"cannot tune {call.output.name}, which is built with -flto: {reason}")
         if self.built and not (call.output.is_file() and _code(image.link.first) == _code(call.output)):
-            raise InputError(f"linking {call.output} again gives other code than the build left there")
-        if image.has_lto and self.built:
-            _check_replay_at_link(call)
+            # Under -Os, say, the build has left passopt's code and not the compiler's.
+            cause = next((f": {each}" for each in map(reason_against_compile, missing.values()) if each), "")
+            raise InputError(f"linking {call.output} again gives other code than the build left there{cause}")
         image.objects = {path: self._part(each) for path, each in missing.items() if self._is_native(each)}
         for path in image.link.inputs:
             if library := self._commands.links.get(path):
@@ -248,12 +240,14 @@ class ProjectBuild:
             return "it is compiled without -flto, for a link that has it"
         links = (image.link for image in self._project.images.values() if index in image.parts)
         if not call.output and any(link.has_option("Map") or link.has_option("dependency-file") for link in links):
-            return "a call that compiles, links and writes another file replays no plan"
+            return WRITES_MORE
         if (compiler := identify(*call.compiler)).major != self._compiler.major:
             return f"{compiler.name} is not of the same LLVM as {self._compiler.name}"
-        return reason_not_to_replay(list(call.flags), linking=not call.output)
+        return reason_against_compile(call)
 
     def objective(self, index: int, options: SearchOptions) -> SpeedObjective:
+        if self._project.built and (reason := reason_not_to_save(self.plan_paths[index])):  # it is all the user gets
+            raise PassoptError(reason)
         for image in (image for image, part in self._merged_part.items() if part == index):
             no_secrets = options.no_secrets or _settings(image.link.call.folder, "").config.no_secrets
             return self._merged[index].objective(replace(options, no_secrets=no_secrets))

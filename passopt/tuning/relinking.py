@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from passopt.compiler.command import arguments_in
+from passopt.compiler.command import arguments_in, with_response_files
 from passopt.compiler.flags import without_side_effects
 from passopt.compiler.invocation import run_program
 from passopt.errors import CompileFailure, InputError
@@ -95,7 +95,7 @@ class Relink:
         given = [word for each in self.call.line.arguments if each.name not in ("-o", "-s") for word in each.words]
         for each in arguments_in(without_side_effects(given)):
             if each.name == "-Xlinker" or each.name.startswith("-Wl,"):
-                pieces = each.words[1:] or each.words[0].split(",")[1:]
+                pieces = with_response_files(each.words[1:] or each.words[0].split(",")[1:], self.call.folder)
                 found += [("linker", piece) for piece in pieces if piece and piece not in _STRIPPING]
             else:
                 found += [("option" if each.name else "input", word) for word in each.words]

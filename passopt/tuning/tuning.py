@@ -69,7 +69,7 @@ def confirm_best(evaluator: ProgramEvaluator, candidates: Sequence[TunedBuild]) 
         try:
             return winner, confirm_runs([first, *more], baseline.executable, winner.program.executable, baseline.waits)
         except RunFailure as failure:
-            evaluator.failures[failure.reason] += 1
+            evaluator.note(failure)
     return None
 
 
@@ -147,7 +147,7 @@ def judged(evaluator: ProgramEvaluator, candidates: Sequence[TunedBuild]) -> Tun
                 holdouts = confirm_runs(evaluator.holdouts, *programs, baseline.waits)
             reason = reason_against(runs, holdouts)
         except RunFailure as failure:
-            evaluator.failures[failure.reason] += 1
+            evaluator.note(failure)
             reason = f"the best candidate fails on a holdout: {failure}"
     kept, profile, plans = TunedBuild({}, baseline), evaluator.baseline_profile, {}
     if winner and runs and not reason:

@@ -134,6 +134,7 @@ def test_a_candidate_runs_its_own_shared_library_whatever_the_run_sets(opened, t
 def test_cmake_needs_no_launcher_for_its_links(tmp_path, tree, needs, passopt_command, toolchain, generator):
     (tree / "CMakeLists.txt").write_text(CMAKE)
     options = (f"-DCMAKE_C_COMPILER={toolchain.compiler.command[0]}", "-DCMAKE_BUILD_TYPE=Release", "-G", generator)
+    options += ("-DCMAKE_NINJA_FORCE_RESPONSE_FILE=1",)  # as for the long link of a large project
     launcher = f"-DCMAKE_C_COMPILER_LAUNCHER={passopt_command};cc"
     subprocess.run([needs("cmake", "make", "ninja"), "-B", "out", *options, launcher], check=True, capture_output=True)
     (scratch := tmp_path / "scratch").mkdir()
@@ -172,6 +173,8 @@ def test_a_rewritten_archive_links_with_its_old_index(tmp_path, toolchain, llvm_
     ("script", "cause"),
     [
         ("echo 'a.c:1: error: no'; echo bye; exit 1", "the build failed: a.c:1: error: no"),
+        ("$CC -O2 main.c -o app", "the build failed: .*undefined .*work"),
+        ("$CC -Os main.c hot.c -o app && $CC main.c hot.c -o other && mv other app", "-Os does not ask for speed"),
         ("true", "must rebuild everything through passopt cc"),
         ("$CC -O2 main.c hot.c -o app && $CC -O0 main.c hot.c -o other && mv other app", "gives other code"),
         ("$CC -O2 main.c hot.c -Wl,--out-implib=stub -o app", "without changing .*stub"),
@@ -194,6 +197,51 @@ def test_an_excluded_source_is_not_tuned_and_an_object_that_is_built_anew_stops_
         os.utime("main.o", ns=(0, 0))
         with pytest.raises(InputError, match=r"main\.o changed while"):
             evaluator.build.linked([copy(part) for part in evaluator.build.parts]).__enter__()
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("$CC -O2 -x c main.c hot.c -o app", "with -x"),
+        ("$CC -O2 -ftime-trace main.c hot.c -o app", "writes another file"),
+        ("$CC -O2 -c -- main.c hot.c && $CC main.o hot.o -o app", "follow --"),
+        ("touch none.s && $CC -O2 -c main.c hot.c none.s && $CC main.o hot.o -o app", "not C or C++"),
+        ("$CC -O2 -c main.c hot.c -lm && $CC main.o hot.o -o app", "clang warns: -lm"),
+        ("touch passopt-plans && $CC -O2 main.c hot.c -o app", "cannot be written"),
+    ],
+)
+def test_a_source_is_not_tuned_if_no_later_build_would_replay_its_plan(opened, tree, script, reason):
+    with opened(("sh", "-c", script)) as evaluator:
+        assert not evaluator.files
+        assert reason in evaluator.left_alone[Path("hot.c")]
+
+
+def test_a_link_with_lto_is_refused_if_no_later_build_would_replay_its_plan(opened, tree, llvm_tool):
+    llvm_tool("ld.lld")
+    build = ("sh", "-c", "$CC -O2 -flto -fuse-ld=lld -finline-limit=9 main.c hot.c -o app")
+    with pytest.raises(InputError, match=r"clang warns: .*-finline-limit"), opened(build):
+        pass
+
+
+def test_a_links_plan_has_the_name_that_its_command_gives(opened, tree, llvm_tool):
+    llvm_tool("ld.lld")
+    script = "$CC -O2 -flto -fuse-ld=lld main.c hot.c -o app && mv app app-1 && ln -s app-1 app"
+    with opened(("sh", "-c", script)) as evaluator:
+        assert evaluator.build.plan_paths == [tree / "passopt-plans/app.link.speed.json"]
+
+
+def test_an_object_that_the_linkers_response_file_names_is_replaced(opened, tree):
+    script = "mkdir out && cd out && $CC -O2 -c ../hot.c && echo hot.o > list && $CC ../main.c -Wl,@list -o ../app"
+    with opened(("sh", "-c", script)) as evaluator:
+        check_that_a_candidate_runs_its_own_code(evaluator, tree)
+
+
+def test_tune_warns_of_a_build_that_leaves_out_the_hot_file(tree, run_passopt, toolchain):
+    subprocess.run([*toolchain.compiler.command, "-O2", "-c", "hot.c"], check=True)
+    build = f"{os.environ['CC']} main.c hot.o -o app"
+    done = run_passopt("tune", "--build", build, "--exe", "app", "--run", "{exe} 300000", cwd=tree)
+    assert done.returncode == 0
+    assert "does --build rebuild everything" in done.stderr
 
 
 def test_ctrl_c_lets_the_build_delete_what_is_half_written(tree, passopt_command, needs):

@@ -78,6 +78,13 @@ def test_tune_claims_only_what_its_interval_confirms(run_passopt, folder):
     assert (low > 1) == (result["fallback"] is None) == bool(result["plans"]) == (result["speedup"] != 1)
 
 
+def test_tune_says_why_the_last_candidate_failed_if_none_ran_right(run_passopt, folder):
+    run = "sh -c '{exe} 9000000 && cksum < {exe}'"  # so every other program gives other output
+    done = run_passopt("tune", "loops.c", "--run", run, "--budget", 1, "--json", cwd=folder)
+    assert (done.returncode, json.loads(done.stdout)["fallback"]) == (0, "no candidate was built and ran right")
+    assert "the last candidate failed: standard output differs" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("words", "status", "cause"),
     [
