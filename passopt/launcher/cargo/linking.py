@@ -52,7 +52,7 @@ class SymbolImage(Image):
         self.messages, self.file = "", read_object(content)
         self.size = self.file.size
         homes = {
-            name: built.contents.sections[symbol.section].name
+            name: built.contents.sections[symbol.section]
             for built in objects
             for name, symbol in built.defined.items()
             if symbol.section > 0
@@ -60,7 +60,9 @@ class SymbolImage(Image):
         symbols = (each for each in self.file.defined.values() if each.section > 0 and each.size)
         found = defaultdict(list)
         for symbol in sorted(symbols, key=lambda each: (each.address, each.name)):
-            place = ("", homes[symbol.name]) if symbol.name in homes else ("a library", symbol.name)
+            if (home := homes.get(symbol.name)) and home.merged:  # the linker puts such constants in its own order
+                continue
+            place = ("", home.name) if home else ("a library", symbol.name)
             found[self.file.contents.sections[symbol.section].name, *place].append(symbol.name)
         self.sections = [InputSection(*place, 1, names) for place, names in found.items()]
 

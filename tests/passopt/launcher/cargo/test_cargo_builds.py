@@ -12,6 +12,7 @@ import pytest
 
 from passopt.launcher.cargo.exclusions import matches
 from passopt.launcher.cargo.libraries import keep_members, kept_members
+from passopt.launcher.cargo.linking import SymbolImage
 from passopt.launcher.cargo.rustc_call import RustcCall
 from passopt.objects.object_file import read_object
 
@@ -233,6 +234,18 @@ def test_a_librarys_ir_is_kept_when_sccache_has_seen_the_library(tmp_path, needs
         assert keep_members(call) == keep_members(call) == 0 and kept_members(call.archive)
     finally:
         subprocess.run(["sccache", "--stop-server"], check=True, timeout=60)
+
+
+@pytest.mark.parametrize(("section", "is_alike"), [('.rodata.cst4,"aM",%progbits,4', True), ('.table,"a"', False)])
+def test_shared_constants_may_change_places_and_a_tables_entries_may_not(tmp_path, needs, section, is_alike):
+    def image(names):
+        entries = "".join(f".globl {name}\n{name}: .long {ord(name)}\n.size {name}, 4\n" for name in names)
+        subprocess.run(["as", "-o", tmp_path / "o"], input=f".section {section}\n{entries}", text=True, check=True)
+        subprocess.run(["ld", "-e0", tmp_path / "o", "-o", tmp_path / "image"], check=True)
+        return SymbolImage((tmp_path / "image").read_bytes(), [read_object((tmp_path / "o").read_bytes())])
+
+    needs("as", "ld")
+    assert (image("ab").difference_from(image("ba")) is None) == is_alike
 
 
 def test_errors_are_rustcs_own_and_a_bad_setting_is_one_line(crate):
