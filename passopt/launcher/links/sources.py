@@ -44,6 +44,8 @@ def steps_of(call: Call, scratch: Path) -> tuple[list[list[str]], list[str]]:
         raise Declined(INSEPARABLE)
     inputs, linking, objects = iter(line.inputs), [*line.compiler, _QUIET], list[str]()
     groups, stand_ins, true_names = _by_source(jobs), dict[str, str](), dict[str, str]()
+    # clang refuses WebAssembly's -mexec-model in a command that does not link.
+    options = words_of([each for each in line.options if each.name != "-mexec-model="])
     for argument in line.arguments:
         source = None if argument.name else next(inputs)
         if source and is_source(source):
@@ -63,7 +65,7 @@ def steps_of(call: Call, scratch: Path) -> tuple[list[list[str]], list[str]]:
             (stand_in := folder / os.path.basename(objects[-1])).touch()  # the driver lists no link of missing files
             stand_ins[objects[-1]] = str(stand_in)
             files = ("-c", "-x", source.named, source.path, "-o", objects[-1])
-            compiles.append([*line.compiler, *words_of(line.options), *naming, _QUIET, *files])
+            compiles.append([*line.compiler, *options, *naming, _QUIET, *files])
             linking.append(objects[-1])
         elif argument.name != "-x":
             linking += argument.words

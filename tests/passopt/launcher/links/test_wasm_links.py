@@ -64,6 +64,12 @@ def test_one_call_that_compiles_and_links_gives_a_smaller_module_without_lto(new
     assert_smaller_and_alike(project, "small.wasm", "plain.wasm")
 
 
+def test_one_call_that_compiles_and_links_a_reactor_is_searched(project):
+    project.write("lib.c", '__attribute__((export_name("next"))) int next(int x) { return x + 1; }')
+    project.cc(*CLANG, "-mexec-model=reactor", "lib.c", "-o", "lib.wasm", **STRICT)
+    assert "the export _initialize" in read_contents(project.read("lib.wasm")).interface
+
+
 def test_bitcode_that_the_command_does_not_name_itself_leaves_the_link_as_it_is(project):
     project.write("start.c", START)
     project.write("more.cfg", "-Wl,start.o")
