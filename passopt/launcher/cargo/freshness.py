@@ -23,6 +23,13 @@ def depend_on(variable: str, dependency_file: Path) -> None:
         file.write(f"\n# env-dep:{variable}{'' if value is None else f'={value}'}\n")
 
 
+def sources_listed_in(folders: Iterable[Path]) -> set[Path]:
+    """Return the Rust sources that the dependency files in `folders` name. Each has an empty rule there."""
+    files = (file for folder in folders for file in folder.glob("*.d"))
+    lines = (line for file in files for line in os.fsdecode(file.read_bytes()).splitlines())
+    return {Path(line[:-1].replace("\\ ", " ")).absolute() for line in lines if line.endswith(".rs:")}
+
+
 def forget_plain_builds(folders: Iterable[Path], profile: str, crates: Iterable[str]) -> None:
     """Have cargo rebuild the `crates` of a profile's folder that were built without us. They are such as `bin-*`."""
     patterns = [

@@ -84,6 +84,7 @@ class Rehearsal:
     """Runs a call with `more` options in the new `folder`, and keeps what rustc would delete. Raises PassoptError."""
 
     def __init__(self, call: RustcCall, folder: Path, *more: str) -> None:
+        self.folder = folder
         folder.mkdir()
         run_keeping_ir(call, folder, *more)
         self._output, self._words = folder / call.output.name, words_in((folder / LINK_LISTING).read_bytes())

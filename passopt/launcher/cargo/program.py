@@ -54,6 +54,13 @@ def _excluded(
 ) -> list[Origin]:
     """Return the excluded code, by every passopt.toml that holds for one of the program's sources."""
     if freshness.LINE_TABLES not in os.environ:
+        # `passopt cargo` saw no exclusion, so the crates lack the line tables that would show where one is inlined.
+        listed = freshness.sources_listed_in([rehearsal.folder, *rustc.dependency_folders])
+        with chdir(folder):
+            if any(users_exclusions(listed)):
+                raise PassoptError(
+                    "a dependency or a subfolder has exclusions: put them in the workspace's passopt.toml"
+                )
         return []
     origins = [each for module in rehearsal.units for each in pool.origins(module.bitcode)]
     # A function of an alias has only the line tables of the one that it was found equal to.

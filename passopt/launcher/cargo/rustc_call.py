@@ -75,6 +75,11 @@ class RustcCall:
         return self._written("{}.d")
 
     @property
+    def dependency_folders(self) -> list[Path]:
+        """Where cargo has built the crates that it may use."""
+        return [Path(each.partition("=")[2]) for each in self.values("-L") if each.startswith("dependency=")]
+
+    @property
     def is_product(self) -> bool:
         """Whether the crate is something to ship or to test, and no library for other crates or tool of the build."""
         is_tool = self.crate.startswith("build_script_") and "CARGO_BIN_NAME" not in os.environ

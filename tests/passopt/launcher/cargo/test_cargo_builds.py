@@ -189,6 +189,21 @@ def test_what_it_cannot_work_on_is_built_with_a_warning_or_fails_strict_mode(cra
     assert "is left as it is" in crate.launched(*words, PASSOPT_STRICT="0").stderr and crate.image.size
 
 
+@pytest.mark.parametrize("place", ["src/bus", "../the driver"])
+def test_an_exclusion_that_the_workspace_does_not_show_is_not_missed(crate, place):
+    crate.write(
+        {
+            "Cargo.toml": MANIFEST + 'profile.release.opt-level = "z"\ndependencies.driver.path = "../the driver"',
+            "src/main.rs": "mod bus; fn main() {}",
+            "src/bus/mod.rs": "",
+            "../the driver/Cargo.toml": MANIFEST.replace("weather", "driver"),
+            "../the driver/src/lib.rs": "",
+            f"{place}/passopt.toml": 'exclude.functions = ["delay"]',
+        }
+    )
+    assert "put them in the workspace's passopt.toml" in crate.launched(status=101).stderr
+
+
 def test_a_dependency_that_is_also_a_staticlib_passes_strict_mode(crate):
     profile = 'profile.release.package.answer.opt-level = "z"\n'
     crate.write(
